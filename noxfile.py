@@ -1,0 +1,77 @@
+"""Thin sessions: each installs the package and calls its command. Arguments go after `--`."""
+
+import nox
+
+nox.options.sessions = ["lint", "typecheck", "tests"]
+nox.options.reuse_venv = "yes"
+
+
+def ortpatch(session: nox.Session, *arguments: str) -> None:
+    session.install("-e", ".")
+    session.run("ortpatch", *arguments)
+
+
+def check(session: nox.Session, *commands: list[str]) -> None:
+    session.install("-e", ".[dev]")
+    for command in commands:
+        session.run(*command)
+
+
+@nox.session
+def checkout(session: nox.Session) -> None:
+    """Clone ORT at a tag, branch or commit (v1.28.2)."""
+    ortpatch(session, "checkout", *(session.posargs or ["v1.28.2"]))
+
+
+@nox.session
+def patch(session: nox.Session) -> None:
+    """Apply set-sm-version, or with --check classify it."""
+    ortpatch(session, "patch", *session.posargs)
+
+
+@nox.session(name="build-patched")
+def build_patched(session: nox.Session) -> None:
+    """Compile a wheel with set-sm-version (v1.28.2)."""
+    ortpatch(session, "build", "--patch", "set-sm-version", *session.posargs)
+
+
+@nox.session(name="build-stock")
+def build_stock(session: nox.Session) -> None:
+    """Compile a wheel with no patch (v1.28.2)."""
+    ortpatch(session, "build", *session.posargs)
+
+
+@nox.session
+def hotfix(session: nox.Session) -> None:
+    """Repair an official binary without compiling (1.28.0)."""
+    ortpatch(session, "hotfix", *(session.posargs or ["1.28.0"]))
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Benchmark some wheels (1.27.0 and 1.28.0)."""
+    ortpatch(session, "bench", *(session.posargs or ["1.27.0", "1.28.0"]))
+
+
+@nox.session
+def matrix(session: nox.Session) -> None:
+    """Run a group of matrix.yaml (default), and judge each build."""
+    ortpatch(session, "matrix", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff and the import rules."""
+    check(session, ["ruff", "check", "."], ["ruff", "format", "--check", "."], ["lint-imports"])
+
+
+@nox.session
+def typecheck(session: nox.Session) -> None:
+    """Run strict mypy on the source."""
+    check(session, ["mypy"])
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests, real wheels on the null device among them."""
+    check(session, ["pytest", *session.posargs])

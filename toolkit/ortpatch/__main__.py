@@ -1,0 +1,3 @@
+from ortpatch.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Workloads, devices and the worker that measures a build."""

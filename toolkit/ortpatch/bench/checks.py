@@ -1,0 +1,53 @@
+"""Quick questions about a binary, answered by running it on the null device."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from ortpatch.bench import measure, workloads
+from ortpatch.bench.devices import NullDevice
+from ortpatch.bench.graphs import GraphBuilder
+from ortpatch.bench.job import Tensor, Trial
+from ortpatch.bench.launch import run_trials
+from ortpatch.core.index import Index
+from ortpatch.core.records import Binary, Record
+from ortpatch.core.settings import WorkloadSettings
+
+_CHECK_RUNS = 4
+
+
+class Behaviour(Record):
+    """Null-device counts for the vocoder on new shapes."""
+
+    convolutions: int
+    shape_changes: int
+    queries: int
+    plans: int
+
+
+def behaviour(index: Index, binary: Binary) -> Behaviour:
+    (cell,) = workloads.cells(index.store, "vocoder", WorkloadSettings(patterns=["unique"], runs=_CHECK_RUNS))
+    sample = measure.sample(NullDevice(index), binary, cell)
+    return Behaviour(
+        convolutions=cell.model.convolutions,
+        shape_changes=len(cell.trial.runs),
+        queries=sum(sample.queries),
+        plans=sum(sample.plans),
+    )
+
+
+def frontend_version(index: Index, binary: Binary) -> str | None:
+    """No string in a provider names its frontend, but the error for a plan that fails to build does."""
+    with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
+        graph, path = GraphBuilder(0), Path(scratch, "conv.onnx")
+        output = graph.conv("x", [4, 4, 3, 3])
+        graph.save(path, [1, 4, 8, 8], [output])
+        trial = Trial(str(path), (output,), (), ((Tensor("x", "float32", (1, 4, 8, 8)),),))
+        reply = run_trials(NullDevice(index, {"ORTPATCH_NULL_CANDIDATES": "0"}), binary, [trial])
+    match = re.search(r'"cudnn_frontend_version":\s*"?([\d.]+)', reply.outcomes[0].error or "")
+    if not match:
+        return None
+    if "." in match[1]:
+        return match[1]
+    number = int(match[1])
+    return f"{number // 10000}.{number // 100 % 100}.{number % 100}"

@@ -1,0 +1,50 @@
+"""Inputs from their descriptions, and fingerprints of outputs."""
+
+import hashlib
+import zlib
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ortpatch.bench.job import Feed, Tensor
+
+Array = NDArray[Any]
+_SKETCH_LENGTH = 16
+
+
+def materialize(feed: Feed, seed: int) -> dict[str, Array]:
+    return {tensor.name: _make(tensor, seed) for tensor in feed}
+
+
+def _make(tensor: Tensor, seed: int) -> Array:
+    if tensor.recording:
+        with np.load(tensor.recording) as recorded:
+            return np.asarray(recorded[tensor.name], dtype=tensor.dtype, order="C")
+    if tensor.values is not None:
+        return np.resize(np.array(tensor.values, dtype=tensor.dtype), tensor.shape)
+    random = np.random.default_rng([seed, zlib.crc32(tensor.name.encode()), *tensor.shape])
+    if np.dtype(tensor.dtype).kind != "f":
+        low, high = tensor.bounds or (1, 1)  # 1 is a valid token, mask and flag in most models.
+        values: Array = random.integers(int(low), int(high), tensor.shape, endpoint=True)
+    elif tensor.bounds:
+        values = random.uniform(*tensor.bounds, tensor.shape)
+    else:
+        values = random.standard_normal(tensor.shape, dtype=np.float32)
+    return np.asarray(values, dtype=tensor.dtype)
+
+
+def fingerprint(outputs: list[Array]) -> tuple[str, list[list[int]], list[float]]:
+    """A hash, the shapes, and sums under random signs. Distances between such sums estimate distances
+    between the outputs, and every element takes part."""
+    content, sketch = hashlib.sha256(), np.zeros(_SKETCH_LENGTH)
+    random = np.random.default_rng(0)
+    for output in outputs:
+        if output.dtype.kind not in "fiub":
+            content.update(repr(output.tolist()).encode())
+            continue
+        content.update(output.tobytes())
+        values = np.nan_to_num(output.ravel().astype(np.float64), nan=1e30, posinf=1e30, neginf=-1e30)
+        signed = values * (random.integers(0, 2, values.size, dtype=np.int8) * 2 - 1)
+        sketch += [part.sum() for part in np.array_split(signed, _SKETCH_LENGTH)]
+    return content.hexdigest(), [list(output.shape) for output in outputs], sketch.tolist()

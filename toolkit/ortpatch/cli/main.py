@@ -1,0 +1,95 @@
+"""The `ortpatch` command: its subcommands, and errors turned into exit statuses."""
+
+import errno
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from ortpatch import __version__
+from ortpatch.cli import binaries, measuring, sources, upkeep
+from ortpatch.cli.options import Command, remember
+from ortpatch.core.errors import InputError, OrtpatchError
+from ortpatch.core.redact import redact
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="ortpatch")
+@click.option(
+    "--offline",
+    is_flag=True,
+    expose_value=False,
+    callback=remember,
+    help="Use only the cache and local files.",
+)
+def ortpatch() -> None:
+    """From "ORT got slow" to a proven, faster wheel.
+
+    \b
+    Start with:
+      ortpatch doctor     what this host can do, and what to run next
+      ortpatch matrix     see the regression and its repair, with no GPU
+
+    Exit status: 0 all held; 1 an expectation or a patch failed; 2 bad input; 3 something needed was missing
+    or broke. ORTPATCH_CACHE moves the cache.
+    """
+
+
+for module in (sources, binaries, measuring, upkeep):
+    for command in vars(module).values():
+        if isinstance(command, Command):
+            ortpatch.add_command(command)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Runs a command in this process, and returns its exit status."""
+    try:
+        return int(
+            ortpatch.main(list(arguments), "ortpatch", standalone_mode=False, obj={"arguments": arguments})
+            or 0
+        )
+    except click.ClickException as error:
+        error.message = redact(error.message)
+        error.show()
+        return InputError.exit_status
+    except click.Abort:
+        click.echo("Interrupted. Run the same command to resume.", err=True)
+        return 128 + signal.SIGINT
+    except OSError as error:
+        return _fail(_from_system(error), arguments)
+    except OrtpatchError as error:
+        return _fail(error, arguments)
+
+
+def _from_system(error: OSError) -> OrtpatchError:
+    cause = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return OrtpatchError(
+            f"The disk is full. {cause}", "Free some space (`ortpatch cache prune`) and run again."
+        )
+    if error.errno in (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG):
+        return InputError(cause, "Check the path.")
+    return OrtpatchError(cause, "Check the path and its permissions.")
+
+
+def _fail(error: OrtpatchError, arguments: Sequence[str]) -> int:
+    import json
+
+    click.echo(redact(f"error: {error}"), err=True)
+    if "--json" in (arguments[: arguments.index("--")] if "--" in arguments else arguments):
+        click.echo(
+            json.dumps(
+                {"error": redact(error.cause), "cure": redact(error.cure), "exit_status": error.exit_status}
+            )
+        )
+    return error.exit_status
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # nohup keeps its meaning.
+            signal.signal(number, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    sys.exit(run(sys.argv[1:]))

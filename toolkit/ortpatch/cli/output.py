@@ -1,0 +1,37 @@
+"""Answers on standard output: JSON if it was asked for, else text."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import click
+
+from ortpatch.cli.options import given
+
+
+def as_json(document: Any) -> bool:
+    """Prints `document` if --json was given, and says whether it was."""
+    if given("json"):
+        click.echo(json.dumps(document, indent=2, default=lambda record: record.model_dump(mode="json")))
+    return bool(given("json"))
+
+
+def word(value: object) -> str:
+    if value is None or isinstance(value, bool):
+        return {None: "unknown", True: "yes", False: "no"}[value]
+    if isinstance(value, list):
+        return ", ".join(map(str, value)) or "none"
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def fields(rows: Mapping[str, object]) -> None:
+    width = max(map(len, rows)) + 2
+    for name, value in rows.items():
+        click.echo(f"{name + ':':<{width}}" + word(value).replace("\n", "\n" + " " * width))
+
+
+def table(title: str, columns: list[str], rows: Iterable[Iterable[object]], text_columns: int) -> None:
+    from ortpatch.report import summary, terminal
+
+    cells = [["-" if cell is None else word(cell) for cell in row] for row in rows]
+    terminal.show_table(summary.Table(title, columns, cells, text_columns))

@@ -1,0 +1,178 @@
+"""Commands that work on source."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ortpatch.cli import options, output
+from ortpatch.cli.options import Command
+
+
+@click.command(cls=Command)
+@click.argument("ref", type=options.REF)
+@click.option("--source", metavar="URL|DIR", help="A repository to use in place of the remotes.")
+@click.option("--out", type=options.FOLDER, help="Where to put it. [default: checkouts/REF]")
+def checkout(ref: str, source: str | None, out: Path | None) -> None:
+    """Make a clean, shallow clone at a tag, branch or commit.
+
+    \b
+    Example:
+      ortpatch checkout v1.28.2
+    """
+    project = options.project()
+    from ortpatch.matrix import patching
+
+    made = patching.check_out(project, ref, options.local(source), out)
+    if not output.as_json(made):
+        output.fields(
+            {
+                "Tree": made.path,
+                "Commit": made.commit,
+                "ORT": made.ort_version,
+                "Frontend pin": made.cudnn_frontend,
+            }
+        )
+
+
+@click.command(cls=Command)
+@click.argument("refs", metavar="[REF]...", nargs=-1, type=options.REF)
+@options.source
+@options.patches
+@click.option("--check", is_flag=True, help="Only classify; write nothing.")
+@options.frontend
+@click.option("--out", type=options.FOLDER, help="Where REF is checked out. [default: checkouts/REF]")
+def patch(
+    refs: tuple[str, ...],
+    source: str | None,
+    patches: tuple[str, ...],
+    check: bool,
+    frontend: str | None,
+    out: Path | None,
+) -> int:
+    """Apply patches, or check whether they apply.
+
+    The default is set-sm-version, on v1.28.2. A --source folder is patched in place, wholly or not at all.
+
+    \b
+    Examples:
+      ortpatch patch --source ~/src/onnxruntime
+      ortpatch patch v1.28.2 main --patch fast --check
+    """
+    project = options.project()
+    from ortpatch.matrix import patching
+
+    names, source = options.patch_names(patches), options.local(source)
+    found = [
+        patching.check(project, ref, source, names, frontend)
+        if check
+        else patching.apply(project, ref, source, names, out)
+        for ref in refs or (None,)
+    ]
+    if not output.as_json({"schema": 1, "results": found}):
+        for tree in found:
+            click.echo(tree.source)
+            for item in tree.patches:
+                click.echo(f"  {item.name}: {item.status}" + (f" ({item.detail})" if item.detail else ""))
+            if not check:
+                click.echo("\n".join(f"  Wrote {name}" for name in tree.changed) or "  Nothing was changed.")
+    return int(any(tree.conflicts for tree in found))
+
+
+@click.command(cls=Command)
+@click.argument("ref", required=False, type=options.REF)
+@options.source
+@options.patches
+@options.frontend
+@click.option(
+    "--arch",
+    type=options.ARCH,
+    multiple=True,
+    help="A GPU architecture. [default: this GPU's, or the matrix file's]",
+)
+@click.option(
+    "--profile",
+    type=click.Choice(["full", "lean"], case_sensitive=False),
+    help="`lean` drops contrib and attention kernels.",
+)
+@click.option("--graft", is_flag=True, help="Compile only the provider, into the official wheel.")
+@options.python
+@click.option(
+    "--dependency",
+    type=options.PAIR,
+    metavar="NAME=DIR",
+    multiple=True,
+    help="Supply a dependency from a folder.",
+)
+@click.option("--jobs", type=click.IntRange(min=1), help="Compile jobs. [default: as memory allows]")
+@options.wheelhouse
+def build(out: Path, dependency: tuple[tuple[str, str], ...], jobs: int | None, **settings: Any) -> None:
+    """Compile a CUDA wheel, and prove that it runs.
+
+    REF is v1.28.2 unless --source is a folder or an archive. With no --patch the build is stock.
+
+    \b
+    Examples:
+      ortpatch build v1.28.2 --patch set-sm-version
+      ortpatch build --source debian-1.21.0 --frontend 1.24.0 --profile lean --graft --patch fast
+    """
+    project = options.project().with_overrides(dict(dependency), jobs)
+    from ortpatch.matrix import builds
+    from ortpatch.matrix.project import source_build
+
+    settings |= {
+        "source": options.local(settings["source"]),
+        "patches": options.patch_names(settings["patches"]),
+    }
+    made = builds.deliver(project, builds.obtain(project, source_build(**settings)), out)
+    if not output.as_json(made):
+        output.fields({"Wheel": made.file, "SHA-256": made.sha256})
+
+
+@click.command(cls=Command)
+@click.argument("versions", metavar="VERSION...", nargs=-1, required=True, type=options.VERSION)
+@click.option("--patch", "patches", metavar="NAME", multiple=True, help="A patch to the frontend.")
+@options.device
+def frontend(versions: tuple[str, ...], patches: tuple[str, ...], device: str) -> int:
+    """Screen cuDNN frontend versions without building ORT.
+
+    \b
+    Example:
+      ortpatch frontend 1.12.0 1.24.0 1.32.0
+    """
+    project = options.project()
+    from ortpatch.bench import devices, screen
+    from ortpatch.matrix import screening
+
+    chosen = devices.choose(device, project.index)
+    found = screening.screen_versions(project, chosen, versions, options.patch_names(patches))
+    if not output.as_json({"schema": 1, "results": found}):
+        columns = [
+            "Frontend",
+            "Status",
+            "Queries",
+            "With set_sm_version",
+            "ms a graph",
+            "With set_sm_version",
+        ]
+        rows = [
+            (
+                s.version,
+                s.status,
+                s.queries,
+                s.queries_with_sm_version,
+                s.graph_ms,
+                s.graph_ms_with_sm_version,
+            )
+            for s in found
+        ]
+        shown = 4 if chosen.name == "null" else 6
+        output.table(
+            f"{screen.GRAPHS} graphs on the {chosen.name} device",
+            columns[:shown],
+            [row[:shown] for row in rows],
+            2,
+        )
+        for failed in (screening for screening in found if screening.message):
+            click.echo(f"{failed.version}: {failed.message}")
+    return max({"ok": 0, "conflicts": 1}.get(screening.status, 3) for screening in found)

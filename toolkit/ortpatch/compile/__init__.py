@@ -1,0 +1,1 @@
+"""The toolchain, and running the build of ORT."""

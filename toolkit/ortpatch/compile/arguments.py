@@ -1,0 +1,84 @@
+"""The arguments for ORT's `build.py`. Both routes configure alike, so they share their objects."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ortpatch.core.records import Sources
+
+PROTOC = "protoc_linux_x64"
+LEAN_COSTS = (
+    "The lean profile has no contrib operators (com.microsoft.*: fused attention, quantised MatMul, FusedConv) "
+    "and no flash or memory-efficient attention. Models that hold them will not run on the GPU."
+)
+LEAN_GRAFT_COSTS = (
+    "Its official core still fuses into contrib operators, so create sessions with ORT_ENABLE_BASIC."
+)
+_LEAN_OFF = (
+    "FLASH_ATTENTION",
+    "LEAN_ATTENTION",
+    "MEMORY_EFFICIENT_ATTENTION",
+    "FPA_INTB_GEMM",
+    "FP4_QMOE",
+    "INT4_KV_CACHE",
+    "FP8_KV_CACHE",
+)
+# Where FetchContent's name for a dependency is not the one in deps.txt.
+_CONTENT_NAMES = {"json": "nlohmann_json", "microsoft_gsl": "gsl", "pybind11": "pybind11_project"}
+
+
+@dataclass(frozen=True)
+class Configuration:
+    architectures: tuple[int, ...]
+    lean: bool
+    cuda_version: str
+    ccache: bool
+
+
+def build_py(work: Path, sources: Sources, configuration: Configuration) -> list[str]:
+    """What every call takes, for a workspace at `work`."""
+    arguments = [
+        *("--build_dir", f"{work}/build", "--config", "Release", "--cmake_generator", "Ninja"),
+        *("--skip_tests", "--skip_submodule_sync", "--enable_pybind", "--build_shared_lib"),
+        *("--use_cuda", "--cuda_home", f"{work}/cuda", "--cudnn_home", f"{work}/cudnn"),
+    ]
+    optional = [
+        ["--cuda_version", ".".join(configuration.cuda_version.split(".")[:2])],
+        ["--nvcc_threads", "1"],
+        ["--compile_no_warning_as_error"],
+        ["--allow_running_as_root"],
+        *[["--use_cache"]] * configuration.ccache,
+        *[["--disable_contrib_ops"]] * configuration.lean,
+    ]
+    scripts = "".join(sources.ort.text(f"tools/ci_build/{name}") for name in ("build.py", "build_args.py"))
+    arguments += [word for option in optional if f'"{option[0]}"' in scripts for word in option]
+    if PROTOC in sources.dependencies:
+        arguments += ["--path_to_protoc_exe", f"{work}/protoc"]
+    defines = _defines(work, sources, configuration)
+    return [*arguments, "--cmake_extra_defines", *(f"{name}={value}" for name, value in defines.items())]
+
+
+def _defines(work: Path, sources: Sources, configuration: Configuration) -> dict[str, str]:
+    # Newer ORT adds the suffixes itself. In older ones, "-real" leaves out PTX.
+    suffix = "" if sources.ort.read("cmake/external/cuda_configuration.cmake") else "-real"
+    defines = {
+        "CMAKE_CUDA_ARCHITECTURES": ";".join(f"{arch}{suffix}" for arch in configuration.architectures),
+        "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
+        "onnxruntime_BUILD_UNIT_TESTS": "OFF",
+        "onnxruntime_USE_TELEMETRY": "OFF",
+    }
+    if configuration.lean:
+        defines |= {
+            "onnxruntime_QUICK_BUILD": "ON",
+            **{f"onnxruntime_USE_{name}": "OFF" for name in _LEAN_OFF},
+        }
+    if sources.prefixes:
+        defines["CMAKE_PREFIX_PATH"] = ";".join(f"{work}/deps/{name}" for name in sorted(sources.prefixes))
+    else:
+        defines["FETCHCONTENT_TRY_FIND_PACKAGE_MODE"] = (
+            "NEVER"  # Or the host's packages replace the pinned ones.
+        )
+    for name in sorted(sources.dependencies.keys() - {PROTOC}):
+        defines[f"FETCHCONTENT_SOURCE_DIR_{_CONTENT_NAMES.get(name, name).upper()}"] = f"{work}/deps/{name}"
+    if "safeint" in sources.dependencies:
+        defines["safeint_SOURCE_DIR"] = f"{work}/deps/safeint"
+    return defines | sources.cmake

@@ -1,0 +1,95 @@
+"""A build tree. Its sources are made to match each build by content, so only what differs compiles again."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ortpatch.compile.arguments import PROTOC
+from ortpatch.compile.toolchain import Toolchain
+from ortpatch.core.errors import InputError, OrtpatchError
+from ortpatch.core.files import key_of, replacing, write_text
+from ortpatch.core.mirror import mirror
+from ortpatch.core.records import Sources
+from ortpatch.core.store import Store
+
+_PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
+_INTERFACE = """add_library({name} INTERFACE)
+target_include_directories({name} INTERFACE ${{CMAKE_CURRENT_SOURCE_DIR}}/include)
+"""
+# For headers that come without CMake files. Newer frontends call NVRTC, which older ORT does not link.
+_HEADER_ONLY = {
+    "cudnn_frontend": _INTERFACE.format(name="cudnn_frontend")
+    + "target_link_libraries(cudnn_frontend INTERFACE CUDA::nvrtc)\n",
+    "mp11": _INTERFACE.format(name="boost_mp11") + "add_library(Boost::mp11 ALIAS boost_mp11)\n",
+}
+
+
+@dataclass(frozen=True)
+class Workspace:
+    store: Store
+    root: Path
+
+    @property
+    def build(self) -> Path:
+        return self.root / "build" / "Release"
+
+    @property
+    def log(self) -> Path:
+        return self.root / "build.log"
+
+    def lay_out(self, sources: Sources, toolchain: Toolchain) -> None:
+        mirror(self.store, sources.ort, self.root / "src")
+        for name, tree in sources.dependencies.items():
+            if name in _HEADER_ONLY and tree.read("CMakeLists.txt") is None:
+                tree = tree.changed({"CMakeLists.txt": _HEADER_ONLY[name].encode()})
+            mirror(self.store, tree, self.root / "deps" / name)
+        links = {"cuda": toolchain.cuda_home, "cudnn": toolchain.cudnn_home}
+        links |= {f"deps/{name}": tree.root for name, tree in sources.prefixes.items()}
+        for name, target in links.items():
+            with replacing(self.root / name) as link:
+                link.symlink_to(target)
+        if PROTOC in sources.dependencies:
+            self._wrap_protoc(self.root / "deps" / PROTOC)
+
+    def require_space(self, gigabytes: int) -> None:
+        free = shutil.disk_usage(self.root).free >> 30
+        if free < gigabytes:
+            raise OrtpatchError(
+                f"This build needs about {gigabytes} GB under {self.root}, and {free} GB is free.",
+                "Run `ortpatch cache prune`, or set ORTPATCH_CACHE to a larger disk.",
+            )
+
+    def _wrap_protoc(self, prefix: Path) -> None:
+        """A protoc that is unpacked from a system's packages needs to be shown its libraries."""
+        script = f'#!/bin/sh\nLD_LIBRARY_PATH={prefix}/lib:{prefix}/lib/x86_64-linux-gnu exec {prefix}/bin/protoc "$@"\n'
+        wrapper = self.root / "protoc"
+        if (
+            not wrapper.exists() or wrapper.read_text() != script
+        ):  # A newer file would regenerate every header.
+            write_text(wrapper, script)
+        wrapper.chmod(0o755)
+
+
+@contextmanager
+def occupy(store: Store, key: str) -> Iterator[Workspace]:
+    root = store.path("work", key)
+    if not _PLAIN_PATH.fullmatch(str(root)):
+        # ORT's CMake and nvcc break on spaces, and resolve links, so the tree itself must be elsewhere.
+        shelter = Path(os.environ.get("ORTPATCH_WORK") or f"/var/tmp/ortpatch-{os.getuid()}")
+        shelter.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if shelter.lstat().st_uid != os.getuid() or not _PLAIN_PATH.fullmatch(str(shelter.resolve())):
+            raise InputError(
+                f"{shelter} cannot hold a build tree.", "Set ORTPATCH_WORK to a plain path that you own."
+            )
+        real = shelter.resolve() / key_of(root)
+        with store.lock("work", key), replacing(root) as link:
+            link.symlink_to(real)
+        root = real
+    with store.lock("work", key):
+        root.mkdir(parents=True, exist_ok=True)
+        os.utime(root)
+        yield Workspace(store, root)

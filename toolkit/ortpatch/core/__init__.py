@@ -1,0 +1,1 @@
+"""What every stage needs: errors, records, the cache, processes and downloads."""

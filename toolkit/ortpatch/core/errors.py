@@ -1,0 +1,42 @@
+"""Every error that a user is meant to see, each with its cure and its exit status."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class OrtpatchError(Exception):
+    """Something needed was missing or broke."""
+
+    exit_status = 3
+
+    def __init__(self, cause: str, cure: str = "") -> None:
+        super().__init__(f"{cause}\n{cure}" if cure else cause)
+        self.cause = cause
+        self.cure = cure
+
+
+class UnavailableError(OrtpatchError):
+    """A release, ref or file cannot be had from here."""
+
+
+class NotObservableError(OrtpatchError):
+    """The counter cannot see this binary's queries, so a zero would mean nothing."""
+
+
+class InputError(OrtpatchError):
+    exit_status = 2
+
+
+class CheckFailedError(OrtpatchError):
+    """An expectation or a patch failed."""
+
+    exit_status = 1
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """The cure for a name that is not among `valid`."""
+    names = sorted(valid)
+    nearest = difflib.get_close_matches(name, names, n=1)
+    if nearest:
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "None is defined."

@@ -1,0 +1,42 @@
+"""Versions and architectures as people write them, read alike in files and on the command line."""
+
+import re
+
+
+def version(text: str) -> str:
+    """`v1.28.0` and `V1.28.0` are `1.28.0`. `1.28` stays short, for the index to complete."""
+    match = re.fullmatch(r"[vV]?(\d+\.\d+(\.\d+)?(\.?(dev|rc|post)\d+)?)", text.strip(), re.ASCII)
+    if not match:
+        raise ValueError(f"{text!r} is not a version; write it like 1.28.0")
+    return match[1]
+
+
+def is_version(text: str) -> bool:
+    try:
+        return bool(version(text))
+    except ValueError:
+        return False
+
+
+def ref(text: str) -> str:
+    """`1.28.2` and `V1.28.2` are the tag `v1.28.2`."""
+    text = text.strip()
+    if not re.fullmatch(r"\w[\w./+@-]*", text) or ".." in text:
+        raise ValueError(f"{text!r} is not a tag, branch or commit; write it like v1.28.2 or main")
+    return f"v{version(text)}" if re.fullmatch(r"[vV]?\d+\.\d+\.\d+", text, re.ASCII) else text
+
+
+def arch(text: str) -> int:
+    """`90`, `9.0`, `sm_90` and `compute_90` are 90."""
+    match = re.fullmatch(r"(?:sm_?|compute_?)?(\d{1,2})\.?(\d)", str(text).strip().lower(), re.ASCII)
+    if not match:
+        raise ValueError(f"{text!r} is not a GPU architecture; write it like 90, 9.0 or sm_90")
+    return int(match[1] + match[2])
+
+
+def python(text: str) -> str:
+    """`3.12`, `3.12.1`, `cp312` and `python3.12` are `3.12`."""
+    match = re.fullmatch(r"(?:cp|py|python)?3\.?(\d\d?)(\.\d+)?", text.strip().lower(), re.ASCII)
+    if not match:
+        raise ValueError(f"{text!r} is not a Python version; write it like 3.12")
+    return f"3.{match[1]}"

@@ -1,0 +1,1 @@
+"""What joins the stages: `matrix.yaml`, builds, runs and bisection."""

@@ -1,0 +1,51 @@
+"""Packs builds and workloads into a folder that a host with no network can measure."""
+
+from pathlib import Path
+
+import yaml
+
+from ortpatch.bench import model
+from ortpatch.core.errors import InputError
+from ortpatch.core.files import copy_file, write_text
+from ortpatch.core.settings import WorkloadSettings
+from ortpatch.matrix import builds
+from ortpatch.matrix.project import Project
+from ortpatch.matrix.selection import Builds, Workloads
+
+_HEADER = "# Written by `ortpatch matrix --export`.\n"
+
+
+def export(project: Project, chosen: Builds, workloads: Workloads, folder: Path) -> Path:
+    """Returns the matrix file that it writes there."""
+    file = folder / "matrix.yaml"
+    if file.exists() and not file.read_bytes().startswith(_HEADER.encode()):
+        raise InputError(f"{file} exists, and is not an earlier export.", "Export to another folder.")
+    entries = {}
+    for name, settings in chosen.items():
+        path = builds.obtain(project, settings)
+        if path.is_dir():
+            raise InputError(f"The build {name} is a folder.", "Pack it as a .tgz, and name that.")
+        place = Path("builds", project.store.digest(path)[:8])  # Two indexes may use one file name.
+        builds.deliver(project, path, folder / place)
+        kept = settings.model_dump(include={"baseline", "expect", "max_plans"}, exclude_defaults=True)
+        entries[name] = {"wheel": str(place / path.name), **kept}
+    packed = {name: _packed(settings, folder, Path("models", name)) for name, settings in workloads.items()}
+    write_text(
+        file,
+        _HEADER + yaml.safe_dump({"version": 1, "builds": entries, "workloads": packed}, sort_keys=False),
+    )
+    return file
+
+
+def _packed(settings: WorkloadSettings, folder: Path, place: Path) -> dict[str, object]:
+    fields = settings.model_dump(exclude_defaults=True, exclude={"optional"})
+    if settings.model:
+        described = model.read(settings.model)
+        for file in (described.path, *described.weight_files):
+            copy_file(file, folder / place / file.relative_to(described.path.parent))
+        fields["model"] = str(place / described.path.name)
+    if settings.inputs:
+        fields["inputs"] = [str(place / f"inputs-{number}.npz") for number in range(len(settings.inputs))]
+        for recording, name in zip(settings.inputs, fields["inputs"], strict=True):
+            copy_file(recording, folder / name)
+    return fields

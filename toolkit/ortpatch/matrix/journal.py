@@ -1,0 +1,37 @@
+"""The samples of a run that has not finished, so that the same command resumes it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from ortpatch.core import progress
+from ortpatch.core.files import key_of, remove, write_text
+from ortpatch.core.results import Sample
+from ortpatch.core.store import Store
+
+
+@dataclass(frozen=True)
+class Journal:
+    folder: Path
+
+    def sample(self, identity: object, measure: Callable[[], Sample]) -> Sample:
+        file = self.folder / f"{key_of(identity)}.json"
+        with suppress(FileNotFoundError, ValidationError):
+            return Sample.model_validate_json(file.read_bytes())
+        sample = measure()
+        write_text(file, sample.model_dump_json())
+        return sample
+
+
+@contextmanager
+def keeping(store: Store, key: str) -> Iterator[Journal]:
+    """The journal outlives an interruption, and nothing else: a finished run is measured afresh."""
+    folder = store.path("journals", key)
+    with store.lock("journals", key):
+        if done := len(list(folder.glob("*.json"))):
+            progress.note(f"Resuming an interrupted run, which had finished {done} sample(s).")
+        yield Journal(folder)
+        remove(folder)

@@ -1,0 +1,73 @@
+/* The null device's cuDNN: it accepts every graph and computes nothing.
+ * ORTPATCH_NULL_CANDIDATES is how many plans its heuristic offers (1; 0 makes plan building fail), and
+ * ORTPATCH_NULL_REJECTED how many of the best then fail to build (0). */
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define API
+enum { NOT_SUPPORTED = 3000, PLAN_DESCRIPTOR = 5, TYPE_INT64 = 3, TYPE_INT32 = 23 };
+enum { HEURISTIC_RESULTS = 202, CONFIG_ENGINE = 300, PLAN_CONFIG = 401, ENGINE_INDEX = 1301 };
+
+struct descriptor {
+  int type;
+  int64_t rank; /* The candidate that this configuration, engine or plan stands for. */
+};
+
+static int64_t setting(const char *name, int64_t otherwise) {
+  const char *text = getenv(name);
+  return text ? atoi(text) : otherwise;
+}
+
+static int give_handle(void **out) {
+  static char anything;
+  return *out = &anything, 0;
+}
+
+API size_t cudnnGetVersion(void) { return 91300; }
+API size_t cudnnGetCudartVersion(void) { return CUDA_MAJOR * 1000; }
+API const char *cudnnGetErrorString(void) { return "an error of the null device"; }
+API void cudnnGetLastErrorString(char *message, size_t size) { if (size) *message = 0; }
+API int cudnnCreate(void **out) { return give_handle(out); }
+API int cudnnCreateTensorDescriptor(void **out) { return give_handle(out); }
+API int cudnnGetStream(void *handle, void **out) { return *out = NULL, 0; }
+API int cudnnBackendExecute(void) { return 0; }
+API int cudnnConvolutionForward(void) { return 0; }
+API int cudnnConvolutionBiasActivationForward(void) { return 0; }
+
+API int cudnnBackendCreateDescriptor(int type, struct descriptor **out) {
+  *out = calloc(1, sizeof **out);
+  (*out)->type = type;
+  return 0;
+}
+
+API int cudnnBackendDestroyDescriptor(struct descriptor *descriptor) { return free(descriptor), 0; }
+
+API int cudnnBackendSetAttribute(struct descriptor *descriptor, int attribute, int type, int64_t count, void *values) {
+  if (attribute == PLAN_CONFIG) descriptor->rank = (*(struct descriptor **)values)->rank;
+  return 0;
+}
+
+API int cudnnBackendFinalize(struct descriptor *descriptor) {
+  int rejected = descriptor->type == PLAN_DESCRIPTOR && descriptor->rank < setting("ORTPATCH_NULL_REJECTED", 0);
+  return rejected ? NOT_SUPPORTED : 0;
+}
+
+API int cudnnBackendGetAttribute(struct descriptor *descriptor, int attribute, int type, int64_t wanted,
+                                 int64_t *count, void *values) {
+  struct descriptor **descriptors = values;
+  int64_t given = 0; /* Lists of notes and knobs are empty. */
+  if (attribute == HEURISTIC_RESULTS) {
+    given = setting("ORTPATCH_NULL_CANDIDATES", 1);
+    if (values && wanted < given) given = wanted;
+    for (int64_t i = 0; values && i < given; i++) descriptors[i]->rank = i;
+  } else if (values && wanted == 1) {
+    given = 1;
+    if (attribute == CONFIG_ENGINE) descriptors[0]->rank = descriptor->rank;
+    else if (type == TYPE_INT64) *(int64_t *)values = attribute == ENGINE_INDEX ? descriptor->rank : 0;
+    else if (type == TYPE_INT32) *(int32_t *)values = 0;
+    else given = 0;
+  }
+  if (count) *count = given;
+  return 0;
+}

@@ -1,0 +1,1 @@
+"""Statistics, verdicts and their presentation."""

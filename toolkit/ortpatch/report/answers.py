@@ -1,0 +1,39 @@
+"""Whether a build gives its baseline's outputs."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+from ortpatch.core.results import Output, Sample
+
+Agreement = Literal["identical", "within spread", "different", "not comparable"]
+SPREAD_FACTOR = 4  # A few processes show only part of the baseline's spread.
+
+
+def compare(build: Sequence[Sample], baseline: Sequence[Sample]) -> Agreement | None:
+    """Run by run: the same bytes wherever the baseline agrees with itself, else within its own spread."""
+    ours, theirs = ([s.outputs for s in samples if s.outputs] for samples in (build, baseline))
+    if not ours or not theirs:
+        return None
+    if len({len(outputs) for outputs in (*ours, *theirs)}) > 1:
+        return "different"
+    runs = list(zip(zip(*ours, strict=True), zip(*theirs, strict=True), strict=True))
+    found = {_compare_run(mine, reference) for mine, reference in runs}
+    worst_first: tuple[Agreement, ...] = ("different", "not comparable", "within spread", "identical")
+    return next(agreement for agreement in worst_first if agreement in found)
+
+
+def _compare_run(build: Sequence[Output], baseline: Sequence[Output]) -> Agreement:
+    if len({output.sha256 for output in baseline}) == 1:
+        if all((o.sha256, o.shapes) == (baseline[0].sha256, baseline[0].shapes) for o in build):
+            return "identical"
+        return "different" if len(baseline) > 1 else "not comparable"
+    if any(output.shapes != baseline[0].shapes for output in baseline):
+        return "not comparable"  # The model draws its own lengths.
+    spread = max(math.dist(a.sketch, b.sketch) for a, b in itertools.combinations(baseline, 2))
+    for output in build:
+        nearest = min(math.dist(output.sketch, reference.sketch) for reference in baseline)
+        if output.shapes != baseline[0].shapes or nearest > SPREAD_FACTOR * spread:
+            return "different"
+    return "within spread"

@@ -1,0 +1,63 @@
+"""Result folders: writing one, and reading and merging several."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from ortpatch.core.errors import InputError
+from ortpatch.core.files import write_text
+from ortpatch.core.results import Result, Results, Run
+from ortpatch.report import html, markdown
+from ortpatch.report.summary import Summary
+
+RESULTS = "results.json"
+
+
+def to_json(results: Results, summary: Summary) -> str:
+    """Verdicts and comparisons are derived, and are worked out again on every read."""
+    return json.dumps(results.model_dump(mode="json") | summary.judgement.model_dump(mode="json"))
+
+
+def require_writable(folder: Path) -> None:
+    """Before a long run, not after it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"{folder} cannot be written to.", "Give another --out.")
+
+
+def write(folder: Path, results: Results, summary: Summary) -> None:
+    write_text(folder / RESULTS, to_json(results, summary))
+    write_text(folder / "report.md", markdown.render(summary))
+    write_text(folder / "report.html", html.render(summary))
+
+
+def read(paths: Sequence[Path]) -> Results:
+    """Each path is a results file, or a folder with some at any depth. A run found twice counts once."""
+    runs: dict[str, Run] = {}
+    results: list[Result] = []
+    for path in paths:
+        files = [path] if path.is_file() else sorted(path.rglob(RESULTS))
+        if not files:
+            raise InputError(f"{path} holds no {RESULTS}.", "Give a folder that `matrix` or `bench` wrote.")
+        for file in files:
+            loaded = _load(file)
+            new = {run.id: run for run in loaded.invocations if run.id not in runs}
+            runs |= new
+            results += [result for result in loaded.results if result.run in new]
+    return Results(results=results, invocations=list(runs.values()))
+
+
+def _load(file: Path) -> Results:
+    try:
+        return Results.model_validate_json(file.read_bytes())
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+    if error["loc"] == ("schema",):
+        raise InputError(
+            f"{file} has schema {error['input']}, and this ortpatch reads 1.", "Upgrade ortpatch."
+        )
+    where = ".".join(map(str, error["loc"]))
+    raise InputError(f"{file} is damaged, or is not ortpatch's: {where} {error['msg']}.", "Copy it again.")

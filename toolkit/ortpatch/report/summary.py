@@ -1,0 +1,275 @@
+"""The content of a report, as plain text in tables. Every format shows the same."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from ortpatch.core.results import CONFORMANCE, Result, Results, Run, Timing
+from ortpatch.report.statistics import Ratio, percentile
+from ortpatch.report.verdicts import Comparison, Judgement, judge
+
+DEVICES = {"null": "the null device: real ORT code, counts only, no times or outputs", "gpu": "a GPU"}
+_PHASES = ("heuristic", "candidates", "plan", "descriptors", "execute")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: list[str]
+    rows: list[list[str]]
+    text_columns: int  # The columns after these hold numbers.
+
+
+@dataclass(frozen=True)
+class Section:
+    """One invocation. Times are never set beside those of another."""
+
+    run: Run
+    title: str
+    findings: list[str]
+    tables: list[Table]
+    environment: list[tuple[str, str]]
+    results: list[Result]
+
+
+@dataclass(frozen=True)
+class Summary:
+    judgement: Judgement
+    verdicts: Table
+    sections: list[Section]
+
+
+def summarize(results: Results) -> Summary:
+    judgement = judge(results)
+    by_run: dict[str, list[Result]] = defaultdict(list)
+    compared: dict[str, list[Comparison]] = defaultdict(list)
+    for result in results.results:
+        by_run[result.run].append(result)
+    for comparison in judgement.comparisons:
+        compared[comparison.run].append(comparison)
+    rows = dict.fromkeys(
+        (v.build, v.verdict, v.device, v.expected or "-", v.observed or "-", "; ".join(v.reasons))
+        for v in judgement.verdicts
+    )
+    verdicts = Table(
+        "Verdicts", ["Build", "Verdict", "Device", "Expected", "Observed", "Why"], list(map(list, rows)), 6
+    )
+    sections = [_section(run, by_run[run.id], compared[run.id]) for run in results.invocations]
+    return Summary(judgement, _without_empty_columns(verdicts), sections)
+
+
+def timings(result: Result) -> list[Timing]:
+    return [sample.timing for sample in result.samples if sample.timing]
+
+
+def median_ms(result: Result) -> float:
+    return statistics.median(statistics.median(timing.run_ms) for timing in timings(result))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or isinstance(value, int) else f"{value:.3g}"
+
+
+def build_label(result: Result) -> str:
+    return f"{result.build} on CPU" if result.device == "cpu" else result.build
+
+
+def workload_labels(results: Sequence[Result]) -> dict[int, str]:
+    """By `id` of the result. A label names only the options that vary."""
+    values: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for result in results:
+        for name, value in result.options.items():
+            values[result.workload, name].add(value)
+    return {
+        id(r): " ".join(
+            [r.workload, *(f"{k}={v}" for k, v in r.options.items() if len(values[r.workload, k]) > 1)]
+        )
+        for r in results
+    }
+
+
+def _section(run: Run, results: list[Result], comparisons: list[Comparison]) -> Section:
+    labels = workload_labels(results)
+    measured = [result for result in results if result.workload != CONFORMANCE]
+    timed = [result for result in measured if timings(result)]
+    lookup = {
+        (r.build, r.workload, r.pattern, *sorted(r.options.items())): r for r in results if r.device != "cpu"
+    }
+    paired = [(c, lookup[c.build, c.workload, c.pattern, *sorted(c.options.items())]) for c in comparisons]
+
+    def names(result: Result) -> list[str]:
+        return [build_label(result), labels[id(result)], result.pattern]
+
+    head = ["Build", "Workload", "Pattern"]
+    tables = [
+        Table(
+            "Counts",
+            [*head, "Runs", "Queries", "Plans"],
+            [names(r) + _counts(r) for r in measured if r.device != "cpu"],
+            3,
+        ),
+        Table(
+            "Times (ms)",
+            [*head, "Median", "p95", "User", "System", "In queries", "Session", "First run"],
+            [names(result) + _times(result) for result in timed],
+            3,
+        ),
+        Table(
+            "Time inside cuDNN (ms a run)",
+            [*head, *(phase.capitalize() for phase in _PHASES), "Whole run"],
+            [names(result) + _breakdown(result) for result in timed if timings(result)[0].cudnn_ms],
+            3,
+        ),
+        Table(
+            "Against the baseline",
+            [*head, "Baseline", "Time", "Outputs", "Ratio (95%)", "Control"],
+            [names(result) + _against(comparison) for comparison, result in paired],
+            6,
+        ),
+        Table(
+            "Conformance",
+            ["Build", "Cases", "Worst error, of its tolerance"],
+            [_conformance(result) for result in results if result.workload == CONFORMANCE and result.samples],
+            2,
+        ),
+    ]
+    warnings = dict.fromkeys(f"{r.build}: {r.message}" for r in results if r.status == "ok" and r.message)
+    return Section(
+        run=run,
+        title=f"Measured on {run.machine.gpu if run.device == 'gpu' else DEVICES.get(run.device, run.device)}",
+        findings=[*_findings(comparisons, timed), *warnings],
+        tables=[table for table in tables if table.rows],
+        environment=_environment(run, results),
+        results=measured,
+    )
+
+
+def _without_empty_columns(table: Table) -> Table:
+    kept = [i for i in range(len(table.columns)) if any(row[i] for row in table.rows)]
+    return Table(
+        table.title,
+        [table.columns[i] for i in kept],
+        [[row[i] for i in kept] for row in table.rows],
+        len(kept),
+    )
+
+
+def _counts(result: Result) -> list[str]:
+    if result.queries is None or result.plans is None:
+        return [str(result.runs), result.status, "-"]
+    return [str(result.runs), number(result.queries), number(result.plans)]
+
+
+def _times(result: Result) -> list[str]:
+    samples = timings(result)
+    tail = statistics.median(percentile(timing.run_ms, 0.95) for timing in samples)
+    per_run = [
+        statistics.median(getattr(t, f"{n}_ms") / len(t.run_ms) for t in samples)
+        for n in ("user", "system", "query")
+    ]
+    once = [
+        statistics.median(getattr(timing, f"{name}_ms") for timing in samples)
+        for name in ("session", "first_run")
+    ]
+    return [number(value) for value in (median_ms(result), tail, *per_run, *once)]
+
+
+def _breakdown(result: Result) -> list[str]:
+    samples = timings(result)
+    phases = [
+        statistics.median(t.cudnn_ms.get(phase, 0) / len(t.run_ms) for t in samples) for phase in _PHASES
+    ]
+    return [
+        number(value) for value in (*phases, statistics.median(statistics.mean(t.run_ms) for t in samples))
+    ]
+
+
+def _interval(ratio: Ratio | None) -> str:
+    if not ratio:
+        return "-"
+    return f"{ratio.value:.3g}" + (f" ({ratio.low:.3g}-{ratio.high:.3g})" if ratio.low and ratio.high else "")
+
+
+def _against(comparison: Comparison) -> list[str]:
+    time = comparison.time
+    ratios = [_interval(time.ratio), _interval(time.control)] if time else ["-", "-"]
+    return [comparison.baseline, time.outcome if time else "-", comparison.outputs or "-", *ratios]
+
+
+def _conformance(result: Result) -> list[str]:
+    cases = result.samples[0].cases
+    words = {"pass": "passed", "fail": "failed", "ran": "reached cuDNN, outputs unchecked"}
+    statuses = Counter(words.get(case.status, f"skipped ({case.detail})") for case in cases)
+    shares = [case.error / case.tolerance for case in cases if case.error is not None and case.tolerance]
+    return [
+        result.build,
+        ", ".join(f"{n} {word}" for word, n in statuses.items()),
+        f"{max(shares):.0%}" if shares else "-",
+    ]
+
+
+def _findings(comparisons: list[Comparison], timed: list[Result]) -> Iterator[str]:
+    """Says in words whether the time changed on this host."""
+    shares: dict[str, float] = defaultdict(float)
+    costs = []
+    for result in timed:
+        samples = timings(result)
+        spent, asked = sum(t.query_ms for t in samples), sum(sum(s.queries) for s in result.samples)
+        shares[result.build] = max(shares[result.build], spent / (sum(sum(t.run_ms) for t in samples) or 1))
+        costs += [spent * 1e3 / asked] if asked else []
+    if costs:
+        worst = max(shares, key=lambda build: shares[build])
+        yield (
+            f"One query costs {number(statistics.median(costs))} \u00b5s on this host. "
+            f"Queries took at most {number(100 * shares[worst])}% of the run time ({worst}), "
+            "which is all that removing them can save."
+        )
+    pairs: dict[tuple[str, str], list[Comparison]] = defaultdict(list)
+    for comparison in comparisons:
+        pairs[comparison.build, comparison.baseline] += [comparison] if comparison.time else []
+    for (build, baseline), group in pairs.items():
+        if group:
+            yield f"{build} against {baseline}: {_time_in_words(group)}."
+
+
+def _time_in_words(group: list[Comparison]) -> str:
+    changes, others = [], Counter[str]()
+    for comparison in group:
+        time = comparison.time
+        if time and time.ratio and time.outcome in ("faster", "slower"):
+            factor = max(time.ratio.value, 1 / time.ratio.value)
+            changes.append(
+                f"{factor:.3g}\u00d7 {time.outcome} on {comparison.workload}, {comparison.pattern}"
+            )
+        elif time:
+            others[f"inconclusive, as {time.reason}" if time.reason else "the same within 10%"] += 1
+    rest = "; ".join(f"{count} of {len(group)} cases {words}" for words, count in others.items())
+    if changes:
+        return "; ".join(filter(None, ["the time changed: " + "; ".join(changes), rest]))
+    return f"no change in time was shown ({rest})"
+
+
+def _environment(run: Run, results: list[Result]) -> list[tuple[str, str]]:
+    machine = run.machine
+    rows = [
+        ("Started", run.started),
+        ("ortpatch", run.ortpatch),
+        ("System", f"{machine.system}, Python {machine.python}"),
+        ("CPU", machine.cpu),
+    ]
+    if run.device == "gpu":
+        rows.append(("GPU", f"{machine.gpu}, driver {machine.driver}"))
+    loaded = {PurePosixPath(name).name: None for r in results for s in r.samples[:1] for name in s.libraries}
+    rows += [("Loaded", ", ".join(loaded))] if loaded else []
+    options: dict[str, dict[str, None]] = defaultdict(dict)
+    for result in results:
+        options[result.workload][f"optimization {result.optimization}"] = None
+        options[result.workload] |= {f"{name}={value}": None for name, value in result.options.items()}
+    rows += [(workload, ", ".join(settings)) for workload, settings in options.items()]
+    for build in run.builds:
+        patches = ", ".join(patch.name for patch in build.provenance.patches) if build.provenance else ""
+        facts = (build.file, build.sha256 and f"sha256 {build.sha256[:16]}", patches and f"with {patches}")
+        rows.append((build.name, ", ".join(filter(None, facts)) or "not obtained"))
+    return rows

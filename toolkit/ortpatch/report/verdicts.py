@@ -1,0 +1,156 @@
+"""What was expected of each build, against what was measured."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from ortpatch.core.records import Record
+from ortpatch.core.results import CONFORMANCE, BuildRecord, Expectation, Result, Results, Run
+from ortpatch.report import answers
+from ortpatch.report.statistics import Observation, TimeChange, compare
+
+CellKey = tuple[str, str, tuple[tuple[str, str], ...], str]
+Outcome = Literal["pass", "measured", "fail", "unavailable", "error"]
+EXIT_STATUS: dict[Outcome, int] = {"pass": 0, "measured": 0, "fail": 1, "unavailable": 3, "error": 3}
+
+
+class Comparison(Record):
+    run: str
+    build: str
+    baseline: str
+    workload: str
+    pattern: str
+    options: dict[str, str]
+    time: TimeChange | None
+    outputs: answers.Agreement | None
+
+
+class Verdict(Record):
+    run: str
+    build: str
+    device: str
+    expected: Expectation | None
+    observed: Expectation | None
+    verdict: Outcome
+    reasons: list[str]
+
+
+class Judgement(Record):
+    verdicts: list[Verdict]
+    comparisons: list[Comparison]
+
+    @property
+    def exit_status(self) -> int:
+        """A failed expectation outranks a missing build, since it is the finding."""
+        return min((EXIT_STATUS[v.verdict] for v in self.verdicts if EXIT_STATUS[v.verdict]), default=0)
+
+
+def cell_key(result: Result) -> CellKey:
+    return result.workload, result.pattern, tuple(sorted(result.options.items())), result.device
+
+
+def judge(results: Results) -> Judgement:
+    by_build: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for result in results.results:
+        if result.device != "cpu":
+            by_build[result.run, result.build].append(result)
+    verdicts, comparisons = [], []
+    for run in results.invocations:
+        for build in run.builds:
+            own, baseline = by_build[run.id, build.name], by_build[run.id, build.baseline or ""]
+            compared = list(_comparisons(own, baseline))
+            comparisons += compared
+            verdicts.append(_verdict(run, build, own, baseline, compared))
+    return Judgement(verdicts=verdicts, comparisons=comparisons)
+
+
+def observe(results: Iterable[Result]) -> Expectation | None:
+    """Regressed if queries grow with shape changes. None if no shape changed."""
+    counted = [r for r in results if r.queries is not None and r.runs and r.workload != CONFORMANCE]
+    steady = {
+        (r.workload, cell_key(r)[2]): (r.queries or 0) / r.runs for r in counted if r.pattern == "fixed"
+    }
+    growth = [
+        (r.queries or 0) / r.runs > steady.get((r.workload, cell_key(r)[2]), 0)
+        for r in counted
+        if r.pattern != "fixed"
+    ]
+    return None if not growth else "regressed" if any(growth) else "clean"
+
+
+def _observations(result: Result, control: bool) -> list[Observation]:
+    timed = ((s, s.timing) for s in result.samples if s.timing and s.control == control)
+    return [
+        Observation(sample.round, sample.order, statistics.median(timing.run_ms)) for sample, timing in timed
+    ]
+
+
+def _comparisons(own: Sequence[Result], baseline: Sequence[Result]) -> Iterator[Comparison]:
+    references = {cell_key(result): result for result in baseline if result.status == "ok"}
+    for result in own:
+        reference = references.get(cell_key(result))
+        if result.status != "ok" or not reference or result.device == "null":
+            continue
+        times = _observations(result, False), _observations(reference, False), _observations(reference, True)
+        yield Comparison(
+            **result.model_dump(include={"run", "build", "workload", "pattern", "options"}),
+            baseline=reference.build,
+            time=compare(*times) if times[0] else None,
+            outputs=answers.compare(result.samples, reference.samples),
+        )
+
+
+def _verdict(
+    run: Run, build: BuildRecord, own: list[Result], baseline: list[Result], compared: list[Comparison]
+) -> Verdict:
+    observed = observe(own)
+    broken = list(dict.fromkeys(result.message for result in own if result.status != "ok"))
+    failures = [
+        f"its outputs on {c.workload}, {c.pattern} differ from those of {c.baseline}"
+        for c in compared
+        if c.outputs == "different"
+    ]
+    cases = {
+        case.name: case for r in own for sample in r.samples for case in sample.cases if case.status == "fail"
+    }
+    failures += [f"conformance, {case.name}: {case.detail}" for case in list(cases.values())[:3]]
+    failures += _plan_failures(build, own, baseline)
+    if build.expect and observed and observed != build.expect:
+        failures.append(f"it was expected to be {build.expect}, and is {observed}")
+    if build.expect == observed == "clean" and build.baseline:
+        if observe(baseline) == "clean":
+            failures.append(f"its baseline {build.baseline} is clean too, so this proves nothing")
+        elif observe(baseline) is None:
+            broken.append(f"its baseline {build.baseline} gave no count, so this proves nothing")
+    outcome: Outcome = "pass" if build.expect and observed else "measured"
+    notes = ["no shape changed, so its expectation was not tested"] if build.expect and not observed else []
+    if failures:
+        outcome = "fail"
+    elif broken:
+        outcome = "unavailable" if all(result.status == "unavailable" for result in own) else "error"
+    return Verdict(
+        run=run.id,
+        build=build.name,
+        device=run.device,
+        expected=build.expect,
+        observed=observed,
+        verdict=outcome,
+        reasons=failures + broken or notes,
+    )
+
+
+def _most_plans(results: Iterable[Result], workload: str) -> int | None:
+    return max(
+        (n for r in results if r.workload == workload for s in r.samples for n in s.plans), default=None
+    )
+
+
+def _plan_failures(build: BuildRecord, own: list[Result], baseline: list[Result]) -> Iterator[str]:
+    changing = [result for result in own if result.pattern != "fixed"]
+    for workload, limit in build.max_plans.items():
+        most, reference = _most_plans(changing, workload), _most_plans(baseline, workload)
+        if most is not None and most > limit:
+            yield f"it built {most} plans in one run of {workload}, and at most {limit} were expected"
+        elif most is not None and reference is not None and reference <= limit:
+            yield f"its baseline {build.baseline} stays within {limit} plans too, so this proves nothing"

@@ -1,0 +1,1 @@
+"""ORT source trees: checkout, patches, the pin and dependencies."""

@@ -1,0 +1,212 @@
+"""Shallow checkouts from an ordered list of remotes that share one cached repository."""
+
+import difflib
+import os
+import re
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from ortpatch.core import process, progress
+from ortpatch.core.errors import InputError, OrtpatchError, UnavailableError
+from ortpatch.core.files import key_of, remove, replacing
+from ortpatch.core.redact import redact
+from ortpatch.core.settings import GitRemote
+from ortpatch.core.store import Store
+
+os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # A missing git is reported when it is needed.
+import git
+
+KNOWN_COMMITS = {
+    "v1.27.0": "8f0278c77bf44b0cc83c098c6c722b92a36ac4b5",
+    "v1.27.1": "df2ba1cf8108aa63627cf4cdf8f807880b938616",
+    "v1.28.2": "33ca9628233dc8f002435e868d4c2e9f82766ca1",
+    "v1.29.0": "2e2543fbe9fae542f921d47a72d21d5a4ef0b710",
+    "v1.31.1": "6af1a932e2286d5c58166085d24c68783033edee",
+    "v1.32.0": "fab30a46491a40f5e4c968b80e8a59acbbb91b53",
+}
+_CONFIG = ("core.autocrlf=false", "gc.auto=0", "http.lowSpeedLimit=1", "http.lowSpeedTime=60")
+_NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "SSH_ASKPASS": "", "GCM_INTERACTIVE": "never"}
+
+
+class _GitError(OrtpatchError):
+    pass
+
+
+class _NoSuchRefError(InputError):
+    pass
+
+
+def resolve(store: Store, remotes: Sequence[GitRemote], ref: str, known: Mapping[str, str]) -> str:
+    """The commit that `ref` names, fetched into the cache."""
+    expected = known.get(ref) or (ref.lower() if re.fullmatch("[0-9a-fA-F]{40}", ref) else None)
+    if not expected and re.fullmatch("[0-9a-f]{7,39}", ref):
+        expected = next((commit for commit in known.values() if commit.startswith(ref)), None)
+    memory = f"refs/ortpatch/{key_of([remote.url for remote in remotes], ref)}"
+    with _repository(store) as repository:
+        # A branch moves, so the cache answers for one only when offline.
+        remembered = [expected] if expected else [f"{memory}/tag", *[f"{memory}/branch"] * store.offline]
+        for name in remembered:
+            if commit := _commit(repository, name):
+                return commit
+        failures: list[OrtpatchError] = []
+        for remote in remotes:
+            if (store.offline and not Path(remote.url).is_dir()) or not (remote.trusted or expected):
+                continue
+            try:
+                with progress.step(f"Fetching {ref} from {remote.url}"):
+                    commit, kind = _fetch(repository, remote, ref, expected)
+            except (_GitError, _NoSuchRefError) as error:
+                failures.append(error)
+                continue
+            _git(repository, "update-ref", f"{memory}/{kind}", commit)
+            return commit
+    if failures and all(isinstance(failure, _NoSuchRefError) for failure in failures):
+        raise failures[0]
+    raise UnavailableError(
+        "\n".join([f"{ref} could not be fetched.", *(failure.cause for failure in failures)]),
+        "Run once without --offline."
+        if store.offline
+        else "Give a clone, folder or archive with --source, or add a remote under `remotes` in the matrix file. "
+        "An untrusted remote serves only commits whose hash is known.",
+    )
+
+
+def export(store: Store, commit: str) -> Path:
+    """The commit's files, in the cache."""
+
+    def fill(folder: Path) -> None:
+        with _repository(store) as repository, _repairing(repository):
+            env = {"GIT_INDEX_FILE": str(folder / ".index"), "GIT_WORK_TREE": str(folder)}
+            _git(repository, "--git-dir=.", "read-tree", "--reset", "-u", commit, env=env)
+            (folder / ".index").unlink()
+
+    return store.entry("trees", commit, fill)
+
+
+def clone(store: Store, commit: str, destination: Path, may_be_changed: bool) -> None:
+    """A shallow clone for the user to work in. One that is there already is never overwritten."""
+    if destination.is_file() or (destination.exists() and any(destination.iterdir())):
+        if head(destination, clean=not may_be_changed) != commit:
+            raise InputError(
+                f"{destination} exists, and is not a clean tree at {commit[:10]}.",
+                "Move it, or give another --out.",
+            )
+        return
+    with _repository(store) as repository, _repairing(repository), replacing(destination) as partial:
+        partial.mkdir()
+        _git(partial, "init", "--quiet")
+        _git(partial, "config", "core.autocrlf", "false")
+        _git(partial, "fetch", "--quiet", "--depth=1", str(repository), commit)
+        _git(partial, "checkout", "--quiet", "--detach", commit)
+
+
+def head(folder: Path, clean: bool = True) -> str | None:
+    """The commit of a clone whose top level is `folder`. If `clean`, only when its files are that commit's."""
+    if not (folder / ".git").exists():
+        return None
+    try:
+        changed = clean and _git(folder, "--no-optional-locks", "status", "--porcelain")
+    except _GitError:
+        return None
+    return None if changed else _commit(folder, "HEAD")
+
+
+def _fetch(repository: Path, remote: GitRemote, ref: str, expected: str | None) -> tuple[str, str]:
+    commit, kind = expected, "tag"
+    if remote.trusted and not (expected and expected.startswith(ref.lower())):
+        commit, kind = _look_up(repository, remote.url, ref)
+        if expected and commit != expected:
+            raise OrtpatchError(
+                f"{redact(remote.url)} has {ref} at {commit}, but {expected} was expected.",
+                "If you trust it, set that hash under `remotes: commits` in the matrix file.",
+            )
+    assert commit
+    if not _commit(repository, commit):
+        # Without FETCH_HEAD, the URL and its credentials are written nowhere.
+        options = ["--quiet", "--depth=1", "--no-tags", "--no-write-fetch-head"]
+        _from_remote(repository, remote.url, "fetch", options, f"{commit}:refs/ortpatch/commits/{commit}")
+    return commit, kind
+
+
+def _look_up(repository: Path, url: str, ref: str) -> tuple[str, str]:
+    lines = _from_remote(repository, url, "ls-remote", ["--tags", "--heads"]).splitlines()
+    refs = {name: commit for commit, tab, name in (line.partition("\t") for line in lines) if tab}
+    for name, kind in ((f"tags/{ref}^{{}}", "tag"), (f"tags/{ref}", "tag"), (f"heads/{ref}", "branch")):
+        if f"refs/{name}" in refs:
+            return refs[f"refs/{name}"], kind
+    if Path(url).is_dir() and (commit := _commit(Path(url), ref)):
+        return commit, "branch"
+    names = [name.split("/", 2)[2] for name in refs if not name.endswith("^{}")]
+    nearest = ", ".join(difflib.get_close_matches(ref, names, n=4, cutoff=0.3)) or "none"
+    raise _NoSuchRefError(
+        f"{redact(url)} has no tag or branch {ref}. Nearest: {nearest}.",
+        "Give one of those, or a commit's full hash.",
+    )
+
+
+def _from_remote(repository: Path, url: str, verb: str, options: list[str], *refspecs: str) -> str:
+    try:
+        return _git(repository, verb, *options, "--", url, *refspecs)
+    except _GitError as error:
+        raise _GitError(
+            f"{redact(url)} is gone, asks for a login, or lacks the commit:\n{error.cause}"
+        ) from None
+
+
+def _commit(repository: Path, name: str) -> str | None:
+    try:
+        return _git(repository, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}").strip()
+    except _GitError:
+        return None
+
+
+@contextmanager
+def _repository(store: Store) -> Iterator[Path]:
+    path = store.path("git", "onnxruntime")
+    with store.lock("git", path.name):
+        for stale in path.rglob("*.lock"):  # Left by a killed git; ours is the only one that runs here.
+            stale.unlink()
+        path.mkdir(parents=True, exist_ok=True)
+        try:
+            _git(path, "--git-dir=.", "for-each-ref")
+        except _GitError:
+            remove(path)
+            path.mkdir()
+            _git(path, "init", "--quiet", "--bare")
+        yield path
+
+
+class DamagedRepositoryError(OrtpatchError):
+    """The cached repository was damaged and has been removed. Fetching again cures it."""
+
+
+@contextmanager
+def _repairing(repository: Path) -> Iterator[None]:
+    try:
+        yield
+    except _GitError:
+        try:
+            _git(repository, "fsck", "--no-dangling")
+        except _GitError:
+            remove(repository)
+            raise DamagedRepositoryError("The cached git repository was damaged.", "Run again.") from None
+        raise
+
+
+def _git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str:
+    command = ["git", *(word for setting in _CONFIG for word in ("-c", setting)), *arguments]
+    environment = {**_NO_PROMPTS, "GIT_CEILING_DIRECTORIES": str(folder.absolute().parent), **(env or {})}
+    try:
+        # In a session of its own, ssh has no terminal to ask on.
+        running = git.Git(folder).execute(  # type: ignore[call-overload]
+            command, as_process=True, env=environment, start_new_session=True, istream=subprocess.DEVNULL
+        )
+    except git.GitCommandNotFound:
+        raise OrtpatchError("git was not found.", "Install git.") from None
+    with process.guarded(running.proc):
+        output, errors = running.proc.communicate()
+    if running.proc.returncode:
+        raise _GitError(process.tail(redact(errors.decode(errors="replace")), 3))
+    return str(output.decode(errors="replace"))

@@ -1,0 +1,49 @@
+"""Archives by URL, by path, from a Debian mirror (`debian:`) or from the package index (`pypi:`)."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from ortpatch.core import download, process
+from ortpatch.core.errors import UnavailableError
+from ortpatch.core.index import Index
+
+
+@dataclass(frozen=True)
+class Locations:
+    index: Index
+    folder: Path  # What relative paths start from.
+    debian: str | None = None
+
+    def archive(self, url: str, expected: str) -> Path:
+        """The file, after checking its SHA-1 or SHA-256."""
+        scheme, _, rest = url.partition(":")
+        if scheme in ("http", "https"):
+            return download.fetch(self.index.store, url, expected)
+        if scheme == "debian":
+            mirror = "debian:" if self.index.store.offline else self._debian_mirror().rstrip("/") + "/"
+            return download.fetch(self.index.store, mirror + quote(rest), expected)
+        if scheme == "pypi":
+            project, _, version = rest.partition("==")
+            path = self.index.wheel(project, version)
+        else:
+            path = self.folder / url.removeprefix("file://")
+        if not path.is_file():
+            raise UnavailableError(f"There is no file at {path}.", "Correct its path.")
+        download.verify(path, expected, url)
+        return path
+
+    def _debian_mirror(self) -> str:
+        if mirror := os.environ.get("ORTPATCH_DEBIAN_MIRROR") or self.debian:
+            return mirror
+        if shutil.which("apt-get"):
+            listing = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
+            for mirror in process.run(listing).stdout.split():
+                if mirror.startswith("http") and mirror.rstrip("/").endswith("/debian"):
+                    return mirror
+        raise UnavailableError(
+            "apt knows no Debian mirror here.",
+            "Set ORTPATCH_DEBIAN_MIRROR, or `remotes: debian` in the matrix file, to a mirror's /debian URL.",
+        )

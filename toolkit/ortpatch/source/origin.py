@@ -1,0 +1,125 @@
+"""Where a source tree comes from: a ref, a clone, a folder, an archive or a named source."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from ortpatch.core import archives, progress
+from ortpatch.core.errors import InputError, suggest
+from ortpatch.core.files import key_of
+from ortpatch.core.records import Tree
+from ortpatch.core.redact import redact
+from ortpatch.core.settings import DEFAULT_REF, GitRemote, MatrixSettings, SourceSettings
+from ortpatch.core.store import Store
+from ortpatch.source import checkout
+from ortpatch.source.locations import Locations
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Origin:
+    label: str
+    place: str  # Stays the same when a branch moves or a folder is edited, so that objects are reused.
+    key: str
+    commit: str | None
+    root: Callable[[], Path]  # Deferred: a build that is cached needs only the key.
+    settings: SourceSettings | None = None
+
+    def tree(self) -> Tree:
+        root = self.root()
+        require_ort(root, self.label)
+        return Tree(root=root)
+
+
+def is_ort(folder: Path) -> bool:
+    return (folder / "VERSION_NUMBER").is_file()
+
+
+def require_ort(folder: Path, label: str) -> None:
+    if not is_ort(folder):
+        raise InputError(
+            f"{label} is not ORT's source: it has no VERSION_NUMBER.", "Give the top of an ORT tree."
+        )
+
+
+def version(tree: Tree) -> str:
+    return tree.text("VERSION_NUMBER").strip()
+
+
+def locate(locations: Locations, matrix: MatrixSettings, ref: str | None, source: str | None) -> Origin:
+    store = locations.index.store
+    path = locations.folder / (source or "")
+    named = matrix.sources.get(source or "")
+    if source and (named or path.is_file()):
+        if ref:
+            raise InputError(f"{source} is an archive, so it has no ref {ref}.", "Leave the ref out.")
+        if named:
+            archive = named.archive
+            return _archive(
+                store, source, archive.sha256, lambda: locations.archive(archive.url, archive.sha256), named
+            )
+        sha256 = store.digest(path)
+        same = next((known for known in matrix.sources.values() if known.archive.sha256 == sha256), None)
+        return _archive(store, path.name, sha256, lambda: path, same)
+    if source and path.is_dir() and not ref:
+        require_ort(path, source)
+        key = key_of(store.folder_contents(path))
+        return Origin(path.resolve().name, str(path.resolve()), key, checkout.head(path), lambda: path)
+    wanted = ref or DEFAULT_REF
+    commit, _ = with_commit(locations, matrix, wanted, source, lambda commit: None)
+    return Origin(
+        label=f"{wanted} of {path.resolve().name if path.is_dir() else redact(source)}" if source else wanted,
+        place=f"{source} {wanted}",
+        key=commit,
+        commit=commit,
+        root=lambda: with_commit(locations, matrix, wanted, source, lambda _: checkout.export(store, commit))[
+            1
+        ],
+    )
+
+
+def with_commit(
+    locations: Locations, matrix: MatrixSettings, ref: str, source: str | None, use: Callable[[str], T]
+) -> tuple[str, T]:
+    """Fetches `ref` and hands its commit to `use`, once more if that finds the cache damaged."""
+    remotes, known = matrix.remotes.git, {**checkout.KNOWN_COMMITS, **matrix.remotes.commits}
+    if source:
+        if not (locations.folder / source).is_dir() and not re.match(r"\w[\w+]*://|[\w.-]+@[\w.-]+:", source):
+            raise InputError(
+                f"{source} is not a folder, an archive, a URL or a named source.",
+                suggest(source, matrix.sources),
+            )
+        remotes = [GitRemote(url=source)]
+    local = {remote.url: locations.folder / remote.url.removeprefix("file://") for remote in remotes}
+    remotes = [
+        r.model_copy(update={"url": str(local[r.url])}) if local[r.url].is_dir() else r for r in remotes
+    ]
+
+    def attempt() -> tuple[str, T]:
+        # A source that the user names may be a fork with tags of its own.
+        commit = checkout.resolve(locations.index.store, remotes, ref, {} if source else known)
+        if known.get(ref, commit) != commit:
+            progress.note(f"{ref} is {commit[:10]} in this source, but {known[ref][:10]} upstream.")
+        return commit, use(commit)
+
+    try:
+        return attempt()
+    except checkout.DamagedRepositoryError:
+        return attempt()
+
+
+def _archive(
+    store: Store, label: str, sha256: str, file: Callable[[], Path], settings: SourceSettings | None
+) -> Origin:
+    def fill(folder: Path) -> None:
+        archive = file()
+        with progress.step(f"Unpacking {label}"):
+            archives.extract(archive, folder)
+
+    def root() -> Path:
+        return archives.without_wrapper(store.entry("trees", key_of(sha256), fill))
+
+    return Origin(label, sha256, sha256, settings.commit if settings else None, root, settings)

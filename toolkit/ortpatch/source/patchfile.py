@@ -1,0 +1,93 @@
+"""Patch files: finding them by name, and reading the header above the diff."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from ortpatch.core import resources
+from ortpatch.core.errors import InputError, suggest
+
+ORT = "onnxruntime"
+FRONTEND = "cudnn_frontend"
+_DIFF_START = re.compile(rb"^(diff --git |--- .*\n\+\+\+ )", re.MULTILINE)
+_TARGETS = {"ort": ORT, "frontend": FRONTEND, "cudnn-frontend": FRONTEND}
+
+
+@dataclass(frozen=True)
+class Patch:
+    name: str
+    sha256: str
+    diff: bytes
+    target: str
+    versions: SpecifierSet
+    needs: re.Pattern[str] | None
+    present_when: re.Pattern[str] | None
+
+
+def parse(name: str, content: bytes) -> Patch:
+    text = content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+    start = _DIFF_START.search(text)
+    if not start:
+        raise InputError(f"The patch {name} holds no diff.", "Make it with `git diff`, saved as UTF-8.")
+    header = re.sub(r"\n[ \t]+", " ", text[: start.start()].decode(errors="replace"))
+    fields = {
+        key.lower(): value.strip() for key, value in re.findall(r"^([\w-]+):(.*)$", header, re.MULTILINE)
+    }
+    diff = text[start.start() :].removesuffix(b"\n") + b"\n"
+    guessed = FRONTEND if re.search(rb"^\+\+\+ [^/\n]+/include/cudnn_frontend", diff, re.MULTILINE) else ORT
+    target = fields.get("target", "").lower() or guessed
+    try:
+        versions = SpecifierSet(fields.get("versions", ""))
+    except InvalidSpecifier:
+        raise InputError(
+            f"The patch {name} has an unreadable Versions line.", "Write it like >=1.20,<1.32."
+        ) from None
+    return Patch(
+        name=name,
+        sha256=hashlib.sha256(content).hexdigest(),
+        diff=diff,
+        target=_TARGETS.get(target, target),
+        versions=versions,
+        needs=_pattern(name, fields.get("needs")),
+        present_when=_pattern(name, fields.get("present-when")),
+    )
+
+
+def _pattern(name: str, text: str | None) -> re.Pattern[str] | None:
+    try:
+        return re.compile(text) if text else None
+    except (re.error, OverflowError) as error:
+        raise InputError(
+            f"The patch {name} has a bad pattern, {text!r}: {error}.", "Escape it as Python's re does."
+        ) from None
+
+
+def load(names: Iterable[str], folder: Path) -> list[Patch]:
+    """Each name is a path, or a `.patch` or `.series` under `folder`/patches or among those shipped."""
+    files = dict.fromkeys(file.resolve() for name in names for file in _files(name, folder, ()))
+    return [parse(file.stem, file.read_bytes()) for file in files]
+
+
+def _files(name: str, folder: Path, within: Sequence[Path]) -> list[Path]:
+    shelves = (resources.PATCHES, folder / "patches", *(series.parent for series in within))
+    known = {
+        file.stem: file
+        for shelf in shelves
+        for kind in ("patch", "series")
+        for file in shelf.glob(f"*.{kind}")
+    }
+    path = folder / name
+    file = path if path.suffix and path.is_file() else known.get(name.removesuffix(".patch"))
+    file = file or known.get(name.lower().replace("_", "-"))
+    if not file:
+        raise InputError(f"There is no patch {name!r}.", suggest(name, known))
+    if file.suffix != ".series":
+        return [file]
+    if file in within:
+        raise InputError(f"The series {file.name} includes itself.", "Remove that line.")
+    lines = (line.partition("#")[0].strip() for line in file.read_text("utf-8-sig", "replace").splitlines())
+    return [member for line in lines if line for member in _files(line, folder, (*within, file))]

@@ -1,0 +1,99 @@
+"""From an origin to everything that a compile reads: patched ORT, the frontend and the dependencies."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ortpatch.core import progress
+from ortpatch.core.errors import CheckFailedError, InputError
+from ortpatch.core.records import PatchRecord, Sources, Tree
+from ortpatch.core.settings import DependencySettings, SourceSettings
+from ortpatch.source import dependencies, frontend, origin, pin, series, vendored
+from ortpatch.source.locations import Locations
+from ortpatch.source.patchfile import FRONTEND, ORT, Patch
+
+
+@dataclass(frozen=True)
+class Prepared:
+    sources: Sources
+    frontend: str | None
+    patches: list[series.Classification]
+    ort_frontend_patches: list[PatchRecord]
+
+
+def split(patches: Sequence[Patch]) -> tuple[list[Patch], list[Patch]]:
+    """Patches to ORT, and patches to the frontend."""
+    for patch in patches:
+        if patch.target not in (ORT, FRONTEND):
+            raise InputError(
+                f"{patch.name} is a patch to {patch.target}.",
+                f"List it under `dependencies: {patch.target}: patches` in the matrix file.",
+            )
+    return [p for p in patches if p.target == ORT], [p for p in patches if p.target == FRONTEND]
+
+
+def only_frontend(patches: Sequence[Patch]) -> list[Patch]:
+    to_ort, to_frontend = split(patches)
+    if to_ort:
+        raise InputError(
+            f"{to_ort[0].name} patches ORT, not the frontend.", "Name a frontend patch with --patch."
+        )
+    return to_frontend
+
+
+def prepare(
+    locations: Locations,
+    ort: Tree,
+    patches: Sequence[Patch],
+    frontend_override: str | None,
+    supplied: Mapping[str, DependencySettings],
+    named: SourceSettings | None,
+) -> Prepared:
+    to_ort, to_frontend = split(patches)
+    patched, found = series.classify(ort, origin.version(ort), to_ort)
+    series.require_usable(found)
+    if FRONTEND not in pin.read(patched) and (frontend_override or to_frontend):
+        raise InputError(
+            f"ORT {origin.version(ort)} does not use the cuDNN frontend.", "Choose 1.20 or later."
+        )
+    fetch_others = not named or named.fetch_others
+    if not fetch_others and FRONTEND not in supplied:
+        frontend_override = frontend_override or pin.frontend_version(patched)
+    if frontend_override:
+        headers = frontend.headers(locations.index, frontend_override)
+        supplied = {**supplied, FRONTEND: DependencySettings(folder=headers.root)}
+    patched, trees, files = dependencies.gather(locations, patched, supplied, fetch_others)
+    version, carried = None, list[PatchRecord]()
+    if FRONTEND in trees or FRONTEND in files:
+        tree = trees.get(FRONTEND) or dependencies.unpacked(locations, files[FRONTEND])
+        version = frontend.version_of(tree)
+        tree, carried = carry_over(patched, tree, must_apply=FRONTEND in files)
+        trees[FRONTEND], more = series.classify(tree, version or "", to_frontend)
+        series.require_usable(more)
+        found += more
+    is_prefix = {name for name, settings in supplied.items() if settings.prefix}
+    sources = Sources(
+        ort=patched,
+        dependencies={name: tree for name, tree in trees.items() if name not in is_prefix},
+        prefixes={name: trees[name] for name in is_prefix},
+        cmake=named.cmake if named else {},
+    )
+    return Prepared(sources, version, found, carried)
+
+
+def carry_over(ort: Tree, tree: Tree, must_apply: bool) -> tuple[Tree, list[PatchRecord]]:
+    """Applies those of ORT's own frontend patches that fit this frontend."""
+    records = []
+    for name in vendored.for_frontend(ort):
+        diff = vendored.read(ort, name)
+        patched = vendored.apply(tree, diff)
+        if not patched and must_apply:
+            raise CheckFailedError(
+                f"ORT's {name} does not apply to the frontend that it pins.", "Give --frontend."
+            )
+        if not patched:
+            progress.note(f"ORT's {name} does not apply to this frontend, and is left out.")
+        status = series.APPLIES if patched else series.CONFLICTS
+        records.append(PatchRecord(name=name, sha256=hashlib.sha256(diff).hexdigest(), status=status))
+        tree = patched or tree
+    return tree, records

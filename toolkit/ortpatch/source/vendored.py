@@ -1,0 +1,48 @@
+"""ORT's own patches to its dependencies, which CMake skips for any that is supplied as a folder."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from ortpatch.core import process
+from ortpatch.core.errors import InputError
+from ortpatch.core.records import Tree
+
+
+def read(ort: Tree, name: str) -> bytes:
+    content = ort.read(f"cmake/patches/{name}")
+    if content is None:
+        raise InputError(
+            f"This ORT has no cmake/patches/{name}.", "Correct `ort_patches` in the matrix file."
+        )
+    return content
+
+
+def for_frontend(ort: Tree) -> list[str]:
+    """Those that ORT's CMake names, in its order."""
+    script = re.sub(r"#.*", "", ort.text("cmake/external/cudnn_frontend.cmake"))
+    names = re.findall(r"[\w.-]+\.patch\b", script)
+    return [
+        f"cudnn_frontend/{n}" for n in dict.fromkeys(names) if ort.read(f"cmake/patches/cudnn_frontend/{n}")
+    ]
+
+
+def apply(tree: Tree, diff: bytes) -> Tree | None:
+    """Applies it as ORT's CMake does, with the fuzz of `patch`. None unless all of it applies."""
+    names = {
+        os.fsdecode(name) for name in re.findall(rb"^(?:---|\+\+\+) [ab]/([^\t\r\n]+)", diff, re.MULTILINE)
+    }
+    if not names or any(".." in Path(name).parts or name.startswith("/") for name in names):
+        return None
+    with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
+        stage, file = Path(scratch, "tree"), Path(scratch, "diff")
+        file.write_bytes(diff)
+        for name in names:
+            (stage / name).parent.mkdir(parents=True, exist_ok=True)
+            if (content := tree.read(name)) is not None:
+                (stage / name).write_bytes(content)
+        flags = ["--binary", "--ignore-whitespace", "--batch", "--forward", "-p1", f"--input={file}"]
+        if process.run(["patch", *flags], cwd=stage).returncode:
+            return None
+        return tree.changed({name: Tree(root=stage).read(name) for name in names})

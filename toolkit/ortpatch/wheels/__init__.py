@@ -1,0 +1,1 @@
+"""ORT binaries: download, read, repair, graft and repack."""

@@ -1,0 +1,111 @@
+"""Opens a wheel, a C API archive or a folder as a `Binary`, and reads what its bytes say."""
+
+import re
+import struct
+from pathlib import Path
+
+from ortpatch.core import archives, elf, progress
+from ortpatch.core.errors import InputError
+from ortpatch.core.files import digest, key_of, walk
+from ortpatch.core.records import Binary
+from ortpatch.core.store import Store
+
+PROJECT = "onnxruntime-gpu"
+PROVIDER = "libonnxruntime_providers_cuda.so"
+_FATBIN_MAGIC = 0xBA55ED50
+
+
+def open_binary(store: Store, path: Path) -> Binary:
+    if not path.exists():
+        raise InputError(
+            f"There is nothing at {path}.", "Give a release number, a wheel, an archive or a folder."
+        )
+    root = path.absolute() if path.is_dir() else _unpacked(store, path)
+    provider = _provider(root, path)
+    linked = (re.fullmatch(r"libcudart\.so\.(\d+).*", name) for name in elf.linkage(provider).needed)
+    folder = provider.parent
+    return Binary(
+        root=root,
+        provider=provider,
+        provider_sha256=digest(provider),  # Never remembered: this is what a measurement is of.
+        cuda_major=next((int(match[1]) for match in linked if match), None),
+        c_api=next(filter(Path.exists, sorted(folder.glob("libonnxruntime.so*"))), None),
+        python_module=next(iter(sorted(folder.glob("onnxruntime_pybind11_state*.so"))), None),
+    )
+
+
+def _unpacked(store: Store, archive: Path) -> Path:
+    def fill(folder: Path) -> None:
+        with progress.step(f"Unpacking {archive.name}"):
+            archives.extract(archive, folder)
+            _provider(folder, archive)
+
+    return store.entry("unpacked", key_of(store.digest(archive)), fill)
+
+
+def _provider(root: Path, given: Path) -> Path:
+    names = sorted(name for name, _ in walk(root))
+    providers = [root / name for name in names if Path(name).name == PROVIDER and (root / name).is_file()]
+    if len({provider.resolve() for provider in providers}) > 1:
+        raise InputError(f"{given} holds {len(providers)} CUDA providers.", "Give the folder of one of them.")
+    if providers:
+        return providers[0]
+    if any(name.endswith((".dll", ".pyd", ".dylib")) for name in names):
+        raise InputError(f"{given} is for Windows or macOS.", "ortpatch works on Linux x86-64 builds.")
+    what = "is a CPU-only ORT: it" if any("onnxruntime" in name for name in names) else "is not ORT: it"
+    raise InputError(f"{given} {what} has no {PROVIDER}.", f"Use {PROJECT}, or a C API archive for GPUs.")
+
+
+def ort_version(binary: Binary) -> str | None:
+    package = binary.provider.parents[1] / "__init__.py"
+    if binary.python_module and package.is_file():
+        match = re.search(r'^__version__ = "([^"]+)"', package.read_text(errors="replace"), re.MULTILINE)
+        if match:
+            return match[1]
+    if binary.c_api:
+        with elf.mapped(binary.c_api) as data:
+            exported = re.compile(rb"VERS_(\d+\.\d+\.\d+)\0").findall(
+                data, *elf.section_span(binary.c_api, ".dynstr")
+            )
+        if exported:
+            return str(exported[0].decode())
+    return None
+
+
+def ort_commit(binary: Binary) -> str | None:
+    found = _search(binary.core, rb"ORT Build Info: [^\0]*?git-commit-id=([0-9a-f]{7,40})")
+    return found[0] if found else None
+
+
+def abseil_versions(library: Path | None) -> set[str]:
+    return set(_search(library, rb"4absl12lts_(\d{8})"))
+
+
+def _search(library: Path | None, pattern: bytes) -> list[str]:
+    if not library:
+        return []
+    with elf.mapped(library) as data:
+        return [
+            found.decode()
+            for found in re.compile(pattern).findall(data, *elf.section_span(library, ".rodata"))
+        ]
+
+
+def architectures(provider: Path) -> list[int]:
+    """Those that the provider holds machine code or PTX for."""
+    position, end = elf.section_span(provider, ".nv_fatbin")
+    found = set()
+    with elf.mapped(provider) as data:
+        while position + 16 <= min(end, len(data)):
+            magic, _, header_bytes, payload_bytes = struct.unpack_from("<IHHQ", data, position)
+            if magic != _FATBIN_MAGIC:
+                position += 8  # Padding between containers.
+                continue
+            position += max(header_bytes, 16)
+            container_end = min(position + payload_bytes, end, len(data))
+            while position + 32 <= container_end:
+                entry_bytes, code_bytes, arch = struct.unpack_from("<4xIQ12xI", data, position)
+                found.add(arch)
+                position += max(entry_bytes, 32) + code_bytes
+            position = max(position, container_end)
+    return sorted(found)

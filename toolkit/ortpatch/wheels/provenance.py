@@ -1,0 +1,27 @@
+"""Where a binary keeps its provenance: in a wheel's `.dist-info`, else beside the provider."""
+
+from pydantic import ValidationError
+
+from ortpatch.core.errors import InputError
+from ortpatch.core.records import Binary, Provenance
+
+FILE = "ortpatch.json"
+
+
+def dump(provenance: Provenance) -> bytes:
+    return provenance.model_dump_json(indent=2).encode() + b"\n"
+
+
+def read(binary: Binary) -> Provenance | None:
+    files = [binary.provider.with_name(FILE)]
+    if binary.python_module:
+        files += sorted(binary.python_module.parents[2].glob(f"onnxruntime*.dist-info/{FILE}"))
+    for file in filter(lambda file: file.is_file(), files):
+        try:
+            return Provenance.model_validate_json(file.read_bytes())
+        except ValidationError:
+            raise InputError(
+                f"{file} is damaged, or is from a newer ortpatch.",
+                "Upgrade ortpatch, or make the binary again.",
+            ) from None
+    return None

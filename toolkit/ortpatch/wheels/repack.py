@@ -1,0 +1,154 @@
+"""Writes a copy of a wheel, an archive or a folder with some files replaced, and with provenance."""
+
+import base64
+import csv
+import gzip
+import hashlib
+import io
+import posixpath
+import re
+import shutil
+import tarfile
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from ortpatch.core import archives
+from ortpatch.core.errors import InputError
+from ortpatch.core.files import digest, remove
+from ortpatch.core.records import Provenance
+from ortpatch.wheels import provenance, zipping
+
+Replacements = Mapping[str, Path | bytes]  # By path inside the input.
+
+
+def repack(source: Path, folder: Path, replacements: Replacements, record: Provenance, beside: str) -> Path:
+    """The copy is written in `folder`. Except in a wheel, provenance goes in the inner folder `beside`."""
+    if source.suffix == ".whl":
+        return wheel(source, folder, replacements, record)
+    added = {**replacements, posixpath.normpath(f"{beside}/{provenance.FILE}"): provenance.dump(record)}
+    stem = re.sub(
+        r"(\.tar)?\.(tgz|gz|xz|bz2|zip|tar)$", "", source.resolve().name if source.is_dir() else source.name
+    )
+    name = f"{stem}+{_label(record)}"
+    if source.is_dir():
+        return _folder(source, folder / name, added)
+    if archives.is_zip(source):
+        zipping.rewrite(source, folder / f"{name}.zip", dict(sorted({**_members(source), **added}.items())))
+        return folder / f"{name}.zip"
+    return _tar(source, folder / f"{name}.tgz", added)
+
+
+def wheel(
+    source: Path,
+    folder: Path,
+    replacements: Replacements,
+    record: Provenance,
+    edit_metadata: Callable[[str], str] = lambda text: text,
+) -> Path:
+    """The file's name, its `.dist-info` and its METADATA all get the same local version."""
+    original = _members(source)
+    with archives.reading(source), zipfile.ZipFile(source) as zipped:
+        infos = [
+            name.partition("/")[0] for name in original if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)
+        ]
+        if len(infos) != 1 or not {f"{infos[0]}/WHEEL", f"{infos[0]}/RECORD"} <= original.keys():
+            raise InputError(
+                f"{source} is not a wheel: it needs one whole .dist-info folder.", "Download it again."
+            )
+        metadata, tags, listing = (
+            zipped.read(f"{infos[0]}/{n}").decode() for n in ("METADATA", "WHEEL", "RECORD")
+        )
+        hashes = {row[0]: row[1] for row in csv.reader(listing.splitlines()) if len(row) == 3 and row[1]}
+        for name in original.keys() - hashes.keys():
+            hashes[name] = _record_hash(zipped.read(name))
+    project, version = _identity(source, metadata, record)
+    old, new = infos[0].removesuffix(".dist-info"), f"{project}-{version}"
+    metadata = re.sub(r"^Version: [^\r\n]*", f"Version: {version}", metadata, count=1, flags=re.MULTILINE)
+    members: dict[str, zipping.Content] = {
+        re.sub(rf"^{re.escape(old)}(?=\.(dist-info|data)/)", new, name): member
+        for name, member in original.items()
+        if not name.startswith(f"{old}.dist-info/RECORD")
+    }
+    members |= replacements
+    members[f"{new}.dist-info/METADATA"] = edit_metadata(metadata).encode()
+    members[f"{new}.dist-info/{provenance.FILE}"] = provenance.dump(record)
+    members = dict(sorted(members.items(), key=lambda item: (".dist-info/" in item[0], item[0])))
+    rows = io.StringIO()
+    writer = csv.writer(rows, lineterminator="\n")
+    for name, content in members.items():
+        if isinstance(content, zipfile.ZipInfo):
+            writer.writerow((name, hashes[content.filename], content.file_size))
+        else:
+            writer.writerow((name, _record_hash(content), _size(content)))
+    writer.writerow((f"{new}.dist-info/RECORD", "", ""))
+    members[f"{new}.dist-info/RECORD"] = rows.getvalue().encode()
+    parts = zip(*re.findall(r"^Tag: (\w+)-(\w+)-(\w+)", tags, re.MULTILINE), strict=True)
+    destination = folder / f"{new}-{'-'.join('.'.join(sorted(set(part))) for part in parts)}.whl"
+    zipping.rewrite(source, destination, members)
+    return destination
+
+
+def _label(record: Provenance) -> str:
+    return f"ortpatch.{record.key}"
+
+
+def _identity(source: Path, metadata: str, record: Provenance) -> tuple[str, Version]:
+    fields = dict(reversed(re.findall(r"^(Name|Version): ([\w.+!-]+)\s*$", metadata, re.MULTILINE)))
+    try:
+        version = Version(f"{Version(fields['Version']).public}+{_label(record)}")
+        return re.sub(r"[-_.]+", "_", fields["Name"]).lower(), version
+    except (KeyError, InvalidVersion):
+        raise InputError(
+            f"{source} has no valid name and version in its METADATA.", "Download it again."
+        ) from None
+
+
+def _members(source: Path) -> dict[str, zipfile.ZipInfo]:
+    with archives.reading(source), zipfile.ZipFile(source) as zipped:
+        return {posixpath.normpath(info.filename): info for info in zipped.infolist() if not info.is_dir()}
+
+
+def _size(content: Path | bytes) -> int:
+    return content.stat().st_size if isinstance(content, Path) else len(content)
+
+
+def _record_hash(content: Path | bytes) -> str:
+    raw = bytes.fromhex(digest(content)) if isinstance(content, Path) else hashlib.sha256(content).digest()
+    return "sha256=" + base64.urlsafe_b64encode(raw).rstrip(b"=").decode()
+
+
+def _folder(source: Path, destination: Path, replacements: Replacements) -> Path:
+    shutil.copytree(source, destination, symlinks=True, copy_function=shutil.copy)
+    for folder in (
+        destination,
+        *(path for path in destination.rglob("*") if path.is_dir() and not path.is_symlink()),
+    ):
+        folder.chmod(0o755)  # The input may be read-only.
+    for name, content in replacements.items():
+        remove(destination / name)  # Never write through a link.
+        if isinstance(content, Path):
+            shutil.copy(content, destination / name)
+        else:
+            (destination / name).write_bytes(content)
+    return destination
+
+
+def _tar(source: Path, destination: Path, replacements: Replacements) -> Path:
+    with (
+        tarfile.open(source) as original,
+        destination.open("wb") as file,
+        gzip.GzipFile("", "wb", 1, file, mtime=0) as compressed,
+        tarfile.open(fileobj=compressed, mode="w") as copy,
+    ):
+        for name, content in sorted(replacements.items()):  # First, as hard links may refer to them.
+            added = tarfile.TarInfo(name)
+            added.size, added.mode = _size(content), 0o755 if isinstance(content, Path) else 0o644
+            with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as data:
+                copy.addfile(added, data)
+        for member in original:
+            if posixpath.normpath(member.name) not in replacements:
+                copy.addfile(member, original.extractfile(member) if member.isfile() else None)
+    return destination
