@@ -26,6 +26,7 @@ groups:
   default: [1.27, 1.28, 1.28-hotfix, 1.32]               # Needs a package index, and nothing else.
   source: [1.27-source, 1.28-stock, 1.28-patched, main]  # Needs GitHub, and hours.
   mirror: [1.21-stock, 1.21-patched]                     # Needs a package index and a Debian mirror.
+  speed: [1.28, 1.32, 1.21-patched, 1.21-fast]           # The same, and a GPU to show times.
 
 workloads:
   fastconformer: {}

@@ -35,10 +35,12 @@ _SIBLINGS = (
     (Geometry(), True),
     (Geometry(stride=2), False),
     (Geometry(before=0, after=0), False),
-    (Geometry(before=2, after=0), False),
+    (Geometry(before=2, after=2), False),
     (Geometry(dilation=2, before=2, after=2), False),
     (Geometry(group=2), False),
 )
+# The same output shape as the first sibling. ORT runs such a ConvTranspose on the CPU, so it is Conv's alone.
+_LOPSIDED = (Geometry(before=2, after=0), False)
 _LEAST_ARCH_FOR_FLOAT16 = 53
 
 
@@ -83,7 +85,7 @@ class Siblings:
         self.specimen = specimen
         self._nodes: list[tuple[Geometry, Array, Array | None]] = []
         outputs = []
-        for geometry, biased in _SIBLINGS:
+        for geometry, biased in _SIBLINGS + (_LOPSIDED,) * (specimen.op == "Conv"):
             shape = (
                 [32, channels // geometry.group]
                 if specimen.op == "Conv"
@@ -121,14 +123,16 @@ class Siblings:
 
     def judge(self, outputs: list[Array]) -> Case:
         errors = [
-            np.linalg.norm(actual - wanted) / np.linalg.norm(wanted) if actual.shape == wanted.shape else 1
+            float(np.linalg.norm(actual - wanted) / np.linalg.norm(wanted))
+            if actual.shape == wanted.shape
+            else 1
             for actual, wanted in zip(outputs, self.expected(), strict=True)
         ]
         worst = int(np.argmax(errors))  # NaN counts as the largest.
         error, tolerance = float(np.nan_to_num(errors[worst], nan=1, posinf=1)), self.specimen.tolerance
         if error <= tolerance:
             return Case(name=self.specimen.name, status="pass", error=error, tolerance=tolerance)
-        detail = f"error {error:.1e} over {tolerance:.0e} with {_SIBLINGS[worst % len(_SIBLINGS)][0]}"
+        detail = f"error {error:.1e} over {tolerance:.0e} with {self._nodes[worst % len(self._nodes)][0]}"
         return Case(name=self.specimen.name, status="fail", detail=detail, error=error, tolerance=tolerance)
 
 
@@ -154,13 +158,11 @@ def sample(device: Device, binary: Binary) -> Sample:
 
 
 def _case(siblings: Siblings, outcome: Outcome) -> Case:
-    name = siblings.specimen.name
+    name, nodes = siblings.specimen.name, len(siblings.trial.outputs)
     if outcome.error:
         return Case(name=name, status="fail", detail=outcome.error[:400])
-    if min(outcome.executions) < len(_SIBLINGS):
-        return Case(
-            name=name, status="fail", detail=f"cuDNN ran {min(outcome.executions)} of {len(_SIBLINGS)} nodes"
-        )
+    if min(outcome.executions) < nodes:
+        return Case(name=name, status="fail", detail=f"cuDNN ran {min(outcome.executions)} of {nodes} nodes")
     if not outcome.outputs or not outcome.outputs[0][1]:
         return Case(name=name, status="ran")
     with np.load(str(siblings.trial.keep_outputs)) as kept:

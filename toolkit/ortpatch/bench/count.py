@@ -30,7 +30,7 @@ class Count(Record):
 
     def in_words(self) -> str:
         if not self.observable:
-            return "Not observable: no query was seen. The program used no CUDA, or carries a runtime of its own."
+            return "Not observable: no query was seen. The program uses no CUDA, or links it statically."
         text = f"{self.calls:,} calls to cudaGetDeviceProperties; {self.queries:,} reached CUDA"
         if self.query_ms is None or self.wall_ms is None:
             return f"{text} (null device: counts only)."
@@ -75,7 +75,7 @@ def count(
 
 
 def _run_in_foreground(command: Sequence[str], env: dict[str, str], keep_stdout_clean: bool) -> int:
-    """The program keeps the terminal and takes Ctrl-C itself, so that a server can be stopped and still counted."""
+    """The program keeps the terminal and takes Ctrl-C itself, so a stopped server is still counted."""
     if not shutil.which(command[0]):
         raise InputError(f"{command[0]} is not a program that can be run.", "Check its name, path and mode.")
     with subprocess.Popen(

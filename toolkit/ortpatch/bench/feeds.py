@@ -52,7 +52,7 @@ def distinct_feeds(model: Model, spec: str, recordings: Sequence[Path], count: i
     generated = [item for item in inputs if not all(item.name in one for one in recorded)]
     _require_dims(model, generated, dims, fills)
     sizes = {name: _sizes(name, item, count) for name, item in dims.items()}
-    steps = max(map(len, [recorded, *sizes.values()]))
+    steps = max(len(recorded), 1, *map(len, sizes.values()))
     feeds = {}
     for step in range(steps):
         given = recorded[step * len(recorded) // steps]
@@ -101,6 +101,10 @@ def _require_dims(model: Model, inputs: list[Input], dims: dict[str, Item], fill
             hints[f"{item.name}=[{','.join(map(str, named))}]"] = None
         if item.dims != ():
             hints |= {f"{dim}=100..400": None for dim in named if isinstance(dim, str) and dim not in dims}
+    ranged = [hint.partition("=")[0] for hint in hints if ".." in hint]
+    if ranged:
+        lengths = (item.name for item in inputs if "len" in item.name.lower() and "int" in item.dtype)
+        hints |= {f"{name}={ranged[-1]}": None for name in lengths if name not in fills}
     if hints:
         raise InputError(
             f"{model.path.name} has dimensions with no size.\n{_listing(model)}",

@@ -45,7 +45,7 @@ class GraphBuilder:
         return self.op("Conv", x, *parameters, pads=pads * 2, kernel_shape=weight[2:], **attributes)
 
     def save(self, path: Path, input_dims: Sequence[int | str], outputs: Sequence[str]) -> None:
-        """The input is named `x`. Large weights go in a file beside the model, which ORT maps and need not parse."""
+        """The input is named `x`. Large weights go in a file beside the model, which ORT just maps."""
         element = helper.np_dtype_to_tensor_dtype(np.dtype(self._dtype))
         graph = helper.make_graph(
             self._nodes,

@@ -20,7 +20,10 @@ from ortpatch.core.records import Binary
 
 TIMEOUT_SECONDS = 3600
 # -I keeps the working directory and PYTHON* variables out; the toolkit's own packages are then put back.
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[3:]; from ortpatch.bench.worker.main import main; main(*sys.argv[1:3])"
+_BOOTSTRAP = """import sys
+sys.path[:] = sys.argv[3:]
+from ortpatch.bench.worker.main import main
+main(*sys.argv[1:3])"""
 
 
 def native_library(index: Index, name: str) -> Path:
@@ -58,7 +61,8 @@ def prepare_ort(device: Device, binary: Binary) -> tuple[Job, dict[str, str]]:
         site = str(module.parents[2])
     elif not binary.c_api:
         raise NotObservableError(
-            f"{binary.root} has neither a module for Python {THIS_PYTHON} nor libonnxruntime.so, so it cannot run.",
+            f"{binary.root} has neither a module for Python {THIS_PYTHON} nor libonnxruntime.so, "
+            "so it cannot run.",
             "Give the whole folder or wheel, or run ortpatch with the Python that it is for.",
         )
     elif device.name == "gpu" and module:

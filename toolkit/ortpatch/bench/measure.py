@@ -15,7 +15,8 @@ from ortpatch.core.results import Output, Sample, Timing
 _CUDNN_MODES = {"HEURISTIC": "A", "EXHAUSTIVE": "B", "DEFAULT": "FALLBACK"}
 _CURES = {
     r"Kernel not found|Could not find an implementation|Failed to find kernel": (
-        "A lean build lacks the contrib operators that ORT fuses into. Use --optimization basic, or a full build."
+        "A lean build lacks the contrib operators that ORT fuses into. Use --optimization basic, "
+        "or a full build."
     ),
     r"no kernel image|NoKernelImage": "The build is for another GPU. Build it again with this GPU's --arch.",
     r"[Uu]nknown provider option|Failed to parse provider option": "Correct the provider option.",

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,8 @@ def _taps(
             slice(start, start + (count - 1) * geometry.stride + 1, geometry.stride)
             for start, count in zip(starts, counts, strict=True)
         ]
-        yield weight[:, :, *position].astype(np.float64), (slice(None), slice(None), *window)
+        tap: Any = (..., *position)
+        yield weight[tap].astype(np.float64), (slice(None), slice(None), *window)
 
 
 def _grouped(x: Array, matrices: Array) -> Array:

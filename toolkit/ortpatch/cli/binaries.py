@@ -48,7 +48,10 @@ def inspect(target: str | None, python: str | None) -> int:
 
     found = inspection.inspect(project, target, python)
     if not output.as_json(found):
-        evidence = f" ({found.queries} queries on the null device, for {found.convolutions} convolutions and {found.shape_changes} shape changes)"
+        evidence = (
+            f" ({found.queries} queries on the null device, "
+            f"for {found.convolutions} convolutions and {found.shape_changes} shape changes)"
+        )
         rows: dict[str, object] = {
             "Target": found.target,
             "ORT": found.ort_version,

@@ -1,6 +1,8 @@
 """The `ortpatch` command: its subcommands, and errors turned into exit statuses."""
 
 import errno
+import io
+import json
 import signal
 import sys
 from collections.abc import Sequence
@@ -51,8 +53,9 @@ def run(arguments: Sequence[str]) -> int:
             or 0
         )
     except click.ClickException as error:
-        error.message = redact(error.message)
-        error.show()
+        usage = io.StringIO()
+        error.show(usage)
+        click.echo(redact(usage.getvalue()), err=True, nl=False)
         return InputError.exit_status
     except click.Abort:
         click.echo("Interrupted. Run the same command to resume.", err=True)
@@ -75,8 +78,6 @@ def _from_system(error: OSError) -> OrtpatchError:
 
 
 def _fail(error: OrtpatchError, arguments: Sequence[str]) -> int:
-    import json
-
     click.echo(redact(f"error: {error}"), err=True)
     if "--json" in (arguments[: arguments.index("--")] if "--" in arguments else arguments):
         click.echo(

@@ -16,7 +16,7 @@ PATH = click.Path(path_type=Path)
 FOLDER = click.Path(path_type=Path, file_okay=False)
 
 
-class Spelt(click.ParamType):
+class Spelt(click.ParamType):  # type: ignore[type-arg, unused-ignore]
     """Reads a value as the matrix file does."""
 
     def __init__(self, read: Callable[[str], object]) -> None:

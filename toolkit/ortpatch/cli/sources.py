@@ -173,6 +173,6 @@ def frontend(versions: tuple[str, ...], patches: tuple[str, ...], device: str) -
             [row[:shown] for row in rows],
             2,
         )
-        for failed in (screening for screening in found if screening.message):
+        for failed in (item for item in found if item.message):
             click.echo(f"{failed.version}: {failed.message}")
-    return max({"ok": 0, "conflicts": 1}.get(screening.status, 3) for screening in found)
+    return max({"ok": 0, "conflicts": 1}.get(item.status, 3) for item in found)

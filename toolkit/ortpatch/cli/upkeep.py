@@ -22,7 +22,8 @@ def doctor() -> None:
         abilities = {"Compile": found.compile, "Null device": found.null_device, "GPU": found.gpu}
         rows = {name: f"{output.word(finding.ok)}: {finding.detail}" for name, finding in abilities.items()}
         cost = (
-            f"{found.query_us:,.1f} \u00b5s, so 100 convolutions lose {found.query_us / 10:,.2f} ms on each new shape"
+            f"{found.query_us:,.1f} \u00b5s, so 100 convolutions lose {found.query_us / 10:,.2f} "
+            "ms on each new shape"
             if found.query_us
             else "not measured"
         )

@@ -7,7 +7,8 @@ from ortpatch.core.records import Sources
 
 PROTOC = "protoc_linux_x64"
 LEAN_COSTS = (
-    "The lean profile has no contrib operators (com.microsoft.*: fused attention, quantised MatMul, FusedConv) "
+    "The lean profile has no contrib operators (com.microsoft.*: fused attention, quantised "
+    "MatMul, FusedConv) "
     "and no flash or memory-efficient attention. Models that hold them will not run on the GPU."
 )
 LEAN_GRAFT_COSTS = (

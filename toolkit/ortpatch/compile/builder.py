@@ -69,11 +69,16 @@ class Builder:
             # Relative paths let other trees, and other machines, share the compiler cache.
             "CCACHE_BASEDIR": str(root),
             "CCACHE_NOHASHDIR": "1",
+            # Fewer garbage collections in GCC and huge pages in malloc save time, and change no object.
+            "CXXFLAGS": f"{os.environ.get('CXXFLAGS', '')} --param=ggc-min-heapsize=1000000".strip(),
+            "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
+            "CCACHE_IGNOREOPTIONS": "--param=ggc-*",
         }
         if "CXX" in os.environ:
             self._env["CUDAHOSTCXX"] = toolchain.host_cxx()
-        if settings.ccache_remote:
-            self._env["CCACHE_REMOTE_STORAGE"] = settings.ccache_remote
+        if remote := settings.ccache_remote or os.environ.get("CCACHE_REMOTE_STORAGE"):
+            # Another machine's copy of the same compiler has another date.
+            self._env |= {"CCACHE_REMOTE_STORAGE": remote, "CCACHE_COMPILERCHECK": "content"}
         self.compiled = 0
 
     def configure(self, index: Index, python: Path) -> None:
@@ -142,13 +147,17 @@ class Builder:
         return wheel
 
     def _ninja(self, title: str, target: str) -> None:
-        ninja = [self._python.with_name("ninja"), "-C", self._workspace.build]
+        ninja: process.Command = [self._python.with_name("ninja"), "-C", self._workspace.build]
         self.compiled += runner.run(
             title, lambda jobs: [*ninja, f"-j{jobs}", target], self._jobs, self._env, self._workspace.log
         )
 
     def _build_py(self, title: str, *actions: str) -> None:
-        script = [self._python, self._workspace.root / "src/tools/ci_build/build.py", *actions]
+        script: process.Command = [
+            self._python,
+            self._workspace.root / "src/tools/ci_build/build.py",
+            *actions,
+        ]
         self.compiled += runner.run(
             title,
             lambda jobs: [*script, f"--parallel={jobs}", *self._arguments],

@@ -65,7 +65,8 @@ class Workspace:
 
     def _wrap_protoc(self, prefix: Path) -> None:
         """A protoc that is unpacked from a system's packages needs to be shown its libraries."""
-        script = f'#!/bin/sh\nLD_LIBRARY_PATH={prefix}/lib:{prefix}/lib/x86_64-linux-gnu exec {prefix}/bin/protoc "$@"\n'
+        libraries = f"{prefix}/lib:{prefix}/lib/x86_64-linux-gnu"
+        script = f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {prefix}/bin/protoc "$@"\n'
         wrapper = self.root / "protoc"
         if (
             not wrapper.exists() or wrapper.read_text() != script

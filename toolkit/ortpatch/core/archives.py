@@ -11,6 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
@@ -143,7 +144,7 @@ def _zip_members(archive: Path) -> Iterator[_Member]:
                 continue
             mode = info.external_attr >> 16
             link = zipped.open(info).read(4096).decode() if stat.S_ISLNK(mode) else None
-            yield _Member(info.filename, info.file_size, bool(mode & 0o100), link, lambda: zipped.open(info))  # noqa: B023
+            yield _Member(info.filename, info.file_size, bool(mode & 0o100), link, partial(zipped.open, info))
 
 
 def _tar_members(archive: Path) -> Iterator[_Member]:
@@ -160,7 +161,7 @@ def _tar_members(archive: Path) -> Iterator[_Member]:
                 if info.islnk():
                     link = posixpath.relpath(info.linkname, posixpath.dirname(info.name) or ".")
                 yield _Member(
-                    info.name, info.size, bool(info.mode & 0o100), link, lambda: tar.extractfile(info)
+                    info.name, info.size, bool(info.mode & 0o100), link, partial(tar.extractfile, info)
                 )
             # tarfile stops quietly at a cut between members; only the compressor's trailer shows it.
             while tar.fileobj.read(1 << 20):

@@ -1,5 +1,6 @@
 """The compiled kind of build: source, patches and a pin become a proven wheel."""
 
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,7 +78,8 @@ class Compilation:
     @property
     def _shared_inputs(self) -> object:
         """What builds must have in common to share their objects."""
-        return [self.frontend, self.architectures, self.settings.profile, self.tools]
+        flags = [os.environ.get(name) for name in ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")]
+        return [self.frontend, self.architectures, self.settings.profile, self.tools, flags]
 
     def _make(self, folder: Path, key: str) -> None:
         project, settings = self.project, self.settings

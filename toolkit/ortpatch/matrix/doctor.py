@@ -94,7 +94,8 @@ def _compile(project: Project) -> str:
         raise OrtpatchError(f"the cache's disk has {free} GB free, and a lean build needs {_NEEDED_GB}")
     home, memory = project.matrix.toolchain.cuda_home or toolchain.host_toolkit(), host.available_memory()
     return (
-        f"GCC {toolchain.cxx_version()}, CUDA from {home or 'wheels'}, {runner.jobs_for(memory, False)} job(s), "
+        f"GCC {toolchain.cxx_version()}, CUDA from {home or 'wheels'}, "
+        f"{runner.jobs_for(memory, False)} job(s), "
         f"{memory >> 30} GB of memory, {free} GB of disk, {'with' if shutil.which('ccache') else 'no'} ccache"
     )
 
@@ -112,4 +113,5 @@ def _next(installed: inspection.Inspection | None) -> str:
         and not installed.provenance
         and "site-packages" in Path(installed.target).parts
     )
-    return f"ortpatch hotfix {installed.ort_version if from_pypi else shlex.quote(installed.target)} --out wheelhouse"
+    target = installed.ort_version if from_pypi else shlex.quote(installed.target)
+    return f"ortpatch hotfix {target} --out wheelhouse"

@@ -82,7 +82,10 @@ def _without_blanks(value: Any, place: tuple[str, ...] = ()) -> Any:
 
 def _check_names(document: Document, data: dict[str, Any]) -> None:
     """Works on the raw data, so that these errors come with the others."""
-    builds, groups = (data[key] if isinstance(data.get(key), dict) else {} for key in ("builds", "groups"))
+    sections: dict[str, dict[str, Any]] = {
+        key: value for key, value in data.items() if isinstance(value, dict)
+    }
+    builds, groups = sections.get("builds", {}), sections.get("groups", {})
     for group, members in groups.items():
         if members == []:
             document.complain(("groups", group), f"the group {group!r} is empty")

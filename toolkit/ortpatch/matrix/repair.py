@@ -60,8 +60,8 @@ def repair(project: Project, source: Path) -> Repair:
     after = checks.Behaviour.model_validate_json((folder / _PROOF).read_bytes())
     return Repair(
         status="repaired",
-        message=f"Queries on the null device, for {before.convolutions} convolutions and {before.shape_changes} "
-        f"shape changes: {before.queries} before, {after.queries} after.",
+        message=f"Queries on the null device, for {before.convolutions} convolutions and "
+        f"{before.shape_changes} shape changes: {before.queries} before, {after.queries} after.",
         output=next(path for path in folder.iterdir() if path.name != _PROOF),
         before=before,
         after=after,

@@ -10,7 +10,7 @@ from ortpatch.core.results import CONFORMANCE, Result, Results, Run, Timing
 from ortpatch.report.statistics import Ratio, percentile
 from ortpatch.report.verdicts import Comparison, Judgement, judge
 
-DEVICES = {"null": "the null device: real ORT code, counts only, no times or outputs", "gpu": "a GPU"}
+_NULL_DEVICE = "the null device: real ORT code, counts only, no times or outputs"
 _PHASES = ("heuristic", "candidates", "plan", "descriptors", "execute")
 
 
@@ -138,7 +138,7 @@ def _section(run: Run, results: list[Result], comparisons: list[Comparison]) -> 
     warnings = dict.fromkeys(f"{r.build}: {r.message}" for r in results if r.status == "ok" and r.message)
     return Section(
         run=run,
-        title=f"Measured on {run.machine.gpu if run.device == 'gpu' else DEVICES.get(run.device, run.device)}",
+        title=f"Measured on {_NULL_DEVICE if run.device == 'null' else run.machine.gpu}",
         findings=[*_findings(comparisons, timed), *warnings],
         tables=[table for table in tables if table.rows],
         environment=_environment(run, results),

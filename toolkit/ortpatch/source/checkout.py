@@ -68,8 +68,8 @@ def resolve(store: Store, remotes: Sequence[GitRemote], ref: str, known: Mapping
         "\n".join([f"{ref} could not be fetched.", *(failure.cause for failure in failures)]),
         "Run once without --offline."
         if store.offline
-        else "Give a clone, folder or archive with --source, or add a remote under `remotes` in the matrix file. "
-        "An untrusted remote serves only commits whose hash is known.",
+        else "Give a clone, folder or archive with --source, or add a remote under `remotes` "
+        "in the matrix file. An untrusted remote serves only commits whose hash is known.",
     )
 
 
@@ -103,7 +103,7 @@ def clone(store: Store, commit: str, destination: Path, may_be_changed: bool) ->
 
 
 def head(folder: Path, clean: bool = True) -> str | None:
-    """The commit of a clone whose top level is `folder`. If `clean`, only when its files are that commit's."""
+    """The commit of a clone whose top level is `folder`. If `clean`, only when nothing is changed."""
     if not (folder / ".git").exists():
         return None
     try:
@@ -200,11 +200,12 @@ def _git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) ->
     environment = {**_NO_PROMPTS, "GIT_CEILING_DIRECTORIES": str(folder.absolute().parent), **(env or {})}
     try:
         # In a session of its own, ssh has no terminal to ask on.
-        running = git.Git(folder).execute(  # type: ignore[call-overload]
+        running = git.Git(folder).execute(
             command, as_process=True, env=environment, start_new_session=True, istream=subprocess.DEVNULL
         )
     except git.GitCommandNotFound:
         raise OrtpatchError("git was not found.", "Install git.") from None
+    assert running.proc
     with process.guarded(running.proc):
         output, errors = running.proc.communicate()
     if running.proc.returncode:

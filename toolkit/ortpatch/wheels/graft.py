@@ -42,7 +42,8 @@ def require_same_host(official: Binary, expected_slots: int) -> None:
     actual = vtables.slots(official.core, "ProviderHostImpl") if official.core else None
     if actual != expected_slots:
         raise _refusal(
-            f"the provider expects {expected_slots} functions of the core, and the official core shows {actual or 'none'}"
+            f"the provider expects {expected_slots} functions of the core, and the official core "
+            f"shows {actual or 'none'}"
         )
 
 

@@ -107,7 +107,7 @@ def _redirect(binary: Binary, cache_library: Path, output: Path) -> None:
         raise cannot_redirect("would need a newer glibc than it does now")
     renames = output.with_name("renames")
     renames.write_text(f"{query} {replacement}\n")
-    # A run path would change how every other library is found; a dependency with $ORIGIN changes nothing else.
+    # A run path would change how every other library is found; a dependency with $ORIGIN does not.
     needed = f"$ORIGIN/{HELPER}"
     patchelf(
         "--clear-symbol-version",

@@ -1,0 +1,69 @@
+name: matrix
+
+on:
+  workflow_dispatch:
+    inputs:
+      group:
+        description: A group or a build of matrix.yaml
+        default: default
+
+permissions:
+  contents: read
+
+jobs:
+  list:
+    runs-on: ubuntu-latest
+    outputs:
+      matrix: ${{ steps.list.outputs.matrix }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.12"}
+      - run: pip install .
+      - id: list
+        env:
+          GROUP: ${{ inputs.group }}
+        run: |
+          ortpatch matrix --list --json -- "$GROUP" > list.json
+          echo "matrix=$(jq -c . list.json)" >> "$GITHUB_OUTPUT"
+
+  # A job also runs its build's baseline, since only the same run can vouch for it.
+  build:
+    needs: list
+    name: ${{ matrix.build }}
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix: ${{ fromJSON(needs.list.outputs.matrix) }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.12"}
+      - if: matrix.compiles
+        run: sudo apt-get update && sudo apt-get install -y ccache
+      - run: pip install .
+      - env:
+          BUILD: ${{ matrix.build }}
+          CCACHE_REMOTE_STORAGE: ${{ secrets.CCACHE_REMOTE_STORAGE }}
+        run: ortpatch matrix --out results -- "$BUILD"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: results-${{ strategy.job-index }}
+          path: results
+
+  merge:
+    needs: build
+    if: ${{ !cancelled() }}
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.12"}
+      - run: pip install .
+      - uses: actions/download-artifact@v4
+        with: {pattern: results-*, path: parts}
+      - run: ortpatch report parts --out merged --markdown >> "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with: {name: report, path: merged}

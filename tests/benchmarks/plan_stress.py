@@ -1,0 +1,120 @@
+"""Threads and memory under share-conv-plans. On the null device it shows only crashes and host memory.
+
+python tests/benchmarks/plan_stress.py WHEEL [SHAPES]
+"""
+
+import ctypes
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from ortpatch.bench import devices, launch
+from ortpatch.bench.graphs import GraphBuilder
+from ortpatch.bench.worker.counter import Counter
+from ortpatch.core.index import Index
+from ortpatch.core.store import Store
+from ortpatch.wheels.binary import open_binary
+
+THREADS = 8
+
+
+def write_model(path):
+    """Twelve Conv of two signatures, and two ConvTranspose of one."""
+    graph, x = GraphBuilder(0), "x"
+    for _ in range(6):
+        y = graph.conv(graph.op("Relu", graph.conv(x, [64, 64, 3])), [64, 1, 5], group=64, gain=0.5)
+        x = graph.op("Add", x, y)
+    ups = [graph.op("ConvTranspose", x, graph.normal([64, 8, 2], 0.1), strides=[2]) for _ in range(2)]
+    graph.save(path, [1, 64, "t"], [graph.op("Add", *ups)])
+
+
+def run(session, length):
+    x = np.random.default_rng(length).standard_normal((1, 64, length), dtype=np.float32)
+    return session.run(None, {"x": x})[0].tobytes()
+
+
+def threads(open_session, capacity):
+    os.environ["ORT_CUDA_CONV_PLAN_CACHE_SIZE"] = "0"
+    lengths = list(range(200, 212))
+    alone = open_session()
+    expected = {length: run(alone, length) for length in lengths}
+    os.environ["ORT_CUDA_CONV_PLAN_CACHE_SIZE"] = str(capacity)
+    shared = open_session()
+
+    def work(number, own_session):
+        wrong = 0
+        for _ in range(2):  # Own sessions come and go while the others run.
+            session = open_session() if own_session else shared
+            order = np.random.default_rng(number).choice(lengths, 100).tolist()
+            wrong += sum(run(session, length) != expected[length] for length in order)
+        return wrong
+
+    total = 0
+    for own_session in (False, True):
+        with ThreadPoolExecutor(THREADS) as pool:
+            wrong = sum(pool.map(work, range(THREADS), [own_session] * THREADS))
+        kind = "separate sessions" if own_session else "one session"
+        print(
+            f"{THREADS} threads, {kind}, cache of {capacity}: {wrong} of {THREADS * 200} runs differ",
+            flush=True,
+        )
+        total += wrong
+    return total
+
+
+def soak(open_session, runtime, shapes):
+    del os.environ["ORT_CUDA_CONV_PLAN_CACHE_SIZE"]
+    session, free, total = open_session(), ctypes.c_size_t(), ctypes.c_size_t()
+    for done, length in enumerate(np.random.default_rng(0).permutation(shapes) + 16, 1):
+        run(session, int(length))
+        if done % (shapes // 10) == 0:
+            runtime.cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total))
+            host, device = psutil.Process().memory_info().rss >> 20, (total.value - free.value) >> 20
+            print(f"{done} shapes: host {host} MB, device {device} MB", flush=True)
+
+
+def child(folder, shapes):
+    job = pickle.loads((folder / "job").read_bytes())
+    Counter(job)
+    sys.path.insert(0, job.site)
+    import onnxruntime as ort
+
+    def open_session():
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.intra_op_num_threads = 1
+        options.enable_mem_pattern = False  # ORT keeps one of these for every shape, without a bound.
+        cuda = ("CUDAExecutionProvider", {"cudnn_conv_algo_search": "HEURISTIC"})
+        session = ort.InferenceSession(folder / "model.onnx", options, providers=[cuda])
+        session.disable_fallback()
+        assert session.get_providers()[0] == cuda[0]
+        return session
+
+    wrong = threads(open_session, 512) + threads(open_session, 2)
+    soak(open_session, ctypes.CDLL(job.runtime), shapes)
+    return int(wrong > 0 and job.device == "gpu")
+
+
+def main(wheel, shapes="10000"):
+    if Path(wheel, "job").is_file():
+        return child(Path(wheel), int(shapes))
+    index = Index(Store.open())
+    device = devices.choose("auto", index)
+    job, env = launch.prepare_ort(device, open_binary(index.store, Path(wheel)))
+    print(f"On the {device.name} device", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        write_model(Path(scratch, "model.onnx"))
+        Path(scratch, "job").write_bytes(pickle.dumps(job))
+        return subprocess.run(
+            [sys.executable, "-B", __file__, scratch, shapes], env=os.environ | env
+        ).returncode
+
+
+sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,73 @@
+"""The built-in fastconformer in PyTorch eager mode: the same graph, weights and shapes. Needs a GPU.
+
+python tests/benchmarks/pytorch_eager.py
+"""
+
+import statistics
+import subprocess
+import sys
+import time
+
+import onnx
+import torch
+from torch.nn import functional
+
+from ortpatch.bench import tensors, workloads
+from ortpatch.core.results import PATTERNS
+from ortpatch.core.settings import WorkloadSettings
+from ortpatch.core.store import Store
+
+
+def step(node):
+    attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+    if node.op_type == "Conv":
+        rank = len(attributes["kernel_shape"])
+        conv = (functional.conv1d, functional.conv2d)[rank - 1]
+        stride, pads, groups = (
+            attributes.get("strides", 1),
+            attributes["pads"][:rank],
+            attributes.get("group", 1),
+        )
+        return lambda x, w, b: [conv(x, w, b, stride, pads, 1, groups)]
+    return {
+        "Relu": lambda x: [x.relu()],
+        "Sigmoid": lambda x: [x.sigmoid()],
+        "Mul": lambda a, b: [a * b],
+        "Add": lambda a, b: [a + b],
+        "Split": lambda x: x.chunk(2, 1),
+        "Slice": lambda x, start, end, axis: [x.narrow(axis[0], start[0], end[0] - start[0])],
+        "Reshape": lambda x, shape: [x.reshape(shape)],
+    }[node.op_type]
+
+
+def median_ms(pattern):
+    (cell,) = workloads.cells(Store.open(), "fastconformer", WorkloadSettings(patterns=[pattern]))
+    graph = onnx.load(cell.model.path).graph
+    arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    values = {
+        name: a.tolist() if a.dtype.kind == "i" else torch.tensor(a).cuda() for name, a in arrays.items()
+    }
+    steps = [(step(node), list(node.input), list(node.output)) for node in graph.node]
+    times = []
+    for feed in (*cell.trial.warmup, *cell.trial.runs):
+        x = torch.from_numpy(tensors.materialize(feed, 0)["x"])
+        started = time.perf_counter()
+        values["x"] = x.cuda()
+        for function, inputs, outputs in steps:
+            values.update(zip(outputs, function(*(values[name] for name in inputs)), strict=True))
+        values[graph.output[0].name].cpu()
+        times.append((time.perf_counter() - started) * 1e3)
+    return statistics.median(times[len(cell.trial.warmup) :])
+
+
+if len(sys.argv) > 1:
+    with torch.inference_mode():
+        print(median_ms(sys.argv[1]))
+else:
+    for pattern in PATTERNS:
+        medians = sorted(
+            float(subprocess.check_output([sys.executable, __file__, pattern])) for _ in range(3)
+        )
+        print(
+            f"PyTorch {torch.__version__}, {pattern}: {medians[1]:.2f} ms ({medians[0]:.2f}-{medians[2]:.2f})"
+        )

@@ -1,0 +1,106 @@
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import hypothesis
+import platformdirs
+import pytest
+
+from fakes import ort_tree, toy_compiler
+from fakes.server import Server
+from ortpatch.cli import main
+from ortpatch.core import download, progress
+from ortpatch.core.index import Index
+from ortpatch.core.store import Store
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=100, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+# Real packages are large, so they stay in the user's own cache between runs.
+REAL_CACHE = os.environ.get("ORTPATCH_CACHE") or platformdirs.user_cache_dir("ortpatch")
+
+
+class Finished(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture(autouse=True)
+def isolated(request, tmp_path, monkeypatch):
+    """An empty working folder. Tests that are not `real` get an empty cache, and no package index."""
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
+    monkeypatch.setattr(download, "RETRY_PAUSES", (0, 0))
+    if not request.node.get_closest_marker("real"):
+        monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setenv("PIP_NO_INDEX", "1")
+    yield
+    progress.install(progress.Listener())
+
+
+@pytest.fixture
+def ortpatch(capfd):
+    """Runs a command in this process. An exception that would be a traceback fails the test."""
+
+    def run(*arguments):
+        capfd.readouterr()
+        status = main.run(list(map(str, arguments)))
+        return Finished(status, *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def store():
+    return Store.open()
+
+
+@pytest.fixture(scope="session")
+def real_index():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ORTPATCH_CACHE", REAL_CACHE)
+        return Index(Store.open())
+
+
+@pytest.fixture(scope="session")
+def wheel_1_28(real_index):
+    return real_index.wheel("onnxruntime-gpu", "1.28.0")
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture
+def tree(tmp_path):
+    return ort_tree.write(tmp_path / "ort")
+
+
+@pytest.fixture
+def upstream(tmp_path):
+    return ort_tree.repository(tmp_path / "upstream")
+
+
+@pytest.fixture
+def toy_build(tmp_path, monkeypatch):
+    return toy_compiler.install(tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def matrix_file():
+    def write(text):
+        Path("matrix.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return Path("matrix.yaml")
+
+    return write

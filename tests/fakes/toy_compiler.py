@@ -1,0 +1,104 @@
+"""Stand-ins for nvcc, ninja and ORT's build.py, so that `ortpatch build` runs in a second."""
+
+import os
+import sys
+import zipfile
+from pathlib import Path
+from typing import NamedTuple
+
+from fakes import ort_tree, toy_ort
+
+# It "compiles" by choosing one of two ready providers, as conv.cc says. FAULT chooses a way to go wrong.
+_NINJA = """\
+import os, pathlib, shutil, sys, time
+build, fault = pathlib.Path(sys.argv[2]), os.environ.get("FAULT")
+if fault == "memory" and "-j1" not in sys.argv:
+    sys.exit("c++: fatal error: Killed signal terminated program cc1plus")
+if fault == "syntax":
+    sys.exit("warning: unused\\nconv.cc:7:1: error: expected ';'\\n" + "noise\\n" * 50)
+if fault == "hang":
+    pathlib.Path(os.environ["HANGING"]).write_text(str(os.getpid()))
+    time.sleep(60)
+source = build.parents[1] / "src"
+for file in sorted(source.rglob("*.cc")):
+    built = build / (file.name + ".o")
+    if not built.exists() or built.stat().st_mtime_ns < file.stat().st_mtime_ns:
+        print("[1/2] Building CXX object", file.name)
+        built.touch()
+fixed = "graph->set_sm_version(Get" in (source / {conv!r}).read_text() and fault != "no effect"
+shutil.copy({ready!r} + ("/fixed" if fixed else "/stock") + "/libonnxruntime_providers_cuda.so", build)
+if fault == "undefined":
+    shutil.copy({ready!r} + "/libonnxruntime_providers_cuda.so", build)
+"""
+_BUILD_PY = """\
+import os, pathlib, shutil, sys
+build = pathlib.Path(sys.argv[sys.argv.index("--build_dir") + 1], "Release")
+(build / "dist").mkdir(parents=True, exist_ok=True)
+(build / "build.ninja").write_text(" ".join(sys.argv))
+if "--build_wheel" in sys.argv:
+    if os.environ.get("FAULT") == "packaging":
+        sys.exit("ImportError: no setuptools")
+    shutil.copy({wheel!r}, build / "dist")
+"""
+_NVCC = """#!/bin/sh
+case "$1" in
+--version) echo "Cuda compilation tools, release 13.0, V13.0.88" ;;
+--list-gpu-code) printf 'sm_80\\nsm_90\\n' ;;
+*) [ "$FAULT" != gcc ] || { echo "error: unsupported GNU version"; exit 1; } ;;
+esac
+"""
+_FATBIN = r"""
+__attribute__((section(".nv_fatbin"), used, aligned(8)))
+static const unsigned fatbin[] = {0xBA55ED50, 0x100001, 32, 0, 2, 32, 0, 0, 0, 0, 0, 90};
+"""
+
+
+class ToyBuild(NamedTuple):
+    source: Path
+    cuda: Path
+
+
+def install(root, monkeypatch):
+    ready, cuda, index = root / "ready", root / "cuda", root / "index"
+    monkeypatch.setattr(toy_ort, "_PROVIDER_SOURCE", toy_ort._PROVIDER_SOURCE + _FATBIN)
+    toy_ort.provider(ready / "stock")
+    toy_ort.provider(ready / "fixed", affected=False)
+    unresolved = "int nothing_has_this(); int start() { return nothing_has_this(); }"
+    runtime = ready / "stock/stubs/libcudart.so.13"
+    toy_ort.library(ready / "libonnxruntime_providers_cuda.so", unresolved, "-Wl,--no-as-needed", runtime)
+
+    source = ort_tree.write(root / "toy source", deps="")
+    (source / "tools/ci_build").mkdir(parents=True)
+    (source / "tools/ci_build/build.py").write_text(
+        _BUILD_PY.format(wheel=str(toy_ort.wheel(ready, "1.28.2")))
+    )
+
+    headers = ("cuda_runtime.h", "cublas_v2.h", "cufft.h", "curand.h", "cusparse.h", "nvrtc.h")
+    contents = {f"include/{name}": "" for name in headers} | {"lib64/libcudart.so": "", "bin/nvcc": _NVCC}
+    contents["include/cudnn_version.h"] = "".join(
+        f"#define CUDNN_{p} 9\n" for p in ("MAJOR", "MINOR", "PATCHLEVEL")
+    )
+    for name, text in contents.items():
+        (cuda / name).parent.mkdir(parents=True, exist_ok=True)
+        (cuda / name).write_text(text)
+    (cuda / "bin/nvcc").chmod(0o755)
+
+    ninja = f"#!{os.path.realpath(sys.executable)}\n" + _NINJA.format(conv=ort_tree.CONV, ready=str(ready))
+    for project, version in {
+        "cmake": "3.31.10",
+        "numpy": "2.9",
+        "packaging": "999",
+        "setuptools": "999",
+        "wheel": "999",
+    }.items():
+        toy_ort.pack(index, {f"{project}.py": b""}, version, project)
+    with zipfile.ZipFile(toy_ort.pack(index, {}, "1.13.2", "ninja"), "a") as wheel:
+        script = zipfile.ZipInfo("ninja-1.13.2.data/scripts/ninja")
+        script.external_attr = 0o100755 << 16
+        wheel.writestr(script, ninja)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_FIND_LINKS", str(index))
+    monkeypatch.setenv("CUDA_HOME", str(cuda))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("ORTPATCH_WORK", str(root / "plain"))
+    return ToyBuild(source, cuda)

@@ -1,0 +1,138 @@
+"""A tiny stand-in for an ORT wheel. Its provider calls CUDA and cuDNN, rightly or in chosen wrong ways."""
+
+import base64
+import hashlib
+import subprocess
+import sysconfig
+import zipfile
+
+from ortpatch.core import cuda
+
+PROVIDER = "onnxruntime/capi/libonnxruntime_providers_cuda.so"
+_PROVIDER_SOURCE = r"""
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#define TEXT(x) #x
+#define NAME(x) TEXT(x)
+int QUERY(void *, int), cudnnBackendExecute(void);
+int cudnnBackendCreateDescriptor(int, void **), cudnnBackendSetAttribute(void *, int, int, long, void *);
+static char properties[2048];
+int ask(void *out, int device) { return QUERY(out, device); }
+void start(void) { if (!SILENT) ask(properties, 0); }
+void run(int changed, int mode) {
+  void *descriptor;
+  if (changed) {
+    cudnnBackendCreateDescriptor(5, &descriptor);
+    cudnnBackendSetAttribute(descriptor, 200, 0, 1, &mode);
+    int (*query)(void *, int) = QUERY;
+    if (BY_DLSYM) query = dlsym(dlopen(NAME(RUNTIME), RTLD_LAZY), NAME(QUERY));
+    if (AFFECTED) query(properties, 0);
+  }
+  if (ON_CUDNN) cudnnBackendExecute();
+}
+"""
+_PACKAGE = """\
+__version__ = "{version}"
+import ctypes, os, time, types
+SessionOptions = types.SimpleNamespace
+class GraphOptimizationLevel:
+    ORT_DISABLE_ALL, ORT_ENABLE_BASIC, ORT_ENABLE_EXTENDED, ORT_ENABLE_ALL = range(4)
+class InferenceSession:
+    def __init__(self, model, options, providers, **rest):
+        self.provider = ctypes.CDLL(os.path.dirname(__file__) + "/capi/libonnxruntime_providers_cuda.so")
+        self.provider.start()
+        (self.name, options), self.shapes = providers[0], None
+        self.mode = {{"HEURISTIC": 3, "DEFAULT": 2}}.get(options.get("cudnn_conv_algo_search"), 1)
+        {on_start}
+    def disable_fallback(self): pass
+    def get_providers(self): return [self.name]
+    def run(self, names, feed):
+        shapes = [value.shape for value in feed.values()]
+        self.provider.run(shapes != self.shapes, self.mode)
+        self.shapes, y = shapes, next(iter(feed.values())) * 2
+        {on_run}
+        return [y]
+"""
+
+
+def library(path, source, *flags):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    command = [
+        "cc",
+        "-shared",
+        "-fPIC",
+        "-w",
+        f"-Wl,-soname,{path.name}",
+        "-o",
+        path,
+        "-xc",
+        "-",
+        "-xnone",
+        *flags,
+    ]
+    subprocess.run(command, input=source.encode(), check=True)
+    return path
+
+
+def versioned(path, source):
+    script = path.with_suffix(".map")
+    script.parent.mkdir(parents=True, exist_ok=True)
+    script.write_text(f"{path.name} {{ global: *; }};")
+    return library(path, source, f"-Wl,--version-script={script}")
+
+
+def provider(folder, affected=True, major=13, by_dlsym=False, on_cudnn=True, silent=False, static=False):
+    query, runtime = cuda.QUERY[major], cuda.runtime_soname(major)
+    stub = f"int {query}() {{ return 0; }}"
+    cudnn = (
+        "int cudnnBackendExecute(){} int cudnnBackendCreateDescriptor(){} int cudnnBackendSetAttribute(){}"
+    )
+    links = [versioned(folder / "stubs" / cuda.CUDNN, cudnn)]
+    links += [] if static else [versioned(folder / "stubs" / runtime, stub)]
+    switches = {"AFFECTED": affected, "BY_DLSYM": by_dlsym, "ON_CUDNN": on_cudnn, "SILENT": silent}
+    defines = [f"-D{name}={value:d}" for name, value in switches.items()] + [
+        f"-DQUERY={query}",
+        f"-DRUNTIME={runtime}",
+    ]
+    # Like any real provider, it needs at least glibc 2.14.
+    copying = "\nvoid *memcpy(); void copy(void *a, void *b, long n) { memcpy(a, b, n); }\n"
+    return library(
+        folder / "libonnxruntime_providers_cuda.so",
+        _PROVIDER_SOURCE + copying + stub * static,
+        *defines,
+        *links,
+    )
+
+
+def files(folder, version="1.28.0", on_start="pass", on_run="pass", **kind):
+    compiled = provider(folder, **kind).read_bytes()
+    return {
+        "onnxruntime/__init__.py": _PACKAGE.format(
+            version=version, on_start=on_start, on_run=on_run
+        ).encode(),
+        f"onnxruntime/capi/onnxruntime_pybind11_state{sysconfig.get_config_var('EXT_SUFFIX')}": compiled,
+        PROVIDER: compiled,
+    }
+
+
+def pack(folder, members, version="1.28.0", project="onnxruntime_gpu"):
+    info = f"{project}-{version}.dist-info"
+    members = members | {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {project}\nVersion: {version}\n".encode(),
+        f"{info}/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n",
+    }
+    hashes = {
+        name: base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=")
+        for name, data in members.items()
+    }
+    record = "".join(f"{name},sha256={hashes[name].decode()},{len(data)}\n" for name, data in members.items())
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{project}-{version}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in (members | {f"{info}/RECORD": f"{record}{info}/RECORD,,\n"}).items():
+            archive.writestr(name, data)
+    return path
+
+
+def wheel(folder, version="1.28.0", **kind):
+    return pack(folder, files(folder / f"parts-{version}", version, **kind), version)

@@ -1,0 +1,140 @@
+import hashlib
+import io
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from fakes import ort_tree, toy_ort
+from ortpatch.core import download
+from ortpatch.core.errors import InputError, OrtpatchError, UnavailableError
+from ortpatch.core.index import Index
+from ortpatch.core.records import Tree
+from ortpatch.core.settings import DependencySettings
+from ortpatch.core.store import Store
+from ortpatch.source import patchfile, pin, prepare
+from ortpatch.source.locations import Locations
+
+
+def headers(version, body):
+    numbers = zip(("MAJOR", "MINOR", "PATCH"), version.split("."), strict=True)
+    defines = "".join(f"#define CUDNN_FRONTEND_{part}_VERSION {number}\n" for part, number in numbers)
+    return {"include/cudnn_frontend.h": body.encode(), "include/cudnn_frontend_version.h": defines.encode()}
+
+
+def zipped(files):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, data in files.items():
+            archive.writestr(f"top/{name}", data)
+    return buffer.getvalue()
+
+
+def sha1(data):
+    return hashlib.sha1(data).hexdigest()
+
+
+def prepared(store, root, frontend=None, supplied=None, patches=()):
+    return prepare.prepare(
+        Locations(Index(store), Path.cwd()), Tree(root=root), patches, frontend, supplied or {}, None
+    )
+
+
+@pytest.fixture
+def pinned(server, tmp_path):
+    """ORT with a frontend, a patch of its own to that frontend, and two other dependencies."""
+    archives = {"cudnn_frontend": zipped(headers("1.24.0", "one\ntwo\n")), "json": b"json", "dawn": b"dawn"}
+    server.answers |= {f"/{name}/v1.24.0.zip": [data] for name, data in archives.items()}
+    deps = "".join(
+        f"{name};{server.url}/{name}/v1.24.0.zip;{sha1(data)}\n" for name, data in archives.items()
+    )
+    root = ort_tree.write(tmp_path / "ort", deps=f"# comment\n{deps}")
+    for name, text in {
+        "external/cudnn_frontend.cmake": "PATCH_COMMAND patch < ${DIR}/patches/cudnn_frontend/own.patch\n",
+        "patches/cudnn_frontend/own.patch": "--- a/include/cudnn_frontend.h\n+++ b/include/cudnn_frontend.h\n@@ -1,2 +1,2 @@\n one\n-two\n+2\n",
+    }.items():
+        (root / "cmake" / name).parent.mkdir(parents=True)
+        (root / "cmake" / name).write_text(text)
+    return root
+
+
+def test_archives_are_fetched_ahead_and_then_work_offline(store, pinned, server):
+    prepared(store, pinned)
+    assert len(server.requests) == 2
+    again = prepared(Store(store.root, offline=True), pinned)
+    pins = pin.read(again.sources.ort)
+    assert Path(pins["json"].url).read_bytes() == b"json"
+    assert pins["json"].sha1 == sha1(b"json")
+    assert not any(pinned.url.startswith("http") for pinned in pins.values())
+    assert again.frontend == "1.24.0"
+    assert again.sources.dependencies["cudnn_frontend"].text("include/cudnn_frontend.h") == "one\n2\n"
+
+
+def test_all_problems_are_listed_with_both_hashes(store, pinned, server):
+    server.answers |= {"/json/v1.24.0.zip": [b"changed"], "/cudnn_frontend/v1.24.0.zip": [404]}
+    with pytest.raises(OrtpatchError) as error:
+        prepared(store, pinned)
+    assert all(
+        part in str(error.value) for part in (sha1(b"json"), sha1(b"changed"), "cudnn_frontend: ", "HTTP 404")
+    )
+
+
+def test_offline_lists_what_is_missing_and_asks_nobody(store, pinned, server):
+    with pytest.raises(OrtpatchError, match=r"(?s)cudnn_frontend: .*not in the cache.*json: "):
+        prepared(Store(store.root, offline=True), pinned)
+    assert server.requests == []
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "result"), [("one\ntwo\n", "applies", "one\n2\n"), ("other\n", "conflicts", "other\n")]
+)
+def test_a_moved_pin_carries_orts_patches_where_they_apply(
+    store, pinned, tmp_path, monkeypatch, body, status, result
+):
+    toy_ort.pack(tmp_path / "index", headers("1.99.0", body), "1.99.0", "nvidia_cudnn_frontend")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))
+    moved = prepared(store, pinned, frontend="1.99.0")
+    assert moved.frontend == "1.99.0"
+    assert [(patch.name, patch.status) for patch in moved.ort_frontend_patches] == [
+        ("cudnn_frontend/own.patch", status)
+    ]
+    assert moved.sources.dependencies["cudnn_frontend"].text("include/cudnn_frontend.h") == result
+
+
+def test_a_users_frontend_patch_goes_on_top_of_orts(store, pinned):
+    diff = b"--- a/include/cudnn_frontend.h\n+++ b/include/cudnn_frontend.h\n@@ -1,2 +1,2 @@\n-one\n+1\n 2\n"
+    sources = prepared(store, pinned, patches=[patchfile.parse("mine", diff)]).sources
+    assert sources.dependencies["cudnn_frontend"].text("include/cudnn_frontend.h") == "1\n2\n"
+
+
+@pytest.mark.parametrize("prefix", [False, True])
+def test_a_supplied_dependency_is_not_fetched(store, pinned, server, tmp_path, prefix):
+    sources = prepared(
+        store, pinned, supplied={"json": DependencySettings(folder=tmp_path, prefix=prefix)}
+    ).sources
+    assert (sources.prefixes if prefix else sources.dependencies)["json"].root == tmp_path
+    assert server.requests == ["/cudnn_frontend/v1.24.0.zip"]
+
+
+def test_a_misspelt_dependency(store, pinned, tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'json'"):
+        prepared(store, pinned, supplied={"jsno": DependencySettings(folder=tmp_path)})
+
+
+def test_downloads_retry_errors_cuts_and_stalls(store, server, monkeypatch):
+    monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(download, "RETRY_PAUSES", (0, 0, 0))
+    server.answers["/file"] = [503, ("cut", b"content"), ("stall", b"content"), b"content"]
+    assert download.fetch(store, f"{server.url}/file", sha1(b"content")).read_bytes() == b"content"
+
+
+def test_a_404_is_not_retried(store, server):
+    with pytest.raises(UnavailableError, match="HTTP 404"):
+        download.fetch(store, f"{server.url}/file", sha1(b""))
+    assert len(server.requests) == 1
+
+
+def test_a_debian_mirror_is_a_setting(store, server, monkeypatch):
+    monkeypatch.delenv("ORTPATCH_DEBIAN_MIRROR", raising=False)
+    server.answers["/debian/pool/a%2Bdfsg.tar.xz"] = [b"data"]
+    locations = Locations(Index(store), Path(), f"{server.url}/debian/")
+    assert locations.archive("debian:pool/a+dfsg.tar.xz", sha1(b"data")).read_bytes() == b"data"

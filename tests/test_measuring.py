@@ -1,0 +1,202 @@
+"""A zero must be earned. These builds go wrong on purpose."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from fakes import toy_ort
+from ortpatch.bench import measure
+from ortpatch.bench.devices import NullDevice
+from ortpatch.bench.launch import native_library
+from ortpatch.core import elf
+from ortpatch.core.index import Index
+
+QUICK = ("--device", "null", "--workload", "vocoder", "--pattern", "unique", "--runs", "5", "--json")
+
+
+@pytest.fixture
+def bench(ortpatch, tmp_path):
+    return lambda *more, **kind: ortpatch("bench", toy_ort.wheel(tmp_path, **kind), *QUICK, *more)
+
+
+@pytest.mark.parametrize("kind", [{}, {"major": 12}, {"by_dlsym": True}])
+def test_queries_are_counted_however_they_are_bound(bench, kind):
+    (result,) = bench(**kind).json["results"]
+    assert (result["queries"], result["plans"], result["runs"], result["device"]) == (5, 5, 5, "null")
+    assert [(sample["timing"], sample["outputs"]) for sample in result["samples"]] == [(None, [])]
+
+
+@pytest.mark.parametrize(
+    ("kind", "status", "message"),
+    [
+        ({"on_start": "self.name = 'CPUExecutionProvider'"}, "error", "fell back to the CPU"),
+        ({"on_cudnn": False}, "error", "No convolution went to cuDNN"),
+        ({"on_start": "self.mode = 1"}, "error", "HEURISTIC did not reach cuDNN"),
+        ({"on_run": "os.abort()"}, "error", "ended early (Aborted)"),
+        ({"on_run": "raise Exception('Kernel not found')"}, "error", "--optimization basic"),
+        ({"static": True}, "not-observable", "links no shared CUDA"),
+        ({"silent": True}, "not-observable", "saw no query at all"),
+    ],
+)
+def test_never_a_clean_zero(bench, kind, status, message):
+    finished = bench(affected=False, **kind)
+    (result,) = finished.json["results"]
+    assert (finished.status, result["status"], result["queries"]) == (3, status, None)
+    assert message in result["message"]
+
+
+def test_other_copies_of_onnxruntime_are_never_imported(bench, monkeypatch):
+    for name in ("onnxruntime/__init__.py", "numpy.py"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text("raise SystemExit('the wrong one')")
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    assert bench().json["results"][0]["queries"] == 5
+
+
+def test_telemetry_is_off_and_noise_stays_out_of_the_json(bench):
+    assert (
+        bench(on_start="print('noise'); assert os.environ['ORT_DISABLE_TELEMETRY'] == '1'").json["results"][
+            0
+        ]["queries"]
+        == 5
+    )
+
+
+def test_options_are_an_axis(bench):
+    results = bench(
+        "--option", "cudnn_conv_algo_search=heuristic,EXHAUSTIVE", "--option", "use_tf32=yes,0"
+    ).json["results"]
+    found = {(*result["options"].values(), *result["samples"][0]["search_modes"]) for result in results}
+    assert found == {
+        (search, tf32, mode) for search, mode in [("HEURISTIC", "A"), ("EXHAUSTIVE", "B")] for tf32 in "01"
+    }
+
+
+def test_an_unavailable_build_does_not_stop_the_rest(ortpatch, tmp_path, matrix_file, monkeypatch):
+    toy_ort.wheel(tmp_path / "index", "1.28.0")
+    toy_ort.wheel(tmp_path / "index", "1.28.1", affected=False)
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))
+    matrix_file(
+        "builds:\n  gone: {release: 1.28.2}\n  old: {release: 1.28.0, expect: regressed}\n  new: {release: 1.28, expect: clean}"
+    )
+    finished = ortpatch("matrix", *QUICK, "--out", "out")
+    assert [v["verdict"] for v in finished.json["verdicts"]] == ["unavailable", "pass", "pass"]
+    assert finished.status == 3
+    assert "1.28 means onnxruntime-gpu 1.28.1" in finished.err
+    assert json.loads(Path("out/results.json").read_text()) == finished.json
+
+
+def test_export_measures_on_a_host_with_nothing_else(ortpatch, tmp_path, matrix_file, monkeypatch):
+    wheel = toy_ort.wheel(tmp_path / "index")
+    matrix_file(
+        f"builds:\n  a: {{wheel: {wheel}, expect: regressed}}\n  b: {{wheel: {wheel}, hotfix: true, baseline: a, expect: clean}}"
+    )
+    assert ortpatch("matrix", "b", "--workload", "vocoder", "--export", "bundle").status == 0
+    assert ortpatch("matrix", "--export", ".").status == 2
+    shutil.rmtree(wheel.parent)
+    monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "other host"))
+    moved = shutil.move("bundle", tmp_path / "moved")
+    finished = ortpatch("matrix", "--offline", "--file", moved / "matrix.yaml", *QUICK)
+    assert [(v["build"], v["verdict"]) for v in finished.json["verdicts"]] == [("a", "pass"), ("b", "pass")]
+
+
+def test_asking_for_a_gpu_that_is_not_there(ortpatch, monkeypatch):
+    monkeypatch.setattr("ortpatch.core.host.gpu", lambda: None)
+    finished = ortpatch("bench", "1.28.0", "--device", "gpu")
+    assert (finished.status, "--device null" in finished.err) == (3, True)
+
+
+def test_a_mix_of_libraries_is_flagged():
+    clean = ["CUDA 13.0", "/a/libcudart.so.13.0.96", "/b/libcudnn.so.9", "/b/libcudnn_ops.so.9"]
+    assert measure.library_mix(clean) == ""
+    assert "CUDA 12 and 13" in measure.library_mix([*clean, "/usr/lib/libcudart.so.12"])
+    assert "/b and /usr/lib" in measure.library_mix([*clean, "/usr/lib/libcudnn_cnn.so.9"])
+
+
+# A preload of the user's that makes each query slow, as on the host of upstream's report.
+SLOW_QUERY = """
+#include <dlfcn.h>
+int usleep();
+int cudaGetDeviceProperties(void *out, int device) {
+  int (*real)(void *, int) = dlsym(dlopen("libcudart.so.13", RTLD_LAZY | RTLD_NOLOAD), "cudaGetDeviceProperties");
+  usleep(1000);
+  return real(out, device);
+}"""
+
+
+@pytest.fixture
+def compare_timed(ortpatch, store, tmp_path, monkeypatch):
+    """The toy computes on the CPU, so it can be timed on the null libraries as if they were a GPU."""
+    monkeypatch.setattr("ortpatch.bench.devices.choose", lambda name, index: NullDevice(index, name="gpu"))
+
+    def compare(second):
+        slow = (
+            "[self.provider.ask(ctypes.create_string_buffer(2048), 0) for _ in range(77)]; time.sleep(0.005)"
+        )
+        wheels = (
+            toy_ort.wheel(tmp_path, on_run=slow),
+            toy_ort.wheel(tmp_path, "1.28.1", affected=False, on_run=f"time.sleep(0.005); {second}"),
+        )
+        return ortpatch("bench", *wheels, *QUICK, "--rounds", "3", "--runs", "3")
+
+    return compare
+
+
+def test_a_millisecond_in_each_query_is_found(compare_timed, tmp_path, monkeypatch):
+    monkeypatch.setenv("LD_PRELOAD", str(toy_ort.library(tmp_path / "slow.so", SLOW_QUERY, "-ldl")))
+    (comparison,) = compare_timed("pass").json["comparisons"]
+    assert (comparison["time"]["outcome"], comparison["outputs"]) == ("faster", "identical")
+
+
+def test_a_wrong_output_fails(compare_timed):
+    finished = compare_timed("y[0, 3, 7] += 1e-3")
+    assert (finished.status, finished.json["comparisons"][0]["outputs"]) == (1, "different")
+
+
+@pytest.fixture
+def count(ortpatch, tmp_path, monkeypatch):
+    """Counts a Python program and its child, each of which starts ORT and changes shape three times."""
+    monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "a: b"))
+
+    def run(*flags, ending="", **kind):
+        wheel = toy_ort.wheel(tmp_path, **kind)
+        provider = tmp_path / "parts-1.28.0" / Path(toy_ort.PROVIDER).name
+        program = f"import ctypes; p = ctypes.CDLL({str(provider)!r}); p.start(); [p.run(1, 0) for _ in 'abc']; print('hi')"
+        script = f'"$0" -c "$1" && "$0" -c "$1"; {ending}'
+        return ortpatch(
+            "count", "--null", wheel, "--json", *flags, "--", "sh", "-c", script, sys.executable, program
+        )
+
+    return run
+
+
+@pytest.mark.parametrize("kind", [{}, {"major": 12}, {"by_dlsym": True}])
+def test_count_includes_children_and_can_cache(count, kind):
+    assert [
+        count(*flags, **kind).json[key] for flags in ([], ["--cache"]) for key in ("calls", "queries")
+    ] == [8, 8, 8, 2]
+
+
+@pytest.mark.parametrize(("ending", "status"), [("exit 42", 42), ("kill -9 $$", 137)])
+def test_count_passes_the_exit_status_on(count, ending, status):
+    finished = count(ending=ending)
+    assert (finished.status, finished.json["queries"], finished.json["query_ms"]) == (status, 8, None)
+
+
+def test_count_keeps_the_users_preload_and_needs_libc_alone(ortpatch, store, tmp_path, monkeypatch):
+
+    preload = native_library(Index(store), "preload")
+    assert not [
+        name
+        for name in elf.linkage(preload).needed
+        if not name.startswith(("libc.", "libdl.", "libpthread.", "ld-"))
+    ]
+    monkeypatch.setenv("LD_PRELOAD", str(toy_ort.library(tmp_path / "theirs.so", "int theirs;")))
+    finished = ortpatch("count", "--", "grep", "-c", "theirs.so", "/proc/self/maps")
+    assert int(finished.out) > 0
+    assert "Not observable" in finished.err
+    assert ortpatch("count", "--", "no such program").status == 2
