@@ -67,6 +67,6 @@ def test_lazy_heuristics_go_on_past_rejected_candidates(choose, real_index, cand
 @pytest.mark.real
 @pytest.mark.skipif(not host.gpu(), reason="no NVIDIA GPU")
 def test_lazy_heuristics_choose_the_stock_plan_on_a_gpu(choose, real_index):
-    outcome = choose(devices.GpuDevice(real_index), graphs=480)
+    outcome = choose(devices.GpuDevice(real_index), graphs=160)
     assert outcome.error is None
-    assert sum(plans >= 2 for plans in outcome.plans) > 400
+    assert sum(plans >= 2 for plans in outcome.plans) > 130

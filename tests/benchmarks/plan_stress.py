@@ -40,7 +40,7 @@ def run(session, length):
     return session.run(None, {"x": x})[0].tobytes()
 
 
-def threads(open_session, capacity):
+def threads(open_session, capacity, computes):
     os.environ["ORT_CUDA_CONV_PLAN_CACHE_SIZE"] = "0"
     lengths = list(range(200, 212))
     alone = open_session()
@@ -61,10 +61,8 @@ def threads(open_session, capacity):
         with ThreadPoolExecutor(THREADS) as pool:
             wrong = sum(pool.map(work, range(THREADS), [own_session] * THREADS))
         kind = "separate sessions" if own_session else "one session"
-        print(
-            f"{THREADS} threads, {kind}, cache of {capacity}: {wrong} of {THREADS * 200} runs differ",
-            flush=True,
-        )
+        outcome = f"{wrong} of {THREADS * 200} runs differ" if computes else "no crash"
+        print(f"{THREADS} threads, {kind}, cache of {capacity}: {outcome}", flush=True)
         total += wrong
     return total
 
@@ -97,7 +95,7 @@ def child(folder, shapes):
         assert session.get_providers()[0] == cuda[0]
         return session
 
-    wrong = threads(open_session, 512) + threads(open_session, 2)
+    wrong = sum(threads(open_session, capacity, job.device == "gpu") for capacity in (512, 2))
     soak(open_session, ctypes.CDLL(job.runtime), shapes)
     return int(wrong > 0 and job.device == "gpu")
 

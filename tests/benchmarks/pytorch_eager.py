@@ -60,14 +60,11 @@ def median_ms(pattern):
     return statistics.median(times[len(cell.trial.warmup) :])
 
 
-if len(sys.argv) > 1:
+if sys.argv[1:] == ["--once"]:
     with torch.inference_mode():
-        print(median_ms(sys.argv[1]))
+        print(*map(median_ms, PATTERNS))
 else:
-    for pattern in PATTERNS:
-        medians = sorted(
-            float(subprocess.check_output([sys.executable, __file__, pattern])) for _ in range(3)
-        )
-        print(
-            f"PyTorch {torch.__version__}, {pattern}: {medians[1]:.2f} ms ({medians[0]:.2f}-{medians[2]:.2f})"
-        )
+    processes = [subprocess.check_output([sys.executable, __file__, "--once"]).split() for _ in range(3)]
+    for pattern, medians in zip(PATTERNS, zip(*processes, strict=True), strict=True):
+        low, middle, high = sorted(map(float, medians))
+        print(f"PyTorch {torch.__version__}, {pattern}: {middle:.2f} ms ({low:.2f}-{high:.2f})")

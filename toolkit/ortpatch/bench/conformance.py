@@ -6,16 +6,15 @@ process. So a build that confuses two plans, within a session or between session
 
 import itertools
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from ortpatch.bench import reference
+from ortpatch.bench import launch, reference
 from ortpatch.bench.devices import Device
 from ortpatch.bench.graphs import GraphBuilder
 from ortpatch.bench.job import Outcome, Tensor, Trial
-from ortpatch.bench.launch import run_trials
 from ortpatch.bench.measure import outputs_of, require_earned
 from ortpatch.bench.reference import Geometry
 from ortpatch.bench.tensors import Array, materialize
@@ -42,6 +41,11 @@ _SIBLINGS = (
 # The same output shape as the first sibling. ORT runs such a ConvTranspose on the CPU, so it is Conv's alone.
 _LOPSIDED = (Geometry(before=2, after=0), False)
 _LEAST_ARCH_FOR_FLOAT16 = 53
+# ORT 1.21's NHWC ConvTranspose picks its weights' layout by an uninitialised flag, so two builds would differ
+# by what their heaps happen to hold. This fills new memory with ones.
+_FILLED_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.perturb=254:glibc.malloc.tcache_count=0"}
+# Options and builds do not change a model or its inputs, so each reference is worked out once.
+_EXPECTED: dict[tuple[str, str, int], list[Array]] = {}
 
 
 @dataclass(frozen=True)
@@ -122,11 +126,14 @@ class Siblings:
         return outputs
 
     def judge(self, outputs: list[Array]) -> Case:
+        model = (self.specimen.op, self.specimen.dtype, self.specimen.rank)
+        if model not in _EXPECTED:
+            _EXPECTED[model] = self.expected()
         errors = [
             float(np.linalg.norm(actual - wanted) / np.linalg.norm(wanted))
             if actual.shape == wanted.shape
             else 1
-            for actual, wanted in zip(outputs, self.expected(), strict=True)
+            for actual, wanted in zip(outputs, _EXPECTED[model], strict=True)
         ]
         worst = int(np.argmax(errors))  # NaN counts as the largest.
         error, tolerance = float(np.nan_to_num(errors[worst], nan=1, posinf=1)), self.specimen.tolerance
@@ -144,7 +151,10 @@ def sample(device: Device, binary: Binary) -> Sample:
     ]
     with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
         models = [Siblings(specimen, Path(scratch)) for specimen, why in limits.items() if not why]
-        reply = run_trials(device, binary, [siblings.trial for siblings in models])
+        job, env = launch.prepare_ort(device, binary)
+        reply = launch.run_job(
+            replace(job, trials=tuple(siblings.trial for siblings in models)), env | _FILLED_HEAP
+        )
         if ran := next((outcome for outcome in reply.outcomes if not outcome.error), None):
             require_earned(reply, ran)
         cases += [_case(siblings, outcome) for siblings, outcome in zip(models, reply.outcomes, strict=True)]
