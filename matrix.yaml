@@ -54,6 +54,7 @@ sources:
       sha256: 32df1f82bd6b07b18372c0f387133214905cbde7a586b3ad83f0ed0075f80273
     commit: e0b66cad28
     cmake: {onnxruntime_ENABLE_CPUINFO: "OFF"}
+    packaging_patches: [package-without-datasets]
     fetch_others: false
     dependencies:
       abseil_cpp:

@@ -90,7 +90,7 @@ def test_killed_while_fetching(ortpatch, server, upstream):
 
 def test_killed_while_checking_out(ortpatch, upstream):
     arguments = ("checkout", "v1.28.9", "--source", upstream)
-    kill_in("ortpatch.source.checkout._git", 11, *arguments)
+    kill_in("ortpatch.source.checkout._git", 9, *arguments)
     assert [".partial-" in path.name for path in Path("checkouts").iterdir()] == [True]
     assert ortpatch(*arguments).status == 0
     assert [path.name for path in Path("checkouts").iterdir()] == ["v1.28.9"]

@@ -2,6 +2,7 @@ import pytest
 
 from fakes.samples import document, pair, result, sample
 from ortpatch.core.errors import CheckFailedError, UnavailableError
+from ortpatch.core.results import Output, Sample
 from ortpatch.matrix import bisection
 from ortpatch.report import answers
 from ortpatch.report.verdicts import judge
@@ -91,6 +92,19 @@ def test_answers_are_judged_by_the_baselines_own_spread(build, baseline, agreeme
         [sample(output=output, sketch=sketch) for output, sketch in side] for side in (build, baseline)
     )
     assert answers.compare(*samples) == agreement
+
+
+def test_another_shape_is_excused_only_if_the_baseline_changes_its_own():
+    def samples(*processes):
+        outputs = (
+            [Output(sha256=f"{n}{run}", shapes=[[size]], sketch=[n]) for run, size in enumerate(sizes)]
+            for n, sizes in enumerate(processes)
+        )
+        return [Sample(queries=[], plans=[], outputs=runs) for runs in outputs]
+
+    build = samples([4, 9], [5, 9])
+    assert answers.compare(build, samples([4, 9], [4, 9], [4, 9])) == "different"
+    assert answers.compare(build, samples([4, 9], [4, 9], [4, 8])) == "within spread"
 
 
 def counter(counts):

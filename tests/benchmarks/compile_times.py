@@ -1,4 +1,4 @@
-"""A cold lean provider, the patched one after it, and that again. Starts from empty caches; takes half an hour.
+"""A cold lean provider, the patched one after it, and that again. From empty caches: half an hour.
 
 python tests/benchmarks/compile_times.py FOLDER
 """

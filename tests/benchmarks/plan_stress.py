@@ -1,6 +1,6 @@
 """Threads and memory under share-conv-plans. On the null device it shows only crashes and host memory.
 
-python tests/benchmarks/plan_stress.py WHEEL [SHAPES]
+python tests/benchmarks/plan_stress.py WHEEL threads|memory
 """
 
 import ctypes
@@ -23,6 +23,8 @@ from ortpatch.core.store import Store
 from ortpatch.wheels.binary import open_binary
 
 THREADS = 8
+SHAPES = 10_000
+NOISE = np.random.default_rng(0).standard_normal(65 * (SHAPES + 16), dtype=np.float32)
 
 
 def write_model(path):
@@ -36,7 +38,7 @@ def write_model(path):
 
 
 def run(session, length):
-    x = np.random.default_rng(length).standard_normal((1, 64, length), dtype=np.float32)
+    x = NOISE[length : 65 * length].reshape(1, 64, length)
     return session.run(None, {"x": x})[0].tobytes()
 
 
@@ -67,18 +69,17 @@ def threads(open_session, capacity, computes):
     return total
 
 
-def soak(open_session, runtime, shapes):
-    del os.environ["ORT_CUDA_CONV_PLAN_CACHE_SIZE"]
+def soak(open_session, runtime):
     session, free, total = open_session(), ctypes.c_size_t(), ctypes.c_size_t()
-    for done, length in enumerate(np.random.default_rng(0).permutation(shapes) + 16, 1):
+    for done, length in enumerate(np.random.default_rng(0).permutation(SHAPES) + 16, 1):
         run(session, int(length))
-        if done % (shapes // 10) == 0:
+        if done % (SHAPES // 10) == 0:
             runtime.cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total))
             host, device = psutil.Process().memory_info().rss >> 20, (total.value - free.value) >> 20
             print(f"{done} shapes: host {host} MB, device {device} MB", flush=True)
 
 
-def child(folder, shapes):
+def child(folder, part):
     job = pickle.loads((folder / "job").read_bytes())
     Counter(job)
     sys.path.insert(0, job.site)
@@ -95,14 +96,15 @@ def child(folder, shapes):
         assert session.get_providers()[0] == cuda[0]
         return session
 
+    if part == "memory":
+        return soak(open_session, ctypes.CDLL(job.runtime))
     wrong = sum(threads(open_session, capacity, job.device == "gpu") for capacity in (512, 2))
-    soak(open_session, ctypes.CDLL(job.runtime), shapes)
     return int(wrong > 0 and job.device == "gpu")
 
 
-def main(wheel, shapes="10000"):
+def main(wheel, part):
     if Path(wheel, "job").is_file():
-        return child(Path(wheel), int(shapes))
+        return child(Path(wheel), part)
     index = Index(Store.open())
     device = devices.choose("auto", index)
     job, env = launch.prepare_ort(device, open_binary(index.store, Path(wheel)))
@@ -111,7 +113,7 @@ def main(wheel, shapes="10000"):
         write_model(Path(scratch, "model.onnx"))
         Path(scratch, "job").write_bytes(pickle.dumps(job))
         return subprocess.run(
-            [sys.executable, "-B", __file__, scratch, shapes], env=os.environ | env
+            [sys.executable, "-B", __file__, scratch, part], env=os.environ | env
         ).returncode
 
 

@@ -83,7 +83,7 @@ def versioned(path, source):
 
 def provider(folder, affected=True, major=13, by_dlsym=False, on_cudnn=True, silent=False, static=False):
     query, runtime = cuda.QUERY[major], cuda.runtime_soname(major)
-    stub = f"int {query}() {{ return 0; }}"
+    stub = f"int {query}(void *out, int device) {{ return 0; }}"
     cudnn = (
         "int cudnnBackendExecute(){} int cudnnBackendCreateDescriptor(){} int cudnnBackendSetAttribute(){}"
     )

@@ -84,7 +84,15 @@ def compile_probe(source: Path, includes: Sequence[Path], output: Path) -> None:
         raise UnavailableError("There is no C++ compiler.", "Install g++, or set CXX.")
     # Unoptimised and without JSON it compiles several times sooner; a graph's time is spent inside cuDNN.
     flags = ["-std=c++17", "-O0", "-w", "-s", "-shared", "-fPIC", "-fvisibility=hidden"]
-    flags += ["-DCUDNN_FRONTEND_SKIP_JSON_LIB", "-include", "cuda_runtime.h", "-include", "nvrtc.h"]
+    flags += [
+        "-DCUDNN_FRONTEND_SKIP_JSON_LIB",
+        "-include",
+        "cstdint",
+        "-include",
+        "cuda_runtime.h",
+        "-include",
+        "nvrtc.h",
+    ]
     finished = process.run([*compiler, *flags, *(f"-I{folder}" for folder in includes), source, "-o", output])
     if finished.returncode:
         errors = [line for line in finished.stdout.splitlines() if "error" in line][:3]

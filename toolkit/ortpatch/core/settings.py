@@ -156,6 +156,7 @@ class SourceSettings(Settings):
     archive: Archive
     commit: Commit | None = Field(None, description="The commit that the archive was made from.")
     cmake: dict[str, str] = {}
+    packaging_patches: Many[str] = Field([], description="Applied for a whole wheel, and not for a graft.")
     fetch_others: bool = Field(True, description="Whether to download what `dependencies` does not list.")
     dependencies: dict[str, Dependency] = {}
 

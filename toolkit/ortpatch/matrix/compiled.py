@@ -33,6 +33,8 @@ class Compilation:
     def plan(cls, project: Project, settings: BuildSettings) -> "Compilation":
         patches = patchfile.load(settings.patches, project.folder)
         source = origin.locate(project.locations, project.matrix, settings.ref, settings.source)
+        if source.settings and not settings.graft:
+            patches += patchfile.load(source.settings.packaging_patches, project.folder)
         gpu = None if settings.arch else host.gpu()
         return cls(
             project=project,

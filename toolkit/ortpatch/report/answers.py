@@ -19,21 +19,26 @@ def compare(build: Sequence[Sample], baseline: Sequence[Sample]) -> Agreement | 
     if len({len(outputs) for outputs in (*ours, *theirs)}) > 1:
         return "different"
     runs = list(zip(zip(*ours, strict=True), zip(*theirs, strict=True), strict=True))
-    found = {_compare_run(mine, reference) for mine, reference in runs}
+    shapes_vary = any(o.shapes != reference[0].shapes for _, reference in runs for o in reference)
+    found = {_compare_run(mine, reference, shapes_vary) for mine, reference in runs}
     worst_first: tuple[Agreement, ...] = ("different", "not comparable", "within spread", "identical")
     return next(agreement for agreement in worst_first if agreement in found)
 
 
-def _compare_run(build: Sequence[Output], baseline: Sequence[Output]) -> Agreement:
+def _compare_run(build: Sequence[Output], baseline: Sequence[Output], shapes_vary: bool) -> Agreement:
     if len({output.sha256 for output in baseline}) == 1:
         if all((o.sha256, o.shapes) == (baseline[0].sha256, baseline[0].shapes) for o in build):
             return "identical"
         return "different" if len(baseline) > 1 else "not comparable"
-    if any(output.shapes != baseline[0].shapes for output in baseline):
-        return "not comparable"  # The model draws its own lengths.
-    spread = max(math.dist(a.sketch, b.sketch) for a, b in itertools.combinations(baseline, 2))
+    compared = False
     for output in build:
-        nearest = min(math.dist(output.sketch, reference.sketch) for reference in baseline)
-        if output.shapes != baseline[0].shapes or nearest > SPREAD_FACTOR * spread:
+        alike = [reference.sketch for reference in baseline if reference.shapes == output.shapes]
+        # Where a model rounds noisy values into lengths, the baseline's own shapes are part of its spread.
+        if not alike and not shapes_vary:
             return "different"
-    return "within spread"
+        if len(alike) > 1:
+            compared = True
+            spread = max(itertools.starmap(math.dist, itertools.combinations(alike, 2)))
+            if min(math.dist(output.sketch, sketch) for sketch in alike) > SPREAD_FACTOR * spread:
+                return "different"
+    return "within spread" if compared else "not comparable"

@@ -223,8 +223,7 @@ def _findings(comparisons: list[Comparison], timed: list[Result]) -> Iterator[st
         worst = max(shares, key=lambda build: shares[build])
         yield (
             f"One query costs {number(statistics.median(costs))} \u00b5s on this host. "
-            f"Queries took at most {number(100 * shares[worst])}% of the run time ({worst}), "
-            "which is all that removing them can save."
+            f"Queries took at most {number(100 * shares[worst])}% of the run time ({worst})."
         )
     pairs: dict[tuple[str, str], list[Comparison]] = defaultdict(list)
     for comparison in comparisons:
@@ -248,6 +247,8 @@ def _time_in_words(group: list[Comparison]) -> str:
     rest = "; ".join(f"{count} of {len(group)} cases {words}" for words, count in others.items())
     if changes:
         return "; ".join(filter(None, ["the time changed: " + "; ".join(changes), rest]))
+    if not any(comparison.time and comparison.time.control for comparison in group):
+        return f"there is no verdict on the time ({rest})"
     return f"no change in time was shown ({rest})"
 
 

@@ -124,7 +124,11 @@ def _verdict(
         elif observe(baseline) is None:
             broken.append(f"its baseline {build.baseline} gave no count, so this proves nothing")
     outcome: Outcome = "pass" if build.expect and observed else "measured"
-    notes = ["no shape changed, so its expectation was not tested"] if build.expect and not observed else []
+    notes = (
+        ["no alternating or unique pattern ran, so its expectation was not tested"]
+        if build.expect and not observed
+        else []
+    )
     if failures:
         outcome = "fail"
     elif broken:
