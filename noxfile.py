@@ -74,4 +74,4 @@ def typecheck(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests, real wheels on the null device among them."""
-    check(session, ["pytest", *session.posargs])
+    check(session, ["pytest", "-n", "2", "--dist", "loadfile", *session.posargs])

@@ -155,3 +155,12 @@ def test_arguments_follow_what_the_checkout_has(tree):
         "--disable_contrib_ops",
         "--allow_running_as_root",
     } <= set(new)
+
+
+def test_a_moved_pin_configures_again_and_stray_output_does_not(build, toy_build):
+    first = build()
+    (toy_build.source / "wheelhouse").mkdir()
+    (toy_build.source / "wheelhouse/old.whl").write_text("")
+    assert build().json == first.json
+    (toy_build.source / "cmake/deps.txt").write_text(f"dawn;https://host.invalid/a.zip;{'a' * 40}\n")
+    assert "Configuring" in build().err

@@ -11,7 +11,8 @@ from fakes.ort_tree import CONV, STOCK, commit, git
 def remotes(matrix_file):
     def use(*urls, commits="{}"):
         matrix_file(
-            f"builds: {{a: {{ref: main}}}}\nremotes:\n  git: [{', '.join(map(str, urls))}]\n  commits: {commits}\n"
+            f"builds: {{a: {{ref: main}}}}\nremotes:\n  git: [{', '.join(map(str, urls))}]\n  "
+            f"commits: {commits}\n"
         )
 
     return use
@@ -119,3 +120,20 @@ def test_a_damaged_repository_is_fetched_again(ortpatch, upstream, store, damage
 @pytest.mark.parametrize("ref", ["--upload-pack=touch x", "a b", "../x", "$(id)"])
 def test_a_ref_is_never_an_option_or_a_path(ortpatch, upstream, ref):
     assert ortpatch("checkout", "--source", upstream, "--", ref).status == 2
+
+
+def test_inside_a_git_hook_the_users_repository_is_left_alone(ortpatch, upstream, tmp_path, monkeypatch):
+    git(tmp_path, "init", "-q", "theirs")
+    before = sorted((tmp_path / "theirs").rglob("*"))
+    monkeypatch.setenv("GIT_DIR", str(tmp_path / "theirs/.git"))
+    assert ortpatch("checkout", "v1.28.9", "--source", upstream, "--json").json["ort_version"] == "1.28.9"
+    assert sorted((tmp_path / "theirs").rglob("*")) == before
+
+
+def test_a_local_clone_is_read_afresh_even_offline(ortpatch, upstream):
+    ortpatch("checkout", "v1.28.9", "--source", upstream, "--out", "first")
+    git(upstream, "tag", "-f", "v1.28.9", "main")
+    assert (
+        ortpatch("checkout", "v1.28.9", "--source", upstream, "--offline", "--json").json["ort_version"]
+        == "1.33.0"
+    )

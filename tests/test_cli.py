@@ -49,18 +49,20 @@ def test_an_unsupported_system_is_told_at_once(ortpatch, monkeypatch):
     assert (finished.status, "runs on x86-64 Linux" in finished.err) == (3, True)
 
 
-def test_cache_shows_and_prunes_but_spares_what_is_in_use(ortpatch, store):
-    for key in ("old", "new", "busy"):
+def test_cache_shows_and_prunes_but_not_under_another_run(ortpatch, store):
+    for key in ("old", "new"):
         store.entry("trees", key, lambda folder: (folder / "file").write_bytes(bytes(1000)))
     for path in store.root.glob("trees/old*"):
         os.utime(path, (0, 0))
     assert [(row["kind"], row["entries"]) for row in ortpatch("cache", "--json").json["kinds"]] == [
-        ("trees", 3)
+        ("trees", 2)
     ]
     assert 1000 <= ortpatch("cache", "prune", "--older-than", "30", "--json").json["freed_bytes"] < 2000
-    with store.lock("trees", "busy"):
-        ortpatch("cache", "prune", "trees")
-    assert sorted(path.name for path in store.root.glob("trees/*")) == ["busy", "busy.json"]
+    other = subprocess.run(
+        [sys.executable, "-m", "ortpatch", "cache", "prune"], capture_output=True, text=True
+    )
+    assert (other.returncode, "Another run is using" in other.stderr) == (3, True)
+    assert sorted(path.name for path in store.root.glob("trees/*")) == ["new", "new.json"]
     assert ortpatch("cache", "prune", "../x").status == 2
 
 

@@ -60,7 +60,7 @@ def kill(running, when, how=signal.SIGKILL):
     assert running.poll() is None, running.communicate()
     children = psutil.Process(running.pid).children(recursive=True)
     running.send_signal(how)
-    errors = running.communicate()[1]
+    errors = running.communicate(timeout=30)[1]
     deadline = time.monotonic() + 15  # Less than any of them would live by itself.
     wait_for(lambda: not any(map(alive, children)) or time.monotonic() > deadline)
     assert not any(map(alive, children))
@@ -76,7 +76,8 @@ def test_killed_while_downloading(ortpatch, server, matrix_file, tree):
     server.answers["/ort.tgz"] = [("stall", archive), archive]
     sha256 = hashlib.sha256(archive).hexdigest()
     matrix_file(
-        f"builds: {{a: {{source: s}}}}\nsources: {{s: {{archive: {{url: '{server.url}/ort.tgz', sha256: '{sha256}'}}}}}}"
+        f"builds: {{a: {{source: s}}}}\nsources: "
+        f"{{s: {{archive: {{url: '{server.url}/ort.tgz', sha256: '{sha256}'}}}}}}"
     )
     kill(start("patch", "--source", "s", "--check"), server.stalled.is_set)
     assert "set-sm-version: applies" in ortpatch("patch", "--source", "s", "--check").out
@@ -122,7 +123,8 @@ def test_killed_while_repacking(ortpatch, tmp_path):
     assert ortpatch("hotfix", wheel, "--json").json["after"]["queries"] == 0
 
 
-def test_killed_while_measuring_and_resumed_without_repeats(ortpatch, tmp_path):
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
+def test_killed_while_measuring_and_resumed_without_repeats(ortpatch, tmp_path, how):
     log, gate = tmp_path / "log", tmp_path / "gate"
     on_start = (
         f"log = open({str(log)!r}, 'a+'); log.write('.'); log.seek(0); "
@@ -130,7 +132,7 @@ def test_killed_while_measuring_and_resumed_without_repeats(ortpatch, tmp_path):
     )
     arguments = ("bench", toy_ort.wheel(tmp_path, on_start=on_start), *QUICK)
     one_core = lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])  # noqa: E731
-    kill(start(*arguments, preexec_fn=one_core), gate.exists)
+    kill(start(*arguments, preexec_fn=one_core), gate.exists, how)
     resumed = start(*arguments, preexec_fn=one_core)
     assert "had finished 2 sample(s)" in resumed.communicate()[1]
     assert (resumed.returncode, log.read_text()) == (0, "....")
@@ -184,7 +186,8 @@ def test_an_indexs_credentials_reach_no_log_or_report(
     monkeypatch.setenv("UV_DEFAULT_INDEX", server.url.replace("//", "//me:hunter2@") + "/simple")
     source = server.url.replace("//", "//hunter2@")
     matrix_file(
-        f"builds:\n  a: {{release: 1.28.0, hotfix: true}}\n  b: {{release: 1.28.5}}\n  c: {{source: '{source}/x.git'}}"
+        f"builds:\n  a: {{release: 1.28.0, hotfix: true}}\n  b: {{release: 1.28.5}}\n  c: "
+        f"{{source: '{source}/x.git'}}"
     )
     finished = ortpatch("matrix", *QUICK, "--pattern", "unique")
     assert [verdict["verdict"] for verdict in finished.json["verdicts"]] == [

@@ -141,3 +141,9 @@ def test_bad_input_is_named_and_nothing_is_written(ortpatch, tmp_path, command, 
     finished = ortpatch(command, BAD_INPUTS[cause](tmp_path))
     assert (finished.status, cause in finished.err) == (2, True), finished.err
     assert list(Path().iterdir()) == list(tmp_path.rglob("escape")) == []
+
+
+def test_a_package_folder_keeps_its_name(ortpatch, tmp_path):
+    zipfile.ZipFile(toy_ort.wheel(tmp_path)).extractall("site")
+    repaired = ortpatch("hotfix", "site/onnxruntime", "--json").json
+    assert Path(repaired["output"], toy_ort.PROVIDER).is_file()

@@ -37,6 +37,11 @@ def test_queries_are_counted_however_they_are_bound(bench, kind):
         ({"on_start": "self.mode = 1"}, "error", "HEURISTIC did not reach cuDNN"),
         ({"on_run": "os.abort()"}, "error", "ended early (Aborted)"),
         ({"on_run": "raise Exception('Kernel not found')"}, "error", "--optimization basic"),
+        (
+            {"on_start": "run = self.provider.run; self.provider.run = lambda *_: run(0, 0)"},
+            "not-observable",
+            "built a plan",
+        ),
         ({"static": True}, "not-observable", "links no shared CUDA"),
         ({"silent": True}, "not-observable", "saw no query at all"),
     ],
@@ -68,8 +73,9 @@ def test_telemetry_is_off_and_noise_stays_out_of_the_json(bench):
 
 def test_options_are_an_axis(bench):
     results = bench(
-        "--option", "cudnn_conv_algo_search=heuristic,EXHAUSTIVE", "--option", "use_tf32=yes,0"
+        "--option", "cudnn_conv_algo_search=heuristic,EXHAUSTIVE", "--option", "use_tf32=yes,0,1"
     ).json["results"]
+    assert len(results) == 4
     found = {(*result["options"].values(), *result["samples"][0]["search_modes"]) for result in results}
     assert found == {
         (search, tf32, mode) for search, mode in [("HEURISTIC", "A"), ("EXHAUSTIVE", "B")] for tf32 in "01"
@@ -81,7 +87,8 @@ def test_an_unavailable_build_does_not_stop_the_rest(ortpatch, tmp_path, matrix_
     toy_ort.wheel(tmp_path / "index", "1.28.1", affected=False)
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))
     matrix_file(
-        "builds:\n  gone: {release: 1.28.2}\n  old: {release: 1.28.0, expect: regressed}\n  new: {release: 1.28, expect: clean}"
+        "builds:\n  gone: {release: 1.28.2}\n  old: {release: 1.28.0, expect: regressed}\n  new: "
+        "{release: 1.28, expect: clean}"
     )
     finished = ortpatch("matrix", *QUICK, "--out", "out")
     assert [v["verdict"] for v in finished.json["verdicts"]] == ["unavailable", "pass", "pass"]
@@ -93,7 +100,8 @@ def test_an_unavailable_build_does_not_stop_the_rest(ortpatch, tmp_path, matrix_
 def test_export_measures_on_a_host_with_nothing_else(ortpatch, tmp_path, matrix_file, monkeypatch):
     wheel = toy_ort.wheel(tmp_path / "index")
     matrix_file(
-        f"builds:\n  a: {{wheel: {wheel}, expect: regressed}}\n  b: {{wheel: {wheel}, hotfix: true, baseline: a, expect: clean}}"
+        f"builds:\n  a: {{wheel: {wheel}, expect: regressed}}\n  b: "
+        f"{{wheel: {wheel}, hotfix: true, baseline: a, expect: clean}}"
     )
     assert ortpatch("matrix", "b", "--workload", "vocoder", "--export", "bundle").status == 0
     assert ortpatch("matrix", "--export", ".").status == 2
@@ -139,7 +147,7 @@ def compare_timed(ortpatch, store, tmp_path, monkeypatch):
         )
         wheels = (
             toy_ort.wheel(tmp_path, on_run=slow),
-            toy_ort.wheel(tmp_path, "1.28.1", affected=False, on_run=f"time.sleep(0.005); {second}"),
+            toy_ort.wheel(tmp_path / "second", affected=False, on_run=f"time.sleep(0.005); {second}"),
         )
         return ortpatch("bench", *wheels, *QUICK, "--rounds", "3", "--runs", "3")
 
@@ -200,3 +208,25 @@ def test_count_keeps_the_users_preload_and_needs_libc_alone(ortpatch, store, tmp
     assert int(finished.out) > 0
     assert "Not observable" in finished.err
     assert ortpatch("count", "--", "no such program").status == 2
+
+
+def test_earlier_results_are_kept(bench):
+    first, second = bench("--out", "out"), bench("--out", "out")
+    stored = [json.loads(file.read_text()) for file in sorted(Path("out").glob("*.json"))]
+    assert stored == [first.json, second.json]
+
+
+def test_a_typo_in_the_last_build_is_found_first(ortpatch, matrix_file):
+    matrix_file("builds: {a: {release: 1.28.0}, b: {ref: main, patches: fsat}}")
+    finished = ortpatch("matrix", *QUICK)
+    assert (finished.status, "Did you mean 'fast'" in finished.err, "Downloading" in finished.err) == (
+        2,
+        True,
+        False,
+    )
+
+
+def test_another_index_is_another_wheel(store, monkeypatch):
+    before = Index(store).identity
+    monkeypatch.setenv("PIP_INDEX_URL", "https://me:secret@feed.invalid/simple")
+    assert before != Index(store).identity == "https://***@feed.invalid/simple"

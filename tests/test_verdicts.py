@@ -144,3 +144,10 @@ def test_bisection_skips_and_says_what_is_left_open():
 def test_bisection_checks_its_ends():
     with pytest.raises(CheckFailedError, match="no change to find"):
         bisection.search(["1.0", "1.1", "1.2"], counter({"1.0": 0, "1.1": 5, "1.2": 0}))
+
+
+@pytest.mark.parametrize(("sketch", "agreement"), [(1.001, "within rounding"), (1.1, "different")])
+def test_two_versions_of_ort_may_round_differently(sketch, agreement):
+    build, baseline = [sample(output="b", sketch=sketch)], [sample(output="a", sketch=1)] * 2
+    assert answers.compare(build, baseline, same_version=False) == agreement
+    assert answers.compare(build, baseline) == "different"

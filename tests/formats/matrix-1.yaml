@@ -23,4 +23,5 @@ sources:
     packaging_patches: [p]
     fetch_others: false
     dependencies:
-      onnx: {archives: [*archive], subdir: usr, only: [usr/*], prefix: true, ort_patches: [o], patches: [p]}
+      onnx: {archives: [*archive], subdir: usr, only: [usr/*], ort_patches: [o], patches: [p]}
+      re2: {folder: re2, prefix: true}

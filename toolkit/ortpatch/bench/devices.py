@@ -47,7 +47,9 @@ class GpuDevice:
         linked = [name for name in elf.linkage(binary).needed if name.startswith(("libcu", "libnvrtc"))]
         always = [cuda.runtime_soname(major), f"libcublasLt.so.{major}", f"libnvrtc.so.{major}", cuda.CUDNN]
         sonames = [name for name in dict.fromkeys(always + linked) if name != "libcuda.so.1"]
-        user_folders = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
+        user_folders = [
+            Path(folder).absolute() for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder
+        ]
         files = _find(sonames, user_folders + cuda.library_folders(cuda.host_prefixes()))
         if missing := [name for name in sonames if name not in files]:
             try:

@@ -42,6 +42,11 @@ def sample(
         raise OrtpatchError(f"ORT could not run {cell.workload}:\n{process.tail(outcome.error, 8)}", cure)
     if not on_cpu:
         require_earned(reply, outcome)
+        if cell.pattern == "unique" and not any(outcome.plans) and not any(outcome.queries):
+            raise NotObservableError(
+                "No convolution built a plan for a new shape, so a zero would say nothing of this build.",
+                "Vary a dimension that reaches a Conv, or try --optimization basic.",
+            )
         wanted = _CUDNN_MODES.get(cell.trial.options.get(SEARCH, ""))
         if wanted and outcome.search_modes and wanted not in outcome.search_modes:
             raise OrtpatchError(

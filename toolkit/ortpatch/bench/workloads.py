@@ -55,4 +55,4 @@ def cells(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
             seed=settings.seed,
         )
         found.append(Cell(name, pattern, described, trial, key_of(name, pattern, contents, repr(trial))))
-    return found
+    return list({cell.key: cell for cell in found}.values())  # A repeat would count its samples twice.

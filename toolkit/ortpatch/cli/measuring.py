@@ -20,7 +20,7 @@ _measurement = options.together(
         "--workload",
         metavar="NAME",
         multiple=True,
-        help="fastconformer, vocoder, conformance, or one of the matrix file.",
+        help="Built in, such as vocoder, or one of the matrix file.",
     ),
     click.option("--model", type=options.PATH, help="Your own ONNX model."),
     click.option(
@@ -105,11 +105,12 @@ def matrix(
       ortpatch matrix mirror --export to-gpu --python 3.12
     """
     project = options.project()
-    from ortpatch.matrix import reader, selection
+    from ortpatch.matrix import selection
+    from ortpatch.matrix.schema import json_schema
 
     builds = selection.builds(project.matrix, names, settings["python"])
     if schema:
-        click.echo(reader.json_schema(), nl=False)
+        click.echo(json_schema(), nl=False)
     elif only_list:
         listed = selection.listing(builds)
         if not output.as_json({"include": listed}):
@@ -206,6 +207,8 @@ def _present(results: "Results", out: Path | None, as_markdown: bool = False) ->
     from ortpatch.report.summary import summarize
 
     summary = summarize(results)
+    if out:
+        folders.write(out, results, summary)  # First: printing can fail.
     if options.given("json"):
         click.echo(folders.to_json(results, summary))
     elif as_markdown:
@@ -213,6 +216,5 @@ def _present(results: "Results", out: Path | None, as_markdown: bool = False) ->
     else:
         terminal.show(summary)
     if out:
-        folders.write(out, results, summary)
         click.echo(f"Results and reports are in {out}", err=True)
     return summary.judgement.exit_status

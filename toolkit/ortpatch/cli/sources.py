@@ -7,6 +7,7 @@ import click
 
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
+from ortpatch.core.errors import overall_status
 
 
 @click.command(cls=Command)
@@ -59,6 +60,8 @@ def patch(
       ortpatch patch --source ~/src/onnxruntime
       ortpatch patch v1.28.2 main --patch fast --check
     """
+    if frontend and not check:
+        raise click.UsageError("--frontend goes with --check. To move the pin, use `build --frontend`.")
     project = options.project()
     from ortpatch.matrix import patching
 
@@ -175,4 +178,4 @@ def frontend(versions: tuple[str, ...], patches: tuple[str, ...], device: str) -
         )
         for failed in (item for item in found if item.message):
             click.echo(f"{failed.version}: {failed.message}")
-    return max({"ok": 0, "conflicts": 1}.get(item.status, 3) for item in found)
+    return overall_status({"ok": 0, "conflicts": 1}.get(item.status, 3) for item in found)

@@ -53,7 +53,7 @@ def cache(action: str, kinds: tuple[str, ...], older_than: float) -> None:
 
     store = Store.open()
     freed = usage.prune(store, kinds, older_than) if action == "prune" else 0
-    rows = usage.usage(store)
+    rows = [row for row in usage.usage(store) if action == "prune" or not kinds or row.kind in kinds]
     total = sum(row.bytes for row in rows)
     if not output.as_json({"path": str(store.root), "bytes": total, "freed_bytes": freed, "kinds": rows}):
         if rows:

@@ -84,7 +84,9 @@ class Builder:
     def configure(self, index: Index, python: Path) -> None:
         """Checks what every later step needs, packaging included, and then configures if anything changed."""
         workspace, stamp = self._workspace, self._workspace.root / "configured"
-        wanted = key_of(self._arguments, BUILD_TOOLS)
+        # CMake does not notice by itself when these two change.
+        read_once = [self._sources.ort.read(name) for name in ("cmake/deps.txt", "VERSION_NUMBER")]
+        wanted = key_of(self._arguments, BUILD_TOOLS, read_once)
         parts = (stamp, self._python, workspace.build / "build.ninja")
         configured = all(map(Path.exists, parts)) and stamp.read_bytes() == wanted.encode()
         workspace.require_space(1 if configured else 4 if self._configuration.lean else 15)

@@ -2,6 +2,8 @@
 
 import os
 import re
+import shlex
+import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,7 +31,9 @@ class Toolchain(Record):
 
 
 def host_cxx() -> str:
-    return os.environ.get("CXX") or "g++"
+    """Without a launcher such as ccache."""
+    words = shlex.split(os.environ.get("CXX", ""))
+    return next((word for word in reversed(words) if shutil.which(word)), words[0] if words else "g++")
 
 
 def cxx_version() -> str:
@@ -56,6 +60,7 @@ def select(index: Index, settings: ToolchainSettings) -> Toolchain:
         # A cuDNN elsewhere on the host may be for another CUDA.
         beside = cuda_home if _cudnn_version(cuda_home) else None
         named = next((Path(p) for p in map(os.environ.get, ("CUDNN_HOME", "CUDNN_PATH")) if p), None)
+        named = named.absolute() if named and _cudnn_version(named) else None
         cudnn_home = cudnn_home or named or beside or cuda.locked_cudnn(index, major)
     else:
         packages = index.tools("the CUDA 13 toolchain", _LOCK.read_text().splitlines(), _add_links) / "nvidia"

@@ -51,7 +51,7 @@ def locked_cudnn(index: Index, major: int) -> Path:
 def host_prefixes() -> list[Path]:
     """Folders that may hold CUDA's `include` and `lib`, most deliberate first."""
     named = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH", "CUDNN_HOME", "CUDNN_PATH")]
-    prefixes = [Path(folder) for folder in named if folder]
+    prefixes = [Path(folder).absolute() for folder in named if folder]
     for site in filter(None, sys.path):
         prefixes += sorted(Path(site).glob("nvidia/*/"))
     if conda := os.environ.get("CONDA_PREFIX"):

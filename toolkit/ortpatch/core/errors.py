@@ -33,6 +33,11 @@ class CheckFailedError(OrtpatchError):
     exit_status = 1
 
 
+def overall_status(statuses: Iterable[int]) -> int:
+    """A failed expectation outranks something missing, since it is the finding."""
+    return min(filter(None, statuses), default=0)
+
+
 def suggest(name: str, valid: Iterable[str]) -> str:
     """The cure for a name that is not among `valid`."""
     names = sorted(valid)

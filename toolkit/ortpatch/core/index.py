@@ -1,22 +1,18 @@
 """Packages from the user's own index, through pip and the user's pip or uv settings."""
 
-import os
 import re
 import sys
-import tomllib
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import platformdirs
 from packaging.version import Version
 
-from ortpatch.core import process, progress
+from ortpatch.core import index_settings, process, progress
 from ortpatch.core.errors import OrtpatchError, UnavailableError
 from ortpatch.core.files import key_of
 from ortpatch.core.host import THIS_PYTHON
+from ortpatch.core.redact import redact
 from ortpatch.core.store import Store
 
 # pip takes only the platforms that it is given once another Python is named.
@@ -27,6 +23,12 @@ _PLATFORMS = [f"manylinux_2_{minor}_x86_64" for minor in range(17, 42)] + ["many
 class Index:
     store: Store
     url: str | None = None
+
+    @property
+    def identity(self) -> str | None:
+        """For keys. Microsoft's feeds hold CUDA 12 wheels under the same names as PyPI's CUDA 13 ones."""
+        url = self.url or index_settings.of_pip() or index_settings.of_uv()
+        return url and redact(url)
 
     def wheel(self, project: str, version: str, python: str = THIS_PYTHON) -> Path:
         def fill(folder: Path) -> None:
@@ -89,8 +91,7 @@ class Index:
         self._pip([*pip, "install", "--no-index", "--no-compile", *map(str, wheels.iterdir())], "build tools")
 
     def _prefix(self, project: str, python: str) -> str:
-        # Microsoft's feeds hold CUDA 12 wheels under the same names as PyPI's CUDA 13 ones.
-        return f"{project}-{key_of(self.url)[:6]}-py{python}-"
+        return f"{project}-{key_of(self.identity)[:6]}-py{python}-"
 
     def _pip(self, arguments: list[str], wanted: str, scratch: Path | None = None) -> str:
         env = {"PIP_NO_INPUT": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_REQUIRE_VIRTUALENV": "0"}
@@ -98,7 +99,7 @@ class Index:
             env["TMPDIR"] = str(scratch)
         if self.store.offline:
             env["PIP_NO_INDEX"] = "1"
-        elif url := self.url or _uv_index():
+        elif url := self.url or (None if index_settings.of_pip() else index_settings.of_uv()):
             env["PIP_INDEX_URL"] = url  # Not an argument, where other users could read its credentials.
         finished = process.run([sys.executable, "-P", "-m", "pip", *arguments], env=env)
         if finished.returncode == 0:
@@ -119,16 +120,3 @@ def _for_python(python: str) -> list[str]:
     if python == THIS_PYTHON:
         return []
     return ["--python-version", python, *(f"--platform={platform}" for platform in _PLATFORMS)]
-
-
-def _uv_index() -> str | None:
-    """uv's index, for users who have set one for uv and none for pip."""
-    url = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
-    for file in (Path("uv.toml"), platformdirs.user_config_path("uv") / "uv.toml", Path("/etc/uv/uv.toml")):
-        with suppress(OSError, tomllib.TOMLDecodeError):
-            settings: dict[str, Any] = tomllib.loads(file.read_text())
-            defaults = (index.get("url") for index in settings.get("index", []) if index.get("default"))
-            url = url or next(defaults, None) or settings.get("index-url")
-    if url and ".index-url=" in process.run([sys.executable, "-P", "-m", "pip", "config", "list"]).stdout:
-        return None
-    return url

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,9 +21,9 @@ def stamp(status: os.stat_result) -> str:
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
-def scan(root: Path, known: Manifest) -> Manifest:
+def scan(root: Path, known: Manifest, leave_out: Container[str] = ()) -> Manifest:
     found = {}
-    for name, entry in walk(root):
+    for name, entry in walk(root, leave_out):
         current = stamp(entry.stat(follow_symlinks=False))
         if name in known and known[name].stamp == current:
             found[name] = known[name]

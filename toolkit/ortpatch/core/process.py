@@ -15,6 +15,14 @@ Command = Sequence[str | Path]
 # The watchdog's input closes when the toolkit ends, however it ends. SIGTERM comes first because ninja
 # keeps its compilers in groups of their own, and must be given the time to stop them.
 _WATCHDOG = 'read -r _ || { kill -s TERM -- "-$1" && sleep 3 && kill -s KILL -- "-$1"; }'
+_running: set[int] = set()
+
+
+def stop_all() -> None:
+    """For an interruption, which reaches only the main thread."""
+    for group in tuple(_running):
+        with suppress(ProcessLookupError):
+            os.killpg(group, signal.SIGTERM)
 
 
 @contextmanager
@@ -28,8 +36,10 @@ def guarded(child: "subprocess.Popen[str] | subprocess.Popen[bytes]") -> Iterato
         start_new_session=True,
     ) as watchdog:
         try:
+            _running.add(child.pid)
             yield
         finally:
+            _running.discard(child.pid)
             if child.poll() is None:
                 with suppress(ProcessLookupError, subprocess.TimeoutExpired):
                     os.killpg(child.pid, signal.SIGTERM)

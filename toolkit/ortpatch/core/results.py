@@ -80,6 +80,7 @@ class BuildRecord(Record):
     baseline: str | None = None
     file: str | None = None
     sha256: str | None = None
+    ort_version: str | None = None
     provenance: Provenance | None = None
 
 

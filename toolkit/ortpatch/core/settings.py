@@ -91,6 +91,7 @@ class BuildSettings(Settings):
         if sum(map(bool, (self.release, self.wheel, self.compiled))) != 1:
             raise ValueError("a build needs exactly one of release, wheel, or ref and/or source")
         unused = [name for name in ("patches", "frontend", "graft", "arch") if getattr(self, name)]
+        unused += ["profile"] * (self.profile != "full")
         if unused and not self.compiled:
             raise ValueError(f"{unused[0]} needs a compile; give ref or source, or use hotfix: true")
         return self
@@ -147,6 +148,14 @@ class DependencySettings(Settings):
     prefix: bool = Field(False, description="An installed package for find_package, not a source tree.")
     ort_patches: Many[str] = Field([], description="Files under ORT's cmake/patches to apply.")
     patches: Many[str] = []
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.prefix and (self.patches or self.ort_patches):
+            raise ValueError("a prefix is used as it is, and cannot be patched; supply the source")
+        if self.folder and self.archives:
+            raise ValueError("give folder or archives, not both")
+        return self
 
 
 Dependency = Annotated[DependencySettings, _from_text(lambda folder: {"folder": folder})]

@@ -1,5 +1,6 @@
 """The cache. An entry is a folder, keyed by its inputs, filled under a lock and checked on every use."""
 
+import fcntl
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,10 +11,13 @@ import filelock
 import platformdirs
 
 from ortpatch.core import manifest, progress
-from ortpatch.core.errors import InputError
+from ortpatch.core.errors import InputError, OrtpatchError
 from ortpatch.core.files import digest, key_of, remove, write_text
 
 _MARKER = "ORTPATCH_CACHE.TAG"
+_in_use: dict[Path, int] = {}
+# What builds, and ortpatch itself, leave at the top of an ORT tree.
+_NOT_SOURCE = frozenset({"build", "wheelhouse", "results", "checkouts", ".venv", ".nox"})
 
 
 @dataclass(frozen=True)
@@ -34,20 +38,33 @@ class Store:
                 )
             root.mkdir(parents=True, exist_ok=True)
             (root / _MARKER).write_text("This folder is ortpatch's cache. It is safe to delete.\n")
+        _use(root)
         return cls(root, offline)
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Keeps every other run out of the cache."""
+        try:
+            fcntl.lockf(_in_use[self.root], fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise OrtpatchError(
+                f"Another run is using {self.root}.", "Try again when it has ended."
+            ) from None
+        try:
+            yield
+        finally:
+            _use(self.root)
 
     def path(self, kind: str, key: str) -> Path:
         return self.root / kind / key
 
     @contextmanager
-    def lock(self, kind: str, key: str, wait: bool = True) -> Iterator[None]:
+    def lock(self, kind: str, key: str) -> Iterator[None]:
         (self.root / "locks").mkdir(exist_ok=True)
         lock = filelock.FileLock(self.root / "locks" / f"{kind}-{key}")
         try:
-            lock.acquire(timeout=2 if wait else 0)
+            lock.acquire(timeout=2)
         except filelock.Timeout:
-            if not wait:
-                raise
             progress.note(f"Waiting for another run that is working on {kind}/{key}.")
             lock.acquire()
         try:
@@ -98,10 +115,17 @@ class Store:
         memo = self.path("digests", key_of(folder.resolve()))
         with self.lock("digests", memo.name):
             known = manifest.load(memo) or {}
-            found = manifest.scan(folder, known)
+            found = manifest.scan(folder, known, _NOT_SOURCE if (folder / "cmake/deps.txt").exists() else ())
             if found != known:
                 manifest.save(memo, found)
         return manifest.contents(found)
+
+
+def _use(root: Path) -> None:
+    """Takes a shared lock that lasts as long as this process."""
+    if root not in _in_use:
+        _in_use[root] = os.open(root / _MARKER, os.O_RDWR | os.O_CLOEXEC)
+    fcntl.lockf(_in_use[root], fcntl.LOCK_SH)
 
 
 def _is_whole(folder: Path, record: Path) -> bool:

@@ -4,8 +4,6 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import filelock
-
 from ortpatch.core.errors import InputError, suggest
 from ortpatch.core.files import key_of, remove
 from ortpatch.core.records import Record
@@ -47,22 +45,17 @@ def usage(store: Store) -> list[Usage]:
 
 
 def prune(store: Store, kinds: Sequence[str], older_than_days: float) -> int:
-    """Removes entries that no run is writing. Returns the bytes freed."""
+    """Returns the bytes freed."""
     for kind in kinds:
         if kind not in KINDS:
             raise InputError(f"The cache has no kind {kind!r}.", suggest(kind, KINDS))
     cutoff, freed = time.time() - older_than_days * 86400, 0
-    for kind in kinds or KINDS:
-        for key, paths in _entries(store, kind).items():
-            try:
-                with store.lock(kind, key, wait=False):
-                    present = [path for path in paths if path.exists()]
-                    if all(path.stat().st_mtime <= cutoff for path in present):
-                        for path in present:
-                            freed += _size(path)
-                            remove(path)
-            except filelock.Timeout:
-                continue
+    with store.alone():
+        for paths in (paths for kind in kinds or KINDS for paths in _entries(store, kind).values()):
+            if all(path.stat().st_mtime <= cutoff for path in paths if path.exists()):
+                for path in paths:
+                    freed += _size(path)
+                    remove(path)
     return freed
 
 

@@ -76,7 +76,7 @@ def _remembered(project: Project, kind: str, version: str, measure: Callable[[Pr
     def fill(folder: Path) -> None:
         (folder / "queries").write_text(str(measure(project, version)))
 
-    key = key_of(__version__, kind, version, project.index.url, THIS_PYTHON)
+    key = key_of(__version__, kind, version, project.index.identity, THIS_PYTHON)
     queries = int(project.store.file("probes", key, fill).read_text())
     progress.note(f"{version}: {queries} queries")
     return queries

@@ -14,7 +14,7 @@ from ortpatch.core.records import Binary, PatchRecord, Provenance
 from ortpatch.core.settings import BuildSettings, DependencySettings
 from ortpatch.matrix.project import Project
 from ortpatch.source import dependencies, frontend, origin, patchfile, pin, prepare
-from ortpatch.wheels import binary, graft
+from ortpatch.wheels import binary, graft, provider_swap
 from ortpatch.wheels.patchelf import patchelf
 
 
@@ -66,7 +66,7 @@ class Compilation:
             self.source.settings and self.source.settings.cmake,
             supplied,
             [(patch.name, patch.sha256) for patch in self.patches],
-            (self.settings.graft, self.python, self.project.index_for(self.settings).url),
+            (self.settings.graft, self.python, self.project.index_for(self.settings).identity),
         )
         return self.project.store.file("builds", key, lambda folder: self._make(folder, key[:10]))
 
@@ -139,7 +139,7 @@ class Compilation:
                 base_sha256=unpacked.provider_sha256 if official else None,
                 provider_sha256=digest(provider),
             )
-            wheel = graft.insert(base, unpacked, provider, record, folder)
+            wheel = provider_swap.insert(base, unpacked, provider, record, folder)
         provider.unlink()
         self._prove(wheel)
 

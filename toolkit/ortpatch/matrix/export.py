@@ -27,7 +27,11 @@ def export(project: Project, chosen: Builds, workloads: Workloads, folder: Path)
             raise InputError(f"The build {name} is a folder.", "Pack it as a .tgz, and name that.")
         place = Path("builds", project.store.digest(path)[:8])  # Two indexes may use one file name.
         builds.deliver(project, path, folder / place)
-        kept = settings.model_dump(include={"baseline", "expect", "max_plans"}, exclude_defaults=True)
+        kept = settings.model_dump(include={"baseline", "expect"}, exclude_defaults=True)
+        if limits := {
+            workload: most for workload, most in settings.max_plans.items() if workload in workloads
+        }:
+            kept["max_plans"] = limits
         entries[name] = {"wheel": str(place / path.name), **kept}
     packed = {name: _packed(settings, folder, Path("models", name)) for name, settings in workloads.items()}
     write_text(

@@ -11,10 +11,10 @@ from ortpatch.core.records import Binary, Provenance, Record, Tree
 from ortpatch.matrix import builds
 from ortpatch.matrix.project import Project, binary_build
 from ortpatch.source import frontend, origin, patchfile, pin, series
+from ortpatch.source.patchfile import FIX
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import hotfix, provenance
 
-FIX = "set-sm-version"
 _FIND_ORT = "import importlib.util as u; s = u.find_spec('onnxruntime'); print(s and s.origin or '')"
 
 
@@ -107,7 +107,7 @@ def _discrepancies(binary: Binary, found: Inspection, claims: Provenance) -> lis
 def inspect_source(project: Project, source: origin.Origin, label: str) -> Inspection:
     tree = source.tree()
     version, claimed = pin.frontend_version(tree), pin.claimed_frontend(tree)
-    shipped = [p for p in patchfile.load(["fast"], Path("/")) if p.target == patchfile.ORT]
+    shipped = [p for p in patchfile.shipped() if p.target == patchfile.ORT]
     statuses = {p.name: series.classify(tree, origin.version(tree), [p])[1][0].status for p in shipped}
     affected, notes = _source_is_affected(project, tree, statuses[FIX])
     mislabelled = f"The pin's URL says frontend {claimed}, but its SHA-1 is that of {version}."

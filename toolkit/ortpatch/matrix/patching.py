@@ -9,8 +9,6 @@ from ortpatch.core.settings import DEFAULT_REF
 from ortpatch.matrix.project import Project
 from ortpatch.source import checkout, frontend, origin, patchfile, pin, prepare, series
 
-DEFAULT_PATCH = "set-sm-version"
-
 
 class Checkout(Record):
     ref: str
@@ -54,7 +52,7 @@ def check_out(
 def check(
     project: Project, ref: str | None, source: str | None, names: Sequence[str], version: str | None
 ) -> Patching:
-    patches = patchfile.load(names or [DEFAULT_PATCH], project.folder)
+    patches = patchfile.load(names or [patchfile.FIX], project.folder)
     if tree := _frontend_folder(project, ref, source):
         return Patching(source=str(source), patches=_classify_frontend(tree, patches)[1])
     located = origin.locate(project.locations, project.matrix, ref, source)
@@ -74,7 +72,7 @@ def apply(
     project: Project, ref: str | None, source: str | None, names: Sequence[str], out: Path | None
 ) -> Patching:
     """Patches a `source` folder in place, or else a checkout."""
-    patches = patchfile.load(names or [DEFAULT_PATCH], project.folder)
+    patches = patchfile.load(names or [patchfile.FIX], project.folder)
     if headers := _frontend_folder(project, ref, source):
         tree, found = _classify_frontend(headers, patches)
     else:

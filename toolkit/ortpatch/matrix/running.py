@@ -1,32 +1,27 @@
 """Runs builds against workloads, in interleaved rounds. A build that fails does not stop the rest."""
 
 import datetime
-import platform
-import re
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from ortpatch import __version__
-from ortpatch.bench import conformance, launch, measure, workloads
+from ortpatch.bench import conformance, measure, workloads
 from ortpatch.bench.devices import Device
 from ortpatch.bench.workloads import Cell
-from ortpatch.core import host, progress
-from ortpatch.core.errors import InputError, NotObservableError, OrtpatchError, UnavailableError, suggest
+from ortpatch.core import host, process, progress
+from ortpatch.core.errors import InputError, NotObservableError, OrtpatchError, UnavailableError
 from ortpatch.core.files import key_of
 from ortpatch.core.records import Binary
 from ortpatch.core.redact import redact
-from ortpatch.core.results import CONFORMANCE, BuildRecord, Machine, Result, Results, Run, Sample, Status
-from ortpatch.core.settings import BuildSettings
-from ortpatch.matrix import builds, journal
+from ortpatch.core.results import CONFORMANCE, BuildRecord, Result, Results, Run, Sample, Status
+from ortpatch.matrix import admission, journal
+from ortpatch.matrix.machine import environment, this_machine
 from ortpatch.matrix.project import Project
 from ortpatch.matrix.selection import Builds, Workloads
-from ortpatch.wheels import binary as binaries
-from ortpatch.wheels import provenance
 
 TIMED_ROUNDS = 5
 
@@ -69,7 +64,7 @@ def run(project: Project, request: Request) -> Results:
     for name, settings in request.builds.items():
         record = BuildRecord(name=name, **settings.model_dump(include={"expect", "max_plans", "baseline"}))
         try:
-            record, ready[name] = _obtain(project, request.device, settings, record)
+            record, ready[name] = admission.admit(project, request.device, settings, record)
         except OrtpatchError as error:
             if isinstance(error, InputError) and request.refuse_bad_binaries:
                 raise
@@ -80,6 +75,7 @@ def run(project: Project, request: Request) -> Results:
     key = key_of(
         __version__,
         machine,
+        environment(),
         request.device.name,
         request.breakdown,
         [cell and cell.key for cell in cells],
@@ -105,61 +101,21 @@ def run(project: Project, request: Request) -> Results:
     return Results(results=results, invocations=[invocation])
 
 
-def this_machine() -> Machine:
-    gpu = host.gpu()
-    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return Machine(
-        id=key_of(platform.node(), gpu)[:8],
-        system=f"Linux {platform.release()}, {' '.join(platform.libc_ver())}",
-        cpu=f"{model[1] if model else platform.machine()}, {host.cores()} cores",
-        python=platform.python_version(),
-        gpu=gpu.name if gpu else None,
-        driver=gpu.driver if gpu else None,
-    )
-
-
 def _cells(project: Project, request: Request) -> list[Cell | None]:
     """Checks all that can be checked before anything long starts."""
     if request.cpu and request.device.name == "null":
         raise InputError(
             "--cpu is a baseline for times, and the null device gives none.", "Use it with a GPU."
         )
-    known = {*workloads.NAMES, *project.matrix.workloads, *request.workloads}
-    for name, settings in request.builds.items():
-        for unknown in settings.max_plans.keys() - known:
-            raise InputError(f"max_plans of {name} names no workload {unknown!r}.", suggest(unknown, known))
+    admission.check_names(
+        project, request.builds, {*workloads.NAMES, *project.matrix.workloads, *request.workloads}
+    )
     cells: list[Cell | None] = []
     for name, workload in request.workloads.items():
         cells += [None] if name == CONFORMANCE else workloads.cells(project.store, name, workload)
     for cell in filter(None, cells):
         measure.require_runnable(cell, request.device)
     return cells
-
-
-def _obtain(
-    project: Project, device: Device, settings: BuildSettings, record: BuildRecord
-) -> tuple[BuildRecord, Binary]:
-    path = builds.obtain(project, settings)
-    binary = binaries.open_binary(project.store, path)
-    claims, gpu = provenance.read(binary), host.gpu() if device.name == "gpu" else None
-    if claims and claims.provider_sha256 != binary.provider_sha256:
-        raise OrtpatchError(
-            f"The provider in {path.name} was changed after it was made.", "Make or install it again."
-        )
-    if (
-        gpu
-        and claims
-        and claims.architectures
-        and not any(_runs_on(arch, gpu.arch) for arch in claims.architectures)
-    ):
-        raise OrtpatchError(f"{path.name} has no code for this GPU.", f"Build it with --arch {gpu.arch}.")
-    launch.prepare_ort(device, binary)  # Whatever the workers share is made once, before they start.
-    sha256 = binary.provider_sha256 if path.is_dir() else project.store.digest(path)
-    return record.model_copy(update={"file": path.name, "sha256": sha256, "provenance": claims}), binary
-
-
-def _runs_on(code: int, gpu: int) -> bool:
-    return code // 10 == gpu // 10 and code <= gpu
 
 
 def _cell_id(cell: Cell | None) -> str:
@@ -220,6 +176,7 @@ def _measure(
                 progress.advance(done / len(slots), f"{done} of {len(slots)} processes")
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+        process.stop_all()
     return {**{place: sorted(found, key=lambda s: s.order) for place, found in samples.items()}, **errors}
 
 

@@ -1,5 +1,6 @@
 """Which builds and workloads a command means."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -89,9 +90,8 @@ def workloads(
     if model := given.get("model"):
         if names:
             raise InputError("--model and --workload were both given.", "Give one of them.")
-        return {
-            f"{Path(str(model)).stem}.onnx": reader.from_options(WorkloadSettings, **given, options=options)
-        }
+        label = re.sub(r"[^\w.+-]", "_", Path(str(model)).stem[:58]).lstrip(".+-") or "model"
+        return {f"{label}.onnx": reader.from_options(WorkloadSettings, **given, options=options)}
     for name in names:
         if name not in known:
             raise InputError(f"There is no workload {name!r}.", suggest(name, known))

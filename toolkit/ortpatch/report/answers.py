@@ -7,11 +7,14 @@ from typing import Literal
 
 from ortpatch.core.results import Output, Sample
 
-Agreement = Literal["identical", "within spread", "different", "not comparable"]
+Agreement = Literal["identical", "within spread", "within rounding", "different", "not comparable"]
 SPREAD_FACTOR = 4  # A few processes show only part of the baseline's spread.
+ROUNDING = 5e-3  # Two versions of ORT may choose other kernels, and TF32 rounds at 5e-4 in each layer.
 
 
-def compare(build: Sequence[Sample], baseline: Sequence[Sample]) -> Agreement | None:
+def compare(
+    build: Sequence[Sample], baseline: Sequence[Sample], same_version: bool = True
+) -> Agreement | None:
     """Run by run: the same bytes wherever the baseline agrees with itself, else within its own spread."""
     ours, theirs = ([s.outputs for s in samples if s.outputs] for samples in (build, baseline))
     if not ours or not theirs:
@@ -20,9 +23,24 @@ def compare(build: Sequence[Sample], baseline: Sequence[Sample]) -> Agreement | 
         return "different"
     runs = list(zip(zip(*ours, strict=True), zip(*theirs, strict=True), strict=True))
     shapes_vary = any(o.shapes != reference[0].shapes for _, reference in runs for o in reference)
-    found = {_compare_run(mine, reference, shapes_vary) for mine, reference in runs}
-    worst_first: tuple[Agreement, ...] = ("different", "not comparable", "within spread", "identical")
+    found = set[Agreement]()
+    for mine, reference in runs:
+        agreement = _compare_run(mine, reference, shapes_vary)
+        excused = agreement == "different" and not same_version and _is_near(mine, reference[0])
+        found.add("within rounding" if excused else agreement)
+    worst_first: tuple[Agreement, ...] = (
+        "different",
+        "not comparable",
+        "within rounding",
+        "within spread",
+        "identical",
+    )
     return next(agreement for agreement in worst_first if agreement in found)
+
+
+def _is_near(build: Sequence[Output], reference: Output) -> bool:
+    limit = ROUNDING * math.hypot(*reference.sketch)
+    return all(o.shapes == reference.shapes and math.dist(o.sketch, reference.sketch) <= limit for o in build)
 
 
 def _compare_run(build: Sequence[Output], baseline: Sequence[Output], shapes_vary: bool) -> Agreement:

@@ -3,12 +3,14 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
 
+from ortpatch.core import progress
 from ortpatch.core.errors import InputError
-from ortpatch.core.files import write_text
+from ortpatch.core.files import digest, write_text
 from ortpatch.core.results import Result, Results, Run
 from ortpatch.report import html, markdown
 from ortpatch.report.summary import Summary
@@ -29,9 +31,21 @@ def require_writable(folder: Path) -> None:
 
 
 def write(folder: Path, results: Results, summary: Summary) -> None:
+    _keep_earlier(folder / RESULTS, results)
     write_text(folder / RESULTS, to_json(results, summary))
     write_text(folder / "report.md", markdown.render(summary))
     write_text(folder / "report.html", html.render(summary))
+
+
+def _keep_earlier(file: Path, results: Results) -> None:
+    """Measurements that the new file would not hold move aside."""
+    if not file.exists():
+        return
+    with suppress(InputError):
+        if {run.id for run in _load(file).invocations} <= {run.id for run in results.invocations}:
+            return
+    kept = file.rename(file.with_name(f"earlier-{digest(file)[:8]}.json"))
+    progress.note(f"The results that were there are now {kept}.")
 
 
 def read(paths: Sequence[Path]) -> Results:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
+from ortpatch.core.errors import overall_status
 from ortpatch.core.records import Record
 from ortpatch.core.results import CONFORMANCE, BuildRecord, Expectation, Result, Results, Run
 from ortpatch.report import answers
@@ -42,8 +43,7 @@ class Judgement(Record):
 
     @property
     def exit_status(self) -> int:
-        """A failed expectation outranks a missing build, since it is the finding."""
-        return min((EXIT_STATUS[v.verdict] for v in self.verdicts if EXIT_STATUS[v.verdict]), default=0)
+        return overall_status(EXIT_STATUS[v.verdict] for v in self.verdicts)
 
 
 def cell_key(result: Result) -> CellKey:
@@ -57,9 +57,12 @@ def judge(results: Results) -> Judgement:
             by_build[result.run, result.build].append(result)
     verdicts, comparisons = [], []
     for run in results.invocations:
+        versions = {build.name: build.ort_version for build in run.builds}
         for build in run.builds:
             own, baseline = by_build[run.id, build.name], by_build[run.id, build.baseline or ""]
-            compared = list(_comparisons(own, baseline))
+            compared = list(
+                _comparisons(own, baseline, build.ort_version == versions.get(build.baseline or ""))
+            )
             comparisons += compared
             verdicts.append(_verdict(run, build, own, baseline, compared))
     return Judgement(verdicts=verdicts, comparisons=comparisons)
@@ -86,7 +89,9 @@ def _observations(result: Result, control: bool) -> list[Observation]:
     ]
 
 
-def _comparisons(own: Sequence[Result], baseline: Sequence[Result]) -> Iterator[Comparison]:
+def _comparisons(
+    own: Sequence[Result], baseline: Sequence[Result], same_version: bool
+) -> Iterator[Comparison]:
     references = {cell_key(result): result for result in baseline if result.status == "ok"}
     for result in own:
         reference = references.get(cell_key(result))
@@ -97,7 +102,7 @@ def _comparisons(own: Sequence[Result], baseline: Sequence[Result]) -> Iterator[
             **result.model_dump(include={"run", "build", "workload", "pattern", "options"}),
             baseline=reference.build,
             time=compare(*times) if times[0] else None,
-            outputs=answers.compare(result.samples, reference.samples),
+            outputs=answers.compare(result.samples, reference.samples, same_version),
         )
 
 
@@ -129,6 +134,10 @@ def _verdict(
         if build.expect and not observed
         else []
     )
+    ran = {result.workload for result in own if result.pattern != "fixed"}
+    notes += [
+        f"max_plans for {workload} was not tested" for workload in build.max_plans if workload not in ran
+    ]
     if failures:
         outcome = "fail"
     elif broken:

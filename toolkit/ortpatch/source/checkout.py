@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -27,6 +28,13 @@ KNOWN_COMMITS = {
     "v1.32.0": "fab30a46491a40f5e4c968b80e8a59acbbb91b53",
 }
 _CONFIG = ("core.autocrlf=false", "gc.auto=0", "http.lowSpeedLimit=1", "http.lowSpeedTime=60")
+_REPOSITORY_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_COMMON_DIR",
+)
 _NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "SSH_ASKPASS": "", "GCM_INTERACTIVE": "never"}
 
 
@@ -47,7 +55,8 @@ def resolve(store: Store, remotes: Sequence[GitRemote], ref: str, known: Mapping
     with _repository(store) as repository:
         # A branch moves, so the cache answers for one only when offline.
         remembered = [expected] if expected else [f"{memory}/tag", *[f"{memory}/branch"] * store.offline]
-        for name in remembered:
+        is_local = all(Path(remote.url, ".git").exists() for remote in remotes)
+        for name in remembered if expected or not is_local else ():
             if commit := _commit(repository, name):
                 return commit
         failures: list[OrtpatchError] = []
@@ -196,15 +205,16 @@ def _repairing(repository: Path) -> Iterator[None]:
 
 
 def _git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str:
-    command = ["git", *(word for setting in _CONFIG for word in ("-c", setting)), *arguments]
+    # Inside a git hook these name the user's own repository.
+    unset = [word for name in _REPOSITORY_VARIABLES if name not in (env or {}) for word in ("-u", name)]
+    command = ["env", *unset, "git", *(word for setting in _CONFIG for word in ("-c", setting)), *arguments]
     environment = {**_NO_PROMPTS, "GIT_CEILING_DIRECTORIES": str(folder.absolute().parent), **(env or {})}
-    try:
-        # In a session of its own, ssh has no terminal to ask on.
-        running = git.Git(folder).execute(
-            command, as_process=True, env=environment, start_new_session=True, istream=subprocess.DEVNULL
-        )
-    except git.GitCommandNotFound:
-        raise OrtpatchError("git was not found.", "Install git.") from None
+    if not shutil.which("git"):
+        raise OrtpatchError("git was not found.", "Install git.")
+    # In a session of its own, ssh has no terminal to ask on.
+    running = git.Git(folder).execute(
+        command, as_process=True, env=environment, start_new_session=True, istream=subprocess.DEVNULL
+    )
     assert running.proc
     with process.guarded(running.proc):
         output, errors = running.proc.communicate()

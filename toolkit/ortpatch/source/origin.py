@@ -1,5 +1,6 @@
 """Where a source tree comes from: a ref, a clone, a folder, an archive or a named source."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -50,7 +51,7 @@ def version(tree: Tree) -> str:
 
 
 def locate(locations: Locations, matrix: MatrixSettings, ref: str | None, source: str | None) -> Origin:
-    store = locations.index.store
+    store, source = locations.index.store, source and os.path.expanduser(source)  # noqa: PTH111 - it may be a URL.
     path = locations.folder / (source or "")
     named = matrix.sources.get(source or "")
     if source and (named or path.is_file()):

@@ -13,6 +13,7 @@ from ortpatch.core.errors import InputError, suggest
 
 ORT = "onnxruntime"
 FRONTEND = "cudnn_frontend"
+FIX = "set-sm-version"
 _DIFF_START = re.compile(rb"^(diff --git |--- .*\n\+\+\+ )", re.MULTILINE)
 _TARGETS = {"ort": ORT, "frontend": FRONTEND, "cudnn-frontend": FRONTEND}
 
@@ -72,6 +73,10 @@ def load(names: Iterable[str], folder: Path) -> list[Patch]:
     return [parse(file.stem, file.read_bytes()) for file in files]
 
 
+def shipped() -> list[Patch]:
+    return [parse(file.stem, file.read_bytes()) for file in sorted(resources.PATCHES.glob("*.patch"))]
+
+
 def _files(name: str, folder: Path, within: Sequence[Path]) -> list[Path]:
     shelves = (resources.PATCHES, folder / "patches", *(series.parent for series in within))
     known = {
@@ -80,7 +85,7 @@ def _files(name: str, folder: Path, within: Sequence[Path]) -> list[Path]:
         for kind in ("patch", "series")
         for file in shelf.glob(f"*.{kind}")
     }
-    path = folder / name
+    path = folder / (Path(name).expanduser() if name.startswith("~/") else name)
     file = path if path.suffix and path.is_file() else known.get(name.removesuffix(".patch"))
     file = file or known.get(name.lower().replace("_", "-"))
     if not file:

@@ -34,7 +34,9 @@ def repack(source: Path, folder: Path, replacements: Replacements, record: Prove
     )
     name = f"{stem}+{_label(record)}"
     if source.is_dir():
-        return _folder(source, folder / name, added)
+        # A Python package can be imported only under its own name.
+        _folder(source, folder / name / stem if (source / "__init__.py").is_file() else folder / name, added)
+        return folder / name
     if archives.is_zip(source):
         zipping.rewrite(source, folder / f"{name}.zip", dict(sorted({**_members(source), **added}.items())))
         return folder / f"{name}.zip"
@@ -120,7 +122,7 @@ def _record_hash(content: Path | bytes) -> str:
     return "sha256=" + base64.urlsafe_b64encode(raw).rstrip(b"=").decode()
 
 
-def _folder(source: Path, destination: Path, replacements: Replacements) -> Path:
+def _folder(source: Path, destination: Path, replacements: Replacements) -> None:
     shutil.copytree(source, destination, symlinks=True, copy_function=shutil.copy)
     for folder in (
         destination,
@@ -133,7 +135,6 @@ def _folder(source: Path, destination: Path, replacements: Replacements) -> Path
             shutil.copy(content, destination / name)
         else:
             (destination / name).write_bytes(content)
-    return destination
 
 
 def _tar(source: Path, destination: Path, replacements: Replacements) -> Path:

@@ -1,0 +1,58 @@
+"""Whether a build may be measured: checked cheaply for all of them first, then once it is made."""
+
+from ortpatch.bench import launch
+from ortpatch.bench.devices import Device
+from ortpatch.core import host
+from ortpatch.core.errors import InputError, OrtpatchError, suggest
+from ortpatch.core.records import Binary
+from ortpatch.core.results import BuildRecord
+from ortpatch.core.settings import BuildSettings
+from ortpatch.matrix import builds
+from ortpatch.matrix.project import Project
+from ortpatch.matrix.selection import Builds
+from ortpatch.source import patchfile
+from ortpatch.wheels import binary as binaries
+from ortpatch.wheels import provenance
+
+
+def check_names(project: Project, chosen: Builds, known_workloads: set[str]) -> None:
+    """So that a typo in the last build does not wait for the first to compile."""
+    for name, settings in chosen.items():
+        patchfile.load(settings.patches, project.folder)
+        for unknown in settings.max_plans.keys() - known_workloads:
+            raise InputError(
+                f"max_plans of {name} names no workload {unknown!r}.", suggest(unknown, known_workloads)
+            )
+
+
+def admit(
+    project: Project, device: Device, settings: BuildSettings, record: BuildRecord
+) -> tuple[BuildRecord, Binary]:
+    path = builds.obtain(project, settings)
+    binary = binaries.open_binary(project.store, path)
+    claims, gpu = provenance.read(binary), host.gpu() if device.name == "gpu" else None
+    if claims and claims.provider_sha256 != binary.provider_sha256:
+        raise OrtpatchError(
+            f"The provider in {path.name} was changed after it was made.", "Make or install it again."
+        )
+    if (
+        gpu
+        and claims
+        and claims.architectures
+        and not any(_runs_on(arch, gpu.arch) for arch in claims.architectures)
+    ):
+        raise OrtpatchError(f"{path.name} has no code for this GPU.", f"Build it with --arch {gpu.arch}.")
+    launch.prepare_ort(device, binary)  # Whatever the workers share is made once, before they start.
+    sha256 = binary.provider_sha256 if path.is_dir() else project.store.digest(path)
+    return record.model_copy(
+        update={
+            "file": path.name,
+            "sha256": sha256,
+            "provenance": claims,
+            "ort_version": binaries.ort_version(binary),
+        }
+    ), binary
+
+
+def _runs_on(code: int, gpu: int) -> bool:
+    return code // 10 == gpu // 10 and code <= gpu
