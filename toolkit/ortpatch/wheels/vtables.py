@@ -1,13 +1,11 @@
 """Reads the length of a class's virtual table from a stripped library, through its type information."""
 
+import struct
 from pathlib import Path
-
-import numpy as np
 
 from ortpatch.core import elf
 
 _RELATIVE = 8
-_RELOCATION = np.dtype([("where", "<u8"), ("kind", "<u8"), ("target", "<u8")])
 
 
 def slots(library: Path, class_name: str) -> int | None:
@@ -17,21 +15,18 @@ def slots(library: Path, class_name: str) -> int | None:
         if not (strings and code and table):
             return None
         offset = strings.data().find(f"N11onnxruntime{len(class_name)}{class_name}E\0".encode())
-        relocations = np.frombuffer(table.data(), _RELOCATION)
-    relocations = relocations[relocations["kind"] == _RELATIVE]
+        relocations = struct.iter_unpack("<QQQ", table.data())
+    pointers = {where: target for where, kind, target in relocations if kind == _RELATIVE}
+    functions = range(code["sh_addr"], code["sh_addr"] + code["sh_size"])
 
     def pointers_to(address: int) -> list[int]:
-        return [int(where) for where in relocations["where"][relocations["target"] == address]]
+        return [where for where, target in pointers.items() if target == address]
 
-    in_code = (relocations["target"] >= code["sh_addr"]) & (
-        relocations["target"] < code["sh_addr"] + code["sh_size"]
-    )
-    functions = set(relocations["where"][in_code].tolist())
     # The name is the second word of the type information, which a table points to just before its first slot.
     for name_pointer in pointers_to(strings["sh_addr"] + offset) if offset >= 0 else ():
         for type_pointer in pointers_to(name_pointer - 8):
             count = 0
-            while type_pointer + 8 * (count + 1) in functions:
+            while pointers.get(type_pointer + 8 * (count + 1), -1) in functions:
                 count += 1
             if count:
                 return count
