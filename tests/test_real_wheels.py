@@ -56,7 +56,7 @@ def test_no_option_changes_the_count_and_the_search_mode_reaches_cudnn(ortpatch)
         "--device",
         "null",
         "--workload",
-        "vocoder",
+        "fastconformer",
         "--pattern",
         "unique",
         "--runs",
@@ -73,9 +73,9 @@ def test_no_option_changes_the_count_and_the_search_mode_reaches_cudnn(ortpatch)
         "fuse_conv_bias=0,1",
     ).json["results"]
     assert {(r["queries"], *r["samples"][0]["search_modes"]) for r in results} == {
-        (46, "A"),
-        (46, "B"),
-        (46, "FALLBACK"),
+        (154, "A"),
+        (154, "B"),
+        (154, "FALLBACK"),
     }
     misspelt = ortpatch(*base, "--option", "use_tf23=0")
     assert (misspelt.status, "use_tf23" in misspelt.json["results"][0]["message"]) == (3, True)
