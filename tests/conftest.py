@@ -15,7 +15,12 @@ from ortpatch.core.index import Index
 from ortpatch.core.store import Store
 
 hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=100, database=None
+    "seeded",
+    derandomize=True,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+    deadline=None,
+    max_examples=100,
+    database=None,
 )
 hypothesis.settings.load_profile("seeded")
 

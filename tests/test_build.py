@@ -66,6 +66,7 @@ def test_a_kill_for_memory_resumes_with_fewer_jobs(build, monkeypatch):
     [
         ("gcc", 3, "unsupported GNU version"),
         ("syntax", 3, "The first error:\n  conv.cc:7:1: error: expected ';'"),
+        ("disk", 3, "The disk is full"),
         ("undefined", 3, "undefined symbol: nothing_has_this"),
         ("no effect", 1, "It claims set-sm-version, but made"),
     ],

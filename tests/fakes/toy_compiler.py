@@ -16,6 +16,8 @@ if fault == "memory" and "-j1" not in sys.argv:
     sys.exit("c++: fatal error: Killed signal terminated program cc1plus")
 if fault == "syntax":
     sys.exit("warning: unused\\nconv.cc:7:1: error: expected ';'\\n" + "noise\\n" * 50)
+if fault == "disk":
+    sys.exit("as: No space left on device")
 if fault == "hang":
     pathlib.Path(os.environ["HANGING"]).write_text(str(os.getpid()))
     time.sleep(60)

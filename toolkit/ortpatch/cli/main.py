@@ -13,7 +13,7 @@ import click
 from ortpatch import __version__
 from ortpatch.cli import binaries, measuring, sources, upkeep
 from ortpatch.cli.options import Command, remember
-from ortpatch.core.errors import InputError, OrtpatchError
+from ortpatch.core.errors import DiskFullError, InputError, OrtpatchError
 from ortpatch.core.redact import redact
 
 
@@ -69,9 +69,7 @@ def run(arguments: Sequence[str]) -> int:
 def _from_system(error: OSError) -> OrtpatchError:
     cause = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return OrtpatchError(
-            f"The disk is full. {cause}", "Free some space (`ortpatch cache prune`) and run again."
-        )
+        return DiskFullError(cause)
     if error.errno in (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG):
         return InputError(cause, "Check the path.")
     return OrtpatchError(cause, "Check the path and its permissions.")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ortpatch.core import host, process, progress
-from ortpatch.core.errors import OrtpatchError
+from ortpatch.core.errors import DiskFullError, OrtpatchError
 from ortpatch.core.redact import redact
 
 _STEP = re.compile(r"\[(\d+)/(\d+)\] ")
@@ -33,9 +33,7 @@ def run(
             if status == 0:
                 return compiled
             if any("No space left on device" in line for line in lines):
-                raise OrtpatchError(
-                    "The disk is full.", "Free some space and run again; the build will resume."
-                )
+                raise DiskFullError("The build will resume.")
             if not any(map(_KILLED.search, lines)) and status != -9:
                 raise OrtpatchError(
                     f"{title} failed. The first error:\n{first_error(lines)}",

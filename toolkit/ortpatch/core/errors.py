@@ -23,6 +23,13 @@ class NotObservableError(OrtpatchError):
     """The counter cannot see this binary's queries, so a zero would mean nothing."""
 
 
+class DiskFullError(OrtpatchError):
+    def __init__(self, detail: str) -> None:
+        super().__init__(
+            f"The disk is full. {detail}", "Free some space (see `ortpatch cache`) and run again."
+        )
+
+
 class InputError(OrtpatchError):
     exit_status = 2
 

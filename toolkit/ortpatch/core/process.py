@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ortpatch.core.errors import OrtpatchError
+from ortpatch.core.errors import DiskFullError, OrtpatchError
 from ortpatch.core.redact import redact
 
 Command = Sequence[str | Path]
@@ -98,6 +98,8 @@ def check(
 ) -> str:
     """The command's output. If it fails, an error with `failure` and the end of that output."""
     finished = run(command, cwd=cwd, env=env)
+    if finished.returncode and "No space left on device" in finished.stdout:
+        raise DiskFullError(failure)
     if finished.returncode:
         raise OrtpatchError(f"{failure}\n{tail(finished.stdout)}", cure)
     return finished.stdout

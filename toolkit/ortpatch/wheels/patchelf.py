@@ -1,5 +1,6 @@
 """Runs the patchelf of its PyPI wheel. Older ones leave stale version records and misaligned segments."""
 
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -8,15 +9,14 @@ from ortpatch.core.errors import OrtpatchError
 
 
 def patchelf(*arguments: str | Path) -> None:
-    try:
-        files = metadata.files("patchelf") or []
-    except metadata.PackageNotFoundError:
-        files = []
-    programs = [Path(str(file.locate())) for file in files if file.name == "patchelf"]
-    programs += [Path(str(metadata.distribution("patchelf").locate_file("bin/patchelf")))] if files else []
-    program = next(filter(Path.is_file, programs), None)
-    if not program:
-        raise OrtpatchError(
-            "The patchelf package is missing.", "Install ortpatch again, with its dependencies."
-        )
-    process.check([program, *arguments], "patchelf could not edit the provider.")
+    process.check([_program(), *arguments], "patchelf could not edit the provider.")
+
+
+def _program() -> Path:
+    with suppress(metadata.PackageNotFoundError):
+        package = metadata.distribution("patchelf")
+        # `pip install --target` moves programs to bin/ and leaves the old place in its records.
+        for name in [*(file for file in package.files or () if file.name == "patchelf"), "bin/patchelf"]:
+            if (path := Path(str(package.locate_file(name)))).is_file():
+                return path
+    raise OrtpatchError("The patchelf package is missing.", "Install ortpatch again, with its dependencies.")
