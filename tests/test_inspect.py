@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from fakes import ort_tree, toy_ort
+from ortpatch.bench.devices import NullDevice
 from ortpatch.core.files import digest
+from ortpatch.core.host import Gpu
 
 
 def claiming(tmp_path, **claims):
@@ -89,3 +91,12 @@ def test_a_source_tree_is_judged_by_its_real_frontend(ortpatch, tmp_path, fronte
     ortpatch("patch", "--source", tree)
     found = ortpatch("inspect", tree, "--json").json
     assert (found["affected"], found["patches"]) == (False, ["set-sm-version"])
+
+
+@pytest.mark.parametrize(("built_for", "status"), [(90, 3), (89, 3), (80, 0)])
+def test_a_wheel_for_another_gpu_is_not_measured(ortpatch, tmp_path, monkeypatch, built_for, status):
+    monkeypatch.setattr("ortpatch.core.host.gpu", lambda: Gpu("a GPU", 86, "580", "GPU-0"))
+    monkeypatch.setattr("ortpatch.bench.devices.GpuDevice", lambda index: NullDevice(index, name="gpu"))
+    quick = ("--workload", "vocoder", "--pattern", "unique", "--rounds", "1")
+    finished = ortpatch("bench", claiming(tmp_path, architectures=[built_for]), *quick)
+    assert (finished.status, "has no code for this GPU" in finished.err) == (status, bool(status))

@@ -3,15 +3,17 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from fakes import toy_ort
 from ortpatch.bench import measure
-from ortpatch.bench.devices import NullDevice
+from ortpatch.bench.devices import GpuDevice, NullDevice
 from ortpatch.bench.launch import native_library
 from ortpatch.core import elf
+from ortpatch.core.errors import UnavailableError
 from ortpatch.core.index import Index
 
 QUICK = ("--device", "null", "--workload", "vocoder", "--pattern", "unique", "--runs", "5", "--json")
@@ -230,3 +232,17 @@ def test_another_index_is_another_wheel(store, monkeypatch):
     before = Index(store).identity
     monkeypatch.setenv("PIP_INDEX_URL", "https://me:secret@feed.invalid/simple")
     assert before != Index(store).identity == "https://***@feed.invalid/simple"
+
+
+def test_a_gpu_host_with_no_network_uses_its_own_libraries(store, tmp_path, monkeypatch):
+    provider = toy_ort.provider(tmp_path)
+    Path("lib").mkdir()
+    for name in ("libcudart.so.13", "libcublasLt.so.13", "libnvrtc.so.13", "libcudnn.so.9"):
+        Path("lib", name).touch()
+    monkeypatch.setattr("ortpatch.core.cuda.host_prefixes", list)
+    monkeypatch.setenv("LD_LIBRARY_PATH", "lib")
+    device = GpuDevice(Index(replace(store, offline=True)))
+    assert device.libraries(provider, "", 13).files["libcudnn.so.9"] == Path.cwd() / "lib/libcudnn.so.9"
+    Path("lib/libcudnn.so.9").unlink()
+    with pytest.raises(UnavailableError, match=r"This host lacks libcudnn\.so\.9"):
+        device.libraries(provider, "", 13)

@@ -35,9 +35,8 @@ class Request:
     rounds: int | None = None
     cpu: bool = False
     breakdown: bool = False
-    refuse_bad_binaries: bool = (
-        False  # On the command line a bad file is bad input; in a matrix, one failed build.
-    )
+    # On the command line a bad file is bad input; in a matrix, it is one failed build.
+    refuse_bad_binaries: bool = False
 
 
 class Entrant(NamedTuple):
@@ -59,6 +58,7 @@ Measured = dict[tuple[str, Entrant], list[Sample] | OrtpatchError]
 
 
 def run(project: Project, request: Request) -> Results:
+    started = datetime.datetime.now(datetime.UTC)
     cells = _cells(project, request)
     records, ready, failures = [], {}, {}
     for name, settings in request.builds.items():
@@ -83,7 +83,6 @@ def run(project: Project, request: Request) -> Results:
     )
     with journal.keeping(project.store, key) as kept:
         measured = _measure(request, list(_slots(request, cells, list(ready))), ready, kept)
-    started = datetime.datetime.now(datetime.UTC)
     invocation = Run(
         id=f"{started:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}",
         started=f"{started:%Y-%m-%d %H:%M} UTC",
