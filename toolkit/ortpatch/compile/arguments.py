@@ -75,9 +75,8 @@ def _defines(work: Path, sources: Sources, configuration: Configuration) -> dict
     if sources.prefixes:
         defines["CMAKE_PREFIX_PATH"] = ";".join(f"{work}/deps/{name}" for name in sorted(sources.prefixes))
     else:
-        defines["FETCHCONTENT_TRY_FIND_PACKAGE_MODE"] = (
-            "NEVER"  # Or the host's packages replace the pinned ones.
-        )
+        # Or the host's packages replace the pinned ones.
+        defines["FETCHCONTENT_TRY_FIND_PACKAGE_MODE"] = "NEVER"
     for name in sorted(sources.dependencies.keys() - {PROTOC}):
         defines[f"FETCHCONTENT_SOURCE_DIR_{_CONTENT_NAMES.get(name, name).upper()}"] = f"{work}/deps/{name}"
     if "safeint" in sources.dependencies:

@@ -81,9 +81,8 @@ def rewrite(source: Path, binary: Binary, cache_library: Path, folder: Path) -> 
         "provider_sha256": digest(repaired),
     }
     replacements = {str(replaced): repaired, str(inner.with_name(HELPER)): cache_library}
-    replacements[str(replaced.with_name(HELPER))] = (
-        cache_library  # $ORIGIN depends on the name that is opened.
-    )
+    # $ORIGIN depends on the name that is opened.
+    replacements[str(replaced.with_name(HELPER))] = cache_library
     copy = repack.repack(source, folder, replacements, Provenance.model_validate(fields), str(inner.parent))
     repaired.unlink()
     return copy
