@@ -53,6 +53,17 @@ def test_a_half_patched_build_tree_is_cleaned(build, store):
     assert not conv.with_name("stray.cc").exists()
 
 
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_an_object_that_was_cut_short_is_compiled_again(build, toy_build, store, kept):
+    (toy_build.source / "other.cc").write_text("")
+    build()
+    (built,) = store.root.glob("work/*/build/Release/other.cc.o")
+    whole = built.read_bytes()
+    built.write_bytes(whole[: int(len(whole) * kept)])
+    assert "Compiled 3 file(s)" in build("--patch", "set-sm-version").err
+    assert built.read_bytes() == whole
+
+
 def test_a_kill_for_memory_resumes_with_fewer_jobs(build, monkeypatch):
     monkeypatch.setenv("FAULT", "memory")
     finished = build("--jobs", "4")

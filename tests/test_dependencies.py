@@ -100,6 +100,15 @@ def test_a_moved_pin_carries_orts_patches_where_they_apply(
     assert moved.sources.dependencies["cudnn_frontend"].text("include/cudnn_frontend.h") == result
 
 
+def test_a_frontend_that_lacks_what_a_patch_calls_is_refused(store, pinned, tmp_path, monkeypatch):
+    toy_ort.pack(tmp_path / "index", headers("1.7.0", ""), "1.7.0", "nvidia_cudnn_frontend")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))
+    fix = patchfile.load([patchfile.FIX], Path.cwd())
+    assert prepared(store, pinned, patches=fix).frontend == "1.24.0"
+    with pytest.raises(OrtpatchError, match=r"set-sm-version needs cuDNN frontend >=1\.10.*has 1\.7\.0"):
+        prepared(store, pinned, frontend="1.7.0", patches=fix)
+
+
 def test_a_users_frontend_patch_goes_on_top_of_orts(store, pinned):
     diff = b"--- a/include/cudnn_frontend.h\n+++ b/include/cudnn_frontend.h\n@@ -1,2 +1,2 @@\n-one\n+1\n 2\n"
     sources = prepared(store, pinned, patches=[patchfile.parse("mine", diff)]).sources

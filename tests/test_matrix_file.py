@@ -41,6 +41,11 @@ def test_other_spellings_mean_the_same(matrix_file, variant):
     assert reader.read(matrix_file(variant)).model_dump() == reader.read(matrix_file(CLEAN)).model_dump()
 
 
+def test_an_index_for_a_local_wheel_is_not_silently_ignored(ortpatch, matrix_file):
+    matrix_file("builds: {a: {wheel: a.whl, index: 'https://feed.invalid/simple'}}")
+    assert "matrix.yaml:1: builds.a: a local wheel needs no index" in ortpatch("matrix", "--list").err
+
+
 def test_all_errors_come_at_once_with_lines_and_nearest_names(ortpatch, matrix_file):
     matrix_file(
         "builds:\n"

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -53,6 +54,21 @@ def test_never_a_clean_zero(bench, kind, status, message):
     (result,) = finished.json["results"]
     assert (finished.status, result["status"], result["queries"]) == (3, status, None)
     assert message in result["message"]
+
+
+@pytest.mark.parametrize(("changes_seen", "status"), [(1, "not-observable"), (2, "ok")])
+def test_alternating_shapes_must_be_seen_to_reach_a_convolution(ortpatch, tmp_path, changes_seen, status):
+    """The first run always builds plans. A build that keeps them does so once more, and then never."""
+    new = f"run, new = self.provider.run, [1] * {changes_seen}"
+    on_start = f"{new}; self.provider.run = lambda _, mode: run(new.pop() if new else 0, mode)"
+    wheel = toy_ort.wheel(tmp_path, affected=False, on_start=on_start)
+    flags = [flag.replace("unique", "alternating") for flag in QUICK]
+    assert ortpatch("bench", wheel, *flags).json["results"][0]["status"] == status
+
+
+def test_colours_in_orts_log_stay_out_of_messages(bench):
+    (result,) = bench(on_run=r"os.write(2, b'\x1b[1;31mred\x1b[m'); os.abort()").json["results"]
+    assert result["message"].endswith("\n  red")
 
 
 def test_other_copies_of_onnxruntime_are_never_imported(bench, monkeypatch):
@@ -197,6 +213,23 @@ def test_count_passes_the_exit_status_on(count, ending, status):
     assert (finished.status, finished.json["queries"], finished.json["query_ms"]) == (status, 8, None)
 
 
+def test_count_works_behind_a_preload_that_wraps_the_query(count, tmp_path, monkeypatch):
+    source = """#define _GNU_SOURCE
+    #include <dlfcn.h>
+    int cudaGetDeviceProperties(void *out, int device) {
+      int (*next)(void *, int) = dlsym(RTLD_NEXT, "cudaGetDeviceProperties");
+      return next(out, device) != 0;
+    }"""
+    monkeypatch.setenv("LD_PRELOAD", str(toy_ort.library(tmp_path / "wrapper.so", source)))
+    finished = count()
+    assert (finished.status, finished.json["queries"]) == (0, 8)
+
+
+def test_count_hands_open_files_on(tmp_path):
+    script = '"$0" -m ortpatch count -- cat <(echo hi)'
+    assert subprocess.run(["bash", "-c", script, sys.executable], capture_output=True).stdout == b"hi\n"
+
+
 def test_count_keeps_the_users_preload_and_needs_libc_alone(ortpatch, store, tmp_path, monkeypatch):
 
     preload = native_library(Index(store), "preload")
@@ -226,6 +259,15 @@ def test_a_typo_in_the_last_build_is_found_first(ortpatch, matrix_file):
         True,
         False,
     )
+
+
+@pytest.mark.parametrize("missing", ["wheel: gone.whl", "source: debain-1.21.0"])
+def test_a_missing_file_is_named_first_and_the_rest_run(ortpatch, matrix_file, tmp_path, missing):
+    matrix_file(f"builds: {{a: {{wheel: '{toy_ort.wheel(tmp_path)}'}}, b: {{{missing}}}}}")
+    finished = ortpatch("matrix", *QUICK)
+    assert finished.err.index("b: ") < finished.err.index("Unpacking")
+    verdicts = [(verdict["build"], verdict["verdict"]) for verdict in finished.json["verdicts"]]
+    assert verdicts == [("a", "measured"), ("b", "error")]
 
 
 def test_another_index_is_another_wheel(store, monkeypatch):

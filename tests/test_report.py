@@ -44,6 +44,23 @@ def test_folders_merge_but_times_never_cross_runs(ortpatch):
     assert ortpatch("report", "merged", "--json").json == merged.json
 
 
+def test_a_merged_report_names_the_run_of_each_verdict(ortpatch):
+    stored("all/a", pair(run="monday"))
+    stored("all/b", pair(run="tuesday"))
+    text = ortpatch("report", "all", "--markdown").out
+    assert all(
+        f"| patched | pass | {run} |" in text and f"Run {run}, on" in text for run in ("monday", "tuesday")
+    )
+    assert "monday" not in ortpatch("report", "all/a", "--markdown").out
+
+
+def test_one_change_among_many_cases_may_be_chance(ortpatch):
+    steady, changed = pair(workloads=20), pair(0.5)
+    mixed = steady.model_copy(update={"results": changed.results + steady.results[2:]})
+    text = ortpatch("report", stored("a", mixed), "--markdown").out
+    assert ("1 of 20 cases differ" in text, "the time changed" in text) == (True, False)
+
+
 def test_markdown_keeps_text_as_text(ortpatch):
     text = ortpatch("report", stored("a", pair(names=("stock", HOSTILE))), "--markdown").out
     assert r"| &lt;img src=x onerror=alert(1)&gt; \| \[bold\]\*a\* | pass |" in text

@@ -1,6 +1,8 @@
+import numpy as np
 import pytest
 
 from fakes.samples import document, pair, result, sample
+from ortpatch.bench.tensors import fingerprint
 from ortpatch.core.errors import CheckFailedError, UnavailableError
 from ortpatch.core.results import Output, Sample
 from ortpatch.matrix import bisection
@@ -52,6 +54,11 @@ def test_plans_can_be_expected(stock, patched, verdict):
     )
 
 
+def test_a_limit_on_plans_is_an_expectation_by_itself():
+    limited = {"name": "fast", "max_plans": {"fastconformer": 8}}
+    assert judge(document([result("fast", [sample(plans=8)])], limited)).verdicts[0].verdict == "pass"
+
+
 def test_real_changes_are_found():
     assert set(outcomes(ratio=0.7, noise=0.03)) == {"faster"}
     assert set(outcomes(ratio=1.4, noise=0.03)) == {"slower"}
@@ -97,7 +104,7 @@ def test_answers_are_judged_by_the_baselines_own_spread(build, baseline, agreeme
 def test_another_shape_is_excused_only_if_the_baseline_changes_its_own():
     def samples(*processes):
         outputs = (
-            [Output(sha256=f"{n}{run}", shapes=[[size]], sketch=[n]) for run, size in enumerate(sizes)]
+            [Output(sha256=f"{n}{run}", shapes=[[size]], sketches=[[n]]) for run, size in enumerate(sizes)]
             for n, sizes in enumerate(processes)
         )
         return [Sample(queries=[], plans=[], outputs=runs) for runs in outputs]
@@ -151,3 +158,27 @@ def test_two_versions_of_ort_may_round_differently(sketch, agreement):
     build, baseline = [sample(output="b", sketch=sketch)], [sample(output="a", sketch=1)] * 2
     assert answers.compare(build, baseline, same_version=False) == agreement
     assert answers.compare(build, baseline) == "different"
+
+
+AUDIO, NOISE = np.random.default_rng(0).standard_normal((2, 4096)) / 10
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ([AUDIO, [48000]], [AUDIO * 0, [48000]]),
+        ([np.append(AUDIO, -np.inf)], [np.append(NOISE, -np.inf)]),
+        ([np.append(AUDIO, 0)], [np.append(AUDIO, np.nan)]),
+        ([AUDIO, ["dog"]], [AUDIO, ["cat"]]),
+    ],
+)
+def test_no_output_hides_behind_another(right, wrong):
+    def process(outputs, factor=1):
+        found = fingerprint([outputs[0] * factor, *map(np.array, outputs[1:])])
+        return Sample(queries=[], plans=[], outputs=[Output(**found._asdict())])
+
+    steady, noisy = [process(right)] * 2, [process(right), process(right, 1.0001)]
+    assert answers.compare([process(right, 1.0002)], steady, same_version=False) == "within rounding"
+    assert answers.compare([process(right, 1.0002)], noisy) == "within spread"
+    assert answers.compare([process(wrong)], steady, same_version=False) == "different"
+    assert answers.compare([process(wrong)], noisy) == "different"

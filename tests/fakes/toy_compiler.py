@@ -26,7 +26,7 @@ for file in sorted(source.rglob("*.cc")):
     built = build / (file.name + ".o")
     if not built.exists() or built.stat().st_mtime_ns < file.stat().st_mtime_ns:
         print("[1/2] Building CXX object", file.name)
-        built.touch()
+        shutil.copyfile({ready!r} + "/libonnxruntime_providers_cuda.so", built)
 fixed = "graph->set_sm_version(Get" in (source / {conv!r}).read_text() and fault != "no effect"
 shutil.copy({ready!r} + ("/fixed" if fixed else "/stock") + "/libonnxruntime_providers_cuda.so", build)
 if fault == "undefined":

@@ -43,7 +43,7 @@ _LOPSIDED = (Geometry(before=2, after=0), False)
 _LEAST_ARCH_FOR_FLOAT16 = 53
 # ORT 1.21's NHWC ConvTranspose picks its weights' layout by an uninitialised flag, so two builds would differ
 # by what their heaps happen to hold. This fills new memory with ones.
-_FILLED_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.perturb=254:glibc.malloc.tcache_count=0"}
+FILLED_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.perturb=254:glibc.malloc.tcache_count=0"}
 # Options and builds do not change a model or its inputs, so each reference is worked out once.
 _EXPECTED: dict[tuple[str, str, int], list[Array]] = {}
 
@@ -153,7 +153,7 @@ def sample(device: Device, binary: Binary) -> Sample:
         models = [Siblings(specimen, Path(scratch)) for specimen, why in limits.items() if not why]
         job, env = launch.prepare_ort(device, binary)
         reply = launch.run_job(
-            replace(job, trials=tuple(siblings.trial for siblings in models)), env | _FILLED_HEAP
+            replace(job, trials=tuple(siblings.trial for siblings in models)), env | FILLED_HEAP
         )
         if ran := next((outcome for outcome in reply.outcomes if not outcome.error), None):
             require_earned(reply, ran)
@@ -173,7 +173,7 @@ def _case(siblings: Siblings, outcome: Outcome) -> Case:
         return Case(name=name, status="fail", detail=outcome.error[:400])
     if min(outcome.executions) < nodes:
         return Case(name=name, status="fail", detail=f"cuDNN ran {min(outcome.executions)} of {nodes} nodes")
-    if not outcome.outputs or not outcome.outputs[0][1]:
+    if not outcome.outputs or not outcome.outputs[0].shapes:
         return Case(name=name, status="ran")
     with np.load(str(siblings.trial.keep_outputs)) as kept:
         return siblings.judge([kept[f"arr_{number}"] for number in range(len(kept.files))])

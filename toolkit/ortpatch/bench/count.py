@@ -30,7 +30,10 @@ class Count(Record):
 
     def in_words(self) -> str:
         if not self.observable:
-            return "Not observable: no query was seen. The program uses no CUDA, or links it statically."
+            return (
+                "Not observable: no query was seen. The program may have fallen back to the CPU, may link "
+                "CUDA statically, or may run through a launcher that drops LD_PRELOAD (sudo, docker)."
+            )
         text = f"{self.calls:,} calls to cudaGetDeviceProperties; {self.queries:,} reached CUDA"
         if self.query_ms is None or self.wall_ms is None:
             return f"{text} (null device: counts only)."
@@ -78,9 +81,8 @@ def _run_in_foreground(command: Sequence[str], env: dict[str, str], keep_stdout_
     """The program keeps the terminal and takes Ctrl-C itself, so a stopped server is still counted."""
     if not shutil.which(command[0]):
         raise InputError(f"{command[0]} is not a program that can be run.", "Check its name, path and mode.")
-    with subprocess.Popen(
-        command, env=env, stdout=sys.stderr.fileno() if keep_stdout_clean else None
-    ) as child:
+    stdout = sys.stderr.fileno() if keep_stdout_clean else None
+    with subprocess.Popen(command, env=env, stdout=stdout, close_fds=False) as child:
         previous = {
             signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),
             signal.SIGTERM: signal.signal(signal.SIGTERM, lambda number, _: child.send_signal(number)),

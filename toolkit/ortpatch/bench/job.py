@@ -1,6 +1,7 @@
 """What the toolkit asks of a worker, and what comes back. Both sides import this, so it stays light."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,15 @@ class Job:
     breakdown: bool = False
 
 
+class Fingerprint(NamedTuple):
+    """One run's outputs, with the fields of `results.Output`."""
+
+    sha256: str
+    shapes: list[list[int]]
+    sketches: list[list[float]]
+    exact: str
+
+
 @dataclass
 class Outcome:
     """What a trial measured. Lists have one item for each measured run."""
@@ -55,6 +65,7 @@ class Outcome:
     error: str | None = None
     queries: list[int] = field(default_factory=list)
     plans: list[int] = field(default_factory=list)
+    warmup_plans: list[int] = field(default_factory=list)  # One item for each warm-up run.
     executions: list[int] = field(default_factory=list)
     search_modes: list[str] = field(default_factory=list)
     session_ms: float = 0
@@ -64,7 +75,7 @@ class Outcome:
     system_ms: float = 0
     query_ms: float = 0
     cudnn_ms: dict[str, float] = field(default_factory=dict)
-    outputs: list[tuple[str, list[list[int]], list[float]]] = field(default_factory=list)
+    outputs: list[Fingerprint] = field(default_factory=list)
 
 
 @dataclass

@@ -42,7 +42,9 @@ def sample(
         raise OrtpatchError(f"ORT could not run {cell.workload}:\n{process.tail(outcome.error, 8)}", cure)
     if not on_cpu:
         require_earned(reply, outcome)
-        if cell.pattern == "unique" and not any(outcome.plans) and not any(outcome.queries):
+        # A build that keeps plans for recurring shapes shows the change only as it warms up.
+        noticed = outcome.warmup_plans[1:] + outcome.plans + outcome.queries
+        if cell.pattern != "fixed" and not any(noticed):
             raise NotObservableError(
                 "No convolution built a plan for a new shape, so a zero would say nothing of this build.",
                 "Vary a dimension that reaches a Conv, or try --optimization basic.",
@@ -65,9 +67,7 @@ def sample(
 
 
 def outputs_of(outcome: Outcome) -> list[Output]:
-    return [
-        Output(sha256=sha, shapes=shapes, sketch=sketch) for sha, shapes, sketch in outcome.outputs if shapes
-    ]
+    return [Output(**found._asdict()) for found in outcome.outputs if found.shapes]
 
 
 def require_earned(reply: Reply, outcome: Outcome) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ortpatch.bench.job import Feed, Tensor
+from ortpatch.bench.job import Feed, Fingerprint, Tensor
 
 Array = NDArray[Any]
 _SKETCH_LENGTH = 16
@@ -34,17 +34,23 @@ def _make(tensor: Tensor, seed: int) -> Array:
     return np.asarray(values, dtype=tensor.dtype)
 
 
-def fingerprint(outputs: list[Array]) -> tuple[str, list[list[int]], list[float]]:
-    """A hash, the shapes, and sums under random signs. Distances between such sums estimate distances
-    between the outputs, and every element takes part."""
-    content, sketch = hashlib.sha256(), np.zeros(_SKETCH_LENGTH)
+def fingerprint(outputs: list[Array]) -> Fingerprint:
+    """An output's sketch is sums under random signs. Distances between such sums estimate distances
+    between the outputs, and every finite element takes part."""
+    content, exact, sketches = hashlib.sha256(), hashlib.sha256(), []
     random = np.random.default_rng(0)
     for output in outputs:
         if output.dtype.kind not in "fiub":
-            content.update(repr(output.tolist()).encode())
+            for digest in (content, exact):
+                digest.update(repr(output.tolist()).encode())
             continue
         content.update(output.tobytes())
-        values = np.nan_to_num(output.ravel().astype(np.float64), nan=1e30, posinf=1e30, neginf=-1e30)
+        values = output.ravel().astype(np.float64)
+        for special in (np.isnan, np.isposinf, np.isneginf):
+            exact.update(np.flatnonzero(special(values)).tobytes() + b";")
+        values[~np.isfinite(values)] = 0
         signed = values * (random.integers(0, 2, values.size, dtype=np.int8) * 2 - 1)
-        sketch += [part.sum() for part in np.array_split(signed, _SKETCH_LENGTH)]
-    return content.hexdigest(), [list(output.shape) for output in outputs], sketch.tolist()
+        sums = [part.sum() for part in np.array_split(signed, _SKETCH_LENGTH)]
+        sketches.append(np.nan_to_num(sums).tolist())
+    shapes = [list(output.shape) for output in outputs]
+    return Fingerprint(content.hexdigest(), shapes, sketches, exact.hexdigest()[:16])

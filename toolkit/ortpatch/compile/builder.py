@@ -69,6 +69,7 @@ class Builder:
             # Relative paths let other trees, and other machines, share the compiler cache.
             "CCACHE_BASEDIR": str(root),
             "CCACHE_NOHASHDIR": "1",
+            "CCACHE_DEPEND": "1",  # Or each miss runs the preprocessor a second time.
             # Fewer garbage collections in GCC and huge pages in malloc save time, and change no object.
             "CXXFLAGS": f"{os.environ.get('CXXFLAGS', '')} --param=ggc-min-heapsize=1000000".strip(),
             "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
@@ -92,6 +93,8 @@ class Builder:
         workspace.require_space(1 if configured else 4 if self._configuration.lean else 15)
         workspace.log.write_text("")
         workspace.lay_out(self._sources, self._tools)
+        if workspace.build.is_dir():
+            workspace.drop_damaged_objects()
         if configured:
             return
         for program in ("patch", "strip"):

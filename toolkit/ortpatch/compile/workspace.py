@@ -10,8 +10,9 @@ from pathlib import Path
 
 from ortpatch.compile.arguments import PROTOC
 from ortpatch.compile.toolchain import Toolchain
+from ortpatch.core import elf, progress
 from ortpatch.core.errors import InputError, OrtpatchError
-from ortpatch.core.files import key_of, replacing, write_text
+from ortpatch.core.files import key_of, replacing, walk, write_text
 from ortpatch.core.mirror import mirror
 from ortpatch.core.records import Sources
 from ortpatch.core.store import Store
@@ -54,6 +55,18 @@ class Workspace:
                 link.symlink_to(target)
         if PROTOC in sources.dependencies:
             self._wrap_protoc(self.root / "deps" / PROTOC)
+
+    def drop_damaged_objects(self) -> None:
+        """A machine that goes down leaves files that are cut short, and that ninja takes for up to date."""
+        for name, entry in list(walk(self.build)):
+            file = Path(entry.path)
+            if (
+                name.endswith((".o", ".so"))
+                and entry.is_file(follow_symlinks=False)
+                and elf.is_cut_short(file)
+            ):
+                progress.note(f"{file.name} in the build tree is damaged; making it again.")
+                file.unlink()
 
     def require_space(self, gigabytes: int) -> None:
         free = shutil.disk_usage(self.root).free >> 30

@@ -1,6 +1,7 @@
 """What a shared library asks of the loader."""
 
 import mmap
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,6 +39,16 @@ def opened(library: Path) -> Iterator[Any]:
 def mapped(library: Path) -> Iterator[mmap.mmap]:
     with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         yield data
+
+
+def is_cut_short(file: Path) -> bool:
+    """Whether an object or library is blank, or ends before its section table does."""
+    with file.open("rb") as stream:
+        header = stream.read(64)
+    if len(header) < 64 or not any(header):
+        return True
+    start, entry_size, entries = struct.unpack_from("<Q10xHH", header, 40)
+    return header.startswith(b"\x7fELF\x02") and start + entry_size * entries > file.stat().st_size
 
 
 def linkage(library: Path) -> Linkage:

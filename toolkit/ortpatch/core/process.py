@@ -1,6 +1,7 @@
 """Child processes that never outlive the toolkit, even when it is killed."""
 
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -106,4 +107,5 @@ def check(
 
 
 def tail(output: str, lines: int = 10) -> str:
-    return "\n".join(f"  {line[:400]}" for line in output.strip().splitlines()[-lines:])
+    plain = re.sub(r"\x1b\[[0-9;]*m", "", output)  # ORT colours its log, even into a pipe.
+    return "\n".join(f"  {line[:400]}" for line in plain.strip().splitlines()[-lines:])

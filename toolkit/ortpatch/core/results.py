@@ -24,11 +24,12 @@ class Timing(Record):
 
 
 class Output(Record):
-    """One run's outputs: their hash, and a projection that keeps distances between them."""
+    """One run's outputs: their hash, and for each a projection that keeps distances."""
 
     sha256: str
     shapes: list[list[int]]
-    sketch: list[float]
+    sketches: list[list[float]]
+    exact: str = ""  # A hash of what rounding cannot excuse: strings, infinities and NaNs.
 
 
 class Case(Record):

@@ -94,6 +94,8 @@ class BuildSettings(Settings):
         unused += ["profile"] * (self.profile != "full")
         if unused and not self.compiled:
             raise ValueError(f"{unused[0]} needs a compile; give ref or source, or use hotfix: true")
+        if self.wheel and self.index:
+            raise ValueError("a local wheel needs no index; remove it, or give release")
         return self
 
 

@@ -10,7 +10,7 @@ from ortpatch.core.settings import BuildSettings
 from ortpatch.matrix import builds
 from ortpatch.matrix.project import Project
 from ortpatch.matrix.selection import Builds
-from ortpatch.source import patchfile
+from ortpatch.source import origin, patchfile
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import provenance
 
@@ -23,6 +23,17 @@ def check_names(project: Project, chosen: Builds, known_workloads: set[str]) -> 
             raise InputError(
                 f"max_plans of {name} names no workload {unknown!r}.", suggest(unknown, known_workloads)
             )
+
+
+def missing_first(project: Project, chosen: Builds) -> list[str]:
+    """A build whose file is not there fails alone, but should say so before the others compile."""
+
+    def is_there(settings: BuildSettings) -> bool:
+        if settings.source:
+            return origin.may_exist(project.locations, project.matrix, settings.source)
+        return not settings.wheel or settings.wheel.exists()
+
+    return sorted(chosen, key=lambda name: is_there(chosen[name]))
 
 
 def admit(

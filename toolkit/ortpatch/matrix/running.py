@@ -60,8 +60,9 @@ Measured = dict[tuple[str, Entrant], list[Sample] | OrtpatchError]
 def run(project: Project, request: Request) -> Results:
     started = datetime.datetime.now(datetime.UTC)
     cells = _cells(project, request)
-    records, ready, failures = [], {}, {}
-    for name, settings in request.builds.items():
+    records, ready, failures = {}, {}, {}
+    for name in admission.missing_first(project, request.builds):
+        settings = request.builds[name]
         record = BuildRecord(name=name, **settings.model_dump(include={"expect", "max_plans", "baseline"}))
         try:
             record, ready[name] = admission.admit(project, request.device, settings, record)
@@ -70,7 +71,7 @@ def run(project: Project, request: Request) -> Results:
                 raise
             failures[name] = error
             progress.note(f"{name}: {error.cause}")
-        records.append(record)
+        records[name] = record
     machine = this_machine()
     key = key_of(
         __version__,
@@ -90,7 +91,7 @@ def run(project: Project, request: Request) -> Results:
         ortpatch=__version__,
         device=request.device.name,
         machine=machine,
-        builds=records,
+        builds=[records[name] for name in request.builds],
     )
     results = []
     for cell in cells:

@@ -83,12 +83,21 @@ static query_function entry_for(void *real, const char *name) {
   return entry;
 }
 
+/* False for us, and for a preload of the user's that has just called us and would do so again. */
+static int is_runtimes_own(void *function) {
+  for (int i = 0; i < RUNTIMES; i++)
+    if ((void *)entries[i] == function) return 1;
+  void *library = library_at(function);
+  void *sibling = library ? dlsym(library, "cudaRuntimeGetVersion") : NULL;
+  return sibling && library_at(sibling) == library;
+}
+
 /* The runtime that the caller was linked with. Under Python it is loaded locally, out of RTLD_NEXT's sight. */
-static void *find_real(void *caller, const char *name, void *ourselves) {
+static void *find_real(void *caller, const char *name) {
   static const char *const sonames[] = {"libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"};
   void *library = library_at(caller);
   void *real = library ? dlsym(library, name) : NULL;
-  if (!real || real == ourselves) real = dlsym(RTLD_NEXT, name);
+  if (!real || !is_runtimes_own(real)) real = dlsym(RTLD_NEXT, name);
   for (size_t i = 0; !real && i < sizeof sonames / sizeof *sonames; i++) {
     library = dlopen(sonames[i], RTLD_LAZY | RTLD_NOLOAD);
     if (library) real = dlsym(library, name);
@@ -103,7 +112,7 @@ static int forward(void *caller, const char *name, void *ourselves, void *proper
   } known[CALLERS];
   size_t slot = (uintptr_t)caller % CALLERS;
   if (known[slot].caller != caller || known[slot].function != ourselves) {
-    void *real = find_real(caller, name, ourselves);
+    void *real = find_real(caller, name);
     if (!real) return CUDA_ERROR_SYMBOL_NOT_FOUND;
     known[slot].entry = entry_for(real, name);
     known[slot].caller = caller;

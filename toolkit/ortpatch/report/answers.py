@@ -22,10 +22,10 @@ def compare(
     if len({len(outputs) for outputs in (*ours, *theirs)}) > 1:
         return "different"
     runs = list(zip(zip(*ours, strict=True), zip(*theirs, strict=True), strict=True))
-    shapes_vary = any(o.shapes != reference[0].shapes for _, reference in runs for o in reference)
+    forms_vary = any(_form(o) != _form(reference[0]) for _, reference in runs for o in reference)
     found = set[Agreement]()
     for mine, reference in runs:
-        agreement = _compare_run(mine, reference, shapes_vary)
+        agreement = _compare_run(mine, reference, forms_vary)
         excused = agreement == "different" and not same_version and _is_near(mine, reference[0])
         found.add("within rounding" if excused else agreement)
     worst_first: tuple[Agreement, ...] = (
@@ -38,25 +38,39 @@ def compare(
     return next(agreement for agreement in worst_first if agreement in found)
 
 
+def _form(output: Output) -> object:
+    return output.shapes, output.exact
+
+
+def _distance(one: Output, other: Output, baseline: Sequence[Output]) -> float:
+    """The largest over a run's outputs, each relative to its own size, so that none can hide another."""
+    sizes = [max(math.hypot(*s) for s in same) for same in zip(*(o.sketches for o in baseline), strict=True)]
+    gaps = map(math.dist, one.sketches, other.sketches)
+    return max(
+        (gap and (gap / size if size else math.inf) for gap, size in zip(gaps, sizes, strict=True)), default=0
+    )
+
+
 def _is_near(build: Sequence[Output], reference: Output) -> bool:
-    limit = ROUNDING * math.hypot(*reference.sketch)
-    return all(o.shapes == reference.shapes and math.dist(o.sketch, reference.sketch) <= limit for o in build)
+    return all(
+        _form(o) == _form(reference) and _distance(o, reference, [reference]) <= ROUNDING for o in build
+    )
 
 
-def _compare_run(build: Sequence[Output], baseline: Sequence[Output], shapes_vary: bool) -> Agreement:
+def _compare_run(build: Sequence[Output], baseline: Sequence[Output], forms_vary: bool) -> Agreement:
     if len({output.sha256 for output in baseline}) == 1:
         if all((o.sha256, o.shapes) == (baseline[0].sha256, baseline[0].shapes) for o in build):
             return "identical"
         return "different" if len(baseline) > 1 else "not comparable"
     compared = False
     for output in build:
-        alike = [reference.sketch for reference in baseline if reference.shapes == output.shapes]
+        alike = [reference for reference in baseline if _form(reference) == _form(output)]
         # Where a model rounds noisy values into lengths, the baseline's own shapes are part of its spread.
-        if not alike and not shapes_vary:
+        if not alike and not forms_vary:
             return "different"
         if len(alike) > 1:
             compared = True
-            spread = max(itertools.starmap(math.dist, itertools.combinations(alike, 2)))
-            if min(math.dist(output.sketch, sketch) for sketch in alike) > SPREAD_FACTOR * spread:
+            spread = max(_distance(one, other, alike) for one, other in itertools.combinations(alike, 2))
+            if min(_distance(output, reference, alike) for reference in alike) > SPREAD_FACTOR * spread:
                 return "different"
     return "within spread" if compared else "not comparable"

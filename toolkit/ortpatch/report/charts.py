@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ortpatch.core.results import Result
-from ortpatch.report.summary import Section, build_label, median_ms, number, timings, workload_labels
+from ortpatch.report.statistics import median_ms, timings
+from ortpatch.report.summary import Section
+from ortpatch.report.wording import build_label, number, workload_labels
 
 COLOURS = 8
 

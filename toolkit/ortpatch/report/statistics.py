@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ortpatch.core.records import Record
+from ortpatch.core.results import Result, Timing
 
 MIN_ROUNDS = 3
 SMALLEST_CHANGE = math.log(1.05)
@@ -36,6 +37,14 @@ class TimeChange(Record):
     reason: str = ""
     ratio: Ratio | None = None
     control: Ratio | None = None
+
+
+def timings(result: Result) -> list[Timing]:
+    return [sample.timing for sample in result.samples if sample.timing]
+
+
+def median_ms(result: Result) -> float:
+    return statistics.median(statistics.median(timing.run_ms) for timing in timings(result))
 
 
 def percentile(values: Sequence[float], fraction: float) -> float:

@@ -2,13 +2,14 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from ortpatch.core.results import CONFORMANCE, Result, Results, Run, Timing
-from ortpatch.report.statistics import Ratio, percentile
+from ortpatch.core.results import CONFORMANCE, Result, Results, Run
+from ortpatch.report.findings import findings
+from ortpatch.report.statistics import Ratio, median_ms, percentile, timings
 from ortpatch.report.verdicts import Comparison, Judgement, judge
+from ortpatch.report.wording import build_label, number, workload_labels
 
 _NULL_DEVICE = "the null device: real ORT code, counts only, no times or outputs"
 _PHASES = ("heuristic", "candidates", "plan", "descriptors", "execute")
@@ -49,48 +50,19 @@ def summarize(results: Results) -> Summary:
         by_run[result.run].append(result)
     for comparison in judgement.comparisons:
         compared[comparison.run].append(comparison)
-    rows = dict.fromkeys(
-        (v.build, v.verdict, v.device, v.expected or "-", v.observed or "-", "; ".join(v.reasons))
+    ids = {run.id: run.id if len(results.invocations) > 1 else "" for run in results.invocations}
+    rows = [
+        [v.build, v.verdict, ids[v.run], v.device, v.expected or "-", v.observed or "-", "; ".join(v.reasons)]
         for v in judgement.verdicts
-    )
+    ]
     verdicts = Table(
-        "Verdicts", ["Build", "Verdict", "Device", "Expected", "Observed", "Why"], list(map(list, rows)), 6
+        "Verdicts", ["Build", "Verdict", "Run", "Device", "Expected", "Observed", "Why"], rows, 7
     )
-    sections = [_section(run, by_run[run.id], compared[run.id]) for run in results.invocations]
+    sections = [_section(run, ids[run.id], by_run[run.id], compared[run.id]) for run in results.invocations]
     return Summary(judgement, _without_empty_columns(verdicts), sections)
 
 
-def timings(result: Result) -> list[Timing]:
-    return [sample.timing for sample in result.samples if sample.timing]
-
-
-def median_ms(result: Result) -> float:
-    return statistics.median(statistics.median(timing.run_ms) for timing in timings(result))
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 or isinstance(value, int) else f"{value:.3g}"
-
-
-def build_label(result: Result) -> str:
-    return f"{result.build} on CPU" if result.device == "cpu" else result.build
-
-
-def workload_labels(results: Sequence[Result]) -> dict[int, str]:
-    """By `id` of the result. A label names only the options that vary."""
-    values: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for result in results:
-        for name, value in result.options.items():
-            values[result.workload, name].add(value)
-    return {
-        id(r): " ".join(
-            [r.workload, *(f"{k}={v}" for k, v in r.options.items() if len(values[r.workload, k]) > 1)]
-        )
-        for r in results
-    }
-
-
-def _section(run: Run, results: list[Result], comparisons: list[Comparison]) -> Section:
+def _section(run: Run, shown_id: str, results: list[Result], comparisons: list[Comparison]) -> Section:
     labels = workload_labels(results)
     measured = [result for result in results if result.workload != CONFORMANCE]
     timed = [result for result in measured if timings(result)]
@@ -136,10 +108,11 @@ def _section(run: Run, results: list[Result], comparisons: list[Comparison]) -> 
         ),
     ]
     warnings = dict.fromkeys(f"{r.build}: {r.message}" for r in results if r.status == "ok" and r.message)
+    device = _NULL_DEVICE if run.device == "null" else run.machine.gpu
     return Section(
         run=run,
-        title=f"Measured on {_NULL_DEVICE if run.device == 'null' else run.machine.gpu}",
-        findings=[*_findings(comparisons, timed), *warnings],
+        title=f"Run {shown_id}, on {device}" if shown_id else f"Measured on {device}",
+        findings=[*findings(comparisons, timed), *warnings],
         tables=[table for table in tables if table.rows],
         environment=_environment(run, results),
         results=measured,
@@ -208,48 +181,6 @@ def _conformance(result: Result) -> list[str]:
         ", ".join(f"{n} {word}" for word, n in statuses.items()),
         f"{max(shares):.0%}" if shares else "-",
     ]
-
-
-def _findings(comparisons: list[Comparison], timed: list[Result]) -> Iterator[str]:
-    """Says in words whether the time changed on this host."""
-    shares: dict[str, float] = defaultdict(float)
-    costs = []
-    for result in timed:
-        samples = timings(result)
-        spent, asked = sum(t.query_ms for t in samples), sum(sum(s.queries) for s in result.samples)
-        shares[result.build] = max(shares[result.build], spent / (sum(sum(t.run_ms) for t in samples) or 1))
-        costs += [spent * 1e3 / asked] if asked else []
-    if costs:
-        worst = max(shares, key=lambda build: shares[build])
-        yield (
-            f"One query costs {number(statistics.median(costs))} \u00b5s on this host. "
-            f"Queries took at most {number(100 * shares[worst])}% of the run time ({worst})."
-        )
-    pairs: dict[tuple[str, str], list[Comparison]] = defaultdict(list)
-    for comparison in comparisons:
-        pairs[comparison.build, comparison.baseline] += [comparison] if comparison.time else []
-    for (build, baseline), group in pairs.items():
-        if group:
-            yield f"{build} against {baseline}: {_time_in_words(group)}."
-
-
-def _time_in_words(group: list[Comparison]) -> str:
-    changes, others = [], Counter[str]()
-    for comparison in group:
-        time = comparison.time
-        if time and time.ratio and time.outcome in ("faster", "slower"):
-            factor = max(time.ratio.value, 1 / time.ratio.value)
-            changes.append(
-                f"{factor:.3g}\u00d7 {time.outcome} on {comparison.workload}, {comparison.pattern}"
-            )
-        elif time:
-            others[f"inconclusive, as {time.reason}" if time.reason else "the same within 10%"] += 1
-    rest = "; ".join(f"{count} of {len(group)} cases {words}" for words, count in others.items())
-    if changes:
-        return "; ".join(filter(None, ["the time changed: " + "; ".join(changes), rest]))
-    if not any(comparison.time and comparison.time.control for comparison in group):
-        return f"there is no verdict on the time ({rest})"
-    return f"no change in time was shown ({rest})"
 
 
 def _environment(run: Run, results: list[Result]) -> list[tuple[str, str]]:

@@ -10,6 +10,7 @@ from ortpatch.core.records import Record
 from ortpatch.core.results import CONFORMANCE, BuildRecord, Expectation, Result, Results, Run
 from ortpatch.report import answers
 from ortpatch.report.statistics import Observation, TimeChange, compare
+from ortpatch.report.wording import workload_labels
 
 CellKey = tuple[str, str, tuple[tuple[str, str], ...], str]
 Outcome = Literal["pass", "measured", "fail", "unavailable", "error"]
@@ -109,10 +110,10 @@ def _comparisons(
 def _verdict(
     run: Run, build: BuildRecord, own: list[Result], baseline: list[Result], compared: list[Comparison]
 ) -> Verdict:
-    observed = observe(own)
+    observed, labels = observe(own), workload_labels(compared)
     broken = list(dict.fromkeys(result.message for result in own if result.status != "ok"))
     failures = [
-        f"its outputs on {c.workload}, {c.pattern} differ from those of {c.baseline}"
+        f"its outputs on {labels[id(c)]}, {c.pattern} differ from those of {c.baseline}"
         for c in compared
         if c.outputs == "different"
     ]
@@ -128,13 +129,14 @@ def _verdict(
             failures.append(f"its baseline {build.baseline} is clean too, so this proves nothing")
         elif observe(baseline) is None:
             broken.append(f"its baseline {build.baseline} gave no count, so this proves nothing")
-    outcome: Outcome = "pass" if build.expect and observed else "measured"
+    ran = {result.workload for result in own if result.pattern != "fixed"}
+    tested = observed if build.expect else ran & build.max_plans.keys()
+    outcome: Outcome = "pass" if tested else "measured"
     notes = (
         ["no alternating or unique pattern ran, so its expectation was not tested"]
         if build.expect and not observed
         else []
     )
-    ran = {result.workload for result in own if result.pattern != "fixed"}
     notes += [
         f"max_plans for {workload} was not tested" for workload in build.max_plans if workload not in ran
     ]

@@ -18,6 +18,7 @@ from ortpatch.source import checkout
 from ortpatch.source.locations import Locations
 
 T = TypeVar("T")
+_URL = re.compile(r"\w[\w+]*://|[\w.-]+@[\w.-]+:")
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,12 @@ def require_ort(folder: Path, label: str) -> None:
 
 def version(tree: Tree) -> str:
     return tree.text("VERSION_NUMBER").strip()
+
+
+def may_exist(locations: Locations, matrix: MatrixSettings, source: str) -> bool:
+    """As far as can be told without fetching it."""
+    path = locations.folder / os.path.expanduser(source)  # noqa: PTH111 - an unknown user is no error here.
+    return source in matrix.sources or bool(_URL.match(source)) or path.exists()
 
 
 def locate(locations: Locations, matrix: MatrixSettings, ref: str | None, source: str | None) -> Origin:
@@ -88,7 +95,7 @@ def with_commit(
     """Fetches `ref` and hands its commit to `use`, once more if that finds the cache damaged."""
     remotes, known = matrix.remotes.git, {**checkout.KNOWN_COMMITS, **matrix.remotes.commits}
     if source:
-        if not (locations.folder / source).is_dir() and not re.match(r"\w[\w+]*://|[\w.-]+@[\w.-]+:", source):
+        if not (locations.folder / source).is_dir() and not _URL.match(source):
             raise InputError(
                 f"{source} is not a folder, an archive, a URL or a named source.",
                 suggest(source, matrix.sources),

@@ -25,6 +25,7 @@ class Patch:
     diff: bytes
     target: str
     versions: SpecifierSet
+    frontends: SpecifierSet
     needs: re.Pattern[str] | None
     present_when: re.Pattern[str] | None
 
@@ -41,21 +42,25 @@ def parse(name: str, content: bytes) -> Patch:
     diff = text[start.start() :].removesuffix(b"\n") + b"\n"
     guessed = FRONTEND if re.search(rb"^\+\+\+ [^/\n]+/include/cudnn_frontend", diff, re.MULTILINE) else ORT
     target = fields.get("target", "").lower() or guessed
-    try:
-        versions = SpecifierSet(fields.get("versions", ""))
-    except InvalidSpecifier:
-        raise InputError(
-            f"The patch {name} has an unreadable Versions line.", "Write it like >=1.20,<1.32."
-        ) from None
     return Patch(
         name=name,
         sha256=hashlib.sha256(content).hexdigest(),
         diff=diff,
         target=_TARGETS.get(target, target),
-        versions=versions,
+        versions=_range(name, "Versions", fields),
+        frontends=_range(name, "Frontend", fields),
         needs=_pattern(name, fields.get("needs")),
         present_when=_pattern(name, fields.get("present-when")),
     )
+
+
+def _range(name: str, field: str, fields: dict[str, str]) -> SpecifierSet:
+    try:
+        return SpecifierSet(fields.get(field.lower(), ""))
+    except InvalidSpecifier:
+        raise InputError(
+            f"The patch {name} has an unreadable {field} line.", "Write it like >=1.20,<1.32."
+        ) from None
 
 
 def _pattern(name: str, text: str | None) -> re.Pattern[str] | None:

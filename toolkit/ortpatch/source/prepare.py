@@ -67,6 +67,8 @@ def prepare(
     if FRONTEND in trees or FRONTEND in files:
         tree = trees.get(FRONTEND) or dependencies.unpacked(locations, files[FRONTEND])
         version = frontend.version_of(tree)
+        if version:
+            _require_frontend(version, to_ort, found)
         tree, carried = carry_over(patched, tree, must_apply=FRONTEND in files)
         trees[FRONTEND], more = series.classify(tree, version or "", to_frontend)
         series.require_usable(more)
@@ -79,6 +81,16 @@ def prepare(
         cmake=named.cmake if named else {},
     )
     return Prepared(sources, version, found, carried)
+
+
+def _require_frontend(version: str, patches: Sequence[Patch], found: Sequence[series.Classification]) -> None:
+    """A patch may fit ORT's text, and still call what this frontend lacks."""
+    for patch, outcome in zip(patches, found, strict=True):
+        if outcome.status == series.APPLIES and not patch.frontends.contains(version):
+            raise CheckFailedError(
+                f"{patch.name} needs cuDNN frontend {patch.frontends}, and this build has {version}.",
+                "Choose another with --frontend, or leave the patch out.",
+            )
 
 
 def carry_over(ort: Tree, tree: Tree, must_apply: bool) -> tuple[Tree, list[PatchRecord]]:

@@ -53,9 +53,11 @@ def _run_trial(job: Job, trial: Trial, counter: Counter, sessions: list[Session]
         import_ort(job.site)
     session, outcome.session_ms = _timed(lambda: _open(job, trial))
     sessions.append(session)
-    warmup_ms = [_timed(partial(session.run, feeds[feed]))[1] for feed in trial.warmup]
+    warmup = Outcome()
+    for feed in trial.warmup:
+        _measured(partial(session.run, feeds[feed]), counter, warmup, breakdown=False)
     results = [_measured(partial(session.run, feeds[f]), counter, outcome, job.breakdown) for f in trial.runs]
-    outcome.first_run_ms = (warmup_ms + outcome.run_ms)[0]
+    outcome.first_run_ms, outcome.warmup_plans = (warmup.run_ms + outcome.run_ms)[0], warmup.plans
     used = zip(SEARCH_MODES, at_start.search_modes, counter.read().search_modes, strict=True)
     outcome.search_modes = sorted({mode for mode, before, after in used if after > before})
     if job.device != "null":

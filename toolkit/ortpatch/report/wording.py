@@ -1,0 +1,39 @@
+"""How reports name builds and workloads, and write numbers."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Protocol
+
+from ortpatch.core.results import Result
+
+
+class Configured(Protocol):
+    """A result or a comparison."""
+
+    @property
+    def workload(self) -> str: ...
+
+    @property
+    def options(self) -> dict[str, str]: ...
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 or isinstance(value, int) else f"{value:.3g}"
+
+
+def build_label(result: Result) -> str:
+    return f"{result.build} on CPU" if result.device == "cpu" else result.build
+
+
+def workload_labels(items: Sequence[Configured]) -> dict[int, str]:
+    """By `id` of the item. A label names only the options that vary."""
+    values: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for item in items:
+        for name, value in item.options.items():
+            values[item.workload, name].add(value)
+    return {
+        id(i): " ".join(
+            [i.workload, *(f"{k}={v}" for k, v in i.options.items() if len(values[i.workload, k]) > 1)]
+        )
+        for i in items
+    }
