@@ -1,9 +1,11 @@
-"""A cold lean provider, the patched one after it, and that again. From empty caches: half an hour.
+"""A cold lean provider, the same by hand, the patched one, and that again. From empty caches: an hour.
 
 python tests/benchmarks/compile_times.py FOLDER
 """
 
 import os
+import re
+import shlex
 import subprocess
 import sys
 import threading
@@ -42,8 +44,27 @@ def measure(title, folder, *more):
     print(f"Peak memory {max(peak) / 2**30:.1f} GB. {compiled}", flush=True)
 
 
+def by_hand(folder, work, configure):
+    """The CMake command that build.py ran, on the same sources, with an empty ccache at its defaults."""
+    build = folder / "by-hand"
+    build.mkdir()
+    env = os.environ | {
+        "PATH": f"{work}/venv/bin:{work}/cuda/bin:{os.environ['PATH']}",
+        "CUDACXX": f"{work}/cuda/bin/nvcc",
+        "CCACHE_DIR": str(folder / "by-hand-ccache"),
+    }
+    started = time.monotonic()
+    with (folder / "by-hand.log").open("w") as log:
+        for command in (configure, ["ninja", f"-j{os.cpu_count()}", "onnxruntime_providers_cuda"]):
+            subprocess.run(command, cwd=build, env=env, stdout=log, stderr=log, check=True)
+    print(f"By hand: {time.monotonic() - started:.1f} s.")
+
+
 folder = Path(sys.argv[1]).absolute()
 folder.mkdir()
 measure("Cold stock", folder)
+(work,) = (folder / "cache/work").iterdir()
+configure = shlex.split(re.search(r"\S+/bin/cmake .* -G Ninja.*", (work / "build.log").read_text())[0])
+by_hand(folder, work, configure)
 measure("Patched after stock", folder, "--patch", "set-sm-version")
 measure("Unchanged", folder, "--patch", "set-sm-version")
