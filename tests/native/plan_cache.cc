@@ -2,6 +2,7 @@
 #include <atomic>
 #include <cassert>
 #include <thread>
+#include <vector>
 
 #include "conv_plan_cache.h"
 
@@ -20,7 +21,8 @@ using Cache = onnxruntime::cuda::ConvPlanCache<Plan>;
 static ConvPlanKey Key(int id) { return ConvPlanKey().Add(id); }
 
 int main() {
-  assert(ConvPlanKey().Add(Longs{1, 2}).Add(Longs{3}).Bytes() != ConvPlanKey().Add(Longs{1}).Add(Longs{2, 3}).Bytes());
+  assert(ConvPlanKey().AddAll(Longs{1, 2}).AddAll(Longs{3}).Bytes() !=
+         ConvPlanKey().AddAll(Longs{1}).AddAll(Longs{2, 3}).Bytes());
 
   int session, other_session;
   auto cache = Cache::Of(&session, 2);
