@@ -104,7 +104,7 @@ def test_answers_are_judged_by_the_baselines_own_spread(build, baseline, agreeme
 def test_another_shape_is_excused_only_if_the_baseline_changes_its_own():
     def samples(*processes):
         outputs = (
-            [Output(sha256=f"{n}{run}", shapes=[[size]], sketches=[[n]]) for run, size in enumerate(sizes)]
+            [Output(sha256=f"{n}{run}", shapes=[[size]], sketch=[n]) for run, size in enumerate(sizes)]
             for n, sizes in enumerate(processes)
         )
         return [Sample(queries=[], plans=[], outputs=runs) for runs in outputs]
@@ -163,6 +163,11 @@ def test_two_versions_of_ort_may_round_differently(sketch, agreement):
 AUDIO, NOISE = np.random.default_rng(0).standard_normal((2, 4096)) / 10
 
 
+def process(outputs, factor=1):
+    found = fingerprint([outputs[0] * factor, *map(np.array, outputs[1:])])
+    return Sample(queries=[], plans=[], outputs=[Output(**found._asdict())])
+
+
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
@@ -173,12 +178,21 @@ AUDIO, NOISE = np.random.default_rng(0).standard_normal((2, 4096)) / 10
     ],
 )
 def test_no_output_hides_behind_another(right, wrong):
-    def process(outputs, factor=1):
-        found = fingerprint([outputs[0] * factor, *map(np.array, outputs[1:])])
-        return Sample(queries=[], plans=[], outputs=[Output(**found._asdict())])
-
     steady, noisy = [process(right)] * 2, [process(right), process(right, 1.0001)]
     assert answers.compare([process(right, 1.0002)], steady, same_version=False) == "within rounding"
     assert answers.compare([process(right, 1.0002)], noisy) == "within spread"
     assert answers.compare([process(wrong)], steady, same_version=False) == "different"
     assert answers.compare([process(wrong)], noisy) == "different"
+
+
+@pytest.mark.parametrize(
+    ("factor", "agreement"), [(0, "different"), (1.1, "different"), (1.0001, "within spread")]
+)
+def test_a_noisy_output_excuses_only_rounding_in_a_steady_one(factor, agreement):
+    baseline = [process([AUDIO, NOISE]), process([AUDIO, -NOISE])]
+    assert answers.compare([process([AUDIO, NOISE], factor)], baseline) == agreement
+
+
+def test_lengths_that_vary_do_not_excuse_nans():
+    baseline = [process([AUDIO]), process([AUDIO], 1.01), process([AUDIO[1:]])]
+    assert answers.compare([process([AUDIO], np.nan)], baseline) == "different"

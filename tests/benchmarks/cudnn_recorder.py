@@ -11,7 +11,7 @@ from ortpatch.core.cc import CCompiler
 HANDLE, POINTER, DESCRIPTOR = 0, 6, 15
 WIDTHS = {HANDLE: 8, 2: 1, 3: 8, 5: 8, POINTER: 8, DESCRIPTOR: 8, 24: 1}  # The other types take 4 bytes.
 HEURISTIC_GRAPH, HEURISTIC_RESULTS, CONFIG_ENGINE, PLAN_CONFIG, PLAN_WORKSPACE = 201, 202, 300, 401, 402
-OPERATIONS, TENSOR_ID, NUMERICAL_NOTES = 801, 906, 1303
+OPERATIONS, TENSOR_DIMS, TENSOR_ID, NUMERICAL_NOTES = 801, 902, 906, 1303
 PACK_IDS, PACK_POINTERS, PACK_WORKSPACE = 1000, 1001, 1003
 NOT_SUPPORTED, TENSOR_CORE = 3000, 0
 
@@ -30,12 +30,18 @@ def _array(address, kind, count):
     return (kind * count).from_address(address)
 
 
+def _sum_of_dims(descriptor):
+    children = (child for value in descriptor.values() if isinstance(value, list) for child in value)
+    return sum(memoryview(descriptor.get(TENSOR_DIMS, b"")).cast("q")) + sum(map(_sum_of_dims, children))
+
+
 class FreshMemory:
     """An allocator that never reuses an address. ORT's arena reuses them differently in every process."""
 
     def __init__(self):
         self._memory = mmap.mmap(-1, 1 << 38, mmap.MAP_PRIVATE | MAP_NORESERVE)
         self._next = ctypes.addressof(c_int.from_buffer(self._memory))
+        self.sizes = {}
         self._callbacks = {
             "gpu_external_alloc": ctypes.CFUNCTYPE(c_void_p, c_size_t)(self._allocate),
             "gpu_external_free": ctypes.CFUNCTYPE(None, c_void_p)(lambda address: None),
@@ -44,6 +50,7 @@ class FreshMemory:
 
     def _allocate(self, size):
         address, self._next = self._next, self._next + (size // 256 + 1) * 256
+        self.sizes[address] = size
         return address
 
 
@@ -55,7 +62,7 @@ class Recorder:
     """
 
     def __init__(self, job, attacher):
-        self.calls, self.tensor_core, self.refuse_fused = [], 0, False
+        self.calls, self.tensor_core, self.refuse_fused, self.memory = [], 0, False, FreshMemory()
         self._descriptors, self._buffers, self._handles, self._hooks = {}, {}, itertools.count(1), []
         runtime, cudnn = ctypes.CDLL(job.runtime), ctypes.CDLL(job.cudnn)
         for library in job.libraries:
@@ -108,7 +115,7 @@ class Recorder:
         elif attribute == CONFIG_ENGINE:
             self._descriptors[c_void_p.from_address(values).value]["rank"] = owner["rank"]
         elif attribute == PLAN_WORKSPACE:
-            c_int64.from_address(values).value = 4096
+            c_int64.from_address(values).value = 256 * _sum_of_dims(owner)
         elif attribute == NUMERICAL_NOTES and owner["rank"] < self.tensor_core:
             c_int64.from_address(count).value = 1
             if values and wanted:
@@ -138,8 +145,8 @@ class Recorder:
                 return f"virtual {virtual.setdefault(tensor, len(virtual))}"
             return list(map(describe, value)) if isinstance(value, list) else value
 
-        has_workspace = any(self._descriptors[pack][PACK_WORKSPACE])
-        self.calls.append(("execute", describe(self._descriptors[plan]), has_workspace))
+        workspace = self.memory.sizes.get(int.from_bytes(self._descriptors[pack][PACK_WORKSPACE], "little"))
+        self.calls.append(("execute", describe(self._descriptors[plan]), workspace))
         return 0
 
     def _create_tensor(self, real, out):

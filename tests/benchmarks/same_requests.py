@@ -13,9 +13,12 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from cudnn_recorder import FreshMemory, Recorder, compile_attacher
+from cudnn_recorder import Recorder, compile_attacher
+from onnx import TensorProto
 
 from ortpatch.bench import builtin, conformance, devices, launch, workloads
+from ortpatch.bench.graphs import GraphBuilder
+from ortpatch.bench.job import Tensor, Trial
 from ortpatch.bench.tensors import materialize
 from ortpatch.bench.worker.python_api import PythonSession, import_ort
 from ortpatch.core.index import Index
@@ -29,14 +32,27 @@ SCENARIOS = {
     "plain": ({}, 1, False, 512),
     "padded 1-D, a cache of 2": ({"cudnn_conv1d_pad_to_nc1d": "1"}, 1, False, 2),
     "no cache": ({}, 1, False, 0),
+    "ORT's default search": ({workloads.SEARCH: "EXHAUSTIVE"}, 1, False, 512),
     "only tensor core plans": ({}, CANDIDATES, False, 512),
     "fused bias": ({"fuse_conv_bias": "1"}, 1, False, 512),
     "fusions fail": ({"fuse_conv_bias": "1"}, 1, True, 512),
 }
 
 
+def lookalikes(path):
+    """Nodes with equal dimensions, that differ only in direction or type."""
+    graph, outputs = GraphBuilder(0), []
+    for op, kind in itertools.product(("Conv", "ConvTranspose"), (TensorProto.FLOAT, TensorProto.FLOAT16)):
+        inputs = (graph.op("Cast", name, to=kind) for name in ("x", graph.normal([8, 8, 3], 1)))
+        outputs.append(graph.op("Cast", graph.op(op, *inputs, pads=[1, 1]), to=TensorProto.FLOAT))
+    graph.save(path, [1, 8, "t"], outputs)
+    runs = tuple((Tensor("x", "float32", (1, 8, length)),) for length in (12, 9, 12))
+    return Trial(model=str(path), outputs=tuple(outputs), warmup=(), runs=runs)
+
+
 def trials(store, folder):
     found = {s.name: conformance.Siblings(s, folder).trial for s in conformance.SPECIMENS}
+    found["lookalikes"] = lookalikes(folder / "lookalikes.onnx")
     for name in builtin.BUILT_IN:
         (cell,) = workloads.cells(store, name, WorkloadSettings(patterns=["alternating"], runs=2))
         found[name] = cell.trial
@@ -46,7 +62,7 @@ def trials(store, folder):
 
 def child(folder):
     job, attacher, cases = pickle.loads((folder / "job").read_bytes())
-    recorder, memory, recorded = Recorder(job, attacher), FreshMemory(), {}
+    recorder, recorded = Recorder(job, attacher), {}
     import_ort(job.site)
     from onnxruntime import set_default_logger_severity
     from onnxruntime.capi.onnxruntime_pybind11_state import EPFail
@@ -57,7 +73,7 @@ def child(folder):
         os.environ["ORT_CUDA_CONV_PLAN_CACHE_SIZE"] = str(capacity)
         trial = cases[name]
         session = PythonSession(
-            replace(trial, options=trial.options | options | memory.options), on_cpu=False
+            replace(trial, options=trial.options | options | recorder.memory.options), on_cpu=False
         )
         recorder.start_session()
         try:

@@ -11,7 +11,7 @@ def sample(ms=10.0, queries=0, plans=77, output="same", sketch=0.0, **place):
     timing = Timing(
         session_ms=99, first_run_ms=50, run_ms=[ms] * 20, user_ms=ms, system_ms=1, query_ms=queries * 0.02
     )
-    outputs = [Output(sha256=output, shapes=[[4]], sketches=[[sketch]])] * 20
+    outputs = [Output(sha256=output, shapes=[[4]], sketch=[sketch])] * 20
     return Sample(queries=[queries] * 20, plans=[plans] * 20, timing=timing, outputs=outputs, **place)
 
 

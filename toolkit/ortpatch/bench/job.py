@@ -54,7 +54,8 @@ class Fingerprint(NamedTuple):
 
     sha256: str
     shapes: list[list[int]]
-    sketches: list[list[float]]
+    sketch: list[float]
+    parts: int
     exact: str
 
 

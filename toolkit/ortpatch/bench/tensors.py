@@ -37,7 +37,7 @@ def _make(tensor: Tensor, seed: int) -> Array:
 def fingerprint(outputs: list[Array]) -> Fingerprint:
     """An output's sketch is sums under random signs. Distances between such sums estimate distances
     between the outputs, and every finite element takes part."""
-    content, exact, sketches = hashlib.sha256(), hashlib.sha256(), []
+    content, exact, sketch = hashlib.sha256(), hashlib.sha256(), []
     random = np.random.default_rng(0)
     for output in outputs:
         if output.dtype.kind not in "fiub":
@@ -51,6 +51,7 @@ def fingerprint(outputs: list[Array]) -> Fingerprint:
         values[~np.isfinite(values)] = 0
         signed = values * (random.integers(0, 2, values.size, dtype=np.int8) * 2 - 1)
         sums = [part.sum() for part in np.array_split(signed, _SKETCH_LENGTH)]
-        sketches.append(np.nan_to_num(sums).tolist())
+        sketch += np.nan_to_num(sums).tolist()
     shapes = [list(output.shape) for output in outputs]
-    return Fingerprint(content.hexdigest(), shapes, sketches, exact.hexdigest()[:16])
+    parts = max(len(sketch) // _SKETCH_LENGTH, 1)
+    return Fingerprint(content.hexdigest(), shapes, sketch, parts, exact.hexdigest()[:16])

@@ -108,4 +108,4 @@ def check(
 
 def tail(output: str, lines: int = 10) -> str:
     plain = re.sub(r"\x1b\[[0-9;]*m", "", output)  # ORT colours its log, even into a pipe.
-    return "\n".join(f"  {line[:400]}" for line in plain.strip().splitlines()[-lines:])
+    return "\n".join(f"  {line[:600]}" for line in plain.strip().splitlines()[-lines:])

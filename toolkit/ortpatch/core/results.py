@@ -28,7 +28,8 @@ class Output(Record):
 
     sha256: str
     shapes: list[list[int]]
-    sketches: list[list[float]]
+    sketch: list[float]
+    parts: int = Field(1, ge=1)  # `sketch` is this many projections of one length, end to end.
     exact: str = ""  # A hash of what rounding cannot excuse: strings, infinities and NaNs.
 
 

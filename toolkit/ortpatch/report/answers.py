@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Literal
 
@@ -22,10 +23,15 @@ def compare(
     if len({len(outputs) for outputs in (*ours, *theirs)}) > 1:
         return "different"
     runs = list(zip(zip(*ours, strict=True), zip(*theirs, strict=True), strict=True))
-    forms_vary = any(_form(o) != _form(reference[0]) for _, reference in runs for o in reference)
+    # Where a model rounds noisy values into lengths, the baseline's own shapes are part of its spread.
+    steady = [
+        field
+        for field in ("shapes", "exact")
+        if all(getattr(o, field) == getattr(reference[0], field) for _, reference in runs for o in reference)
+    ]
     found = set[Agreement]()
     for mine, reference in runs:
-        agreement = _compare_run(mine, reference, forms_vary)
+        agreement = _compare_run(mine, reference, steady)
         excused = agreement == "different" and not same_version and _is_near(mine, reference[0])
         found.add("within rounding" if excused else agreement)
     worst_first: tuple[Agreement, ...] = (
@@ -38,39 +44,48 @@ def compare(
     return next(agreement for agreement in worst_first if agreement in found)
 
 
-def _form(output: Output) -> object:
-    return output.shapes, output.exact
+def _projections(output: Output) -> list[list[float]]:
+    length = len(output.sketch) // output.parts
+    return [output.sketch[part * length : (part + 1) * length] for part in range(output.parts)]
 
 
-def _distance(one: Output, other: Output, baseline: Sequence[Output]) -> float:
-    """The largest over a run's outputs, each relative to its own size, so that none can hide another."""
-    sizes = [max(math.hypot(*s) for s in same) for same in zip(*(o.sketches for o in baseline), strict=True)]
-    gaps = map(math.dist, one.sketches, other.sketches)
-    return max(
-        (gap and (gap / size if size else math.inf) for gap, size in zip(gaps, sizes, strict=True)), default=0
-    )
+def _distances(one: Output, other: Output, baseline: Sequence[Output]) -> list[float]:
+    """One for each of a run's outputs, relative to its own size, so that none can hide another."""
+    sizes = (max(math.hypot(*p) for p in same) for same in zip(*map(_projections, baseline), strict=True))
+    gaps = map(math.dist, _projections(one), _projections(other))
+    return [gap and (gap / size if size else math.inf) for gap, size in zip(gaps, sizes, strict=True)]
+
+
+def _is_alike(one: Output, other: Output) -> bool:
+    return (one.shapes, one.exact) == (other.shapes, other.exact)
 
 
 def _is_near(build: Sequence[Output], reference: Output) -> bool:
     return all(
-        _form(o) == _form(reference) and _distance(o, reference, [reference]) <= ROUNDING for o in build
+        _is_alike(o, reference) and max(_distances(o, reference, [reference])) <= ROUNDING for o in build
     )
 
 
-def _compare_run(build: Sequence[Output], baseline: Sequence[Output], forms_vary: bool) -> Agreement:
+def _is_within_spread(output: Output, baseline: Sequence[Output]) -> bool:
+    between = (_distances(one, other, baseline) for one, other in itertools.combinations(baseline, 2))
+    spreads = [SPREAD_FACTOR * max(distances) for distances in zip(*between, strict=True)]
+    # An output that happened not to vary may round as its neighbours do, but no more than that.
+    limits = [max(spread, min(max(spreads), ROUNDING)) for spread in spreads]
+    return any(all(map(operator.le, _distances(output, near, baseline), limits)) for near in baseline)
+
+
+def _compare_run(build: Sequence[Output], baseline: Sequence[Output], steady: Sequence[str]) -> Agreement:
     if len({output.sha256 for output in baseline}) == 1:
         if all((o.sha256, o.shapes) == (baseline[0].sha256, baseline[0].shapes) for o in build):
             return "identical"
         return "different" if len(baseline) > 1 else "not comparable"
     compared = False
     for output in build:
-        alike = [reference for reference in baseline if _form(reference) == _form(output)]
-        # Where a model rounds noisy values into lengths, the baseline's own shapes are part of its spread.
-        if not alike and not forms_vary:
+        if any(getattr(output, field) != getattr(baseline[0], field) for field in steady):
             return "different"
+        alike = [reference for reference in baseline if _is_alike(output, reference)]
         if len(alike) > 1:
             compared = True
-            spread = max(_distance(one, other, alike) for one, other in itertools.combinations(alike, 2))
-            if min(_distance(output, reference, alike) for reference in alike) > SPREAD_FACTOR * spread:
+            if not _is_within_spread(output, alike):
                 return "different"
     return "within spread" if compared else "not comparable"
