@@ -79,9 +79,8 @@ def child(folder):
         try:
             for feed in trial.runs:
                 session.run(materialize(feed, trial.seed))
-        except (
-            EPFail
-        ) as error:  # Stock ORT cannot fuse a ConvTranspose's bias, and must fail alike when patched.
+        except EPFail as error:
+            # Stock ORT cannot fuse a ConvTranspose's bias, and must fail alike when patched.
             recorder.calls.append(("failure", str(error).partition("CUDNN_FE failure")[0]))
         assert recorder.calls, f"{name} did not reach cuDNN"
         recorded[scenario, name] = recorder.calls

@@ -41,14 +41,16 @@ def fingerprint(outputs: list[Array]) -> Fingerprint:
     random = np.random.default_rng(0)
     for output in outputs:
         if output.dtype.kind not in "fiub":
-            for digest in (content, exact):
-                digest.update(repr(output.tolist()).encode())
+            text = repr(output.tolist()).encode()
+            content.update(text)
+            exact.update(text)
             continue
         content.update(output.tobytes())
         values = output.ravel().astype(np.float64)
+        not_finite = np.flatnonzero(~np.isfinite(values))
         for special in (np.isnan, np.isposinf, np.isneginf):
-            exact.update(np.flatnonzero(special(values)).tobytes() + b";")
-        values[~np.isfinite(values)] = 0
+            exact.update(not_finite[special(values[not_finite])].tobytes() + b";")
+        values[not_finite] = 0
         signed = values * (random.integers(0, 2, values.size, dtype=np.int8) * 2 - 1)
         sums = [part.sum() for part in np.array_split(signed, _SKETCH_LENGTH)]
         sketch += np.nan_to_num(sums).tolist()

@@ -49,9 +49,12 @@ def _projections(output: Output) -> list[list[float]]:
     return [output.sketch[part * length : (part + 1) * length] for part in range(output.parts)]
 
 
-def _distances(one: Output, other: Output, baseline: Sequence[Output]) -> list[float]:
+def _sizes(baseline: Sequence[Output]) -> list[float]:
+    return [max(math.hypot(*p) for p in same) for same in zip(*map(_projections, baseline), strict=True)]
+
+
+def _distances(one: Output, other: Output, sizes: Sequence[float]) -> list[float]:
     """One for each of a run's outputs, relative to its own size, so that none can hide another."""
-    sizes = (max(math.hypot(*p) for p in same) for same in zip(*map(_projections, baseline), strict=True))
     gaps = map(math.dist, _projections(one), _projections(other))
     return [gap and (gap / size if size else math.inf) for gap, size in zip(gaps, sizes, strict=True)]
 
@@ -61,17 +64,17 @@ def _is_alike(one: Output, other: Output) -> bool:
 
 
 def _is_near(build: Sequence[Output], reference: Output) -> bool:
-    return all(
-        _is_alike(o, reference) and max(_distances(o, reference, [reference])) <= ROUNDING for o in build
-    )
+    sizes = _sizes([reference])
+    return all(_is_alike(o, reference) and max(_distances(o, reference, sizes)) <= ROUNDING for o in build)
 
 
 def _is_within_spread(output: Output, baseline: Sequence[Output]) -> bool:
-    between = (_distances(one, other, baseline) for one, other in itertools.combinations(baseline, 2))
+    sizes = _sizes(baseline)
+    between = (_distances(one, other, sizes) for one, other in itertools.combinations(baseline, 2))
     spreads = [SPREAD_FACTOR * max(distances) for distances in zip(*between, strict=True)]
     # An output that happened not to vary may round as its neighbours do, but no more than that.
     limits = [max(spread, min(max(spreads), ROUNDING)) for spread in spreads]
-    return any(all(map(operator.le, _distances(output, near, baseline), limits)) for near in baseline)
+    return any(all(map(operator.le, _distances(output, near, sizes), limits)) for near in baseline)
 
 
 def _compare_run(build: Sequence[Output], baseline: Sequence[Output], steady: Sequence[str]) -> Agreement:
