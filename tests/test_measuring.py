@@ -56,13 +56,18 @@ def test_never_a_clean_zero(bench, kind, status, message):
     assert message in result["message"]
 
 
-@pytest.mark.parametrize(("changes_seen", "status"), [(1, "not-observable"), (2, "ok")])
-def test_alternating_shapes_must_be_seen_to_reach_a_convolution(ortpatch, tmp_path, changes_seen, status):
+@pytest.mark.parametrize(
+    ("pattern", "changes_seen", "status"),
+    [("alternating", 1, "not-observable"), ("alternating", 2, "ok"), ("unique", 2, "not-observable")],
+)
+def test_changing_shapes_must_be_seen_to_reach_a_convolution(
+    ortpatch, tmp_path, pattern, changes_seen, status
+):
     """The first run always builds plans. A build that keeps them does so once more, and then never."""
     new = f"run, new = self.provider.run, [1] * {changes_seen}"
     on_start = f"{new}; self.provider.run = lambda _, mode: run(new.pop() if new else 0, mode)"
     wheel = toy_ort.wheel(tmp_path, affected=False, on_start=on_start)
-    flags = [flag.replace("unique", "alternating") for flag in QUICK]
+    flags = [flag.replace("unique", pattern) for flag in QUICK]
     assert ortpatch("bench", wheel, *flags).json["results"][0]["status"] == status
 
 

@@ -43,8 +43,9 @@ def sample(
     if not on_cpu:
         require_earned(reply, outcome)
         # A build that keeps plans for recurring shapes shows the change only as it warms up.
-        noticed = outcome.warmup_plans[1:] + outcome.plans + outcome.queries
-        if cell.pattern != "fixed" and not any(noticed):
+        # That vouches for the measured runs only if they repeat those shapes.
+        earlier = outcome.warmup_plans[1:] if cell.pattern == "alternating" else []
+        if cell.pattern != "fixed" and not any(earlier + outcome.plans + outcome.queries):
             raise NotObservableError(
                 "No convolution built a plan for a new shape, so a zero would say nothing of this build.",
                 "Vary a dimension that reaches a Conv, or try --optimization basic.",
