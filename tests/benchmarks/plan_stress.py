@@ -5,22 +5,19 @@ python tests/benchmarks/plan_stress.py WHEEL threads|memory
 
 import ctypes
 import os
-import pickle
-import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import child
 import numpy as np
 import psutil
 
-from ortpatch.bench import devices, launch
+from ortpatch.bench import devices
 from ortpatch.bench.graphs import GraphBuilder
-from ortpatch.bench.worker.counter import Counter
 from ortpatch.core.index import Index
 from ortpatch.core.store import Store
-from ortpatch.wheels.binary import open_binary
 
 THREADS = 8
 SHAPES = 10_000
@@ -79,10 +76,7 @@ def soak(open_session, runtime):
             print(f"{done} shapes: host {host} MB, device {device} MB", flush=True)
 
 
-def child(folder, part):
-    job = pickle.loads((folder / "job").read_bytes())
-    Counter(job)
-    sys.path.insert(0, job.site)
+def stress(job, model, part):
     import onnxruntime as ort
 
     def open_session():
@@ -91,7 +85,7 @@ def child(folder, part):
         options.intra_op_num_threads = 1
         options.enable_mem_pattern = False  # ORT keeps one of these for every shape, without a bound.
         cuda = ("CUDAExecutionProvider", {"cudnn_conv_algo_search": "HEURISTIC"})
-        session = ort.InferenceSession(folder / "model.onnx", options, providers=[cuda])
+        session = ort.InferenceSession(model, options, providers=[cuda])
         session.disable_fallback()
         assert session.get_providers()[0] == cuda[0]
         return session
@@ -103,18 +97,15 @@ def child(folder, part):
 
 
 def main(wheel, part):
-    if Path(wheel, "job").is_file():
-        return child(Path(wheel), part)
-    index = Index(Store.open())
-    device = devices.choose("auto", index)
-    job, env = launch.prepare_ort(device, open_binary(index.store, Path(wheel)))
+    device = devices.choose("auto", Index(Store.open()))
     print(f"On the {device.name} device", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        write_model(Path(scratch, "model.onnx"))
-        Path(scratch, "job").write_bytes(pickle.dumps(job))
-        return subprocess.run(
-            [sys.executable, "-B", __file__, scratch, part], env=os.environ | env
-        ).returncode
+        model = Path(scratch, "model.onnx")
+        write_model(model)
+        return child.call(device, wheel, stress, model, part)
 
 
-sys.exit(main(*sys.argv[1:]))
+if __name__ == "__main__":
+    if sys.argv[2:] not in (["threads"], ["memory"]):
+        sys.exit(__doc__)
+    sys.exit(main(*sys.argv[1:]))

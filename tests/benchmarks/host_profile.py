@@ -1,0 +1,105 @@
+"""Where fastconformer's runs spend their wall time, by the call that ORT is in. Needs a GPU.
+
+python tests/benchmarks/host_profile.py WHEEL
+"""
+
+import collections
+import ctypes
+import functools
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import child
+import numpy as np
+
+from ortpatch.bench import devices, workloads
+from ortpatch.bench.tensors import materialize
+from ortpatch.bench.worker.python_api import PythonSession
+from ortpatch.core.cc import CCompiler
+from ortpatch.core.index import Index
+from ortpatch.core.settings import WorkloadSettings
+from ortpatch.core.store import Store
+
+SAMPLER = Path(__file__).parents[1] / "native" / "sampler.c"
+PATTERNS = ("unique", "alternating", "fixed")  # `unique` first, while the process has seen no shape.
+PROCESSES = 8
+INTERVAL_NS = 500_000
+DEPTH = 128
+NVIDIA = re.compile(r"libcu(dnn|dart|da|blas)")
+
+
+class Symbol(ctypes.Structure):
+    _fields_ = (
+        ("file", ctypes.c_char_p),
+        ("base", ctypes.c_size_t),
+        ("name", ctypes.c_char_p),
+        ("address", ctypes.c_size_t),
+    )
+
+
+@functools.cache
+def locate(address):
+    """The library, the exported function if there is one, and the offset."""
+    symbol = Symbol()
+    ctypes.CDLL(None).dladdr(ctypes.c_size_t(address), ctypes.byref(symbol))
+    return Path((symbol.file or b"").decode()).name, (symbol.name or b"").decode(), address - symbol.base
+
+
+def activity(stack):
+    """The outermost call into NVIDIA's libraries, or else the innermost part of ORT."""
+    for library, function, _ in reversed(stack):
+        if NVIDIA.match(library):
+            return function or library
+    for library, _, _ in stack:
+        if "onnxruntime" in library:
+            return "ORT's CUDA provider" if "providers_cuda" in library else "ORT's core"
+    return "Python"
+
+
+def sample(job, sampler_file, trials):
+    """For each trial, the mean ms of a run, and the stacks that were seen."""
+    sampler, found = ctypes.CDLL(sampler_file), []
+    for trial in trials:
+        session, rows = PythonSession(trial, on_cpu=False), np.zeros((20_000, DEPTH), np.uintp)
+        for feed in trial.warmup:
+            session.run(materialize(feed, trial.seed))
+        feeds = [materialize(feed, trial.seed) for feed in trial.runs]
+        assert not sampler.sampler_start(ctypes.c_void_p(rows.ctypes.data), *rows.shape, INTERVAL_NS)
+        started = time.perf_counter()
+        for feed in feeds:
+            session.run(feed)
+        run_ms = (time.perf_counter() - started) * 1e3 / len(feeds)
+        taken = rows[: sampler.sampler_stop()].tolist()
+        found.append((run_ms, [[locate(address) for address in row if address] for row in taken]))
+    return found
+
+
+def profile(device, wheel):
+    settings = [WorkloadSettings(patterns=[pattern]) for pattern in PATTERNS]
+    trials = [workloads.cells(device.index.store, "fastconformer", s)[0].trial for s in settings]
+    with tempfile.TemporaryDirectory() as scratch:
+        sampler = CCompiler.find(device.index).library(
+            Path(scratch, "sampler.so"), SAMPLER.read_text(), ["-lrt"]
+        )
+        return [child.call(device, wheel, sample, str(sampler), trials) for _ in range(PROCESSES)]
+
+
+def show(processes):
+    spent = collections.defaultdict(collections.Counter)
+    for found in processes:
+        for pattern, (run_ms, stacks) in zip(PATTERNS, found, strict=True):
+            spent["Total"][pattern] += run_ms / len(processes)
+            for stack in stacks:
+                spent[activity(stack)][pattern] += run_ms / len(stacks) / len(processes)
+    print(f"{'Mean ms a run':40}", *(f"{pattern:>12}" for pattern in PATTERNS))
+    for name, ms in sorted(spent.items(), key=lambda item: -item[1].total()):
+        print(f"{name:40}", *(f"{ms[pattern]:12.2f}" for pattern in PATTERNS))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    show(profile(devices.choose("gpu", Index(Store.open())), sys.argv[1]))
