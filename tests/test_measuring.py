@@ -160,10 +160,13 @@ int cudaGetDeviceProperties(void *out, int device) {
 
 
 @pytest.fixture
-def compare_timed(ortpatch, store, tmp_path, monkeypatch):
+def null_as_gpu(store, monkeypatch):
     """The toy computes on the CPU, so it can be timed on the null libraries as if they were a GPU."""
     monkeypatch.setattr("ortpatch.bench.devices.choose", lambda name, index: NullDevice(index, name="gpu"))
 
+
+@pytest.fixture
+def compare_timed(ortpatch, tmp_path, null_as_gpu):
     def compare(second):
         slow = (
             "[self.provider.ask(ctypes.create_string_buffer(2048), 0) for _ in range(77)]; time.sleep(0.005)"
@@ -186,6 +189,29 @@ def test_a_millisecond_in_each_query_is_found(compare_timed, tmp_path, monkeypat
 def test_a_wrong_output_fails(compare_timed):
     finished = compare_timed("y[0, 3, 7] += 1e-3")
     assert (finished.status, finished.json["comparisons"][0]["outputs"]) == (1, "different")
+    assert "--deterministic" not in finished.out  # A steady baseline leaves no doubt.
+
+
+def test_a_noisy_model_is_compared_byte_for_byte_when_deterministic(ortpatch, tmp_path, null_as_gpu):
+    noise = "y[0, 0, 0] += 0 if self.deterministic else {} + os.getpid() % 1000 / 1e3"
+    wheels = [toy_ort.wheel(tmp_path / str(shift), on_run=noise.format(shift)) for shift in (0, 1000)]
+    command = ("bench", *wheels, *QUICK, "--rounds", "1", "--runs", "2")
+    noisy = ortpatch(*command)
+    assert (noisy.status, "which vary too: check with --deterministic" in noisy.out) == (1, True)
+    steady = ortpatch(*command, "--deterministic", "--out", "steady")
+    assert (steady.status, steady.json["comparisons"][0]["outputs"]) == (0, "identical")
+    assert "optimization basic, deterministic" in Path("steady/report.md").read_text()
+
+
+@pytest.mark.parametrize("flags", [(), ("--deterministic",)])
+@pytest.mark.parametrize("in_file", [False, True])
+def test_deterministic_comes_from_the_flag_or_the_matrix_file(bench, in_file, flags):
+    Path("matrix.yaml").write_text(
+        f"version: 1\nbuilds: {{a: {{release: 1.28.0}}}}\nworkloads:\n  vocoder: {{deterministic: {in_file}}}\n"
+    )
+    wanted = in_file or bool(flags)
+    (result,) = bench(*flags, on_start=f"assert self.deterministic is {wanted}").json["results"]
+    assert (result["status"], result["deterministic"]) == ("ok", wanted)
 
 
 @pytest.fixture

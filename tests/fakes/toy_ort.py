@@ -41,6 +41,7 @@ class InferenceSession:
     def __init__(self, model, options, providers, **rest):
         self.provider = ctypes.CDLL(os.path.dirname(__file__) + "/capi/libonnxruntime_providers_cuda.so")
         self.provider.start()
+        self.deterministic = options.use_deterministic_compute
         (self.name, options), self.shapes = providers[0], None
         self.mode = {{"HEURISTIC": 3, "DEFAULT": 2}}.get(options.get("cudnn_conv_algo_search"), 1)
         {on_start}

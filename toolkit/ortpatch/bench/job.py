@@ -31,6 +31,7 @@ class Trial:
     optimization: str = "basic"
     seed: int = 0
     keep_outputs: str | None = None  # An .npz file to write.
+    deterministic: bool = False
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ def cells(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
             options=dict(zip(axes, values, strict=True)),
             optimization=settings.optimization or optimization,
             seed=settings.seed,
+            deterministic=settings.deterministic,
         )
         found.append(Cell(name, pattern, described, trial, key_of(name, pattern, contents, repr(trial))))
     return list({cell.key: cell for cell in found}.values())  # A repeat would count its samples twice.

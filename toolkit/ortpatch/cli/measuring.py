@@ -52,6 +52,12 @@ _measurement = options.together(
         metavar="LEVEL",
         help="none, basic, extended or all. [default: basic; all for a --model]",
     ),
+    click.option(
+        "--deterministic",
+        is_flag=True,
+        default=None,
+        help="Ask ORT for repeatable kernels, so that outputs compare more sharply.",
+    ),
     click.option("--runs", type=int, help="Measured runs in a process. [default: 20]"),
     click.option(
         "--rounds",
@@ -175,7 +181,8 @@ def count(command: tuple[str, ...], cache: bool, null: str | None) -> int:
 def _workloads(project: "Project", settings: dict[str, Any], on_gpu: bool) -> "Workloads":
     from ortpatch.matrix import selection
 
-    overrides = {name: settings[name] for name in ("model", "shape", "inputs", "optimization", "runs")}
+    fields = ("model", "shape", "inputs", "optimization", "deterministic", "runs")
+    overrides = {name: settings[name] for name in fields}
     overrides["patterns"] = tuple(part for text in settings["patterns"] for part in text.split(","))
     axes: dict[str, list[str]] = {}
     for name, values in settings["option"]:

@@ -65,6 +65,7 @@ class Result(Record):
     pattern: str
     options: dict[str, str] = {}
     optimization: str = "basic"
+    deterministic: bool = False
     device: str
     status: Status
     message: str = ""

@@ -111,6 +111,7 @@ class WorkloadSettings(Settings):
     seed: int = Field(0, ge=0)
     options: dict[str, Annotated[Many[Annotated[str, AfterValidator(_option)]], Field(min_length=1)]] = {}
     optimization: Annotated[Literal["none", "basic", "extended", "all"], _LOWER] | None = None
+    deterministic: bool = Field(False, description="Ask ORT for kernels that give the same output each time.")
     optional: bool = Field(False, description="Runs only when named with --workload.")
 
 

@@ -196,6 +196,7 @@ def _result(
         pattern=cell.pattern if cell else "cases",
         options=cell.trial.options if cell else {},
         optimization=cell.trial.optimization if cell else "basic",
+        deterministic=cell.trial.deterministic if cell else False,
         device="cpu" if entrant.on_cpu else invocation.device,
         status="ok",
         runs=len(cell.trial.runs) if cell else conformance.RUNS,

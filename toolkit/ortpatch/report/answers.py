@@ -44,6 +44,11 @@ def compare(
     return next(agreement for agreement in worst_first if agreement in found)
 
 
+def vary(samples: Sequence[Sample]) -> bool:
+    """Whether processes of one build disagree with each other."""
+    return len({tuple(output.sha256 for output in sample.outputs) for sample in samples}) > 1
+
+
 def _projections(output: Output) -> list[list[float]]:
     length = len(output.sketch) // output.parts
     return [output.sketch[part * length : (part + 1) * length] for part in range(output.parts)]

@@ -198,6 +198,8 @@ def _environment(run: Run, results: list[Result]) -> list[tuple[str, str]]:
     options: dict[str, dict[str, None]] = defaultdict(dict)
     for result in results:
         options[result.workload][f"optimization {result.optimization}"] = None
+        if result.deterministic:
+            options[result.workload]["deterministic"] = None
         options[result.workload] |= {f"{name}={value}": None for name, value in result.options.items()}
     rows += [(workload, ", ".join(settings)) for workload, settings in options.items()]
     for build in run.builds:

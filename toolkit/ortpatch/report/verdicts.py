@@ -110,13 +110,9 @@ def _comparisons(
 def _verdict(
     run: Run, build: BuildRecord, own: list[Result], baseline: list[Result], compared: list[Comparison]
 ) -> Verdict:
-    observed, labels = observe(own), workload_labels(compared)
+    observed = observe(own)
     broken = list(dict.fromkeys(result.message for result in own if result.status != "ok"))
-    failures = [
-        f"its outputs on {labels[id(c)]}, {c.pattern} differ from those of {c.baseline}"
-        for c in compared
-        if c.outputs == "different"
-    ]
+    failures = _output_failures(compared, baseline)
     cases = {
         case.name: case for r in own for sample in r.samples for case in sample.cases if case.status == "fail"
     }
@@ -159,6 +155,17 @@ def _most_plans(results: Iterable[Result], workload: str) -> int | None:
     return max(
         (n for r in results if r.workload == workload for s in r.samples for n in s.plans), default=None
     )
+
+
+def _output_failures(compared: list[Comparison], baseline: list[Result]) -> list[str]:
+    labels = workload_labels(compared)
+    noisy = {r.workload for r in baseline if not r.deterministic and answers.vary(r.samples)} - {CONFORMANCE}
+    return [
+        f"its outputs on {labels[id(c)]}, {c.pattern} differ from those of {c.baseline}"
+        + (" (which vary too: check with --deterministic)" if c.workload in noisy else "")
+        for c in compared
+        if c.outputs == "different"
+    ]
 
 
 def _plan_failures(build: BuildRecord, own: list[Result], baseline: list[Result]) -> Iterator[str]:

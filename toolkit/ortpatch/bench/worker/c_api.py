@@ -10,7 +10,7 @@ from ortpatch.bench.job import Trial
 from ortpatch.bench.tensors import Array
 
 # Positions in OrtApi, which only ever grows at its end.
-_API_VERSION = 11
+_API_VERSION = 17
 _FUNCTIONS = {
     "GetErrorMessage": 2,
     "CreateEnv": 3,
@@ -24,6 +24,7 @@ _FUNCTIONS = {
     "SessionOptionsAppendExecutionProvider_CUDA_V2": 204,
     "CreateCUDAProviderOptions": 205,
     "UpdateCUDAProviderOptions": 206,
+    "SetDeterministicCompute": 273,
 }
 _LEVELS = {"none": 0, "basic": 1, "extended": 2, "all": 99}
 _TYPES = {"float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7, "bool": 9}
@@ -50,6 +51,7 @@ class CApiSession:
         environment = self._create("CreateEnv", _LOG_ERRORS, b"ortpatch")
         options, cuda = self._create("CreateSessionOptions"), self._create("CreateCUDAProviderOptions")
         self._check("SetSessionGraphOptimizationLevel", options, _LEVELS[trial.optimization])
+        self._check("SetDeterministicCompute", options, ctypes.c_bool(trial.deterministic))
         keys, values = _strings(trial.options), _strings(trial.options.values())
         self._check("UpdateCUDAProviderOptions", cuda, keys, values, c_size_t(len(trial.options)))
         self._check("SessionOptionsAppendExecutionProvider_CUDA_V2", options, cuda)

@@ -26,6 +26,7 @@ class PythonSession:
         options.log_severity_level = 3
         level = {"none": "DISABLE_ALL"}.get(trial.optimization, f"ENABLE_{trial.optimization.upper()}")
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{level}")
+        options.use_deterministic_compute = trial.deterministic
         if not on_cpu:
             options.intra_op_num_threads = 1  # Idle pool threads spin, and would count as user time.
         provider = ("CPUExecutionProvider", {}) if on_cpu else ("CUDAExecutionProvider", trial.options)
