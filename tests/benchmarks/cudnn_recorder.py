@@ -78,6 +78,7 @@ class Recorder:
             (cudnn, "cudnnSetTensorNdDescriptor", self._set_tensor, [word, c_int, c_int, word, word]),
             (cudnn, "cudnnAddTensor", self._add, [word] * 7),
             (runtime, "cudaMemset", self._clear, [word, c_int, c_size_t]),
+            (runtime, "cudaMemsetAsync", self._clear, [word, c_int, c_size_t]),  # Streams are not compared.
         ]:
             prototype = ctypes.CFUNCTYPE(c_int, *arguments)
             real = prototype((name, library))

@@ -1,6 +1,6 @@
-"""Threads and memory under share-conv-plans. On the null device it shows only crashes and host memory.
+"""Stresses share-conv-plans. On the null device it shows only crashes and host memory.
 
-python tests/benchmarks/plan_stress.py WHEEL threads|memory
+python tests/benchmarks/plan_stress.py WHEEL threads|busy|memory
 """
 
 import ctypes
@@ -18,6 +18,7 @@ from ortpatch.bench import devices
 from ortpatch.bench.graphs import GraphBuilder
 from ortpatch.core.index import Index
 from ortpatch.core.store import Store
+from ortpatch.report.answers import ROUNDING
 
 THREADS = 8
 SHAPES = 10_000
@@ -66,6 +67,20 @@ def threads(open_session, capacity, computes):
     return total
 
 
+def busy(open_session, computes):
+    """Inputs so long that the GPU falls behind the host, which exposes work issued on the wrong stream."""
+    plain, fused = open_session(), open_session(fuse_conv_bias="1")
+    feeds = [{"x": np.resize(NOISE, (1, 64, length))} for length in (400_000, 400_008)]
+    expected = [plain.run(None, feed)[0] for feed in feeds]
+    wrong = 0
+    for feed, right in 10 * list(zip(feeds, expected, strict=True)):
+        error = np.linalg.norm(fused.run(None, feed)[0] - right)
+        wrong += not error <= ROUNDING * np.linalg.norm(right)
+    outcome = f"{wrong} of 20 runs differ from the unfused result" if computes else "no crash"
+    print(f"Fused bias on a busy GPU: {outcome}", flush=True)
+    return wrong
+
+
 def soak(open_session, runtime):
     session, free, total = open_session(), ctypes.c_size_t(), ctypes.c_size_t()
     for done, length in enumerate(np.random.default_rng(0).permutation(SHAPES) + 16, 1):
@@ -79,12 +94,12 @@ def soak(open_session, runtime):
 def stress(job, model, part):
     import onnxruntime as ort
 
-    def open_session():
+    def open_session(**more):
         options = ort.SessionOptions()
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
         options.intra_op_num_threads = 1
         options.enable_mem_pattern = False  # ORT keeps one of these for every shape, without a bound.
-        cuda = ("CUDAExecutionProvider", {"cudnn_conv_algo_search": "HEURISTIC"})
+        cuda = ("CUDAExecutionProvider", {"cudnn_conv_algo_search": "HEURISTIC", **more})
         session = ort.InferenceSession(model, options, providers=[cuda])
         session.disable_fallback()
         assert session.get_providers()[0] == cuda[0]
@@ -92,8 +107,12 @@ def stress(job, model, part):
 
     if part == "memory":
         return soak(open_session, ctypes.CDLL(job.runtime))
-    wrong = sum(threads(open_session, capacity, job.device == "gpu") for capacity in (512, 2))
-    return int(wrong > 0 and job.device == "gpu")
+    computes = job.device == "gpu"
+    if part == "busy":
+        wrong = busy(open_session, computes)
+    else:
+        wrong = sum(threads(open_session, capacity, computes) for capacity in (512, 2))
+    return int(wrong > 0 and computes)
 
 
 def main(wheel, part):
@@ -106,6 +125,6 @@ def main(wheel, part):
 
 
 if __name__ == "__main__":
-    if sys.argv[2:] not in (["threads"], ["memory"]):
+    if sys.argv[2:] not in (["threads"], ["busy"], ["memory"]):
         sys.exit(__doc__)
     sys.exit(main(*sys.argv[1:]))
