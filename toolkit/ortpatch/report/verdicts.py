@@ -159,10 +159,15 @@ def _most_plans(results: Iterable[Result], workload: str) -> int | None:
 
 def _output_failures(compared: list[Comparison], baseline: list[Result]) -> list[str]:
     labels = workload_labels(compared)
-    noisy = {r.workload for r in baseline if not r.deterministic and answers.vary(r.samples)} - {CONFORMANCE}
+    noisy = [
+        (r.workload, r.pattern, r.options)
+        for r in baseline
+        if r.workload != CONFORMANCE and not r.deterministic and answers.vary(r.samples)
+    ]
+    advice = " (which vary too: check with --deterministic)"
     return [
         f"its outputs on {labels[id(c)]}, {c.pattern} differ from those of {c.baseline}"
-        + (" (which vary too: check with --deterministic)" if c.workload in noisy else "")
+        + (advice if (c.workload, c.pattern, c.options) in noisy else "")
         for c in compared
         if c.outputs == "different"
     ]
