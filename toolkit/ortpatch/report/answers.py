@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Literal
 
 from ortpatch.core.results import Output, Sample
@@ -64,22 +64,26 @@ def _distances(one: Output, other: Output, sizes: Sequence[float]) -> list[float
     return [gap and (gap / size if size else math.inf) for gap, size in zip(gaps, sizes, strict=True)]
 
 
-def _is_alike(one: Output, other: Output) -> bool:
-    return (one.shapes, one.exact) == (other.shapes, other.exact)
+def _kind(output: Output) -> Hashable:
+    """Only outputs of one kind have a distance."""
+    return tuple(map(tuple, output.shapes)), output.exact
 
 
 def _is_near(build: Sequence[Output], reference: Output) -> bool:
-    sizes = _sizes([reference])
-    return all(_is_alike(o, reference) and max(_distances(o, reference, sizes)) <= ROUNDING for o in build)
+    sizes, kind = _sizes([reference]), _kind(reference)
+    return all(_kind(o) == kind and max(_distances(o, reference, sizes)) <= ROUNDING for o in build)
 
 
-def _is_within_spread(output: Output, baseline: Sequence[Output]) -> bool:
+def _is_within_spread(build: Sequence[Output], baseline: Sequence[Output]) -> bool:
     sizes = _sizes(baseline)
     between = (_distances(one, other, sizes) for one, other in itertools.combinations(baseline, 2))
     spreads = [SPREAD_FACTOR * max(distances) for distances in zip(*between, strict=True)]
     # An output that happened not to vary may round as its neighbours do, but no more than that.
     limits = [max(spread, min(max(spreads), ROUNDING)) for spread in spreads]
-    return any(all(map(operator.le, _distances(output, near, sizes), limits)) for near in baseline)
+    return all(
+        any(all(map(operator.le, _distances(output, near, sizes), limits)) for near in baseline)
+        for output in build
+    )
 
 
 def _compare_run(build: Sequence[Output], baseline: Sequence[Output], steady: Sequence[str]) -> Agreement:
@@ -87,13 +91,13 @@ def _compare_run(build: Sequence[Output], baseline: Sequence[Output], steady: Se
         if all((o.sha256, o.shapes) == (baseline[0].sha256, baseline[0].shapes) for o in build):
             return "identical"
         return "different" if len(baseline) > 1 else "not comparable"
+    if any(getattr(output, field) != getattr(baseline[0], field) for output in build for field in steady):
+        return "different"
     compared = False
-    for output in build:
-        if any(getattr(output, field) != getattr(baseline[0], field) for field in steady):
-            return "different"
-        alike = [reference for reference in baseline if _is_alike(output, reference)]
-        if len(alike) > 1:
+    for kind in set(map(_kind, build)):
+        ours, theirs = ([output for output in side if _kind(output) == kind] for side in (build, baseline))
+        if len(theirs) > 1:
             compared = True
-            if not _is_within_spread(output, alike):
+            if not _is_within_spread(ours, theirs):
                 return "different"
     return "within spread" if compared else "not comparable"
