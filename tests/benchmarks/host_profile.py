@@ -42,18 +42,18 @@ class Symbol(ctypes.Structure):
 
 @functools.cache
 def locate(address):
-    """The library, the exported function if there is one, and the offset."""
+    """The library, and the exported function if there is one."""
     symbol = Symbol()
     ctypes.CDLL(None).dladdr(ctypes.c_size_t(address), ctypes.byref(symbol))
-    return Path((symbol.file or b"").decode()).name, (symbol.name or b"").decode(), address - symbol.base
+    return Path((symbol.file or b"").decode()).name, (symbol.name or b"").decode()
 
 
 def activity(stack):
     """The outermost call into NVIDIA's libraries, or else the innermost part of ORT."""
-    for library, function, _ in reversed(stack):
+    for library, function in reversed(stack):
         if NVIDIA.match(library):
             return function or library
-    for library, _, _ in stack:
+    for library, _ in stack:
         if "onnxruntime" in library:
             return "ORT's CUDA provider" if "providers_cuda" in library else "ORT's core"
     return "Python"
@@ -78,8 +78,8 @@ def sample(job, sampler_file, trials):
 
 
 def profile(device, wheel):
-    settings = [WorkloadSettings(patterns=[pattern]) for pattern in PATTERNS]
-    trials = [workloads.cells(device.index.store, "fastconformer", s)[0].trial for s in settings]
+    cells = workloads.cells(device.index.store, "fastconformer", WorkloadSettings(patterns=list(PATTERNS)))
+    trials = [cell.trial for cell in cells]
     with tempfile.TemporaryDirectory() as scratch:
         sampler = CCompiler.find(device.index).library(
             Path(scratch, "sampler.so"), SAMPLER.read_text(), ["-lrt"]
