@@ -10,9 +10,12 @@ import pytest
 from fakes import ort_tree, toy_compiler
 from fakes.server import Server
 from ortpatch.cli import main
-from ortpatch.core import download, progress
+from ortpatch.core import download, progress, resources
+from ortpatch.core.errors import UnavailableError
 from ortpatch.core.index import Index
 from ortpatch.core.store import Store
+from ortpatch.matrix.project import Project
+from ortpatch.source import origin
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -79,6 +82,17 @@ def real_index():
 @pytest.fixture(scope="session")
 def wheel_1_28(real_index):
     return real_index.wheel("onnxruntime-gpu", "1.28.0")
+
+
+@pytest.fixture
+def debian_source():
+    project = Project.open(resources.MATRIX)
+    try:
+        return origin.locate(project.locations, project.matrix, None, "debian-1.21.0").tree()
+    except UnavailableError as error:
+        if "apt knows no Debian mirror" in error.cause:
+            pytest.skip("no Debian mirror is set")
+        raise
 
 
 @pytest.fixture

@@ -44,6 +44,11 @@ def test_check_classifies_each_ref(ortpatch, upstream):
     assert list(Path().iterdir()) == []
 
 
+def test_fast_is_not_for_a_tree_with_upstreams_plan_cache(ortpatch, upstream):
+    finished = ortpatch("patch", "main", "--source", upstream, "--patch", "fast", "--check", "--json")
+    assert statuses(finished) == ["already present", "not for this version", "not for this version"]
+
+
 def test_both_files_are_patched_once(ortpatch, tree):
     assert statuses(ortpatch("patch", "--source", tree, "--check", "--json")) == ["applies"]
     assert (tree / CONV).read_text() == STOCK
@@ -147,9 +152,7 @@ def test_a_misspelt_patch_suggests_the_nearest(ortpatch, tree):
 
 
 @pytest.mark.real
-def test_real_source_takes_each_patch_alone_and_all_together(ortpatch):
+def test_real_source_takes_each_patch_alone_and_all_together(ortpatch, debian_source):
     for names in ("fast", "share-conv-plans", "lazy-heuristics,share-conv-plans,set-sm-version"):
         finished = ortpatch("patch", "--source", "debian-1.21.0", "--patch", names, "--check", "--json")
-        if "apt knows no Debian mirror" in finished.err:
-            pytest.skip("no Debian mirror is set")
         assert set(statuses(finished)) == {"applies"}

@@ -95,7 +95,7 @@ def test_any_shape_spec(spec):
 )
 def test_any_patch_header(header):
     with suppress(InputError):
-        assert patchfile.parse("p", f"{header}\n".encode() + DIFF).diff == DIFF
+        assert patchfile.parse("p", f"{header}\n".encode() + DIFF).commits == (DIFF,)
 
 
 @given(

@@ -79,7 +79,7 @@ def patch(
                 click.echo(f"  {item.name}: {item.status}" + (f" ({item.detail})" if item.detail else ""))
             if not check:
                 click.echo("\n".join(f"  Wrote {name}" for name in tree.changed) or "  Nothing was changed.")
-    return int(any(tree.conflicts for tree in found))
+    return int(any(tree.failed for tree in found))
 
 
 @click.command(cls=Command)

@@ -14,7 +14,7 @@ from ortpatch.core import elf, progress
 from ortpatch.core.errors import InputError, OrtpatchError
 from ortpatch.core.files import key_of, replacing, walk, write_text
 from ortpatch.core.mirror import mirror
-from ortpatch.core.records import Sources
+from ortpatch.core.records import File, Sources
 from ortpatch.core.store import Store
 
 _PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
@@ -46,7 +46,7 @@ class Workspace:
         mirror(self.store, sources.ort, self.root / "src")
         for name, tree in sources.dependencies.items():
             if name in _HEADER_ONLY and tree.read("CMakeLists.txt") is None:
-                tree = tree.changed({"CMakeLists.txt": _HEADER_ONLY[name].encode()})
+                tree = tree.changed({"CMakeLists.txt": File(content=_HEADER_ONLY[name].encode())})
             mirror(self.store, tree, self.root / "deps" / name)
         links = {"cuda": toolchain.cuda_home, "cudnn": toolchain.cudnn_home}
         links |= {f"deps/{name}": tree.root for name, tree in sources.prefixes.items()}

@@ -44,6 +44,14 @@ def remove(path: Path) -> None:
 def replacing(destination: Path) -> Iterator[Path]:
     """Yields a temporary name that becomes `destination` on success. Hard links to the old file keep it."""
     destination.parent.mkdir(parents=True, exist_ok=True)
+    with temporary_beside(destination) as temporary:
+        yield temporary
+        temporary.replace(destination)
+
+
+@contextmanager
+def temporary_beside(destination: Path) -> Iterator[Path]:
+    """An unused name, which is removed afterwards, or by the next run if this one is killed."""
     prefix = f".{destination.name[:200]}.partial-"
     for leftover in destination.parent.glob(f"{glob.escape(prefix)}*"):
         owner = leftover.name.removeprefix(prefix)
@@ -52,7 +60,6 @@ def replacing(destination: Path) -> Iterator[Path]:
     temporary = destination.with_name(f"{prefix}{os.getpid()}")
     try:
         yield temporary
-        temporary.replace(destination)
     finally:
         remove(temporary)
 

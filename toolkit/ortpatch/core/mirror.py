@@ -1,30 +1,30 @@
 """Makes a folder match a patched tree."""
 
-import hashlib
 import shutil
 from pathlib import Path
 
 from ortpatch.core.files import remove
-from ortpatch.core.records import Tree
+from ortpatch.core.records import File, Tree
 from ortpatch.core.store import Store
 
 
 def mirror(store: Store, tree: Tree, destination: Path) -> None:
     """Files that are right already keep their times, so a build compiles only what differs."""
     destination.mkdir(parents=True, exist_ok=True)
-    wanted = store.folder_contents(tree.root)
-    for name, content in tree.changes.items():
-        wanted.pop(name, None)
-        if content is not None:
-            wanted[name] = hashlib.sha256(content).hexdigest()
+    unchanged = {
+        n: content for n, content in store.folder_contents(tree.root).items() if n not in tree.changes
+    }
+    changed = {name: file for name, file in tree.changes.items() if file}
     present = store.folder_contents(destination)
-    for name in present.keys() - wanted.keys():
+    for name in present.keys() - unchanged.keys() - changed.keys():
         (destination / name).unlink()
-    for name in (name for name, content in wanted.items() if present.get(name) != content):
-        target = destination / name
-        remove(target)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if (changed := tree.changes.get(name)) is not None:
-            target.write_bytes(changed)
-        else:
-            shutil.copy(tree.root / name, target, follow_symlinks=False)
+    for name, content in unchanged.items():
+        source, target = tree.root / name, destination / name
+        if present.get(name) != content or (source.lstat().st_mode ^ target.lstat().st_mode) & 0o100:
+            remove(target)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, target, follow_symlinks=False)
+    for name, file in changed.items():
+        if File.at(destination / name) != file:
+            remove(destination / name)
+            file.create(destination / name)

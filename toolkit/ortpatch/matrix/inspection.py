@@ -10,7 +10,7 @@ from ortpatch.core.errors import InputError, OrtpatchError, UnavailableError
 from ortpatch.core.records import Binary, Provenance, Record, Tree
 from ortpatch.matrix import builds
 from ortpatch.matrix.project import Project, binary_build
-from ortpatch.source import frontend, origin, patchfile, pin, series
+from ortpatch.source import fix, frontend, origin, patchfile, pin, series
 from ortpatch.source.patchfile import FIX
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import hotfix, provenance
@@ -109,7 +109,7 @@ def inspect_source(project: Project, source: origin.Origin, label: str) -> Inspe
     version, claimed = pin.frontend_version(tree), pin.claimed_frontend(tree)
     shipped = [p for p in patchfile.shipped() if p.target == patchfile.ORT]
     statuses = {p.name: series.classify(tree, origin.version(tree), [p])[1][0].status for p in shipped}
-    affected, notes = _source_is_affected(project, tree, statuses[FIX])
+    affected, why = _source_is_affected(project, tree)
     mislabelled = f"The pin's URL says frontend {claimed}, but its SHA-1 is that of {version}."
     return Inspection(
         target=label,
@@ -120,23 +120,26 @@ def inspect_source(project: Project, source: origin.Origin, label: str) -> Inspe
         affected=affected,
         patches=[name for name, status in statuses.items() if status == series.PRESENT],
         discrepancies=[mislabelled] if claimed and claimed != version else [],
-        notes=notes,
+        notes=[f"{why}. This was read from the source; nothing was run."],
     )
 
 
-def _source_is_affected(project: Project, tree: Tree, fix_status: str) -> tuple[bool | None, list[str]]:
-    version = pin.frontend_version(tree)
-    if fix_status == series.PRESENT or patchfile.FRONTEND not in pin.read(tree):
-        return False, []
+def _source_is_affected(project: Project, tree: Tree) -> tuple[bool | None, str]:
+    """The answer, and what it was read from."""
+    if patchfile.FRONTEND not in pin.read(tree):
+        return False, f"{pin.DEPS} pins no cuDNN frontend"
+    reading, version = fix.in_tree(tree), pin.frontend_version(tree)
+    if reading.present:
+        return False, f"Each graph is given {fix.CALL} as it is made"
     if not version:
-        return None, ["The pin names no frontend version."]
+        return None, "The pin names no frontend version"
     try:
         queries = frontend.queries_for_every_graph(frontend.headers(project.index, version))
     except OrtpatchError as error:
-        return None, [error.cause]
-    if queries and fix_status == series.NOT_FOR_THIS:
-        return None, ["The frontend has the fault, and this tree builds its graphs somewhere unknown."]
-    return queries, [f"Read from conv.cc and the headers of frontend {version}; nothing was run."]
+        return None, error.cause.rstrip(".")
+    if not queries:
+        return False, f"The headers of frontend {version} do not query for each graph"
+    return None if reading.present is None else True, f"Frontend {version} has the fault, and {reading.why}"
 
 
 def _is_source_archive(path: Path) -> bool:

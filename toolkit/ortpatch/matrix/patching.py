@@ -7,7 +7,7 @@ from ortpatch.core.errors import InputError
 from ortpatch.core.records import Record, Tree
 from ortpatch.core.settings import DEFAULT_REF
 from ortpatch.matrix.project import Project
-from ortpatch.source import checkout, frontend, origin, patchfile, pin, prepare, series
+from ortpatch.source import checkout, frontend, in_place, origin, patchfile, pin, prepare, series
 
 
 class Checkout(Record):
@@ -24,8 +24,8 @@ class Patching(Record):
     changed: list[str] = []
 
     @property
-    def conflicts(self) -> bool:
-        return any(patch.status == series.CONFLICTS for patch in self.patches)
+    def failed(self) -> bool:
+        return any(patch.status in (series.CONFLICTS, series.UNKNOWN) for patch in self.patches)
 
 
 def check_out(
@@ -86,9 +86,9 @@ def apply(
         origin.require_ort(root, str(root))
         tree, found = series.classify(Tree(root=root), origin.version(Tree(root=root)), to_ort)
     result = Patching(source=str(tree.root), patches=found)
-    if result.conflicts:
+    if result.failed:
         return result
-    series.write(tree)
+    in_place.write(tree)
     return result.model_copy(update={"changed": sorted(tree.changes)})
 
 

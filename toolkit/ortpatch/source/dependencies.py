@@ -9,7 +9,7 @@ from pathlib import Path
 from ortpatch.core import archives
 from ortpatch.core.errors import CheckFailedError, InputError, OrtpatchError, suggest
 from ortpatch.core.files import key_of
-from ortpatch.core.records import Tree
+from ortpatch.core.records import File, Tree
 from ortpatch.core.settings import DependencySettings
 from ortpatch.source import origin, patchfile, pin, series, vendored
 from ortpatch.source.locations import Locations
@@ -36,7 +36,7 @@ def gather(
     for name, pinned in pins.items():
         try:
             if name in supplied:
-                trees[name] = _supply(locations, ort, name, supplied[name])
+                trees[name] = supply(locations, ort, name, supplied[name])
             elif fetch_others and not _UNUSED.fullmatch(name):
                 files[name] = locations.archive(pinned.url, pinned.sha1)
         except (InputError, CheckFailedError):
@@ -52,7 +52,7 @@ def gather(
     local = [
         p._replace(url=str(files.get(p.name, f"/not-fetched-by-ortpatch/{p.name}"))) for p in pins.values()
     ]
-    return ort.changed({pin.DEPS: pin.render(local)}), trees, files
+    return ort.changed({pin.DEPS: File(content=pin.render(local))}), trees, files
 
 
 def unpacked(locations: Locations, archive: Path) -> Tree:
@@ -70,7 +70,7 @@ def identity(locations: Locations, settings: DependencySettings) -> object:
     return [settings, patches, locations.index.store.folder_contents(folder) if folder else None]
 
 
-def _supply(locations: Locations, ort: Tree, name: str, settings: DependencySettings) -> Tree:
+def supply(locations: Locations, ort: Tree, name: str, settings: DependencySettings) -> Tree:
     def fill(folder: Path) -> None:
         staging = folder / "all"
         staging.mkdir()

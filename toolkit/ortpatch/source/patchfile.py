@@ -15,6 +15,7 @@ ORT = "onnxruntime"
 FRONTEND = "cudnn_frontend"
 FIX = "set-sm-version"
 _DIFF_START = re.compile(rb"^(diff --git |--- .*\n\+\+\+ )", re.MULTILINE)
+_NEXT_MAIL = re.compile(rb"^From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001$", re.MULTILINE)
 _TARGETS = {"ort": ORT, "frontend": FRONTEND, "cudnn-frontend": FRONTEND}
 
 
@@ -22,7 +23,7 @@ _TARGETS = {"ort": ORT, "frontend": FRONTEND, "cudnn-frontend": FRONTEND}
 class Patch:
     name: str
     sha256: str
-    diff: bytes
+    commits: tuple[bytes, ...]  # One diff, or one for each mail of a mailbox.
     target: str
     versions: SpecifierSet
     frontends: SpecifierSet
@@ -31,27 +32,39 @@ class Patch:
 
 
 def parse(name: str, content: bytes) -> Patch:
-    text = content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+    text = content.removeprefix(b"\xef\xbb\xbf")
     start = _DIFF_START.search(text)
     if not start:
         raise InputError(f"The patch {name} holds no diff.", "Make it with `git diff`, saved as UTF-8.")
-    header = re.sub(r"\n[ \t]+", " ", text[: start.start()].decode(errors="replace"))
-    fields = {
-        key.lower(): value.strip() for key, value in re.findall(r"^([\w-]+):(.*)$", header, re.MULTILINE)
-    }
-    diff = text[start.start() :].removesuffix(b"\n") + b"\n"
-    guessed = FRONTEND if re.search(rb"^\+\+\+ [^/\n]+/include/cudnn_frontend", diff, re.MULTILINE) else ORT
+    fields, diff = _header(text[: start.start()]), text[start.start() :]
+    # Where the patch's own lines end in CRLF, an editor did that. Elsewhere a CR belongs to the file.
+    if diff.partition(b"\n")[0].endswith(b"\r"):
+        diff = diff.replace(b"\r\n", b"\n")
+    mails = map(_DIFF_START.search, _NEXT_MAIL.split(diff))
+    commits = tuple(mail.string[mail.start() :].removesuffix(b"\n") + b"\n" for mail in mails if mail)
+    guessed = (
+        FRONTEND if re.search(rb"^\+\+\+ ([^/\n]+/)?include/cudnn_frontend", diff, re.MULTILINE) else ORT
+    )
     target = fields.get("target", "").lower() or guessed
     return Patch(
         name=name,
         sha256=hashlib.sha256(content).hexdigest(),
-        diff=diff,
+        commits=commits,
         target=_TARGETS.get(target, target),
         versions=_range(name, "Versions", fields),
         frontends=_range(name, "Frontend", fields),
         needs=_pattern(name, fields.get("needs")),
         present_when=_pattern(name, fields.get("present-when")),
     )
+
+
+def _header(above_diff: bytes) -> dict[str, str]:
+    text = "\n".join(above_diff.decode(errors="replace").splitlines())
+    # A commit's message starts at the blank line below a mail's subject, and is not ours to read.
+    if message := re.search(r"^(Subject:|commit [0-9a-f]{40}).*?\n\n", text, re.MULTILINE | re.DOTALL):
+        text = text[: message.end()]
+    lines = re.findall(r"^([\w-]+):(.*)$", re.sub(r"\n[ \t]+", " ", text), re.MULTILINE)
+    return {key.lower(): value.strip() for key, value in lines}
 
 
 def _range(name: str, field: str, fields: dict[str, str]) -> SpecifierSet:

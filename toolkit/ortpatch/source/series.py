@@ -1,38 +1,36 @@
-"""Classifies and applies patches. git works on copies, so a tree changes wholly or not at all."""
+"""Classifies patches, and lays those that apply over a tree. No file is written."""
 
-import difflib
-import os
+import hashlib
 import re
-import shutil
-import subprocess
-import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from pathlib import Path, PurePosixPath
+from contextlib import suppress
+from pathlib import PurePosixPath
 
 from packaging.version import InvalidVersion, Version
 
-from ortpatch.core import process
-from ortpatch.core.errors import CheckFailedError, InputError
-from ortpatch.core.files import replacing
-from ortpatch.core.records import PatchRecord, Tree
+from ortpatch.core.errors import CheckFailedError
+from ortpatch.core.records import Changes, PatchRecord, Tree
+from ortpatch.source import cpp, fix, line_ends
+from ortpatch.source.gitapply import Diff
 from ortpatch.source.patchfile import Patch
 
 APPLIES, PRESENT, NOT_FOR_THIS, CONFLICTS = "applies", "already present", "not for this version", "conflicts"
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
-Changes = dict[str, bytes | None]
+UNKNOWN = "unknown"
 
 
 class Classification(PatchRecord):
     detail: str = ""
 
 
+class _ConflictError(Exception):
+    pass
+
+
 def classify(tree: Tree, version: str, patches: Sequence[Patch]) -> tuple[Tree, list[Classification]]:
     """The tree with every patch that applies, each on top of those before it."""
     found = []
     for patch in patches:
-        with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
-            status, detail, changes = _Attempt(tree, patch, Path(scratch)).run(version)
+        status, detail, changes = _classify(tree, version, patch)
         tree = tree.changed(changes)
         found.append(Classification(name=patch.name, sha256=patch.sha256, status=status, detail=detail))
     return tree, found
@@ -47,123 +45,118 @@ def require_usable(found: Sequence[Classification]) -> None:
             )
 
 
-def write(tree: Tree) -> None:
-    """Makes the changes in place. Every new file is ready before the first takes its name."""
-    with ExitStack() as renames:
-        for name, content in tree.changes.items():
-            if content is not None:
-                temporary = renames.enter_context(replacing(tree.root / name))
-                temporary.write_bytes(content)
-                with suppress(FileNotFoundError):
-                    shutil.copymode(tree.root / name, temporary)
-    for name, content in tree.changes.items():
-        if content is None:
-            (tree.root / name).unlink(missing_ok=True)
+def _classify(tree: Tree, version: str, patch: Patch) -> tuple[str, str, Changes]:
+    diff, changes = Diff.read(patch, tree), Changes()
+    pending, conflicts, doubts = list[str](), list[str](), list[str]()
+    for names in diff.groups():
+        readings = [_has_it_in_other_words(patch, tree, name) for name in names]
+        if all(reading.present for reading in readings):
+            continue
+        try:
+            changed = _changes(diff, {name: tree.file(name) for name in names})
+        except _ConflictError as conflict:
+            unsure = [f"{n} {r.why}" for n, r in zip(names, readings, strict=True) if r.present is None]
+            doubts += unsure
+            conflicts += [] if unsure else [str(conflict)]
+        else:
+            changes |= changed
+            if not changed:
+                continue
+        pending += names
+    if not pending:
+        return PRESENT, "", {}
+    if reason := _why_not_for(patch, tree, version, pending):
+        return NOT_FOR_THIS, reason, {}
+    if conflicts := conflicts + _obstacles(tree.changed(changes), changes):
+        return CONFLICTS, "; ".join(conflicts), {}
+    if doubts:
+        return UNKNOWN, f"it does not fit, and {'; '.join(doubts)}; nothing was run", {}
+    return APPLIES, "", changes
 
 
-class _Attempt:
-    def __init__(self, tree: Tree, patch: Patch, scratch: Path) -> None:
-        self._tree, self._patch = tree, patch
-        self._stage, self._diff = scratch / "tree", scratch / "diff"
-        self._stage.mkdir()
-        self._diff.write_bytes(patch.diff)
+def _has_it_in_other_words(patch: Patch, tree: Tree, name: str) -> fix.Reading:
+    if not patch.present_when or not patch.present_when.search(cpp.live_code(tree.text(name))):
+        return fix.Reading(False)
+    return fix.read(tree.text(name)) if fix.CALL in patch.present_when.pattern else fix.Reading(True)
 
-    def run(self, version: str) -> tuple[str, str, Changes]:
-        targets = self._names()
-        originals = {name: self._tree.read(name) for name in (*targets, *self._names("--reverse"))}
-        for name, content in originals.items():
-            if content is not None:
-                (self._stage / name).parent.mkdir(parents=True, exist_ok=True)
-                (self._stage / name).write_bytes(content.replace(b"\r\n", b"\n"))
-        pending = [name for name in targets if not self._is_present(name)]
-        if not pending:
-            return PRESENT, "", {}
-        if reason := self._why_not_for(version, pending):
-            return NOT_FOR_THIS, reason, {}
-        applied = self._git(*map(_include, pending))
-        if applied.returncode:
-            return CONFLICTS, self._explain(applied.stdout), {}
-        staged = Tree(root=self._stage)
-        results = {name: _with_line_ends(staged.read(name), old) for name, old in originals.items()}
-        # git can exit 0 and do nothing, so the bytes decide.
-        if unchanged := [name for name in pending if results[name] == originals[name]]:
-            return CONFLICTS, f"it leaves {unchanged[0]} unchanged", {}
-        return APPLIES, "", {name: new for name, new in results.items() if new != originals[name]}
 
-    def _names(self, *flags: str) -> list[str]:
-        listed = self._git("--numstat", "-z", *flags)
-        names = re.findall(r"[\d-]+\t[\d-]+\t([^\0]+)\0", listed.stdout)
-        if listed.returncode or not names:
-            raise InputError(
-                f"The patch {self._patch.name} is malformed.\n{process.tail(listed.stdout, 2)}",
-                "Make it with `git diff`.",
-            )
-        for name in names:
-            inside = Path(os.path.realpath(self._tree.root / name)).is_relative_to(self._tree.root.resolve())
-            if not inside or ".." in PurePosixPath(name).parts or name.startswith("/"):
-                raise InputError(f"The patch {self._patch.name} names {name}, which is outside the tree.")
-        return list(dict.fromkeys(names))
-
-    def _code(self, name: str) -> str:
-        return _COMMENT_OR_STRING.sub(" ", self._tree.text(name))
-
-    def _is_present(self, name: str) -> bool:
-        if self._patch.present_when and self._patch.present_when.search(self._code(name)):
-            return True
-        return self._git("--reverse", "--check", _include(name)).returncode == 0
-
-    def _why_not_for(self, version: str, names: list[str]) -> str | None:
-        with suppress(InvalidVersion):
-            if not self._patch.versions.contains(Version(version), prereleases=True):
-                return f"it is for {self._patch.versions}, and this is {version}"
-        needs = self._patch.needs
-        if needs and not any(needs.search(self._code(name)) for name in names):
-            return f"{PurePosixPath(names[0]).name} has no {needs.pattern}"
-        return None
-
-    def _explain(self, output: str) -> str:
-        failures = []
-        for name, line in re.findall(r"patch failed: (.+):(\d+)$", output, re.MULTILINE):
-            section = self._patch.diff.decode(errors="replace").partition(f"/{name}\n+++ ")[2]
-            starts = re.findall(r"^@@ -(\d+)", section, re.MULTILINE)
-            number = f" {starts.index(line) + 1}" if line in starts else ""
-            failures.append(f"{name}: hunk{number} at line {line} does not match")
-        return "; ".join(failures or [line.removeprefix("error: ") for line in output.splitlines()[:3]])
-
-    def _git(self, *flags: str) -> subprocess.CompletedProcess[str]:
-        # No repository around the scratch folder, and no setting of the user's, may affect the result.
-        env = {
-            "GIT_DIR": os.devnull,
-            "GIT_CONFIG_GLOBAL": os.devnull,
-            "GIT_CONFIG_NOSYSTEM": "1",
-            "LC_ALL": "C",
+def _changes(diff: Diff, files: Changes) -> Changes:
+    """Empty if `files` have the patch already."""
+    try:
+        results = _patched(diff, files)
+    except _ConflictError:
+        plain = {name: line_ends.plain(file) for name, file in files.items()}
+        if plain == files and b"\r\n" not in diff.text:
+            raise
+        diff = diff.with_plain_line_ends()
+        if diff.apply(plain).files == plain:
+            raise  # Line ends are all that it changes.
+        sources = {new: files.get(old) for old, new in diff.moves}
+        results = {
+            name: line_ends.restored(new, files[name] or sources.get(name))
+            for name, new in _patched(diff, plain).items()
         }
-        command: process.Command = [
-            "git",
-            "-c",
-            "core.autocrlf=false",
-            "apply",
-            "--whitespace=nowarn",
-            *flags,
-            self._diff,
-        ]
-        return process.run(command, cwd=self._stage, env=env)
+    return {name: new for name, new in results.items() if new != files[name]}
 
 
-def _include(name: str) -> str:
-    return "--include=" + re.sub(r"([][*?\\])", r"\\\1", name)
+def _patched(diff: Diff, files: Changes) -> Changes:
+    forward, before = diff.apply(files), diff.undo(files)
+    # Files have a patch if taking it out and putting it back gives them again. A mode may still be lacking.
+    again = None if before is None else diff.apply(before)
+    if not again or again.files is None or _contents(again.files) != _contents(files):
+        if forward.files is None:
+            raise _ConflictError(_explain(diff, forward.output))
+        return forward.files
+    if forward.files in (None, again.files) or _are_its_results(diff, files):
+        return again.files
+    # Repeated lines let it match both ways, so the line numbers decide.
+    if forward.files and forward.exactly:
+        return forward.files
+    if again.exactly:
+        return again.files
+    raise _ConflictError(f"{min(files)} has moved lines that match it both as applied and as not applied")
 
 
-def _with_line_ends(new: bytes | None, old: bytes | None) -> bytes | None:
-    """Unchanged lines keep their ends, and new lines take the file's usual one."""
-    if new is None or old is None or b"\r\n" not in old:
-        return new
-    old_lines, new_lines = (re.findall(rb"[^\n]*\n|[^\n]+", text) for text in (old, new))
-    usual = b"\r\n" if 2 * old.count(b"\r\n") >= old.count(b"\n") else b"\n"
-    lines = [line.replace(b"\n", usual) for line in new_lines]
-    matcher = difflib.SequenceMatcher(
-        None, [line.replace(b"\r\n", b"\n") for line in old_lines], new_lines, False
+def _contents(files: Changes) -> dict[str, bytes | None]:
+    return {name: file.content if file else None for name, file in files.items()}
+
+
+def _are_its_results(diff: Diff, files: Changes) -> bool:
+    """By the hashes that git writes above each file's hunks."""
+    indexes = re.findall(rb"^index ([0-9a-f]{7})[0-9a-f]*\.\.([0-9a-f]{7})", diff.text, re.MULTILINE)
+    results = {new.decode() for _, new in indexes} - {old.decode() for old, _ in indexes}
+    blobs = [b"blob %d\0%s" % (len(file.content), file.content) for file in files.values() if file]
+    return all(hashlib.sha1(blob).hexdigest()[:7] in results for blob in blobs)
+
+
+def _obstacles(patched: Tree, changes: Changes) -> list[str]:
+    """git saw only the named files, so not a folder where one must go, or a file where its folder must."""
+    found = []
+    for name in filter(changes.get, changes):
+        for folder in map(str, PurePosixPath(name).parents[:-1]):
+            if patched.file(folder):
+                found.append(f"{name}: {folder} is not a folder")
+        if not (patched.root / name).is_symlink() and patched.names(name):
+            found.append(f"{name}: a folder of that name exists")
+    return found
+
+
+def _why_not_for(patch: Patch, tree: Tree, version: str, names: list[str]) -> str | None:
+    with suppress(InvalidVersion):
+        if not patch.versions.contains(Version(version), prereleases=True):
+            return f"it is for {patch.versions}, and this is {version}"
+    if patch.needs and not any(patch.needs.search(cpp.live_code(tree.text(name))) for name in names):
+        return f"{PurePosixPath(names[0]).name} has no {patch.needs.pattern}"
+    return None
+
+
+def _explain(diff: Diff, output: str) -> str:
+    failures = []
+    for name, line in re.findall(r"patch failed: (.+):(\d+)$", output, re.MULTILINE):
+        section = re.split(rf"(?m)^--- .*{re.escape(name)}.*\n\+\+\+ ", diff.text.decode(errors="replace"))
+        starts = re.findall(r"^@@ -(\d+)", "".join(section[1:2]), re.MULTILINE)
+        number = f" {starts.index(line) + 1}" if line in starts else ""
+        failures.append(f"{name}: hunk{number} at line {line} does not match")
+    return "; ".join(
+        failures or re.findall(r"^error: (.*)", output, re.MULTILINE)[:3] or ["git passed it over"]
     )
-    for in_old, in_new, length in matcher.get_matching_blocks():
-        lines[in_new : in_new + length] = old_lines[in_old : in_old + length]
-    return b"".join(lines)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ortpatch.core import process
 from ortpatch.core.errors import InputError
-from ortpatch.core.records import Tree
+from ortpatch.core.records import File, Tree
 
 
 def read(ort: Tree, name: str) -> bytes:
@@ -40,9 +40,9 @@ def apply(tree: Tree, diff: bytes) -> Tree | None:
         file.write_bytes(diff)
         for name in names:
             (stage / name).parent.mkdir(parents=True, exist_ok=True)
-            if (content := tree.read(name)) is not None:
-                (stage / name).write_bytes(content)
+            if original := tree.file(name):
+                original.create(stage / name)
         flags = ["--binary", "--ignore-whitespace", "--batch", "--forward", "-p1", f"--input={file}"]
         if process.run(["patch", *flags], cwd=stage).returncode:
             return None
-        return tree.changed({name: Tree(root=stage).read(name) for name in names})
+        return tree.changed({name: File.at(stage / name) for name in names})

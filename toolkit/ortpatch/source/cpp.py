@@ -1,0 +1,84 @@
+"""Just enough reading of C++ to tell code that is compiled from code that is not."""
+
+import re
+
+_COMMENT_OR_LITERAL = re.compile(
+    r"""//[^\n]*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<![0-9a-fA-F])'(?:\\.|[^'\\\n])*'""",
+    re.DOTALL,
+)
+_CONDITIONAL = re.compile(r"\s*#\s*(if|ifdef|ifndef|elif|else|endif)\b(.*)")
+_CONSTANTS = {"0": False, "false": False, "1": True, "true": True, "": True}
+_CONTROL = re.compile(r"\b(if|for|while|switch|catch|try|do|else|namespace|class|struct|extern)\b")
+
+
+def live_code(text: str) -> str:
+    """Without comments, literals, and branches such as `#if 0`. Other conditions stay, with their lines."""
+    code = _COMMENT_OR_LITERAL.sub(" ", re.sub(r"\\\r?\n", "", text))
+    lines = []
+    # For each open condition: whether this branch is compiled (None if that depends), and the earlier ones.
+    nesting: list[list[bool | None]] = []
+    for line in code.splitlines():
+        directive = _CONDITIONAL.match(line)
+        if directive and directive[1].startswith("if"):
+            nesting.append([])
+        if directive and nesting:
+            branches = nesting[-1]
+            if directive[1] == "endif":
+                nesting.pop()
+            else:
+                branches.append(False if True in branches else _value(directive[1], directive[2]))
+            is_kept = None in branches and all(
+                outer[-1] is not False for outer in nesting if outer is not branches
+            )
+        else:
+            is_kept = all(branches[-1] is not False for branches in nesting)
+        lines += [line] * is_kept
+    return "\n".join(lines)
+
+
+def _value(directive: str, condition: str) -> bool | None:
+    condition = re.sub(r"[\s()]", "", condition)
+    if directive in ("ifdef", "ifndef"):
+        return None
+    return False if condition.startswith("0&&") and "||" not in condition else _CONSTANTS.get(condition)
+
+
+def statement_start(code: str, position: int) -> int:
+    """Where the statement that holds `position` starts."""
+    ends = [match.end() for match in re.finditer(r"[;{}]|^\s*#.*$", code[:position], re.MULTILINE)]
+    return ends[-1] if ends else 0
+
+
+def function_around(code: str, position: int) -> tuple[str, int] | None:
+    """The name of the function whose body holds `position`, and where that body starts."""
+    opened: list[int] = []
+    for brace in re.finditer("[{}]", code[:position]):
+        opened = [*opened, brace.start()] if brace[0] == "{" else opened[:-1]
+    for start in opened:
+        heading = re.sub(r"\btemplate\s*<[^>]*>", "", code[statement_start(code, start) : start])
+        name = re.search(r"(\w+)\s*\(", heading)
+        if name and not _CONTROL.search(heading[: name.end()]):
+            return name[1], start
+    return None
+
+
+def runs_straight(code: str) -> bool:
+    """Whether the end of this stretch is in the block, and under the conditions, that its start is in."""
+    for opens, turns, closes in ((r"\{", "(?!)", r"\}"), (r"#\s*if", r"#\s*el", r"#\s*endif")):
+        depth = 0
+        for token in re.finditer(f"({opens})|{turns}|({closes})", code):
+            if not token[1] and not depth:
+                return False
+            depth += bool(token[1]) - bool(token[2])
+        if depth:
+            return False
+    return True
+
+
+def may_run(code: str, position: int) -> bool:
+    """False inside a function that no other function or macro of this file names."""
+    function = function_around(code, position)
+    if not function or re.search(rf"#\s*define.*\b{function[0]}\b", code):
+        return True
+    mentions = re.finditer(rf"\b{function[0]}\b", code)
+    return any(function_around(code, mention.start()) not in (None, function) for mention in mentions)

@@ -1,0 +1,178 @@
+"""Runs `git apply` on copies of the files that a patch names, forwards or backwards."""
+
+import codecs
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from ortpatch.core import process
+from ortpatch.core.errors import InputError
+from ortpatch.core.records import Changes, File, Tree
+from ortpatch.source.patchfile import Patch
+
+# No repository around the scratch folder, and no setting of the user's, may affect the result.
+_ENV = {"GIT_DIR": os.devnull, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "LC_ALL": "C"}
+_GIT = ("git", "-c", "core.autocrlf=false", "-c", "core.quotePath=true", "apply", "--whitespace=nowarn")
+_SUBMODULE = re.compile(rb"^(index \S+|(new|deleted) file mode) 160000$", re.MULTILINE)
+
+
+class Applied(NamedTuple):
+    files: Changes | None  # None if git refused.
+    output: str
+
+    @property
+    def exactly(self) -> bool:
+        """Whether every hunk was found on the line that it names."""
+        return "(offset " not in self.output
+
+
+@dataclass(frozen=True)
+class _Commit:
+    text: bytes
+    strip: int
+    moves: list[tuple[str, str]]  # Each file's old and new name, which are mostly the same.
+
+    @property
+    def names(self) -> set[str]:
+        return {name for move in self.moves for name in move}
+
+    @property
+    def copies(self) -> set[str]:
+        return {_unquoted(name) for name in re.findall(rb"^copy to (.+)$", self.text, re.MULTILINE)}
+
+
+@dataclass(frozen=True)
+class Diff:
+    commits: list[_Commit]
+
+    @classmethod
+    def read(cls, patch: Patch, tree: Tree) -> "Diff":
+        return cls([_read(patch.name, text, tree) for text in patch.commits])
+
+    @property
+    def moves(self) -> list[tuple[str, str]]:
+        return [move for commit in self.commits for move in commit.moves]
+
+    @property
+    def text(self) -> bytes:
+        return b"".join(commit.text for commit in self.commits)
+
+    def groups(self) -> list[list[str]]:
+        """The names, in sets that apply apart from each other. Renames and copies join them."""
+        groups: list[set[str]] = []
+        for move in map(set, self.moves):
+            joined = move.union(*(group for group in groups if group & move))
+            groups = [*(group for group in groups if not group & move), joined]
+        return [sorted(group) for group in groups]
+
+    def with_plain_line_ends(self) -> "Diff":
+        return Diff([replace(commit, text=commit.text.replace(b"\r\n", b"\n")) for commit in self.commits])
+
+    def apply(self, files: Changes) -> Applied:
+        """The part of the diff that concerns `files`."""
+        output = ""
+        with _staged(files) as stage:
+            for commit in self.commits:
+                if names := commit.names & files.keys():
+                    finished = _git(commit.text, commit.strip, stage, "--verbose", *_only(names))
+                    output += finished.stdout
+                    # git can exit 0 and do nothing.
+                    if finished.returncode or "Applied patch" not in finished.stdout:
+                        return Applied(None, finished.stdout)
+            return Applied(_collected(stage, files), output)
+
+    def undo(self, files: Changes) -> Changes | None:
+        """What `files` would have been before the diff, if they can have come from it."""
+        with _staged(files) as stage:
+            for commit in reversed(self.commits):
+                # To git, the reverse of a copy is a copy onto its source, which always fails.
+                for name in commit.copies & files.keys():
+                    if not File.at(stage / name):
+                        return None
+                    (stage / name).unlink()
+                names = (commit.names - commit.copies) & files.keys()
+                sections = re.split(rb"(?m)^(?=diff --git )", commit.text)
+                text = b"".join(section for section in sections if b"\ncopy to " not in section)
+                if names and text and _git(text, commit.strip, stage, "--reverse", *_only(names)).returncode:
+                    return None
+            return _collected(stage, files)
+
+
+def _read(patch: str, text: bytes, tree: Tree) -> _Commit:
+    if _SUBMODULE.search(text):
+        raise InputError(f"The patch {patch} changes a submodule.", "Leave that part out of it.")
+    readings, complaint = [], ""
+    with _staged({}) as stage:
+        for strip in _strip_levels(text):
+            listings = [_git(text, strip, stage, "--numstat", *flag) for flag in (["--reverse"], [])]
+            old, new = (re.findall(r"^[\d-]+\t[\d-]+\t(.+)$", run.stdout, re.MULTILINE) for run in listings)
+            if new and len(old) == len(new) and not listings[1].returncode:
+                pairs = zip(reversed(old), new, strict=True)
+                readings.append(
+                    _Commit(text, strip, [(_unquoted(a.encode()), _unquoted(b.encode())) for a, b in pairs])
+                )
+            complaint = complaint or listings[1].stdout
+    if not readings:
+        raise InputError(
+            f"The patch {patch} is malformed.\n{process.tail(complaint, 2)}", "Make it with `git diff`."
+        )
+    commit = max(readings, key=lambda reading: _fit(reading.names, tree))
+    for name in sorted(commit.names):
+        folder = Path(os.path.realpath((tree.root / name).parent))
+        if ".." in PurePosixPath(name).parts or not folder.is_relative_to(tree.root.resolve()):
+            raise InputError(
+                f"The patch {patch} names {name}, which is outside the tree.",
+                "Make it with `git diff`, at the top of the tree.",
+            )
+    return commit
+
+
+def _strip_levels(text: bytes) -> list[int]:
+    """How many leading folders the names may have that the tree has not, the likelier first."""
+    if header := re.match(rb"diff --git (.*)\n((?:(?:old|new|\w*similarity|rename|copy) .*\n)*)", text):
+        moved = re.findall(rb"^(?:rename|copy) (?:from|to) (.*)$", header[2], re.MULTILINE)
+        half = header[1][: len(header[1]) // 2]
+        return [0] if header[1] == b" ".join(moved or [half, half]) else [1]
+    tops = re.findall(rb'^(?:---|\+\+\+) "?([^/\n]*)/', text, re.MULTILINE)[:2]
+    return [1, 0] if (len(set(tops)) > 1 and b"" not in tops) or {b"a", b"b"} & set(tops) else [0, 1]
+
+
+def _fit(names: set[str], tree: Tree) -> tuple[int, int]:
+    """How many of the files the tree has, and how many of their folders."""
+    folders = [folder for name in names for folder in Path(name).parents[:-1]]
+    return sum(bool(tree.file(name)) for name in names), sum((tree.root / f).is_dir() for f in folders)
+
+
+def _unquoted(name: bytes) -> str:
+    return os.fsdecode(codecs.escape_decode(name[1:-1])[0] if name.startswith(b'"') else name)
+
+
+def _only(names: Iterable[str]) -> list[str]:
+    return ["--include=" + re.sub(r"([][*?\\])", r"\\\1", name) for name in sorted(names)]
+
+
+@contextmanager
+def _staged(files: Changes) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
+        stage = Path(scratch, "tree")
+        stage.mkdir()
+        for name, file in files.items():
+            if file:
+                file.create(stage / name)
+        yield stage
+
+
+def _collected(stage: Path, names: Iterable[str]) -> Changes:
+    return {name: Tree(root=stage).file(name) for name in names}
+
+
+def _git(text: bytes, strip: int, stage: Path, *flags: str) -> subprocess.CompletedProcess[str]:
+    file = stage.with_name("diff")
+    file.write_bytes(text)
+    return process.run([*_GIT, f"-p{strip}", *flags, file], cwd=stage, env=_ENV)
