@@ -31,7 +31,7 @@ def patch(session: nox.Session) -> None:
 
 @nox.session(name="build-patched")
 def build_patched(session: nox.Session) -> None:
-    """Compile a wheel with set-sm-version (v1.28.2)."""
+    """Compile a wheel with set-sm-version (v1.28.2), or with --check only the patched files."""
     ortpatch(session, "build", "--patch", "set-sm-version", *session.posargs)
 
 

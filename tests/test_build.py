@@ -9,7 +9,7 @@ import pytest
 from fakes import ort_tree, toy_ort
 from ortpatch.compile import arguments, runner
 from ortpatch.core import host, resources
-from ortpatch.core.records import Sources, Tree
+from ortpatch.core.records import File, Sources, Tree
 
 
 @pytest.fixture
@@ -64,8 +64,8 @@ def test_an_object_that_was_cut_short_is_compiled_again(build, toy_build, store,
     assert built.read_bytes() == whole
 
 
-def test_a_kill_for_memory_resumes_with_fewer_jobs(build, monkeypatch):
-    monkeypatch.setenv("FAULT", "memory")
+def test_a_kill_for_memory_resumes_with_fewer_jobs(build, toy_build):
+    toy_build.fault.write_text("memory")
     finished = build("--jobs", "4")
     assert finished.status == 0
     assert "Resuming with 2 job(s)" in finished.err
@@ -82,24 +82,24 @@ def test_a_kill_for_memory_resumes_with_fewer_jobs(build, monkeypatch):
         ("no effect", 1, "It claims set-sm-version, but made"),
     ],
 )
-def test_a_fault_is_named_and_nothing_is_delivered(build, monkeypatch, fault, status, message):
-    monkeypatch.setenv("FAULT", fault)
+def test_a_fault_is_named_and_nothing_is_delivered(build, toy_build, fault, status, message):
+    toy_build.fault.write_text(fault)
     finished = build("--patch", "set-sm-version")
     assert finished.status == status
     assert message in finished.err
     assert not Path("wheelhouse").exists()
 
 
-def test_packaging_is_rerun_alone(build, monkeypatch):
-    monkeypatch.setenv("FAULT", "packaging")
+def test_packaging_is_rerun_alone(build, toy_build):
+    toy_build.fault.write_text("packaging")
     assert "ImportError: no setuptools" in build().err
-    monkeypatch.delenv("FAULT")
+    toy_build.fault.write_text("")
     assert "Compiled 0 file(s)" in build().err
 
 
 def test_architectures_are_checked_before_and_after(build, store):
     refused = build("--arch", "sm_52")
-    assert (refused.status, "Choose --arch from: 80, 90" in refused.err) == (2, True)
+    assert (refused.status, "cannot compile for sm_52, only for 80, 90" in refused.err) == (2, True)
     assert not (store.root / "work").exists()
     assert "It claims sm_80, but has no code for it" in build("--arch", "8.0").err
 
@@ -144,7 +144,7 @@ def test_jobs_follow_cgroup_memory(tmp_path, monkeypatch):
 def test_arguments_follow_what_the_checkout_has(tree):
     def for_tree(changes, lean):
         sources = Sources(
-            ort=Tree(root=tree, changes=changes),
+            ort=Tree(root=tree, changes={name: File(content=text) for name, text in changes.items()}),
             dependencies={"json": Tree(root=tree)},
             prefixes={},
             cmake={},
@@ -176,3 +176,42 @@ def test_a_moved_pin_configures_again_and_stray_output_does_not(build, toy_build
     assert build().json == first.json
     (toy_build.source / "cmake/deps.txt").write_text(f"dawn;https://host.invalid/a.zip;{'a' * 40}\n")
     assert "Configuring" in build().err
+
+
+def test_check_compiles_the_patched_files_and_the_build_keeps_them(build, toy_build):
+    (toy_build.source / "other.cc").write_text("")
+    checked = build("--patch", "set-sm-version", "--check").json
+    assert (checked["compiled"], checked["not_compiled"]) == ([ort_tree.CONV, ort_tree.TRANSPOSE], [])
+    assert not Path("wheelhouse").exists()
+    whole = build("--patch", "set-sm-version").err
+    assert "Compiled 1 file(s)" in whole
+    assert "Configuring" not in whole
+    assert whole.index("Compiling conv.cc, conv_transpose.cc") < whole.index("Compiling the CUDA provider")
+    assert build("--check", "--out", "somewhere").status == 2
+
+
+def test_the_environment_is_kept_out_or_named(build, store, monkeypatch):
+    first = build()
+    for name in ("NIGHTLY_BUILD", "AUDITWHEEL_PLAT", "CUDNN_PATH", "CMAKE_TOOLCHAIN_FILE", "PYTHONPATH"):
+        monkeypatch.setenv(name, "1")
+    assert build().json == first.json
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-lineinfo")
+    second = build()
+    assert second.json != first.json
+    assert "From your environment: NVCC_APPEND_FLAGS=-lineinfo" in second.err
+    assert "does not see AUDITWHEEL_PLAT, CMAKE_TOOLCHAIN_FILE, NIGHTLY_BUILD" in second.err
+    seen = [json.loads(file.read_text()) for file in store.root.glob("work/*/build/Release/environment.json")]
+    assert {name for env in seen for name in env if env[name] in ("1", "-lineinfo")} - {"PYTHONUTF8"} == {
+        "CCACHE_DEPEND",
+        "CCACHE_NOHASHDIR",
+        "NVCC_APPEND_FLAGS",
+    }
+
+
+def test_what_the_architectures_leave_out_is_said_each_time(build, toy_build):
+    toy_build.fault.write_text("no sm_80")
+    made, cached = build(), build()
+    assert "add --arch 80" in provenance(made)["missing"][0]
+    assert "Configuring" not in cached.err
+    assert "fused MoE kernels are left out" in cached.err
+    assert build("--check", "--arch", "80").json["missing"] == []

@@ -12,7 +12,7 @@ from ortpatch.core.index import Index
 from ortpatch.core.records import Tree
 from ortpatch.core.settings import DependencySettings
 from ortpatch.core.store import Store
-from ortpatch.source import patchfile, pin, prepare
+from ortpatch.source import patchfile, prepare
 from ortpatch.source.locations import Locations
 
 
@@ -61,10 +61,9 @@ def test_archives_are_fetched_ahead_and_then_work_offline(store, pinned, server)
     prepared(store, pinned)
     assert len(server.requests) == 2
     again = prepared(Store(store.root, offline=True), pinned)
-    pins = pin.read(again.sources.ort)
-    assert Path(pins["json"].url).read_bytes() == b"json"
-    assert pins["json"].sha1 == sha1(b"json")
-    assert not any(pinned.url.startswith("http") for pinned in pins.values())
+    archives = again.sources.archives
+    assert (archives["json"].file.read_bytes(), archives["json"].sha1) == (b"json", sha1(b"json"))
+    assert archives["dawn"].file is None
     assert again.frontend == "1.24.0"
     assert again.sources.dependencies["cudnn_frontend"].text("include/cudnn_frontend.h") == "one\n2\n"
 
@@ -100,6 +99,17 @@ def test_a_moved_pin_carries_orts_patches_where_they_apply(
     assert moved.sources.dependencies["cudnn_frontend"].text("include/cudnn_frontend.h") == result
 
 
+def test_a_moved_pin_keeps_the_hunks_for_linux(store, pinned, tmp_path, monkeypatch):
+    own = pinned / "cmake/patches/cudnn_frontend/own.patch"
+    for_windows = "@@ -1,2 +1,4 @@\n load\n+#ifdef _WIN32\n+#endif\n loaded\n@@ -9,2 +11,2 @@"
+    own.write_text(own.read_text().replace("@@ -1,2 +1,2 @@", for_windows))
+    toy_ort.pack(tmp_path / "index", headers("1.99.0", "one\ntwo\n"), "1.99.0", "nvidia_cudnn_frontend")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))
+    moved = prepared(store, pinned, frontend="1.99.0")
+    assert moved.ort_frontend_patches[0].status == "applies in part"
+    assert moved.sources.dependencies["cudnn_frontend"].text("include/cudnn_frontend.h") == "one\n2\n"
+
+
 def test_a_frontend_that_lacks_what_a_patch_calls_is_refused(store, pinned, tmp_path, monkeypatch):
     toy_ort.pack(tmp_path / "index", headers("1.7.0", ""), "1.7.0", "nvidia_cudnn_frontend")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))
@@ -122,6 +132,17 @@ def test_a_supplied_dependency_is_not_fetched(store, pinned, server, tmp_path, p
     ).sources
     assert (sources.prefixes if prefix else sources.dependencies)["json"].root == tmp_path
     assert server.requests == ["/cudnn_frontend/v1.24.0.zip"]
+
+
+def test_a_supplied_archive_replaces_the_pin(store, pinned, server, tmp_path):
+    (tmp_path / "mine.zip").write_bytes(data := zipped(headers("1.25.0", "one\ntwo\n")))
+    mine = DependencySettings.model_validate(str(tmp_path / "mine.zip"))
+    sources = prepared(store, pinned, supplied={"json": mine, "cudnn_frontend": mine}).sources
+    assert (sources.archives["json"].sha1, server.requests) == (sha1(data), [])
+    assert sources.dependencies["cudnn_frontend"].text("include/cudnn_frontend.h") == "one\n2\n"
+    (tmp_path / "mine.zip").write_text("<html>Sign in</html>")
+    with pytest.raises(InputError, match="is a web page"):
+        prepared(store, pinned, supplied={"json": mine})
 
 
 def test_a_misspelt_dependency(store, pinned, tmp_path):

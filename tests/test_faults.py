@@ -106,11 +106,10 @@ def test_killed_between_the_two_files_of_a_patch(ortpatch, tree):
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_killed_while_compiling(ortpatch, toy_build, how):
-    env = os.environ | {"FAULT": "hang", "HANGING": str(Path("hanging").absolute())}
+    toy_build.fault.write_text("hang")
     restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 - a background job ignores it.
-    errors = kill(
-        start("build", "--source", toy_build.source, env=env, preexec_fn=restore), Path("hanging").exists, how
-    )
+    running = start("build", "--source", toy_build.source, preexec_fn=restore)
+    errors = kill(running, lambda: toy_build.fault.read_text() == "hanging", how)
     assert "Traceback" not in errors
     resumed = ortpatch("build", "--source", toy_build.source)
     assert (resumed.status, "Configuring" in resumed.err) == (0, False)

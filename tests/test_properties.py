@@ -107,7 +107,8 @@ def test_any_patch_header(header):
 )
 def test_deps_txt_round_trips(entries, crlf):
     pins = [pin.Pin(name, url, sha1.hex()) for name, (url, sha1) in entries.items()]
-    assert list(pin.parse(pin.render(pins).decode().replace("\n", "\r\n" if crlf else "\n")).values()) == pins
+    text = "".join(";".join(pinned) + ("\r\n" if crlf else "\n") for pinned in pins)
+    assert list(pin.parse(text).values()) == pins
 
 
 @given(mutations(b"# c\nre2;https://host.invalid/a.zip;" + b"a" * 40 + b"\n"))

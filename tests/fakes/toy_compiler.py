@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from fakes import ort_tree, toy_ort
 
-# It "compiles" by choosing one of two ready providers, as conv.cc says. FAULT chooses a way to go wrong.
+# It "compiles" by choosing one of two ready providers, as conv.cc says. The fault file names a way to fail.
 _NINJA = """\
 import os, pathlib, shutil, sys, time
-build, fault = pathlib.Path(sys.argv[2]), os.environ.get("FAULT")
+build, fault = pathlib.Path(sys.argv[2]), pathlib.Path({fault!r}).read_text()
+if "-t" in sys.argv:
+    sys.exit()
 if fault == "memory" and "-j1" not in sys.argv:
     sys.exit("c++: fatal error: Killed signal terminated program cc1plus")
 if fault == "syntax":
@@ -19,12 +21,13 @@ if fault == "syntax":
 if fault == "disk":
     sys.exit("as: No space left on device")
 if fault == "hang":
-    pathlib.Path(os.environ["HANGING"]).write_text(str(os.getpid()))
+    pathlib.Path({fault!r}).write_text("hanging")
     time.sleep(60)
 source = build.parents[1] / "src"
 for file in sorted(source.rglob("*.cc")):
     built = build / (file.name + ".o")
-    if not built.exists() or built.stat().st_mtime_ns < file.stat().st_mtime_ns:
+    is_wanted = built.name in sys.argv or "onnxruntime_providers_cuda" in sys.argv
+    if is_wanted and (not built.exists() or built.stat().st_mtime_ns < file.stat().st_mtime_ns):
         print("[1/2] Building CXX object", file.name)
         shutil.copyfile({ready!r} + "/libonnxruntime_providers_cuda.so", built)
 fixed = "graph->set_sm_version(Get" in (source / {conv!r}).read_text() and fault != "no effect"
@@ -33,20 +36,25 @@ if fault == "undefined":
     shutil.copy({ready!r} + "/libonnxruntime_providers_cuda.so", build)
 """
 _BUILD_PY = """\
-import os, pathlib, shutil, sys
-build = pathlib.Path(sys.argv[sys.argv.index("--build_dir") + 1], "Release")
+import json, os, pathlib, shutil, sys
+build, fault = pathlib.Path(sys.argv[sys.argv.index("--build_dir") + 1], "Release"), open({fault!r}).read()
 (build / "dist").mkdir(parents=True, exist_ok=True)
 (build / "build.ninja").write_text(" ".join(sys.argv))
+(build / "environment.json").write_text(json.dumps(dict(os.environ)))
+command = "c++ -DEXCLUDE_SM_80" if fault == "no sm_80" else "c++"
+files = (build.parents[1] / "src").rglob("*.cc")
+units = [dict(file=str(file), output=file.name + ".o", command=command) for file in files]
+(build / "compile_commands.json").write_text(json.dumps(units))
 if "--build_wheel" in sys.argv:
-    if os.environ.get("FAULT") == "packaging":
+    if fault == "packaging":
         sys.exit("ImportError: no setuptools")
     shutil.copy({wheel!r}, build / "dist")
 """
 _NVCC = """#!/bin/sh
 case "$1" in
---version) echo "Cuda compilation tools, release 13.0, V13.0.88" ;;
---list-gpu-code) printf 'sm_80\\nsm_90\\n' ;;
-*) [ "$FAULT" != gcc ] || { echo "error: unsupported GNU version"; exit 1; } ;;
+--version) echo "Cuda compilation tools, V{version}" ;;
+--list-gpu-code) printf 'sm_%s\\n' {architectures} ;;
+*) {status} || {{ echo "error: unsupported GNU version"; exit 1; }} ;;
 esac
 """
 _FATBIN = r"""
@@ -58,10 +66,27 @@ static const unsigned fatbin[] = {0xBA55ED50, 0x100001, 32, 0, 2, 32, 0, 0, 0, 0
 class ToyBuild(NamedTuple):
     source: Path
     cuda: Path
+    fault: Path
+
+
+def toolkit(cuda, version="13.0.88", architectures="80 90", status="true"):
+    headers = ("cuda.h", "cuda_runtime.h", "cublas_v2.h", "cufft.h", "curand.h", "cusparse.h", "nvrtc.h")
+    contents = {f"include/{name}": "" for name in headers} | {"lib64/libcudart.so": ""}
+    contents["bin/nvcc"] = _NVCC.format(version=version, architectures=architectures, status=status)
+    contents["include/cudnn_version.h"] = "".join(
+        f"#define CUDNN_{p} 9\n" for p in ("MAJOR", "MINOR", "PATCHLEVEL")
+    )
+    for name, text in contents.items():
+        (cuda / name).parent.mkdir(parents=True, exist_ok=True)
+        (cuda / name).write_text(text)
+    (cuda / "bin/nvcc").chmod(0o755)
+    return cuda
 
 
 def install(root, monkeypatch):
-    ready, cuda, index = root / "ready", root / "cuda", root / "index"
+    ready, index, fault = root / "ready", root / "index", root / "fault"
+    fault.touch()
+    cuda = toolkit(root / "cuda", status=f'[ "$(cat {fault})" != gcc ]')
     monkeypatch.setattr(toy_ort, "_PROVIDER_SOURCE", toy_ort._PROVIDER_SOURCE + _FATBIN)
     toy_ort.provider(ready / "stock")
     toy_ort.provider(ready / "fixed", affected=False)
@@ -72,20 +97,12 @@ def install(root, monkeypatch):
     source = ort_tree.write(root / "toy source", deps="")
     (source / "tools/ci_build").mkdir(parents=True)
     (source / "tools/ci_build/build.py").write_text(
-        _BUILD_PY.format(wheel=str(toy_ort.wheel(ready, "1.28.2")))
+        _BUILD_PY.format(wheel=str(toy_ort.wheel(ready, "1.28.2")), fault=str(fault))
     )
 
-    headers = ("cuda_runtime.h", "cublas_v2.h", "cufft.h", "curand.h", "cusparse.h", "nvrtc.h")
-    contents = {f"include/{name}": "" for name in headers} | {"lib64/libcudart.so": "", "bin/nvcc": _NVCC}
-    contents["include/cudnn_version.h"] = "".join(
-        f"#define CUDNN_{p} 9\n" for p in ("MAJOR", "MINOR", "PATCHLEVEL")
+    ninja = f"#!{os.path.realpath(sys.executable)}\n" + _NINJA.format(
+        conv=ort_tree.CONV, ready=str(ready), fault=str(fault)
     )
-    for name, text in contents.items():
-        (cuda / name).parent.mkdir(parents=True, exist_ok=True)
-        (cuda / name).write_text(text)
-    (cuda / "bin/nvcc").chmod(0o755)
-
-    ninja = f"#!{os.path.realpath(sys.executable)}\n" + _NINJA.format(conv=ort_tree.CONV, ready=str(ready))
     for project, version in {
         "cmake": "3.31.10",
         "numpy": "2.9",
@@ -101,6 +118,7 @@ def install(root, monkeypatch):
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_FIND_LINKS", str(index))
     monkeypatch.setenv("CUDA_HOME", str(cuda))
+    monkeypatch.setattr("ortpatch.core.cuda.host_prefixes", lambda: [cuda])  # Never this machine's own.
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("ORTPATCH_WORK", str(root / "plain"))
-    return ToyBuild(source, cuda)
+    return ToyBuild(source, cuda, fault)

@@ -33,8 +33,9 @@ void run(int changed, int mode) {
 """
 _PACKAGE = """\
 __version__ = "{version}"
-import ctypes, os, time, types
-SessionOptions = types.SimpleNamespace
+import ctypes, os, time
+class SessionOptions:
+    use_deterministic_compute = False
 class GraphOptimizationLevel:
     ORT_DISABLE_ALL, ORT_ENABLE_BASIC, ORT_ENABLE_EXTENDED, ORT_ENABLE_ALL = range(4)
 class InferenceSession:
@@ -48,7 +49,7 @@ class InferenceSession:
     def disable_fallback(self): pass
     def get_providers(self): return [self.name]
     def run(self, names, feed):
-        shapes = [value.shape for value in feed.values()]
+        shapes = [getattr(value, "shape", None) for value in feed.values()]
         self.provider.run(shapes != self.shapes, self.mode)
         self.shapes, y = shapes, next(iter(feed.values())) * 2
         {on_run}

@@ -74,7 +74,7 @@ def make(folder):
             pack(folders[name], archive, {"CMakeLists.txt": cmake} if cmake else {})
             pinned = pinned._replace(sha1=digest(archive, "sha1"))
         pins += [pinned] * (name not in ("utf8_range", "pytorch_cpuinfo"))
-    (repository / pin.DEPS).write_bytes(pin.render(pins))
+    (repository / pin.DEPS).write_text("".join(";".join(pinned) + "\n" for pinned in pins))
 
     def git(*arguments):
         subprocess.run(["git", *arguments], cwd=repository, env=os.environ | _GIT_ENV, check=True)

@@ -36,12 +36,19 @@ def behaviour(index: Index, binary: Binary) -> Behaviour:
     )
 
 
+def save_one_convolution(path: Path) -> str:
+    """Its input is `x`, of shape 1 x 4 x 8 x 8. Returns its output's name."""
+    graph = GraphBuilder(0)
+    output = graph.conv("x", [4, 4, 3, 3])
+    graph.save(path, [1, 4, 8, 8], [output])
+    return output
+
+
 def frontend_version(index: Index, binary: Binary) -> str | None:
     """No string in a provider names its frontend, but the error for a plan that fails to build does."""
     with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
-        graph, path = GraphBuilder(0), Path(scratch, "conv.onnx")
-        output = graph.conv("x", [4, 4, 3, 3])
-        graph.save(path, [1, 4, 8, 8], [output])
+        path = Path(scratch, "conv.onnx")
+        output = save_one_convolution(path)
         trial = Trial(str(path), (output,), (), ((Tensor("x", "float32", (1, 4, 8, 8)),),))
         reply = run_trials(NullDevice(index, {"ORTPATCH_NULL_CANDIDATES": "0"}), binary, [trial])
     match = re.search(r'"cudnn_frontend_version":\s*"?([\d.]+)', reply.outcomes[0].error or "")

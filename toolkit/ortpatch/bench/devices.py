@@ -46,7 +46,7 @@ class GpuDevice:
         """The host's own CUDA and cuDNN if it has all that is needed, else the locked wheels."""
         linked = [name for name in elf.linkage(binary).needed if name.startswith(("libcu", "libnvrtc"))]
         always = [cuda.runtime_soname(major), f"libcublasLt.so.{major}", f"libnvrtc.so.{major}", cuda.CUDNN]
-        sonames = [name for name in dict.fromkeys(always + linked) if name != "libcuda.so.1"]
+        sonames = [name for name in dict.fromkeys(always + linked) if name != cuda.DRIVER]
         user_folders = [
             Path(folder).absolute() for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder
         ]
@@ -65,7 +65,7 @@ class GpuDevice:
             [files[cuda.CUDNN].parent, *(f.parent for f in files.values()), *user_folders]
         )
         env = {"LD_LIBRARY_PATH": ":".join(map(str, folders)), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-        return Libraries({**files, "libcuda.so.1": Path("libcuda.so.1")}, env)
+        return Libraries({**files, cuda.DRIVER: Path(cuda.DRIVER)}, env)
 
 
 def _find(sonames: list[str], folders: list[Path]) -> dict[str, Path]:

@@ -8,11 +8,7 @@ from ortpatch.core.cc import CCompiler
 from ortpatch.core.files import key_of
 from ortpatch.core.index import Index
 
-_NVIDIA_LIBRARY = re.compile(
-    r"lib(cuda|cudart|cudnn\w*|cublas\w*|cufft|curand|cusparse|cusolver|cupti|nv\w+|nccl)\.so"
-)
 _NVIDIA_SYMBOL = re.compile(r"(__)?(cuda|cudnn|cu|nvrtc)[A-Z]\w*")
-_DRIVER = "libcuda.so.1"
 
 
 def libraries(index: Index, binary: Path, binary_sha256: str, major: int) -> Path:
@@ -34,14 +30,14 @@ def libraries(index: Index, binary: Path, binary_sha256: str, major: int) -> Pat
 def _wanted(binary: Path, major: int) -> dict[str, set[str]]:
     linkage, runtime = elf.linkage(binary), cuda.runtime_soname(major)
     sonames = [
-        name for name in linkage.needed if _NVIDIA_LIBRARY.match(name) and re.fullmatch(r"[\w.]+", name)
+        name for name in linkage.needed if cuda.NVIDIA_LIBRARY.match(name) and re.fullmatch(r"[\w.]+", name)
     ]
-    wanted: dict[str, set[str]] = {soname: set() for soname in (*sonames, runtime, cuda.CUDNN, _DRIVER)}
+    wanted: dict[str, set[str]] = {soname: set() for soname in (*sonames, runtime, cuda.CUDNN, cuda.DRIVER)}
     for name, version in linkage.imports.items():
         if version in wanted and name.isidentifier():
             wanted[version].add(name)
         elif match := _NVIDIA_SYMBOL.fullmatch(name):
-            wanted[{"cuda": runtime, "cudnn": cuda.CUDNN}.get(match[2], _DRIVER)].add(name)
+            wanted[{"cuda": runtime, "cudnn": cuda.CUDNN}.get(match[2], cuda.DRIVER)].add(name)
     # Since 1.28 ORT finds cuDNN's functions by name, at run time.
     with elf.mapped(binary) as data:
         names = re.compile(rb"cudnn[A-Z]\w+(?=\0)").findall(data, *elf.section_span(binary, ".rodata"))

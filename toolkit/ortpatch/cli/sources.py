@@ -1,13 +1,17 @@
 """Commands that work on source."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
 from ortpatch.core.errors import overall_status
+
+if TYPE_CHECKING:
+    from ortpatch.matrix.compiled import Check
 
 
 @click.command(cls=Command)
@@ -103,13 +107,16 @@ def patch(
 @click.option(
     "--dependency",
     type=options.PAIR,
-    metavar="NAME=DIR",
+    metavar="NAME=PATH",
     multiple=True,
-    help="Supply a dependency from a folder.",
+    help="Supply a dependency as an archive, which CMake patches, or as a folder.",
 )
 @click.option("--jobs", type=click.IntRange(min=1), help="Compile jobs. [default: as memory allows]")
+@click.option("--check", is_flag=True, help="Configure, compile only the patched files, and make no wheel.")
 @options.wheelhouse
-def build(out: Path, dependency: tuple[tuple[str, str], ...], jobs: int | None, **settings: Any) -> None:
+def build(
+    out: Path, dependency: tuple[tuple[str, str], ...], jobs: int | None, check: bool, **settings: Any
+) -> None:
     """Compile a CUDA wheel, and prove that it runs.
 
     REF is v1.28.2 unless --source is a folder or an archive. With no --patch the build is stock.
@@ -117,19 +124,40 @@ def build(out: Path, dependency: tuple[tuple[str, str], ...], jobs: int | None, 
     \b
     Examples:
       ortpatch build v1.28.2 --patch set-sm-version
+      ortpatch build main --patch my.patch --check
       ortpatch build --source debian-1.21.0 --frontend 1.24.0 --profile lean --graft --patch fast
     """
+    if check and click.get_current_context().get_parameter_source("out") is not ParameterSource.DEFAULT:
+        raise click.UsageError("--check makes no wheel. Leave out --out.")
     project = options.project().with_overrides(dict(dependency), jobs)
     from ortpatch.matrix import builds
+    from ortpatch.matrix.compiled import Compilation
     from ortpatch.matrix.project import source_build
 
     settings |= {
         "source": options.local(settings["source"]),
         "patches": options.patch_names(settings["patches"]),
     }
+    if check:
+        _show_check(Compilation.plan(project, source_build(**settings)).check())
+        return
     made = builds.deliver(project, builds.obtain(project, source_build(**settings)), out)
     if not output.as_json(made):
         output.fields({"Wheel": made.file, "SHA-256": made.sha256})
+
+
+def _show_check(found: "Check") -> None:
+    if not output.as_json(found):
+        rows = {
+            "Source": f"{found.source} (ORT {found.ort_version}, frontend {found.cudnn_frontend})",
+            "Toolchain": [f"{name} {version}" for name, version in found.toolchain.items()],
+            "Patches": [f"{patch.name}: {patch.status}" for patch in found.patches],
+            "Compiled": "\n".join(found.compiled) or "none",
+            "Not compiled": "\n".join(found.not_compiled),
+            "Missing": "\n".join(found.missing),
+            "Result": "The build can start. Nothing was linked or run.",
+        }
+        output.fields({name: value for name, value in rows.items() if value != ""})
 
 
 @click.command(cls=Command)

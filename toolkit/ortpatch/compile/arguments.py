@@ -1,9 +1,10 @@
 """The arguments for ORT's `build.py`. Both routes configure alike, so they share their objects."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortpatch.core.records import Sources
+from ortpatch.core.records import Sources, Tree
 
 PROTOC = "protoc_linux_x64"
 LEAN_COSTS = (
@@ -23,8 +24,9 @@ _LEAN_OFF = (
     "INT4_KV_CACHE",
     "FP8_KV_CACHE",
 )
-# Where FetchContent's name for a dependency is not the one in deps.txt.
+# For a tree whose CMake files do not say. Otherwise FetchContent's name is the one in deps.txt.
 _CONTENT_NAMES = {"json": "nlohmann_json", "microsoft_gsl": "gsl", "pybind11": "pybind11_project"}
+DRIVER_STUB = "stubs/libcuda.so"  # CMake keeps a folder of this name out of run paths.
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ def _defines(work: Path, sources: Sources, configuration: Configuration) -> dict
     defines = {
         "CMAKE_CUDA_ARCHITECTURES": ";".join(f"{arch}{suffix}" for arch in configuration.architectures),
         "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
+        "CUDA_cuda_driver_LIBRARY": f"{work}/{DRIVER_STUB}",
+        "onnxruntime_BUILD_CUDA_EP_AS_PLUGIN": "OFF",  # That library has the same name and another interface.
         "onnxruntime_BUILD_UNIT_TESTS": "OFF",
         "onnxruntime_USE_TELEMETRY": "OFF",
     }
@@ -77,8 +81,16 @@ def _defines(work: Path, sources: Sources, configuration: Configuration) -> dict
     else:
         # Or the host's packages replace the pinned ones.
         defines["FETCHCONTENT_TRY_FIND_PACKAGE_MODE"] = "NEVER"
+    content_names = _CONTENT_NAMES | _declared_names(sources.ort)
     for name in sorted(sources.dependencies.keys() - {PROTOC}):
-        defines[f"FETCHCONTENT_SOURCE_DIR_{_CONTENT_NAMES.get(name, name).upper()}"] = f"{work}/deps/{name}"
+        defines[f"FETCHCONTENT_SOURCE_DIR_{content_names.get(name, name).upper()}"] = f"{work}/deps/{name}"
     if "safeint" in sources.dependencies:
         defines["safeint_SOURCE_DIR"] = f"{work}/deps/safeint"
     return defines | sources.cmake
+
+
+def _declared_names(ort: Tree) -> dict[str, str]:
+    """FetchContent's name for each name of deps.txt. Eigen's, for one, became Eigen3 in 1.22."""
+    scripts = "\n".join(ort.text(name) for name in ort.names("cmake") if name.endswith((".cmake", ".txt")))
+    declared = r"(?i:fetchcontent_declare)\s*\(\s*([\w.-]+)[^()]*?\$\{DEP_URL_([\w.-]+)\}"
+    return {name: content for content, name in re.findall(declared, re.sub(r"#.*", "", scripts))}

@@ -1,23 +1,26 @@
 """Drives ORT's own build in a workspace."""
 
-import json
-import os
 import re
-import shlex
 import shutil
-import sys
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ortpatch.compile import arguments, runner, toolchain
+from ortpatch.compile import arguments, commands, driver, environment, runner, toolchain, unpacked
 from ortpatch.compile.workspace import Workspace
 from ortpatch.core import host, process
 from ortpatch.core.errors import OrtpatchError, UnavailableError
-from ortpatch.core.files import key_of, remove, write_text
+from ortpatch.core.files import key_of, link, remove, write_text
 from ortpatch.core.index import Index
 from ortpatch.core.records import Sources
 from ortpatch.core.settings import ToolchainSettings
 
 PROVIDER_TARGET = "onnxruntime_providers_cuda"
+SOURCES = (".c", ".cc", ".cpp", ".cu", ".S")
+HEADERS = (".h", ".hpp", ".cuh", ".inl", ".inc")
+_NO_FUSED_MOE = (
+    "The fused MoE kernels are left out, so MoE and QMoE nodes that take that path fail, on newer GPUs too. "
+    "To have them, add --arch 80 to the architectures."
+)
 # Older tags do not configure with CMake 4.
 BUILD_TOOLS = ("cmake==3.31.10", "ninja==1.13.2", "numpy>=2,<3", "packaging", "setuptools", "wheel")
 _BRIDGE_PROBE = """#include "core/providers/shared_library/provider_api.h"
@@ -30,14 +33,11 @@ _PACKAGING_NEEDS = (
 
 
 def interpreter(python: str) -> Path:
-    if python == host.THIS_PYTHON:
-        return Path(sys.executable)
-    found = shutil.which(f"python{python}")
-    if not found or process.run([found, "-V"]).returncode:
-        raise UnavailableError(
-            f"A whole wheel for Python {python} needs python{python} on PATH.", "Install it, or use --graft."
-        )
-    return Path(found)
+    if found := host.interpreter(python):
+        return found
+    raise UnavailableError(
+        f"A whole wheel for Python {python} needs python{python} on PATH.", "Install it, or use --graft."
+    )
 
 
 class Builder:
@@ -59,40 +59,24 @@ class Builder:
         self._python = root / "venv/bin/python"
         self._arguments = arguments.build_py(root, sources, configuration)
         self._jobs = settings.jobs or runner.jobs_for(host.available_memory(), configuration.lean)
-        self._env = {
-            "PATH": f"{root}/venv/bin:{root}/cuda/bin:{os.environ.get('PATH', '')}",
-            "CUDACXX": f"{root}/cuda/bin/nvcc",
-            "NINJA_STATUS": "[%f/%t] ",
-            "GIT_CEILING_DIRECTORIES": str(
-                root
-            ),  # Or ORT stamps itself with the commit of a repository above.
-            # Relative paths let other trees, and other machines, share the compiler cache.
-            "CCACHE_BASEDIR": str(root),
-            "CCACHE_NOHASHDIR": "1",
-            "CCACHE_DEPEND": "1",  # Or each miss runs the preprocessor a second time.
-            # Fewer garbage collections in GCC and huge pages in malloc save time, and change no object.
-            "CXXFLAGS": f"{os.environ.get('CXXFLAGS', '')} --param=ggc-min-heapsize=1000000".strip(),
-            "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
-            "CCACHE_IGNOREOPTIONS": "--param=ggc-*",
-        }
-        if "CXX" in os.environ:
-            self._env["CUDAHOSTCXX"] = toolchain.host_cxx()
-        if remote := settings.ccache_remote or os.environ.get("CCACHE_REMOTE_STORAGE"):
-            # Another machine's copy of the same compiler has another date.
-            self._env |= {"CCACHE_REMOTE_STORAGE": remote, "CCACHE_COMPILERCHECK": "content"}
+        self._env = environment.for_build(root, settings.ccache_remote)
         self.compiled = 0
 
-    def configure(self, index: Index, python: Path) -> None:
-        """Checks what every later step needs, packaging included, and then configures if anything changed."""
-        workspace, stamp = self._workspace, self._workspace.root / "configured"
-        # CMake does not notice by itself when these two change.
-        read_once = [self._sources.ort.read(name) for name in ("cmake/deps.txt", "VERSION_NUMBER")]
-        wanted = key_of(self._arguments, BUILD_TOOLS, read_once)
-        parts = (stamp, self._python, workspace.build / "build.ninja")
-        configured = all(map(Path.exists, parts)) and stamp.read_bytes() == wanted.encode()
+    def configure(self, index: Index, python: Path, fetch: Callable[[str], Path]) -> None:
+        """Checks what every later step needs, packaging included, and then configures if anything changed.
+
+        `fetch` gets an archive that CMake turns out to want.
+        """
+        workspace, stamp, ort = self._workspace, self._workspace.root / "configured", self._sources.ort
+        # CMake does not notice by itself when a pin, the version or a dependency's patches change.
+        read_once = {name: ort.read(name) for name in ("VERSION_NUMBER", *ort.names("cmake"))}
+        pins = {name: pin.sha1 for name, pin in self._sources.archives.items()}
+        wanted = key_of(self._arguments, BUILD_TOOLS, read_once, pins)
+        parts = (self._python, workspace.build / "build.ninja")
+        configured = all(map(Path.exists, parts)) and _holds(stamp, wanted)
         workspace.require_space(1 if configured else 4 if self._configuration.lean else 15)
         workspace.log.write_text("")
-        workspace.lay_out(self._sources, self._tools)
+        workspace.lay_out(self._sources, self._tools, driver.stub(index, self._tools))
         if workspace.build.is_dir():
             workspace.drop_damaged_objects()
         if configured:
@@ -100,33 +84,80 @@ class Builder:
         for program in ("patch", "strip"):
             if not shutil.which(program):
                 raise OrtpatchError(f"{program} was not found.", "Install patch and binutils.")
-        for stale in (stamp, workspace.root / "venv", workspace.build / "CMakeCache.txt"):
+        for stale in (stamp, workspace.build / "CMakeCache.txt"):
             remove(stale)
-        process.check([python, "-m", "venv", "--without-pip", workspace.root / "venv"], "venv failed.")
-        index.install_into(self._python, BUILD_TOOLS)
+        self._install_tools(index, python)
+        unpacked.discard(workspace.build)
+        self._run_cmake(fetch)
+        unpacked.settle_times(workspace.build)
+        write_text(stamp, wanted)
+
+    def _install_tools(self, index: Index, python: Path) -> None:
+        venv = self._workspace.root / "venv"
+        stamp, wanted = venv / "installed", key_of(BUILD_TOOLS, python.resolve())
+        if self._python.exists() and _holds(stamp, wanted):
+            return
+        remove(venv)
+        index.new_environment(python, venv, BUILD_TOOLS, "build tools")
         process.check(
             [self._python, "-c", _PACKAGING_NEEDS],
             "This Python cannot build ORT's module and wheel.",
             "Install its headers (python3-dev).",
+            env=self._env,
         )
-        self._build_py("Configuring", "--update")
         write_text(stamp, wanted)
+
+    def _run_cmake(self, fetch: Callable[[str], Path]) -> None:
+        archives = self._sources.archives.items()
+        unfetched = {name: self._workspace.archive(name, pin) for name, pin in archives if not pin.file}
+        while True:
+            try:
+                return self._build_py("Configuring", "--update")
+            except runner.StepFailedError as error:
+                output = "".join(error.lines)
+                name = next((name for name, path in unfetched.items() if path.name in output), None)
+                if not name:
+                    raise
+                link(unfetched.pop(name), fetch(name))
+
+    def missing(self) -> list[str]:
+        """What the full profile lacks for these architectures."""
+        has_newer_gpu = max(self._configuration.architectures) > 80 and not self._configuration.lean
+        units = commands.read(self._workspace.build) if has_newer_gpu else []
+        return [_NO_FUSED_MOE] * any("-DEXCLUDE_SM_80" in unit.command.split() for unit in units)
+
+    def compile_first(self, names: Sequence[str]) -> list[str]:
+        """Compiles these files of the build tree, a header through one source. Returns those compiled."""
+        units, paths = commands.read(self._workspace.build), {self._workspace.root / n: n for n in names}
+        read = self._compile([unit for unit in units if unit.source in paths])
+        headers = [path for path in paths if path.suffix in HEADERS and path.resolve() not in read]
+        read |= self._compile([unit for path in headers if (unit := commands.first_includer(units, path))])
+        return [name for path, name in paths.items() if path.resolve() in read]
+
+    def _compile(self, units: Sequence[commands.Unit]) -> set[Path]:
+        """Returns every file that went into the objects."""
+        objects, build = list(dict.fromkeys(unit.output for unit in units)), self._workspace.build
+        if not objects:
+            return set()
+        self._ninja(f"Compiling {', '.join(sorted({unit.source.name for unit in units}))}", *objects)
+        listing = process.check(
+            [self._python.with_name("ninja"), "-C", build, "-t", "deps", *objects], "ninja failed."
+        )
+        return commands.files_read(build, listing) | {unit.source.resolve() for unit in units}
 
     def bridge_slots(self) -> int:
         """How many virtual functions the provider, as configured, expects the core's ProviderHost to have."""
         self._ninja("Generating headers", "onnx_proto")
-        entries = json.loads((self._workspace.build / "compile_commands.json").read_bytes())
-        entry = next(
-            e
-            for e in entries
-            if f"{PROVIDER_TARGET}.dir" in e["command"] and e["file"].endswith("/provider_bridge_provider.cc")
+        bridge = next(
+            unit
+            for unit in commands.read(self._workspace.build)
+            if f"{PROVIDER_TARGET}.dir" in unit.output and unit.source.name == "provider_bridge_provider.cc"
         )
-        command = shlex.split(entry["command"])
         source, output = self._workspace.root / "bridge.cc", self._workspace.root / "bridge.s"
         source.write_text(_BRIDGE_PROBE)
         launcher = ["ccache"] * self._configuration.ccache
         process.check(
-            [*launcher, *command[: command.index("-o")], "-w", "-S", source, "-o", output],
+            [*launcher, *bridge.without_files, "-w", "-S", source, "-o", output],
             "The provider's bridge could not be measured.",
             "Build a whole wheel, without --graft.",
             cwd=self._workspace.build,
@@ -151,10 +182,10 @@ class Builder:
         (wheel,) = (self._workspace.build / "dist").glob("*.whl")
         return wheel
 
-    def _ninja(self, title: str, target: str) -> None:
+    def _ninja(self, title: str, *targets: str) -> None:
         ninja: process.Command = [self._python.with_name("ninja"), "-C", self._workspace.build]
         self.compiled += runner.run(
-            title, lambda jobs: [*ninja, f"-j{jobs}", target], self._jobs, self._env, self._workspace.log
+            title, lambda jobs: [*ninja, f"-j{jobs}", *targets], self._jobs, self._env, self._workspace.log
         )
 
     def _build_py(self, title: str, *actions: str) -> None:
@@ -170,3 +201,7 @@ class Builder:
             self._env,
             self._workspace.log,
         )
+
+
+def _holds(stamp: Path, key: str) -> bool:
+    return stamp.is_file() and stamp.read_bytes() == key.encode()

@@ -3,7 +3,7 @@
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ortpatch.core import host, process, progress
@@ -16,13 +16,26 @@ _ERROR = re.compile(r"\berror\b( #?[\w-]+)?:|CMake Error|undefined reference|\w+
 _CONTEXT_LINES = 6
 
 
+class StepFailedError(OrtpatchError):
+    def __init__(self, title: str, lines: list[str], log: Path) -> None:
+        cure = f"The whole log is {log}. Run again after mending it; the build will resume."
+        if any(line.startswith("FAILED: ") and "contrib_ops/cuda/bert" in line for line in lines):
+            cure += " Some versions of ORT compile contrib_ops/cuda/bert only with --profile full."
+        super().__init__(f"{title} failed. The first error:\n{first_error(lines)}", cure)
+        self.lines = lines
+
+    def is_about(self, files: Iterable[str]) -> bool:
+        """Whether the compiler's messages name one of these files."""
+        return any(f"{file}:" in line or f"{file}(" in line for file in files for line in self.lines)
+
+
 def jobs_for(memory: int, lean: bool) -> int:
     per_job = (3 if lean else 6) << 30  # The frontend's headers take 2.5 GB; attention kernels up to 6.
     return max(1, min(host.cores(), memory // per_job))
 
 
 def run(
-    title: str, command: Callable[[int], process.Command], jobs: int, env: Mapping[str, str], log: Path
+    title: str, command: Callable[[int], process.Command], jobs: int, env: process.Environment, log: Path
 ) -> int:
     """Runs `command(jobs)`. Returns how many files it compiled."""
     compiled = 0
@@ -35,10 +48,7 @@ def run(
             if any("No space left on device" in line for line in lines):
                 raise DiskFullError("The build will resume.")
             if not any(map(_KILLED.search, lines)) and status != -9:
-                raise OrtpatchError(
-                    f"{title} failed. The first error:\n{first_error(lines)}",
-                    f"The whole log is {log}. Run again after mending it; the build will resume.",
-                )
+                raise StepFailedError(title, lines, log)
             if jobs == 1:
                 raise OrtpatchError(
                     "The compiler was killed for lack of memory, even with one job.",
@@ -57,7 +67,7 @@ def first_error(lines: list[str]) -> str:
     return process.tail("".join(lines[max(start, 0) :][:_CONTEXT_LINES]))
 
 
-def _stream(command: process.Command, env: Mapping[str, str], log: Path) -> tuple[int, list[str]]:
+def _stream(command: process.Command, env: process.Environment, log: Path) -> tuple[int, list[str]]:
     lines: list[str] = []
     recent: deque[float] = deque(
         [time.monotonic()], maxlen=60

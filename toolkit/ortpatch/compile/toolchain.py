@@ -1,22 +1,25 @@
-"""Chooses CUDA and cuDNN: the user's if they suit, else a locked set of wheels."""
+"""Chooses CUDA and cuDNN: the user's if they can build what is asked, else a locked set of wheels."""
 
 import os
 import re
-import shlex
-import shutil
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
-from ortpatch.core import cuda, process
-from ortpatch.core.errors import InputError, OrtpatchError
+from packaging.version import Version
+
+from ortpatch.compile import environment
+from ortpatch.compile.needs import Needs
+from ortpatch.core import cuda, host, process, progress
+from ortpatch.core.errors import DiskFullError, InputError, OrtpatchError
 from ortpatch.core.index import Index
 from ortpatch.core.records import Record
 from ortpatch.core.settings import ToolchainSettings
 
 _LOCK = Path(__file__).with_name("cuda13.lock")
-_HEADERS = ("cuda_runtime.h", "cublas_v2.h", "cufft.h", "curand.h", "cusparse.h", "nvrtc.h")
+_LOCKED_OLDEST_GPU = 75
+_HEADERS = ("cuda.h", "cuda_runtime.h", "cublas_v2.h", "cufft.h", "curand.h", "cusparse.h", "nvrtc.h")
 _OLDEST_GCC = 11
+_FAILS_ON_ABSEIL = "13.3."
 _TINY_PROGRAM = """#include <cudnn.h>
 #include <string>
 __global__ void kernel() {}
@@ -29,16 +32,15 @@ class Toolchain(Record):
     cudnn_home: Path
     versions: dict[str, str]  # Of cuda, cudnn and cxx.
 
-
-def host_cxx() -> str:
-    """Without a launcher such as ccache."""
-    words = shlex.split(os.environ.get("CXX", ""))
-    return next((word for word in reversed(words) if shutil.which(word)), words[0] if words else "g++")
+    def header(self, name: str) -> Path:
+        found = _header(self.cuda_home, name)
+        assert found
+        return found
 
 
 def cxx_version() -> str:
     cxx = process.check(
-        [host_cxx(), "-dumpfullversion", "-dumpversion"], "The C++ compiler does not run."
+        [environment.host_cxx(), "-dumpfullversion", "-dumpversion"], "The C++ compiler does not run."
     ).strip()
     if int(cxx.partition(".")[0]) < _OLDEST_GCC:
         raise OrtpatchError(
@@ -47,71 +49,151 @@ def cxx_version() -> str:
     return cxx
 
 
-def select(index: Index, settings: ToolchainSettings) -> Toolchain:
-    cxx = cxx_version()
-    if settings.cuda_home and (lack := lacking(settings.cuda_home)):
-        raise InputError(f"{settings.cuda_home} cannot build ORT: {lack}.", "Correct or remove `cuda_home`.")
+def on_offer(settings: ToolchainSettings) -> object:
+    """For keys: all that `select` chooses from. A build that is cached then needs no toolchain."""
+    _require_named_folders(settings)
+    toolkits = (
+        [settings.cuda_home] if settings.cuda_home else [h for h in _host_toolkits() if not _lacking(h)]
+    )
+    cudnns = filter(None, [settings.cudnn_home, *(_own_cudnn(home) for home in toolkits)])
+    return [
+        cxx_version(),
+        _LOCK.read_bytes(),
+        [(home, _nvcc_version(home)) for home in toolkits],
+        [(home, _cudnn_version(home)) for home in cudnns],
+    ]
+
+
+def select(index: Index, settings: ToolchainSettings, needs: Needs) -> Toolchain:
+    """One that has compiled and linked a tiny program, so that a mismatch shows in seconds."""
+    _require_named_folders(settings)
+    chosen = _choose(index, settings, needs)
+    gpu, major = host.gpu(), Version(chosen.versions["cuda"]).major
+    if gpu and gpu.arch in needs.architectures and major > gpu.newest_cuda:
+        progress.note(
+            f"This GPU's driver, {gpu.driver}, cannot run CUDA {major}, so the wheel will not run here. "
+            "Update the driver, or name a CUDA 12 toolkit in CUDA_HOME."
+        )
+    return chosen
+
+
+def _require_named_folders(settings: ToolchainSettings) -> None:
+    if settings.cuda_home and (lack := _lacking(settings.cuda_home)):
+        raise _unsuitable(settings.cuda_home, lack)
     if settings.cudnn_home and not _cudnn_version(settings.cudnn_home):
         raise InputError(f"{settings.cudnn_home} has no cuDNN 9 headers.", "Correct or remove `cudnn_home`.")
-    cuda_home = settings.cuda_home or host_toolkit()
-    cudnn_home = settings.cudnn_home
-    if cuda_home:
-        major = int(_nvcc_version(cuda_home).partition(".")[0])
-        # A cuDNN elsewhere on the host may be for another CUDA.
-        beside = cuda_home if _cudnn_version(cuda_home) else None
-        named = next((Path(p) for p in map(os.environ.get, ("CUDNN_HOME", "CUDNN_PATH")) if p), None)
-        named = named.absolute() if named and _cudnn_version(named) else None
-        cudnn_home = cudnn_home or named or beside or cuda.locked_cudnn(index, major)
-    else:
-        packages = index.tools("the CUDA 13 toolchain", _LOCK.read_text().splitlines(), _add_links) / "nvidia"
-        cuda_home, cudnn_home = packages / "cu13", cudnn_home or packages / "cudnn"
-    versions = {"cuda": _nvcc_version(cuda_home), "cudnn": _cudnn_version(cudnn_home) or "", "cxx": cxx}
-    return Toolchain(cuda_home=cuda_home, cudnn_home=cudnn_home, versions=versions)
+
+
+def _choose(index: Index, settings: ToolchainSettings, needs: Needs) -> Toolchain:
+    if home := settings.cuda_home:
+        if why := _unfit(home, needs):
+            raise _unsuitable(home, why)
+        return _proven(index, home, settings.cudnn_home, needs)
+    for home in _host_toolkits():
+        why = _lacking(home) or _unfit(home, needs)
+        if not why and _nvcc_version(home).startswith(_FAILS_ON_ABSEIL):
+            why = "this nvcc is reported to fail on Abseil. To try it, name it as `cuda_home`"
+        try:
+            if not why:
+                return _proven(index, home, settings.cudnn_home, needs)
+        except _MismatchError as error:
+            why = error.cause
+        progress.note(f"Passing over the CUDA toolkit in {home}: {why}.")
+    if min(needs.architectures) < _LOCKED_OLDEST_GPU:
+        raise InputError(
+            f"No toolkit here can compile for sm_{min(needs.architectures)}: "
+            f"CUDA 13, which ortpatch can install, starts at sm_{_LOCKED_OLDEST_GPU}.",
+            "Install a CUDA 12 toolkit, such as conda-forge's, and set CUDA_HOME; or give another --arch.",
+        )
+    packages = locked(index)
+    if why := _unfit(packages / "cu13", needs):
+        raise InputError(f"ortpatch's own CUDA toolkit cannot build this: {why}.", "Give another --arch.")
+    return _proven(index, packages / "cu13", settings.cudnn_home or packages / "cudnn", needs)
+
+
+def locked(index: Index) -> Path:
+    return index.tools("the CUDA 13 toolchain", _LOCK.read_text().splitlines(), _add_links) / "nvidia"
 
 
 def host_toolkit() -> Path | None:
-    return next((prefix for prefix in cuda.host_prefixes() if not lacking(prefix)), None)
+    return next((home for home in _host_toolkits() if not _lacking(home)), None)
 
 
-def lacking(home: Path) -> str | None:
+def _host_toolkits() -> list[Path]:
+    homes: dict[Path, Path] = {}
+    for prefix in cuda.host_prefixes():
+        if (prefix / "bin/nvcc").exists():
+            homes.setdefault((prefix / "bin/nvcc").resolve(), prefix)
+    return list(homes.values())
+
+
+def _unsuitable(home: Path, why: str) -> InputError:
+    return InputError(f"{home} cannot build ORT: {why}.", "Correct or remove `cuda_home`.")
+
+
+def _header(home: Path, name: str) -> Path | None:
+    return cuda.first([home / "include", home / "targets/x86_64-linux/include"], name)
+
+
+def _lacking(home: Path) -> str | None:
     """Why this folder is not a CUDA toolkit that can build ORT."""
     if not (home / "bin/nvcc").exists():
         return "it has no bin/nvcc"
     for header in _HEADERS:
-        if not cuda.first([home / "include", home / "targets/x86_64-linux/include"], header):
+        if not _header(home, header):
             return f"it has no {header}"
     if not cuda.first(cuda.library_folders([home, home / "targets/x86_64-linux"]), "libcudart.so"):
         return "it has no libcudart.so to link with"
     return None if _nvcc_version(home).startswith(("12.", "13.")) else "it is not CUDA 12 or 13"
 
 
-def prove(toolchain: Toolchain, architectures: Sequence[int]) -> None:
-    """Compiles and links a tiny program, so that a mismatch shows in seconds and not in an hour."""
-    nvcc, version = toolchain.cuda_home / "bin/nvcc", toolchain.versions["cuda"]
-    offered = re.findall(r"sm_(\d+)", process.check([nvcc, "--list-gpu-code"], "nvcc does not run."))
-    for arch in architectures:
+def _unfit(home: Path, needs: Needs) -> str | None:
+    """Why this toolkit cannot build this source for these GPUs."""
+    version = _nvcc_version(home)
+    if Version(version) < Version(needs.oldest_cuda):
+        return f"it is CUDA {version}, and this source needs {needs.oldest_cuda} for {needs.reason}"
+    offered = re.findall(r"sm_(\d+)", process.run([home / "bin/nvcc", "--list-gpu-code"]).stdout)
+    for arch in needs.architectures:
         if str(arch) not in offered:
-            raise InputError(
-                f"nvcc {version} cannot compile for sm_{arch}.", f"Choose --arch from: {', '.join(offered)}."
-            )
+            return f"nvcc {version} cannot compile for sm_{arch}, only for {', '.join(offered)}"
+    return None
+
+
+class _MismatchError(OrtpatchError):
+    pass
+
+
+def _proven(index: Index, cuda_home: Path, cudnn_home: Path | None, needs: Needs) -> Toolchain:
+    version, cxx = _nvcc_version(cuda_home), cxx_version()
+    cudnn_home = cudnn_home or _own_cudnn(cuda_home) or cuda.locked_cudnn(index, Version(version).major)
     with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
         Path(scratch, "tiny.cu").write_text(_TINY_PROGRAM)
         # nvcc pastes paths into shell commands, so it gets plain ones.
-        Path(scratch, "cuda").symlink_to(toolchain.cuda_home)
-        Path(scratch, "cudnn").symlink_to(toolchain.cudnn_home)
-        process.check(
-            [
-                f"{scratch}/cuda/bin/nvcc",
-                "-ccbin",
-                host_cxx(),
-                f"-arch=sm_{architectures[0]}",
-                "-Icudnn/include",
-                "tiny.cu",
-            ],
-            f"nvcc {version} with C++ compiler {toolchain.versions['cxx']} cannot build a tiny program.",
-            "If the compiler is too new for nvcc, set CC and CXX to an older GCC.",
-            cwd=Path(scratch),
-        )
+        Path(scratch, "cuda").symlink_to(cuda_home)
+        Path(scratch, "cudnn").symlink_to(cudnn_home)
+        nvcc = [f"{scratch}/cuda/bin/nvcc", "-ccbin", environment.host_cxx(), "-Icudnn/include"]
+        try:
+            process.check(
+                [*nvcc, f"-arch=sm_{needs.architectures[0]}", "tiny.cu"],
+                f"nvcc {version} with C++ compiler {cxx} cannot build a tiny program.",
+                "If the compiler is too new for nvcc, set CC and CXX to an older GCC.",
+                cwd=Path(scratch),
+                env=environment.for_tools(),
+            )
+        except DiskFullError:
+            raise
+        except OrtpatchError as error:
+            raise _MismatchError(error.cause, error.cure) from None
+    versions = {"cuda": version, "cudnn": _cudnn_version(cudnn_home) or "", "cxx": cxx}
+    return Toolchain(cuda_home=cuda_home, cudnn_home=cudnn_home, versions=versions)
+
+
+def _own_cudnn(cuda_home: Path) -> Path | None:
+    """One that the user names, or the toolkit's. A cuDNN elsewhere on the host may be for another CUDA."""
+    named = [
+        Path(folder).absolute() for folder in map(os.environ.get, ("CUDNN_HOME", "CUDNN_PATH")) if folder
+    ]
+    return next(filter(_cudnn_version, [*named, cuda_home]), None)
 
 
 def _nvcc_version(home: Path) -> str:

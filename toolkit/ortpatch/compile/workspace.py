@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortpatch.compile.arguments import PROTOC
+from ortpatch.compile.arguments import DRIVER_STUB, PROTOC
 from ortpatch.compile.toolchain import Toolchain
 from ortpatch.core import elf, progress
 from ortpatch.core.errors import InputError, OrtpatchError
-from ortpatch.core.files import key_of, replacing, walk, write_text
+from ortpatch.core.files import key_of, link, walk, write_text
 from ortpatch.core.mirror import mirror
-from ortpatch.core.records import File, Sources
+from ortpatch.core.records import File, Pinned, Sources
 from ortpatch.core.store import Store
 
 _PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
@@ -42,17 +42,31 @@ class Workspace:
     def log(self) -> Path:
         return self.root / "build.log"
 
-    def lay_out(self, sources: Sources, toolchain: Toolchain) -> None:
-        mirror(self.store, sources.ort, self.root / "src")
+    def archive(self, name: str, pin: Pinned) -> Path:
+        """CMake wants an ending that it knows, and then tells the format from the content."""
+        return self.root / "archives" / f"{name}-{pin.sha1[:12]}.zip"
+
+    def lay_out(self, sources: Sources, toolchain: Toolchain, driver: Path) -> None:
+        # CMake then reads no path but this tree's own, which is plain, and never goes to the network.
+        pins = "".join(
+            f"{name};{self.archive(name, pin)};{pin.sha1}\n" for name, pin in sources.archives.items()
+        )
+        mirror(
+            self.store,
+            sources.ort.changed({"cmake/deps.txt": File(content=pins.encode())}),
+            self.root / "src",
+        )
+        for name, pin in sources.archives.items():
+            if pin.file:
+                link(self.archive(name, pin), pin.file)
         for name, tree in sources.dependencies.items():
             if name in _HEADER_ONLY and tree.read("CMakeLists.txt") is None:
                 tree = tree.changed({"CMakeLists.txt": File(content=_HEADER_ONLY[name].encode())})
             mirror(self.store, tree, self.root / "deps" / name)
-        links = {"cuda": toolchain.cuda_home, "cudnn": toolchain.cudnn_home}
+        links = {"cuda": toolchain.cuda_home, "cudnn": toolchain.cudnn_home, DRIVER_STUB: driver}
         links |= {f"deps/{name}": tree.root for name, tree in sources.prefixes.items()}
         for name, target in links.items():
-            with replacing(self.root / name) as link:
-                link.symlink_to(target)
+            link(self.root / name, target)
         if PROTOC in sources.dependencies:
             self._wrap_protoc(self.root / "deps" / PROTOC)
 
@@ -100,8 +114,8 @@ def occupy(store: Store, key: str) -> Iterator[Workspace]:
                 f"{shelter} cannot hold a build tree.", "Set ORTPATCH_WORK to a plain path that you own."
             )
         real = shelter.resolve() / key_of(root)
-        with store.lock("work", key), replacing(root) as link:
-            link.symlink_to(real)
+        with store.lock("work", key):
+            link(root, real)
         root = real
     with store.lock("work", key):
         root.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """CUDA's names, and where its files are: on this host, or in locked wheels from the index."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable
@@ -10,6 +11,16 @@ from ortpatch.core.index import Index
 
 QUERY = {12: "cudaGetDeviceProperties_v2", 13: "cudaGetDeviceProperties"}
 CUDNN = "libcudnn.so.9"
+DRIVER = "libcuda.so.1"
+NVIDIA_LIBRARY = re.compile(
+    r"lib(cuda|cudart|cudnn\w*|cublas\w*|cufft|curand|cusparse|cusolver|cupti|nv\w+|nccl)\.so"
+)
+_CUDA_12_FOLDERS = {
+    "cudart": "cuda_runtime",
+    "cublaslt": "cublas",
+    "nvrtc": "cuda_nvrtc",
+    "cupti": "cuda_cupti",
+}
 
 # Our own lists: the extras of some ORT wheels name placeholder packages.
 RUNTIME_PACKAGES = {
@@ -36,6 +47,17 @@ RUNTIME_PACKAGES = {
 
 def runtime_soname(major: int) -> str:
     return f"libcudart.so.{major}"
+
+
+def pip_folder(soname: str, major: int) -> str | None:
+    """Where NVIDIA's wheels put this library, from the top of site-packages."""
+    library = NVIDIA_LIBRARY.match(soname)
+    if not library or soname == DRIVER:
+        return None
+    name = library[1].lower()
+    if name.startswith(("cudnn", "nccl")):
+        return f"nvidia/{name.partition('_')[0]}/lib"
+    return f"nvidia/{_CUDA_12_FOLDERS.get(name, name) if major == 12 else f'cu{major}'}/lib"
 
 
 def locked(index: Index, name: str, major: int, projects: Iterable[str] = ()) -> Path:

@@ -69,6 +69,11 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
+def link(path: Path, target: Path) -> None:
+    with replacing(path) as temporary:
+        temporary.symlink_to(target)
+
+
 def copy_file(source: Path, destination: Path) -> None:
     with replacing(destination) as temporary:
         shutil.copyfile(source, temporary)

@@ -2,12 +2,14 @@
 
 import os
 import platform
+import shutil
 import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from ortpatch.core import process
 from ortpatch.core.errors import OrtpatchError
 
 THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -18,6 +20,11 @@ class Gpu(NamedTuple):
     arch: int
     driver: str
     uuid: str
+
+    @property
+    def newest_cuda(self) -> int:
+        """The newest major version that its driver runs."""
+        return 13 if int(self.driver.partition(".")[0]) >= 580 else 12
 
 
 def require_supported_system() -> None:
@@ -50,6 +57,14 @@ def gpu() -> Gpu | None:
         return Gpu(name, major * 10 + minor, pynvml.nvmlSystemGetDriverVersion(), uuid)
     except pynvml.NVMLError:
         return None
+
+
+def interpreter(python: str) -> Path | None:
+    """The program for a version such as 3.12."""
+    if python == THIS_PYTHON:
+        return Path(sys.executable)
+    found = shutil.which(f"python{python}")
+    return Path(found) if found and not process.run([found, "-V"]).returncode else None
 
 
 def cores() -> int:

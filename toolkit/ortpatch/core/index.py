@@ -1,5 +1,6 @@
 """Packages from the user's own index, through pip and the user's pip or uv settings."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -79,16 +80,29 @@ class Index:
 
         return self.store.entry("tools", key_of(list(pins)), fill)
 
-    def install_into(self, python: Path, requirements: Sequence[str]) -> None:
-        """Installs into a virtual environment, keeping the wheels so that it can be repeated offline."""
+    def new_environment(
+        self, python: Path, folder: Path, requirements: Sequence[str], name: str, wheels: Sequence[Path] = ()
+    ) -> Path:
+        """A virtual environment's Python. What it downloads is kept, so that it can be repeated offline."""
+        process.check([python, "-I", "-m", "venv", "--without-pip", folder], "venv failed.")
+        python = folder / "bin/python"
         tag = process.check([python, "-V"], f"{python} does not run.").rsplit(".", 1)[0]
         pip = ["--python", str(python)]
-        wheels = self.store.entry(
-            "tools",
-            key_of(tag, list(requirements)),
-            lambda folder: self._pip([*pip, "download", "--dest", str(folder), *requirements], "build tools"),
+        if requirements:
+            kept = self.store.entry(
+                "tools",
+                key_of(tag, list(requirements)),
+                lambda folder: self._pip([*pip, "download", "--dest", str(folder), *requirements], name),
+            )
+            wheels = [*wheels, *kept.iterdir()]
+        # Without the user's settings and PYTHONPATH, which could send files elsewhere or make pip skip them.
+        install = [sys.executable, "-P", "-m", "pip", "--isolated", *pip, "install", "--ignore-installed"]
+        process.check(
+            [*install, "--disable-pip-version-check", "--no-index", "--no-compile", *wheels],
+            f"pip could not install {name}.",
+            env={"PIP_CONFIG_FILE": os.devnull},
         )
-        self._pip([*pip, "install", "--no-index", "--no-compile", *map(str, wheels.iterdir())], "build tools")
+        return python
 
     def _prefix(self, project: str, python: str) -> str:
         return f"{project}-{key_of(self.identity)[:6]}-py{python}-"

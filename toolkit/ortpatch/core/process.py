@@ -12,6 +12,7 @@ from ortpatch.core.errors import DiskFullError, OrtpatchError
 from ortpatch.core.redact import redact
 
 Command = Sequence[str | Path]
+Environment = Mapping[str, str | None]  # Changes to the toolkit's own. None removes a variable.
 
 # The watchdog's input closes when the toolkit ends, however it ends. SIGTERM comes first because ninja
 # keeps its compilers in groups of their own, and must be given the time to stop them.
@@ -53,14 +54,14 @@ def guarded(child: "subprocess.Popen[str] | subprocess.Popen[bytes]") -> Iterato
 
 @contextmanager
 def start(
-    command: Command, *, cwd: Path | None = None, env: Mapping[str, str] | None = None
+    command: Command, *, cwd: Path | None = None, env: Environment | None = None
 ) -> Iterator["subprocess.Popen[str]"]:
-    """A running command with its two output streams joined. `env` adds to the toolkit's environment."""
+    """A running command with its two output streams joined."""
     try:
         child = subprocess.Popen(
             command,
             cwd=cwd,
-            env={**os.environ, **(env or {})},
+            env={name: value for name, value in {**os.environ, **(env or {})}.items() if value is not None},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -78,7 +79,7 @@ def run(
     command: Command,
     *,
     cwd: Path | None = None,
-    env: Mapping[str, str] | None = None,
+    env: Environment | None = None,
     timeout: float | None = None,
 ) -> subprocess.CompletedProcess[str]:
     with start(command, cwd=cwd, env=env) as child:
@@ -95,7 +96,7 @@ def check(
     cure: str = "",
     *,
     cwd: Path | None = None,
-    env: Mapping[str, str] | None = None,
+    env: Environment | None = None,
 ) -> str:
     """The command's output. If it fails, an error with `failure` and the end of that output."""
     finished = run(command, cwd=cwd, env=env)

@@ -35,6 +35,7 @@ class Provenance(Record):
     profile: str | None = None
     architectures: list[int] = []
     toolchain: dict[str, str] = {}
+    missing: list[str] = []  # What the profile promises, and these architectures leave out.
     base_sha256: str | None = None
     provider_sha256: str
 
@@ -112,6 +113,14 @@ class Tree(Record):
         return Tree(root=self.root, changes={**self.changes, **changes})
 
 
+class Pinned(Record):
+    """An archive for CMake to unpack and patch."""
+
+    url: str
+    sha1: str
+    file: Path | None = None  # None until something needs it.
+
+
 class Sources(Record):
     """Everything that one compile reads."""
 
@@ -119,3 +128,4 @@ class Sources(Record):
     dependencies: dict[str, Tree]  # Source trees, by their names in deps.txt.
     prefixes: dict[str, Tree]  # Installed packages.
     cmake: dict[str, str]
+    archives: dict[str, Pinned] = {}  # Every line of deps.txt.

@@ -1,5 +1,6 @@
 """What `matrix.yaml` can say. The command line builds the same records, so both take the same spellings."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -145,6 +146,9 @@ class Archive(Settings):
 
 class DependencySettings(Settings):
     archives: Many[Archive] = []
+    archive: LocalPath | None = Field(
+        None, description="Replaces the pinned one; CMake unpacks and patches it."
+    )
     folder: LocalPath | None = None
     subdir: str = ""
     only: Many[str] = Field([], description="Globs of the files to keep.")
@@ -158,10 +162,16 @@ class DependencySettings(Settings):
             raise ValueError("a prefix is used as it is, and cannot be patched; supply the source")
         if self.folder and self.archives:
             raise ValueError("give folder or archives, not both")
+        if self.archive and (other := self.model_dump(exclude={"archive"}, exclude_defaults=True)):
+            raise ValueError(f"CMake takes an archive as it is; remove {min(other)}, or use archives")
         return self
 
-
-Dependency = Annotated[DependencySettings, _from_text(lambda folder: {"folder": folder})]
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str):
+            return value
+        return {"archive" if os.path.isfile(_path(Path(value), info)) else "folder": value}  # noqa: PTH113
 
 
 class SourceSettings(Settings):
@@ -170,7 +180,7 @@ class SourceSettings(Settings):
     cmake: dict[str, str] = {}
     packaging_patches: Many[str] = Field([], description="Applied for a whole wheel, and not for a graft.")
     fetch_others: bool = Field(True, description="Whether to download what `dependencies` does not list.")
-    dependencies: dict[str, Dependency] = {}
+    dependencies: dict[str, DependencySettings] = {}
 
 
 class MatrixSettings(Settings):
@@ -181,4 +191,4 @@ class MatrixSettings(Settings):
     toolchain: ToolchainSettings = ToolchainSettings()
     remotes: RemoteSettings = RemoteSettings()
     sources: dict[Name, SourceSettings] = {}
-    dependencies: dict[str, Dependency] = {}
+    dependencies: dict[str, DependencySettings] = {}

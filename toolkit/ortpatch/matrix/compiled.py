@@ -1,21 +1,53 @@
 """The compiled kind of build: source, patches and a pin become a proven wheel."""
 
-import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
 
 from ortpatch import __version__
-from ortpatch.compile import arguments, builder, toolchain, workspace
+from ortpatch.compile import arguments, builder, environment, needs, runner, toolchain, workspace
 from ortpatch.core import host, progress
-from ortpatch.core.errors import CheckFailedError, OrtpatchError, UnavailableError
-from ortpatch.core.files import digest, key_of
-from ortpatch.core.records import Binary, PatchRecord, Provenance
+from ortpatch.core.errors import CheckFailedError, UnavailableError
+from ortpatch.core.files import digest, key_of, temporary_beside
+from ortpatch.core.records import Binary, PatchRecord, Provenance, Record
 from ortpatch.core.settings import BuildSettings, DependencySettings
 from ortpatch.matrix.project import Project
-from ortpatch.source import dependencies, frontend, origin, patchfile, pin, prepare
-from ortpatch.wheels import binary, graft, provider_swap
-from ortpatch.wheels.patchelf import patchelf
+from ortpatch.source import dependencies, fix, frontend, origin, patchfile, pin, prepare
+from ortpatch.wheels import binary, finishing, graft, provenance, zipping
+
+
+class Facts(Record):
+    """What is known of a build once it is configured. The names are those of `Provenance`."""
+
+    source: str
+    ort_version: str
+    ort_commit: str | None
+    cudnn_frontend: str | None
+    patches: list[PatchRecord]
+    ort_frontend_patches: list[PatchRecord]
+    profile: str
+    architectures: list[int]
+    toolchain: dict[str, str]
+    missing: list[str]
+
+
+class Check(Facts):
+    format: Literal[1] = Field(1, alias="schema")
+    compiled: list[str]
+    not_compiled: list[str]  # Patched files that no object read: scripts, say, or another profile's.
+
+
+@dataclass(frozen=True)
+class _Configured:
+    build: builder.Builder
+    facts: Facts
+    first: dict[str, str]  # The files to compile first: names in the build tree, and in their own trees.
+    official: tuple[Path, Binary] | None
 
 
 @dataclass(frozen=True)
@@ -27,7 +59,6 @@ class Compilation:
     frontend: str | None
     python: str
     architectures: tuple[int, ...]
-    tools: toolchain.Toolchain
 
     @classmethod
     def plan(cls, project: Project, settings: BuildSettings) -> "Compilation":
@@ -35,6 +66,8 @@ class Compilation:
         source = origin.locate(project.locations, project.matrix, settings.ref, settings.source)
         if source.settings and not settings.graft:
             patches += patchfile.load(source.settings.packaging_patches, project.folder)
+        if settings.profile == "lean":
+            progress.note(" ".join([arguments.LEAN_COSTS, *[arguments.LEAN_GRAFT_COSTS] * settings.graft]))
         gpu = None if settings.arch else host.gpu()
         return cls(
             project=project,
@@ -46,14 +79,9 @@ class Compilation:
             architectures=tuple(
                 sorted(set(settings.arch or ([gpu.arch] if gpu else project.matrix.toolchain.arch)))
             ),
-            tools=toolchain.select(project.index, project.matrix.toolchain),
         )
 
     def wheel(self) -> Path:
-        if self.settings.profile == "lean":
-            progress.note(
-                " ".join([arguments.LEAN_COSTS, *[arguments.LEAN_GRAFT_COSTS] * self.settings.graft])
-            )
         supplied = {
             name: dependencies.identity(self.project.locations, d) for name, d in self._supplied.items()
         }
@@ -61,6 +89,8 @@ class Compilation:
             __version__,
             Path(arguments.__file__).read_bytes(),  # The flags.
             self._shared_inputs,
+            toolchain.on_offer(self.project.matrix.toolchain),
+            zipping.timestamp(),
             self.source.key,
             self.source.commit,
             self.source.settings and self.source.settings.cmake,
@@ -68,7 +98,25 @@ class Compilation:
             [(patch.name, patch.sha256) for patch in self.patches],
             (self.settings.graft, self.python, self.project.index_for(self.settings).identity),
         )
-        return self.project.store.file("builds", key, lambda folder: self._make(folder, key[:10]))
+        wheel = self.project.store.file("builds", key, lambda folder: self._make(folder, key[:10]))
+        for lack in provenance.of_wheel(wheel).missing:
+            progress.note(lack)
+        return wheel
+
+    def check(self) -> Check:
+        """The start of the build. Its tree and objects are kept for the rest."""
+        with self._configured() as configured:
+            try:
+                done = configured.build.compile_first(list(configured.first))
+            except runner.StepFailedError as error:
+                if error.is_about(configured.first):
+                    raise CheckFailedError(error.cause, error.cure) from None
+                raise
+        return Check(
+            **dict(configured.facts),
+            compiled=[configured.first[name] for name in done],
+            not_compiled=[own for name, own in configured.first.items() if name not in done],
+        )
 
     @property
     def _supplied(self) -> dict[str, DependencySettings]:
@@ -79,69 +127,96 @@ class Compilation:
 
     @property
     def _shared_inputs(self) -> object:
-        """What builds must have in common to share their objects."""
-        flags = [os.environ.get(name) for name in ("CC", "CXX", "CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")]
-        return [self.frontend, self.architectures, self.settings.profile, self.tools, flags]
+        """What builds must have in common, beside their toolchain, to share their objects."""
+        return [self.frontend, self.architectures, self.settings.profile, environment.shaping()]
 
-    def _make(self, folder: Path, key: str) -> None:
-        project, settings = self.project, self.settings
-        toolchain.prove(self.tools, self.architectures)
+    @contextmanager
+    def _configured(self) -> Iterator[_Configured]:
+        project, lean = self.project, self.settings.profile == "lean"
+        environment.announce()
         # A provider does not depend on Python, so a graft for any Python uses this one's tree.
-        python = host.THIS_PYTHON if settings.graft else self.python
+        python = host.THIS_PYTHON if self.settings.graft else self.python
         interpreter = builder.interpreter(python)
+        prepared, official = self._prepared()
+        sources = prepared.sources
+        tools = toolchain.select(
+            project.index, project.matrix.toolchain, needs.read(sources, self.architectures, lean)
+        )
+        configuration = arguments.Configuration(
+            self.architectures, lean, tools.versions["cuda"], bool(shutil.which("ccache"))
+        )
+        may_fetch = not self.source.settings or self.source.settings.fetch_others
+        with workspace.occupy(
+            project.store, key_of(self.source.place, self._shared_inputs, tools, python)
+        ) as work:
+            build = builder.Builder(work, sources, tools, configuration, project.matrix.toolchain)
+            build.configure(
+                project.index,
+                interpreter,
+                lambda name: dependencies.fetch(project.locations, name, sources.archives[name], may_fetch),
+            )
+            facts = Facts(
+                source=self.source.label,
+                ort_version=origin.version(sources.ort),
+                ort_commit=self.source.commit,
+                cudnn_frontend=prepared.frontend,
+                patches=[PatchRecord(**dict(patch)) for patch in prepared.patches],
+                ort_frontend_patches=prepared.ort_frontend_patches,
+                profile=self.settings.profile,
+                architectures=list(self.architectures),
+                toolchain=tools.versions,
+                missing=build.missing(),
+            )
+            if official:
+                graft.require_same_host(official[1], build.bridge_slots())
+            yield _Configured(build, facts, _first_files(prepared), official)
+
+    def _prepared(self) -> tuple[prepare.Prepared, tuple[Path, Binary] | None]:
+        """The sources, and the official wheel if this is a graft."""
         with progress.step(f"Preparing {self.source.label}"):
             ort = self.source.tree()
-            version = origin.version(ort)
-            official = self._official(version) if settings.graft else None
+            official = self._official(origin.version(ort)) if self.settings.graft else None
             prepared = prepare.prepare(
-                project.locations, ort, self.patches, self.frontend, self._supplied, self.source.settings
+                self.project.locations, ort, self.patches, self.frontend, self._supplied, self.source.settings
             )
         for patch in prepared.patches:
-            progress.note(f"{patch.name}: {patch.status}")
+            progress.note(f"{patch.name}: {patch.status}" + f" ({patch.detail})" * bool(patch.detail))
         if official:
             graft.require_same_source(
                 official[1], self.source.commit, prepared.sources.ort.changes.keys() - {pin.DEPS}
             )
-        configuration = arguments.Configuration(
-            self.architectures,
-            settings.profile == "lean",
-            self.tools.versions["cuda"],
-            bool(shutil.which("ccache")),
+        return prepared, official
+
+    def _make(self, folder: Path, key: str) -> None:
+        # Late: numpy and onnx would double the time of a build that is cached.
+        from ortpatch.matrix.proof import prove
+
+        with temporary_beside(folder / "scratch") as scratch:
+            scratch.mkdir()
+            with self._configured() as configured:
+                wheel = self._compile(configured, key, folder, scratch)
+            prove(self.project, wheel, self.python, scratch)
+
+    def _compile(self, configured: _Configured, key: str, folder: Path, scratch: Path) -> Path:
+        build, facts, official = configured.build, configured.facts, configured.official
+        for lack in facts.missing:
+            progress.note(lack)
+        build.compile_first(list(configured.first))
+        provider = build.provider(scratch / binary.PROVIDER)
+        if official:
+            graft.require_same_interfaces(official[1], provider)
+        base, unpacked = official or self._opened(build.wheel())
+        progress.note(f"Compiled {build.compiled} file(s).")
+        finishing.fit_provider(provider, unpacked, int(facts.toolchain["cuda"].partition(".")[0]))
+        record = Provenance(
+            **dict(facts),
+            ortpatch=__version__,
+            key=key,
+            route="graft" if official else "whole",
+            base_sha256=unpacked.provider_sha256 if official else None,
+            provider_sha256=digest(provider),
         )
-        with workspace.occupy(project.store, key_of(self.source.place, self._shared_inputs, python)) as work:
-            build = builder.Builder(
-                work, prepared.sources, self.tools, configuration, project.matrix.toolchain
-            )
-            build.configure(project.index, interpreter)
-            if official:
-                graft.require_same_host(official[1], build.bridge_slots())
-            provider = build.provider(folder / binary.PROVIDER)
-            patchelf("--remove-rpath", provider)  # It names the build tree.
-            if official:
-                graft.require_same_interfaces(official[1], provider)
-            base, unpacked = official or self._opened(build.wheel())
-            progress.note(f"Compiled {build.compiled} file(s).")
-            record = Provenance(
-                ortpatch=__version__,
-                key=key,
-                route="graft" if official else "whole",
-                ort_version=version,
-                ort_commit=self.source.commit,
-                source=self.source.label,
-                cudnn_frontend=prepared.frontend,
-                patches=[
-                    PatchRecord(name=p.name, sha256=p.sha256, status=p.status) for p in prepared.patches
-                ],
-                ort_frontend_patches=prepared.ort_frontend_patches,
-                profile=settings.profile,
-                architectures=list(self.architectures),
-                toolchain=self.tools.versions,
-                base_sha256=unpacked.provider_sha256 if official else None,
-                provider_sha256=digest(provider),
-            )
-            wheel = provider_swap.insert(base, unpacked, provider, record, folder)
-        provider.unlink()
-        self._prove(wheel)
+        return finishing.insert(base, unpacked, provider, record, folder, scratch)
 
     def _official(self, version: str) -> tuple[Path, Binary]:
         try:
@@ -157,16 +232,12 @@ class Compilation:
     def _opened(self, wheel: Path) -> tuple[Path, Binary]:
         return wheel, binary.open_binary(self.project.store, wheel)
 
-    def _prove(self, wheel: Path) -> None:
-        # Imported late: numpy and onnx would double the time of a build that is cached.
-        from ortpatch.matrix.inspection import inspect_binary
 
-        with progress.step("Running the wheel on the null device"):
-            found = inspect_binary(self.project, self._opened(wheel)[1], wheel.name)
-        if found.queries is None:
-            raise OrtpatchError(
-                "\n".join(["The wheel was built, but does not run.", *found.notes]),
-                "Try another --frontend, or fewer patches.",
-            )
-        if found.discrepancies:
-            raise CheckFailedError("\n".join(["The wheel is not what was asked for.", *found.discrepancies]))
+def _first_files(prepared: prepare.Prepared) -> dict[str, str]:
+    """The patched files. The convolutions stand in for the frontend, and where no code of ORT is patched."""
+    in_ort, in_frontend = prepared.changed[patchfile.ORT], prepared.changed.get(patchfile.FRONTEND, [])
+    if in_frontend or not any(name.endswith(builder.SOURCES + builder.HEADERS) for name in in_ort):
+        in_ort = [*in_ort, *fix.FILES]
+    return {f"src/{name}": name for name in in_ort} | {
+        f"deps/{patchfile.FRONTEND}/{name}": f"{patchfile.FRONTEND}/{name}" for name in in_frontend
+    }

@@ -45,7 +45,7 @@ def diagnose(project: Project) -> Diagnosis:
         if not gpu:
             raise OrtpatchError("no NVIDIA GPU was found")
         costs.append(
-            _start(GpuDevice(project.index), (installed and installed.cuda_major) or _newest_cuda(gpu))
+            _start(GpuDevice(project.index), (installed and installed.cuda_major) or gpu.newest_cuda)
         )
         return f"{gpu.name} (sm_{gpu.arch}), driver {gpu.driver}"
 
@@ -62,10 +62,6 @@ def diagnose(project: Project) -> Diagnosis:
         installed_detail=detail,
         next=_next(installed),
     )
-
-
-def _newest_cuda(gpu: host.Gpu) -> int:
-    return 13 if int(gpu.driver.partition(".")[0]) >= 580 else 12
 
 
 def _finding(attempt: Callable[[], str]) -> Finding:

@@ -23,11 +23,9 @@ class Project:
         matrix = reader.read(file or reader.default_file())
         return cls(Store.open(offline), matrix, file.absolute().parent if file else Path.cwd())
 
-    def with_overrides(self, folders: Mapping[str, str], jobs: int | None) -> "Project":
+    def with_overrides(self, paths: Mapping[str, str], jobs: int | None) -> "Project":
         """Dependencies and jobs from the command line, over those of the file."""
-        supplied = {
-            name: reader.from_options(DependencySettings, folder=folder) for name, folder in folders.items()
-        }
+        supplied = {name: DependencySettings.model_validate(path) for name, path in paths.items()}
         toolchain = self.matrix.toolchain.model_copy(update={"jobs": jobs or self.matrix.toolchain.jobs})
         changes = {"dependencies": self.matrix.dependencies | supplied, "toolchain": toolchain}
         return replace(self, matrix=self.matrix.model_copy(update=changes))

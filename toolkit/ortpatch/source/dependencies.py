@@ -1,4 +1,4 @@
-"""Gets every dependency before CMake starts, so that a build can be repeated offline."""
+"""Gets dependencies in place of CMake, so that a build can be repeated offline."""
 
 import re
 import shutil
@@ -8,51 +8,60 @@ from pathlib import Path
 
 from ortpatch.core import archives
 from ortpatch.core.errors import CheckFailedError, InputError, OrtpatchError, suggest
-from ortpatch.core.files import key_of
-from ortpatch.core.records import File, Tree
+from ortpatch.core.files import digest, key_of
+from ortpatch.core.records import Pinned, Tree
 from ortpatch.core.settings import DependencySettings
 from ortpatch.source import origin, patchfile, pin, series, vendored
 from ortpatch.source.locations import Locations
 
-# For other systems, other providers or tests. Anything unknown is fetched.
-_UNUSED = re.compile(
-    r"coremltools|dawn|directx_headers|composable_kernel|kleidiai.*|onnx_tensorrt|tensorboard|extensions|"
-    r"google_benchmark|googletest|googlexnnpack|microsoft_wil|mimalloc|cxxopts|vulkan_headers|"
-    r"protoc_(win.*|mac.*|linux_x86|linux_aarch64)"
+# What every CUDA wheel for Linux uses. Any other archive is fetched only when CMake asks for it.
+_ALWAYS_USED = re.compile(
+    "abseil_cpp|cudnn_frontend|cutlass|date|dlpack|eigen|flatbuffers|json|microsoft_gsl|mp11|onnx|protobuf|"
+    "pybind11|pytorch_cpuinfo|re2|safeint"
 )
+_SUPPLY = "Supply each with --dependency NAME=ARCHIVE, or under `dependencies` in the matrix file."
 
 
 def gather(
     locations: Locations, ort: Tree, supplied: Mapping[str, DependencySettings], fetch_others: bool
-) -> tuple[Tree, dict[str, Tree], dict[str, Path]]:
-    """ORT with its pins moved to local files, the supplied trees, and the pinned archives.
-
-    Every problem is reported at once. CMake still checks each archive's hash.
-    """
+) -> tuple[dict[str, Tree], dict[str, Pinned]]:
+    """The supplied trees, and the archive of each pin. Every problem is reported at once."""
     pins = pin.read(ort)
     if unknown := sorted(supplied.keys() - pins.keys()):
         raise InputError(f"{pin.DEPS} has no dependency {unknown[0]!r}.", suggest(unknown[0], pins))
-    trees, files, problems = {}, {}, []
-    for name, pinned in pins.items():
+    trees, pinned, problems = {}, {name: Pinned(url=p.url, sha1=p.sha1) for name, p in pins.items()}, []
+    for name, (_, url, sha1) in pins.items():
         try:
-            if name in supplied:
+            if name in supplied and (archive := supplied[name].archive):
+                pinned[name] = _own_archive(name, archive)
+            elif name in supplied:
                 trees[name] = supply(locations, ort, name, supplied[name])
-            elif fetch_others and not _UNUSED.fullmatch(name):
-                files[name] = locations.archive(pinned.url, pinned.sha1)
+            elif fetch_others and _ALWAYS_USED.fullmatch(name):
+                pinned[name] = Pinned(url=url, sha1=sha1, file=locations.archive(url, sha1))
         except (InputError, CheckFailedError):
             raise
         except OrtpatchError as error:
             problems.append(f"  {name}: {error.cause}")
     if problems:
-        raise OrtpatchError(
-            "\n".join(["These dependencies could not be had:", *problems]),
-            "Supply each with --dependency NAME=FOLDER, or under `dependencies` in the matrix file.",
-        )
-    # A dependency that was left out fails by name if CMake wants it, and never goes to the network.
-    local = [
-        p._replace(url=str(files.get(p.name, f"/not-fetched-by-ortpatch/{p.name}"))) for p in pins.values()
-    ]
-    return ort.changed({pin.DEPS: File(content=pin.render(local))}), trees, files
+        raise OrtpatchError("\n".join(["These dependencies could not be had:", *problems]), _SUPPLY)
+    return trees, pinned
+
+
+def fetch(locations: Locations, name: str, pinned: Pinned, allowed: bool) -> Path:
+    """An archive that CMake has asked for."""
+    if not allowed:
+        raise OrtpatchError(f"This build needs {name}, and its source has `fetch_others: false`.", _SUPPLY)
+    try:
+        return locations.archive(pinned.url, pinned.sha1)
+    except OrtpatchError as error:
+        raise OrtpatchError(f"This build also needs {name}. {error.cause}", _SUPPLY) from None
+
+
+def _own_archive(name: str, archive: Path) -> Pinned:
+    if not archive.is_file():
+        raise InputError(f"There is no archive {archive} for {name}.", "Correct its path.")
+    archives.holds(archive, "/")  # Reads it through, and refuses what is damaged or no archive.
+    return Pinned(url=str(archive), sha1=digest(archive, "sha1"), file=archive)
 
 
 def unpacked(locations: Locations, archive: Path) -> Tree:
@@ -67,7 +76,11 @@ def identity(locations: Locations, settings: DependencySettings) -> object:
     """Everything about a supplied dependency that can change a build."""
     folder = settings.folder if settings.folder and settings.folder.is_dir() else None
     patches = [patch.sha256 for patch in patchfile.load(settings.patches, locations.folder)]
-    return [settings, patches, locations.index.store.folder_contents(folder) if folder else None]
+    store, archive = locations.index.store, settings.archive
+    content = (
+        store.digest(archive) if archive and archive.is_file() else folder and store.folder_contents(folder)
+    )
+    return [settings, patches, content]
 
 
 def supply(locations: Locations, ort: Tree, name: str, settings: DependencySettings) -> Tree:

@@ -36,10 +36,6 @@ def parse(text: str) -> dict[str, Pin]:
     return pins
 
 
-def render(pins: list[Pin]) -> bytes:
-    return "".join(";".join(pin) + "\n" for pin in pins).encode()
-
-
 def read(tree: Tree) -> dict[str, Pin]:
     return parse(tree.text(DEPS))
 

@@ -12,6 +12,9 @@ from ortpatch.source import dependencies, frontend, origin, pin, series, vendore
 from ortpatch.source.locations import Locations
 from ortpatch.source.patchfile import FRONTEND, ORT, Patch
 
+_PATCH_FOLDERS = {"abseil_cpp": "abseil", "microsoft_gsl": "gsl", "pytorch_cpuinfo": "cpuinfo"}
+APPLIES_IN_PART = "applies in part"
+
 
 @dataclass(frozen=True)
 class Prepared:
@@ -19,6 +22,7 @@ class Prepared:
     frontend: str | None
     patches: list[series.Classification]
     ort_frontend_patches: list[PatchRecord]
+    changed: dict[str, list[str]]  # The files that the patches write, by their target.
 
 
 def split(patches: Sequence[Patch]) -> tuple[list[Patch], list[Patch]]:
@@ -62,25 +66,42 @@ def prepare(
     if frontend_override:
         headers = frontend.headers(locations.index, frontend_override)
         supplied = {**supplied, FRONTEND: DependencySettings(folder=headers.root)}
-    patched, trees, files = dependencies.gather(locations, patched, supplied, fetch_others)
-    version, carried = None, list[PatchRecord]()
-    if FRONTEND in trees or FRONTEND in files:
-        tree = trees.get(FRONTEND) or dependencies.unpacked(locations, files[FRONTEND])
+    trees, archives = dependencies.gather(locations, patched, supplied, fetch_others)
+    _note_unpatched_folders(patched, supplied)
+    version, carried, changed = None, list[PatchRecord](), {ORT: _edited(ort, patched)}
+    if FRONTEND in archives and (archive := archives[FRONTEND].file):
+        trees[FRONTEND] = dependencies.unpacked(locations, archive)
+    if tree := trees.get(FRONTEND):
         version = frontend.version_of(tree)
         if version:
             _require_frontend(version, to_ort, found)
-        tree, carried = carry_over(patched, tree, must_apply=FRONTEND in files)
+        tree, carried = carry_over(patched, tree, must_apply=FRONTEND not in supplied)
         trees[FRONTEND], more = series.classify(tree, version or "", to_frontend)
         series.require_usable(more)
         found += more
+        changed[FRONTEND] = _edited(tree, trees[FRONTEND])
     is_prefix = {name for name, settings in supplied.items() if settings.prefix}
     sources = Sources(
         ort=patched,
         dependencies={name: tree for name, tree in trees.items() if name not in is_prefix},
         prefixes={name: trees[name] for name in is_prefix},
         cmake=named.cmake if named else {},
+        archives=archives,
     )
-    return Prepared(sources, version, found, carried)
+    return Prepared(sources, version, found, carried, changed)
+
+
+def _edited(before: Tree, after: Tree) -> list[str]:
+    return sorted(name for name, file in after.changes.items() if file and file != before.file(name))
+
+
+def _note_unpatched_folders(ort: Tree, supplied: Mapping[str, DependencySettings]) -> None:
+    for name, settings in supplied.items():
+        patches = ort.names(f"cmake/patches/{_PATCH_FOLDERS.get(name, name)}")
+        if patches and settings.folder and not settings.ort_patches and name != FRONTEND:
+            progress.note(
+                f"ORT has patches for {name}, and CMake applies them only to an archive, not to a folder."
+            )
 
 
 def _require_frontend(version: str, patches: Sequence[Patch], found: Sequence[series.Classification]) -> None:
@@ -103,9 +124,13 @@ def carry_over(ort: Tree, tree: Tree, must_apply: bool) -> tuple[Tree, list[Patc
             raise CheckFailedError(
                 f"ORT's {name} does not apply to the frontend that it pins.", "Give --frontend."
             )
+        status = series.APPLIES
+        if not patched and (patched := vendored.apply(tree, vendored.for_linux(diff))):
+            status = APPLIES_IN_PART
+            progress.note(f"ORT's {name} does not apply to this frontend whole. Its hunks for Linux do.")
         if not patched:
+            status = series.CONFLICTS
             progress.note(f"ORT's {name} does not apply to this frontend, and is left out.")
-        status = series.APPLIES if patched else series.CONFLICTS
         records.append(PatchRecord(name=name, sha256=hashlib.sha256(diff).hexdigest(), status=status))
         tree = patched or tree
     return tree, records

@@ -28,6 +28,16 @@ def for_frontend(ort: Tree) -> list[str]:
     ]
 
 
+def for_linux(diff: bytes) -> bytes:
+    """Without the hunks that add code for Windows."""
+    kept = []
+    for section in re.split(rb"(?m)^(?=--- .*\n\+\+\+ )", re.sub(rb"(?m)^(diff|index) .*\n", b"", diff)):
+        heading, *hunks = re.split(rb"(?m)^(?=@@ )", section)
+        hunks = [hunk for hunk in hunks if not re.search(rb"(?m)^\+\s*#.*\b(_WIN32|_MSC_VER)\b", hunk)]
+        kept += [heading, *hunks] if hunks else []
+    return b"".join(kept)
+
+
 def apply(tree: Tree, diff: bytes) -> Tree | None:
     """Applies it as ORT's CMake does, with the fuzz of `patch`. None unless all of it applies."""
     names = {

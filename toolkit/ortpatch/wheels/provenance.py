@@ -1,5 +1,8 @@
 """Where a binary keeps its provenance: in a wheel's `.dist-info`, else beside the provider."""
 
+import zipfile
+from pathlib import Path
+
 from pydantic import ValidationError
 
 from ortpatch.core.errors import InputError
@@ -10,6 +13,13 @@ FILE = "ortpatch.json"
 
 def dump(provenance: Provenance) -> bytes:
     return provenance.model_dump_json(indent=2).encode() + b"\n"
+
+
+def of_wheel(wheel: Path) -> Provenance:
+    """Without unpacking it."""
+    with zipfile.ZipFile(wheel) as zipped:
+        (name,) = (name for name in zipped.namelist() if name.endswith(f".dist-info/{FILE}"))
+        return Provenance.model_validate_json(zipped.read(name))
 
 
 def read(binary: Binary) -> Provenance | None:

@@ -1,0 +1,68 @@
+"""The environment that a build runs in. Of the user's variables, only those named here reach it."""
+
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+from ortpatch.core import progress
+from ortpatch.core.process import Environment
+
+# These change what is built, so they are part of a build's key, and the output names them.
+_SHAPING = re.compile(
+    r"CC|CXX|(C|CXX|CUDA|LD)FLAGS|CUDAHOSTCXX|NVCC_(CCBIN|APPEND_FLAGS|PREPEND_FLAGS)|"
+    r"CPATH|(C|CPLUS)_INCLUDE_PATH|(LIBRARY|COMPILER)_PATH|GCC_EXEC_PREFIX|NIX_(CFLAGS_COMPILE|LDFLAGS)"
+)
+# These only let the tools start, and find their scratch space and caches.
+_NEUTRAL = re.compile(
+    r"PATH|LD_LIBRARY_PATH|HOME|USER|LOGNAME|TMPDIR|TZ|GLIBC_TUNABLES|(XDG|CCACHE|DISTCC|ICECC)_\w+|"
+    r"SOURCE_DATE_EPOCH|NIX_\w+_WRAPPER_TARGET_\w+|(?i:(https?|no)_proxy)"
+)
+# People set these on purpose, and should hear that they have no effect.
+_TEMPTING = re.compile(r"AUDITWHEEL_PLAT|NIGHTLY_BUILD|CUDAARCHS|CUDACXX|CMAKE_\w+")
+
+
+def shaping() -> dict[str, str]:
+    return {name: value for name, value in sorted(os.environ.items()) if value and _SHAPING.fullmatch(name)}
+
+
+def announce() -> None:
+    if used := shaping():
+        progress.note(f"From your environment: {shlex.join(f'{name}={used[name]}' for name in used)}")
+    if ignored := sorted(filter(_TEMPTING.fullmatch, os.environ)):
+        progress.note(f"The build does not see {', '.join(ignored)}.")
+
+
+def host_cxx() -> str:
+    """Without a launcher such as ccache."""
+    words = shlex.split(os.environ.get("CXX", ""))
+    return next((word for word in reversed(words) if shutil.which(word)), words[0] if words else "g++")
+
+
+def for_tools() -> dict[str, str | None]:
+    kept = shaping().keys() | set(filter(_NEUTRAL.fullmatch, os.environ))
+    return {**dict.fromkeys(os.environ.keys() - kept), "LC_ALL": "C", "PYTHONUTF8": "1"}
+
+
+def for_build(root: Path, ccache_remote: str | None) -> Environment:
+    env = for_tools() | {
+        "PATH": f"{root}/venv/bin:{root}/cuda/bin:{os.environ.get('PATH', '')}",
+        "CUDACXX": f"{root}/cuda/bin/nvcc",
+        "NINJA_STATUS": "[%f/%t] ",
+        "GIT_CEILING_DIRECTORIES": str(root),  # Or ORT stamps itself with the commit of a repository above.
+        # Relative paths let other trees, and other machines, share the compiler cache.
+        "CCACHE_BASEDIR": str(root),
+        "CCACHE_NOHASHDIR": "1",
+        "CCACHE_DEPEND": "1",  # Or each miss runs the preprocessor a second time.
+        # Fewer garbage collections in GCC and huge pages in malloc save time, and change no object.
+        "CXXFLAGS": f"{os.environ.get('CXXFLAGS', '')} --param=ggc-min-heapsize=1000000".strip(),
+        "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
+        "CCACHE_IGNOREOPTIONS": "--param=ggc-*",
+    }
+    if "CXX" in os.environ:
+        env["CUDAHOSTCXX"] = host_cxx()
+    if remote := ccache_remote or os.environ.get("CCACHE_REMOTE_STORAGE"):
+        # Another machine's copy of the same compiler has another date.
+        env |= {"CCACHE_REMOTE_STORAGE": remote, "CCACHE_COMPILERCHECK": "content"}
+    return env

@@ -1,0 +1,33 @@
+"""What a source tree asks of a CUDA toolkit, as far as reading it shows."""
+
+import re
+from typing import NamedTuple
+
+from ortpatch.core.records import Sources
+
+
+class Needs(NamedTuple):
+    architectures: tuple[int, ...]
+    oldest_cuda: str = "12.0"
+    reason: str = "ORT"
+
+
+def read(sources: Sources, architectures: tuple[int, ...], lean: bool) -> Needs:
+    fp4 = re.search(
+        r'option\(onnxruntime_USE_FP4_QMOE\s+"[^"]*"\s+ON\b', sources.ort.text("cmake/CMakeLists.txt")
+    )
+    if fp4 and not lean and "onnxruntime_USE_FP4_QMOE" not in sources.cmake:
+        return Needs(architectures, "12.8", "its FP4 kernels")
+    if _calls_cuda_12_8(sources):
+        return Needs(architectures, "12.8", "its patch to the frontend")
+    return Needs(architectures)
+
+
+def _calls_cuda_12_8(sources: Sources) -> bool:
+    """The frontend guards cudaLibraryLoadData only where it does not use dlsym, and ORT takes dlsym away."""
+    frontend, dynamic = sources.dependencies.get("cudnn_frontend"), "NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING"
+    if not frontend or dynamic not in sources.ort.text("cmake/onnxruntime_providers_cuda.cmake"):
+        return False
+    by_dlsym = "get_cuda_symbol(CudaLibrary::CUDART" in frontend.text("include/cudnn_frontend_shim.h")
+    guards = frontend.text("include/cudnn_frontend/experimental/attention_utils.h")
+    return not by_dlsym and bool(re.search(rf"!defined\({dynamic}\).*CUDART_VERSION < 12080", guards))

@@ -1,0 +1,45 @@
+"""The dependencies that CMake unpacks and patches in a build tree.
+
+CMake never applies an edited patch again, and runs a longer list of patches over files that are patched
+already. So each configuring starts from the archives, and files that come out the same get their old
+times back, so that nothing compiles again for them.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ortpatch.core.files import digest, remove, walk, write_text
+
+_SOURCES_AND_STAMPS = ("_deps/*-src", "_deps/*-subbuild", "_deps/*-tmp", "CMakeFiles/fc-*")
+_TIMES = "ortpatch-times.json"
+
+
+def discard(build: Path) -> None:
+    for pattern in _SOURCES_AND_STAMPS:
+        for path in list(build.glob(pattern)):
+            remove(path)
+
+
+def settle_times(build: Path) -> None:
+    """A file that differs gets the present time, since an archive's own may be older than the objects."""
+    before: dict[str, list[str]] = {}
+    with suppress(FileNotFoundError, ValueError):
+        before = json.loads((build / _TIMES).read_bytes())
+    after = {}
+    for file in _files(build):
+        name, content = str(file.relative_to(build)), digest(file)
+        old_content, old_time = before.get(name, ["", ""])
+        if content == old_content:
+            os.utime(file, ns=(int(old_time), int(old_time)))
+        else:
+            os.utime(file)
+        after[name] = [content, str(file.stat().st_mtime_ns)]
+    write_text(build / _TIMES, json.dumps(after))
+
+
+def _files(build: Path) -> Iterator[Path]:
+    for folder in build.glob(_SOURCES_AND_STAMPS[0]):
+        yield from (Path(entry.path) for _, entry in walk(folder) if entry.is_file(follow_symlinks=False))

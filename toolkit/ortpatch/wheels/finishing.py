@@ -1,0 +1,66 @@
+"""Puts a compiled provider into a wheel, official or just built, and fits the wheel to CUDA from pip."""
+
+import re
+from pathlib import Path
+
+from ortpatch.core import cuda, elf
+from ortpatch.core.files import copy_file
+from ortpatch.core.records import Binary, Provenance
+from ortpatch.wheels import repack
+from ortpatch.wheels.patchelf import patchelf
+
+_PACKAGE_INFO, _PRELOAD = "build_and_package_info.py", "_ld_preload.py"
+
+
+def fit_provider(provider: Path, base: Binary, major: int) -> None:
+    """Where `preload_dlls()` cannot load this CUDA from NVIDIA's wheels, the provider looks there itself."""
+    package = base.provider.parents[1] / "__init__.py"
+    code = package.read_text(errors="replace") if package.is_file() else ""
+    is_preloaded = "def preload_dlls" in code and (major == 12 or bool(re.search(r'"cu(\{|13")', code)))
+    _set_run_path(provider, None if is_preloaded else major)
+
+
+def insert(
+    wheel: Path, base: Binary, provider: Path, record: Provenance, folder: Path, scratch: Path
+) -> Path:
+    capi, (major, minor) = base.provider.parent, map(int, record.toolchain["cuda"].split(".")[:2])
+    files: dict[Path, Path | bytes] = {base.provider: provider}
+    for library in capi.glob("*.so*") if record.route == "whole" else ():
+        if library != base.provider:
+            # The module of ORT 1.27 links the CUDA runtime, so it needs it before preload_dlls() can run.
+            copy_file(library, scratch / library.name)
+            _set_run_path(scratch / library.name, major)
+            files[library] = scratch / library.name
+    if (capi / _PRELOAD).is_file():
+        # setup.py appends code that turns CUDA off unless the loader finds it by name, which pip's is not.
+        lines = (capi / _PRELOAD).read_bytes().splitlines(keepends=True)
+        files[capi / _PRELOAD] = b"".join(line for line in lines if line.startswith(b"#"))
+    if major != base.cuda_major and (capi / _PACKAGE_INFO).is_file():
+        text = (capi / _PACKAGE_INFO).read_text()
+        text = re.sub(r"(?m)^cuda_version = .*$", f"cuda_version = '{major}.{minor}'", text)
+        files[capi / _PACKAGE_INFO] = re.sub(r"(?m)^cudart_version = .*\n", "", text).encode()
+    replacements = {str(file.relative_to(base.root)): content for file, content in files.items()}
+    return repack.wheel(wheel, folder, replacements, record, lambda metadata: _with_runtime(metadata, major))
+
+
+def _set_run_path(library: Path, major: int | None) -> None:
+    """Drops the folders of the build tree. With `major`, adds NVIDIA's wheels for the libraries it links."""
+    linkage = elf.linkage(library)
+    folders = [folder for folder in linkage.runpath if folder.startswith("$ORIGIN")]
+    for soname in linkage.needed:
+        if major and (folder := cuda.pip_folder(soname, major)):
+            folders.append(f"$ORIGIN/../../{folder}")
+    if folders != linkage.runpath:
+        patchelf(
+            *(["--set-rpath", ":".join(dict.fromkeys(folders))] if folders else ["--remove-rpath"]), library
+        )
+
+
+def _with_runtime(metadata: str, major: int) -> str:
+    """Our own extras: some versions of ORT have none for this CUDA, and some name placeholder packages."""
+    metadata = re.sub(r"(?m)^(Requires-Dist: nvidia-.*|Provides-Extra: (cuda|cudnn))\n", "", metadata)
+    lines = ["Provides-Extra: cuda", "Provides-Extra: cudnn"]
+    for project, version in cuda.RUNTIME_PACKAGES[major].items():
+        extra = "cudnn" if "cudnn" in project else "cuda"
+        lines.append(f'Requires-Dist: {project}~={version.partition(".")[0]}.0; extra == "{extra}"')
+    return re.sub(r"(?m)^Version: .*\n", lambda match: match[0] + "\n".join(lines) + "\n", metadata, count=1)
