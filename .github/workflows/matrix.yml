@@ -6,6 +6,9 @@ on:
       group:
         description: A group or a build of matrix.yaml
         default: default
+      runner:
+        description: The runner's label. A full compile outlasts the six hours of a hosted one.
+        default: ubuntu-latest
 
 permissions:
   contents: read
@@ -31,7 +34,8 @@ jobs:
   build:
     needs: list
     name: ${{ matrix.build }}
-    runs-on: ubuntu-latest
+    runs-on: ${{ inputs.runner }}
+    timeout-minutes: 1440
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.list.outputs.matrix) }}
@@ -40,7 +44,7 @@ jobs:
       - uses: actions/setup-python@v5
         with: {python-version: "3.12"}
       - if: matrix.compiles
-        run: sudo apt-get update && sudo apt-get install -y ccache
+        run: command -v ccache || { sudo apt-get update && sudo apt-get install -y ccache; }
       - run: pip install .
       - env:
           BUILD: ${{ matrix.build }}

@@ -1,4 +1,4 @@
-"""A cold lean provider, the same by hand, the patched one, and that again. From empty caches: an hour.
+"""A cold --check, a cold lean provider, the patched one, that again, and a cold one by hand. About an hour.
 
 python tests/benchmarks/compile_times.py FOLDER
 """
@@ -6,6 +6,7 @@ python tests/benchmarks/compile_times.py FOLDER
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import threading
@@ -27,9 +28,11 @@ def watch_memory(running, peak):
 
 def measure(title, folder, *more):
     env = os.environ | {"ORTPATCH_CACHE": str(folder / "cache"), "CCACHE_DIR": str(folder / "ccache")}
-    command = [sys.executable, "-m", "ortpatch", *BUILD, "--out", folder / "wheels", *more]
+    command = [sys.executable, "-m", "ortpatch", *BUILD, *more]
     started = configuring = time.monotonic()
-    running = psutil.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    running = psutil.Popen(
+        command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
     peak, lines = [0], []
     threading.Thread(target=watch_memory, args=(running, peak), daemon=True).start()
     for line in running.stdout:
@@ -39,9 +42,10 @@ def measure(title, folder, *more):
     if running.wait():
         sys.exit("".join(lines[-30:]))
     ended = time.monotonic()
-    compiled = next((line.strip() for line in lines if line.startswith("Compiled")), "Nothing compiled.")
+    compiled = next((line.strip() for line in lines if line.startswith("Compiled ")), "")
     print(f"{title}: {ended - configuring:.1f} s, after {configuring - started:.0f} s of downloads.", end=" ")
     print(f"Peak memory {max(peak) / 2**30:.1f} GB. {compiled}", flush=True)
+    return ended - configuring
 
 
 def by_hand(folder, work, configure):
@@ -62,9 +66,13 @@ def by_hand(folder, work, configure):
 
 folder = Path(sys.argv[1]).absolute()
 folder.mkdir()
-measure("Cold stock", folder)
+check = measure("Cold check", folder, "--patch", "set-sm-version", "--check")
+for warmed in ("cache/work", "ccache"):
+    shutil.rmtree(folder / warmed, ignore_errors=True)
+cold = measure("Cold stock", folder)
+print(f"The check took {check / cold:.0%} of that. The aim is at most a third.", flush=True)
 (work,) = (folder / "cache/work").iterdir()
 configure = shlex.split(re.search(r"\S+/bin/cmake .* -G Ninja.*", (work / "build.log").read_text())[0])
-by_hand(folder, work, configure)
 measure("Patched after stock", folder, "--patch", "set-sm-version")
 measure("Unchanged", folder, "--patch", "set-sm-version")
+by_hand(folder, work, configure)
