@@ -1,10 +1,12 @@
 """A tree counts as fixed only where reading shows that the call runs in time."""
 
+from pathlib import Path
+
 import pytest
 
 from fakes import ort_tree
 from ortpatch.core.records import Tree
-from ortpatch.source import cpp, fix
+from ortpatch.source import cpp, fix, patchfile, series
 
 MAKE = "s_.graph = std::make_unique<cudnn_frontend::graph::Graph>();"
 SET = "s_.graph->set_sm_version(prop.major * 10 + prop.minor);"
@@ -53,6 +55,13 @@ CASES = {
     "before the graph is made": (source(make=f"{SET}\n{MAKE}"), None),
     "in a helper that is called": (source("Tell(*s_.graph);", above=HELPER), None),
     "perhaps in a header": (source("Configure(*s_.graph, prop);"), None),
+    "after a helper has had the graph": (source(f"Finish(*s_.graph);\n{SET}"), None),
+    "before the graph is made again": (source(f"{SET} s_.graph.reset(new fe::graph::Graph());"), None),
+    "on one of two graphs": (source(make=f"if (a) {{ {MAKE} {SET} }} else {{ s_.graph = New(); }}"), None),
+    "in the only maker, which is uncalled": (
+        f"void Old() {{ {MAKE} {SET} }} void Run() {{ s_.graph = New(); }}",
+        None,
+    ),
     "with a graph from elsewhere": (source(SET, make="s_.graph = NewGraph();"), None),
 }
 
@@ -101,7 +110,8 @@ def test_real_source(debian_source):
     made = "  cudnn_frontend::DataType_t data_type = CudnnFeTensor::GetDataType<CudaT>();\n"
     late = "  s_.workspace_bytes = s_.cudnn_fe_graph->get_workspace_size();\n"
     call = "  s_.cudnn_fe_graph->set_sm_version(90);\n"
-    assert fix.in_tree(debian_source).present is False
+    fast, _ = series.classify(debian_source, "1.21.0", patchfile.load(["fast"], Path()))
+    assert (fix.in_tree(debian_source).present, fix.in_tree(fast).present) == (False, True)
     assert fix.read(text.replace(made, call + made)).present is True
     assert fix.read(text.replace(late, call + late)).present is False
     assert fix.read(text.replace(made, f"#if 0\n{call}#endif\n{made}")).present is False

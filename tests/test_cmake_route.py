@@ -15,7 +15,7 @@ from ortpatch.compile.toolchain import Toolchain
 from ortpatch.core import elf
 from ortpatch.core.errors import OrtpatchError
 from ortpatch.core.index import Index
-from ortpatch.core.records import Provenance
+from ortpatch.core.records import Provenance, Tree
 from ortpatch.core.store import Store
 from ortpatch.wheels import binary, finishing
 
@@ -45,7 +45,7 @@ def test_it_builds_with_no_driver_and_follows_main(build, mini, server, tmp_path
     linkage = elf.linkage(Path("unpacked", toy_ort.PROVIDER))
     assert ("libcuda.so.1" in linkage.needed, "cuDeviceTotalMem_v2" in linkage.imports) == (True, True)
     assert linkage.runpath == []
-    assert "UNAVAILABLE" not in Path("unpacked/onnxruntime/capi/_ld_preload.py").read_text()
+    assert Path("unpacked/onnxruntime/capi/_ld_preload.py").read_text() == "from_the_source = 1\n"
 
     (mini / "cmake/patches/eigen/own.patch").write_text(mini_ort.eigen_patch(2))
     for name in (ort_tree.CONV, ort_tree.TRANSPOSE):
@@ -84,10 +84,15 @@ def test_check_finds_out_whether_a_patch_compiles(build, mini):
         return build("--check", "--patch", "p.patch")
 
     found = check("\n", "only_here.h", "VERSION_NUMBER").json
-    assert (found["compiled"], found["not_compiled"]) == (["only_here.h"], ["VERSION_NUMBER"])
+    assert (found["compiled"], found["not_compiled"]) == (
+        ["only_here.h", ort_tree.CONV, ort_tree.TRANSPOSE],
+        ["VERSION_NUMBER"],
+    )
     for name in ("only_here.h", ort_tree.CONV):
         failed = check("no such code\n", name)
         assert (failed.status, f"{name}:" in failed.err) == (1, True)
+    Path("p.patch").write_text(f"--- /dev/null\n+++ b/{ort_tree.NN}/new.cc\n@@ -0,0 +1 @@\n+no such code\n")
+    assert build("--check", "--patch", "p.patch").status == 1
 
 
 def test_the_stub_has_every_driver_function_that_an_official_provider_imports(real_index):
@@ -107,8 +112,9 @@ def as_built(index, wheel, tmp_path):
     (provider := tmp_path / binary.PROVIDER).write_bytes(base.provider.read_bytes())
     finishing.fit_provider(provider, base, 13)
     facts = {"ortpatch": "0", "key": "k", "ort_version": "1", "provider_sha256": ""}
-    record = Provenance(route="whole", toolchain={"cuda": "13.0.88"}, **facts)
-    return finishing.insert(wheel, base, provider, record, tmp_path, tmp_path)
+    record = Provenance(route="whole", toolchain={"cuda": "13.1.80"}, **facts)
+    files = finishing.fit_core(base, Tree(root=tmp_path), 13, tmp_path) | {base.provider: provider}
+    return finishing.repacked(wheel, base, files, record, tmp_path)
 
 
 def prove(index, wheel, scratch):
@@ -139,4 +145,4 @@ def test_ort_1_27_whose_module_links_the_runtime_imports_once_it_is_finished(rea
     zipfile.ZipFile(finished).extractall(tmp_path / "unpacked")
     unpacked = binary.open_binary(real_index.store, tmp_path / "unpacked")
     installed.prove(real_index, finished, unpacked, Path(sys.executable), tmp_path)
-    assert "nvidia-cuda-runtime~=13.0" in next(unpacked.root.glob("*/METADATA")).read_text()
+    assert "nvidia-cuda-runtime~=13.1" in next(unpacked.root.glob("*/METADATA")).read_text()

@@ -80,6 +80,7 @@ SCRIPTS = {
     "no prefix, rename alone": "git mv src/b.cc src/z.cc; git diff --no-prefix HEAD",
     "diff -u": "cp src/a.cc src/a.cc.orig; echo 99 >> src/a.cc; diff -u src/a.cc.orig src/a.cc; rm src/*.orig",
     "diff -u at the top": "cp a.cc a.cc.orig; echo 99 >> a.cc; diff -u a.cc.orig a.cc; rm *.orig",
+    "diff -u with ./": "cp src/a.cc ../old; echo 99 >> src/a.cc; diff -u $PWD/../old ./src/a.cc",
     "diff -ruN": "echo 99 >> src/a.cc; echo 1 > src/n.cc; cd ..; diff -ruN -x .git work/tree repository"
     " | sed s,work/tree,old,",
 }
@@ -98,10 +99,27 @@ def test_our_header_above_a_mail_is_read(repository):
     assert (str(patch.versions), patch.needs, patch.target) == ("<1.0", None, "onnxruntime")
 
 
-def test_moved_lines_that_match_both_ways_are_not_guessed_at(ortpatch, repository):
-    Path("p.patch").write_bytes(shell(repository, SCRIPTS["second of repeated contexts"]))
-    Path("tree/src/twice.cc").write_text("moved\n" * 6 + TWICE.format("fix\n", ""))
+@pytest.mark.parametrize(
+    ("script", "drift"),
+    [
+        (SCRIPTS["second of repeated contexts"], "sed -i '1i 1\\n2\\n3\\n4\\n5\\n6' twice.cc"),
+        (SCRIPTS["second of repeated contexts"], "sed -i '1i 1\\n2\\n3\\n4\\n5\\n6\\n7\\n8' twice.cc"),
+        (SCRIPTS["second of repeated contexts"], "sed -i 13s/E/E2/ twice.cc"),
+        ("sed -i /fix/d src/twice.cc; git diff", "sed -i s/fix/other/ twice.cc"),
+        ("sed -i 10d src/a.cc; git diff -U0", ""),
+    ],
+)
+def test_lines_that_only_look_like_its_work_are_not_taken_for_it(ortpatch, repository, script, drift):
+    Path("p.patch").write_bytes(shell(repository, script))
+    shell("tree/src", drift)
     assert statuses(ortpatch, 1) == ["conflicts"]
+
+
+@pytest.mark.parametrize("edit", ["20a new", "20d"])
+def test_a_patch_is_known_again_in_a_tree_whose_lines_have_moved(ortpatch, repository, edit):
+    Path("p.patch").write_bytes(shell(repository, f"sed -i '{edit}' src/a.cc; git diff"))
+    shell("tree/src", "sed -i '1i moved' a.cc")
+    assert statuses(ortpatch) == ["applies", "already present"]
 
 
 @pytest.mark.parametrize("obstacle", ["mkdir -p new/file; touch new/file/x", "touch new", "ln -s src new"])

@@ -35,6 +35,7 @@ def claiming(tmp_path, **claims):
             {"patches": [{"name": "set-sm-version", "sha256": "", "status": "applies"}]},
             "claims set-sm-version",
         ),
+        ({"patches": [{"name": "mine", "sha256": "", "status": "unknown"}]}, "claims mine"),
         ({"provider_sha256": "0" * 64}, "hashes differ"),
         ({"ort_version": "1.32.0"}, "claims ort_version 1.32.0"),
     ],

@@ -8,7 +8,7 @@ import pytest
 from fakes import ort_tree
 from fakes.ort_tree import CONV, STOCK, TRANSPOSE
 from ortpatch.core import resources
-from ortpatch.source import patchfile
+from ortpatch.source import patchfile, series
 
 FIX = "s_.cudnn_fe_graph->set_sm_version("
 
@@ -156,3 +156,6 @@ def test_real_source_takes_each_patch_alone_and_all_together(ortpatch, debian_so
     for names in ("fast", "share-conv-plans", "lazy-heuristics,share-conv-plans,set-sm-version"):
         finished = ortpatch("patch", "--source", "debian-1.21.0", "--patch", names, "--check", "--json")
         assert set(statuses(finished)) == {"applies"}
+    fast = patchfile.load(["fast"], Path())
+    patched, _ = series.classify(debian_source, "1.21.0", fast)
+    assert {found.status for found in series.classify(patched, "1.21.0", fast)[1]} == {"already present"}

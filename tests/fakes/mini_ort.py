@@ -117,6 +117,7 @@ def repository(folder, server):
         "tools/ci_build/build.py": _BUILD_PY.format(wheel=str(wheel(folder / "packaged"))),
         "provider.c": _PROVIDER + toy_ort._PROVIDER_SOURCE + toy_compiler._FATBIN,
         "only_here.h": "\n",
+        "onnxruntime/python/_ld_preload.py": "from_the_source = 1\n",
     }.items():
         File(content=text.encode()).create(root / name)
     ort_tree.git(root, "init", "-qb", "main")

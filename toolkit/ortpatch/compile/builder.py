@@ -16,7 +16,7 @@ from ortpatch.core.settings import ToolchainSettings
 
 PROVIDER_TARGET = "onnxruntime_providers_cuda"
 SOURCES = (".c", ".cc", ".cpp", ".cu", ".S")
-HEADERS = (".h", ".hpp", ".cuh", ".inl", ".inc")
+_HEADERS = (".h", ".hpp", ".cuh", ".inl", ".inc")
 _NO_FUSED_MOE = (
     "The fused MoE kernels are left out, so MoE and QMoE nodes that take that path fail, on newer GPUs too. "
     "To have them, add --arch 80 to the architectures."
@@ -68,10 +68,12 @@ class Builder:
         `fetch` gets an archive that CMake turns out to want.
         """
         workspace, stamp, ort = self._workspace, self._workspace.root / "configured", self._sources.ort
-        # CMake does not notice by itself when a pin, the version or a dependency's patches change.
+        # CMake does not notice when a pin, the version or a dependency's patches change, and it notices a
+        # new source file only after its list of commands has been read.
+        listed = [name for name in ort.names("onnxruntime") if name.endswith(SOURCES)]
         read_once = {name: ort.read(name) for name in ("VERSION_NUMBER", *ort.names("cmake"))}
         pins = {name: pin.sha1 for name, pin in self._sources.archives.items()}
-        wanted = key_of(self._arguments, BUILD_TOOLS, read_once, pins)
+        wanted = key_of(self._arguments, BUILD_TOOLS, read_once, pins, listed)
         parts = (self._python, workspace.build / "build.ninja")
         configured = all(map(Path.exists, parts)) and _holds(stamp, wanted)
         workspace.require_space(1 if configured else 4 if self._configuration.lean else 15)
@@ -87,9 +89,8 @@ class Builder:
         for stale in (stamp, workspace.build / "CMakeCache.txt"):
             remove(stale)
         self._install_tools(index, python)
-        unpacked.discard(workspace.build)
-        self._run_cmake(fetch)
-        unpacked.settle_times(workspace.build)
+        with unpacked.afresh(workspace.build):
+            self._run_cmake(fetch)
         write_text(stamp, wanted)
 
     def _install_tools(self, index: Index, python: Path) -> None:
@@ -130,7 +131,7 @@ class Builder:
         """Compiles these files of the build tree, a header through one source. Returns those compiled."""
         units, paths = commands.read(self._workspace.build), {self._workspace.root / n: n for n in names}
         read = self._compile([unit for unit in units if unit.source in paths])
-        headers = [path for path in paths if path.suffix in HEADERS and path.resolve() not in read]
+        headers = [path for path in paths if path.suffix in _HEADERS and path.resolve() not in read]
         read |= self._compile([unit for path in headers if (unit := commands.first_includer(units, path))])
         return [name for path, name in paths.items() if path.resolve() in read]
 

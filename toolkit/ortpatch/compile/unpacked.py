@@ -7,8 +7,9 @@ times back, so that nothing compiles again for them.
 
 import json
 import os
+import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ortpatch.core.files import digest, remove, walk, write_text
@@ -17,14 +18,18 @@ _SOURCES_AND_STAMPS = ("_deps/*-src", "_deps/*-subbuild", "_deps/*-tmp", "CMakeF
 _TIMES = "ortpatch-times.json"
 
 
-def discard(build: Path) -> None:
+@contextmanager
+def afresh(build: Path) -> Iterator[None]:
+    """Goes around a run of CMake."""
     for pattern in _SOURCES_AND_STAMPS:
         for path in list(build.glob(pattern)):
             remove(path)
+    started = time.time()
+    yield
+    _settle_times(build, started)
 
 
-def settle_times(build: Path) -> None:
-    """A file that differs gets the present time, since an archive's own may be older than the objects."""
+def _settle_times(build: Path, started: float) -> None:
     before: dict[str, list[str]] = {}
     with suppress(FileNotFoundError, ValueError):
         before = json.loads((build / _TIMES).read_bytes())
@@ -34,8 +39,8 @@ def settle_times(build: Path) -> None:
         old_content, old_time = before.get(name, ["", ""])
         if content == old_content:
             os.utime(file, ns=(int(old_time), int(old_time)))
-        else:
-            os.utime(file)
+        elif file.stat().st_mtime < started:
+            os.utime(file)  # The archive's own time may be older than the objects.
         after[name] = [content, str(file.stat().st_mtime_ns)]
     write_text(build / _TIMES, json.dumps(after))
 

@@ -14,7 +14,7 @@ from ortpatch.compile import arguments, builder, environment, needs, runner, too
 from ortpatch.core import host, progress
 from ortpatch.core.errors import CheckFailedError, UnavailableError
 from ortpatch.core.files import digest, key_of, temporary_beside
-from ortpatch.core.records import Binary, PatchRecord, Provenance, Record
+from ortpatch.core.records import Binary, PatchRecord, Provenance, Record, Tree
 from ortpatch.core.settings import BuildSettings, DependencySettings
 from ortpatch.matrix.project import Project
 from ortpatch.source import dependencies, fix, frontend, origin, patchfile, pin, prepare
@@ -46,6 +46,7 @@ class Check(Facts):
 class _Configured:
     build: builder.Builder
     facts: Facts
+    ort: Tree
     first: dict[str, str]  # The files to compile first: names in the build tree, and in their own trees.
     official: tuple[Path, Binary] | None
 
@@ -169,7 +170,7 @@ class Compilation:
             )
             if official:
                 graft.require_same_host(official[1], build.bridge_slots())
-            yield _Configured(build, facts, _first_files(prepared), official)
+            yield _Configured(build, facts, sources.ort, _first_files(prepared), official)
 
     def _prepared(self) -> tuple[prepare.Prepared, tuple[Path, Binary] | None]:
         """The sources, and the official wheel if this is a graft."""
@@ -207,7 +208,8 @@ class Compilation:
             graft.require_same_interfaces(official[1], provider)
         base, unpacked = official or self._opened(build.wheel())
         progress.note(f"Compiled {build.compiled} file(s).")
-        finishing.fit_provider(provider, unpacked, int(facts.toolchain["cuda"].partition(".")[0]))
+        major = int(facts.toolchain["cuda"].partition(".")[0])
+        finishing.fit_provider(provider, unpacked, major)
         record = Provenance(
             **dict(facts),
             ortpatch=__version__,
@@ -216,7 +218,8 @@ class Compilation:
             base_sha256=unpacked.provider_sha256 if official else None,
             provider_sha256=digest(provider),
         )
-        return finishing.insert(base, unpacked, provider, record, folder, scratch)
+        fitted = {} if official else finishing.fit_core(unpacked, configured.ort, major, scratch)
+        return finishing.repacked(base, unpacked, {**fitted, unpacked.provider: provider}, record, folder)
 
     def _official(self, version: str) -> tuple[Path, Binary]:
         try:
@@ -234,9 +237,9 @@ class Compilation:
 
 
 def _first_files(prepared: prepare.Prepared) -> dict[str, str]:
-    """The patched files. The convolutions stand in for the frontend, and where no code of ORT is patched."""
+    """The patched files. The convolutions are added for the frontend, and where no source file is patched."""
     in_ort, in_frontend = prepared.changed[patchfile.ORT], prepared.changed.get(patchfile.FRONTEND, [])
-    if in_frontend or not any(name.endswith(builder.SOURCES + builder.HEADERS) for name in in_ort):
+    if in_frontend or not any(name.endswith(builder.SOURCES) for name in in_ort):
         in_ort = [*in_ort, *fix.FILES]
     return {f"src/{name}": name for name in in_ort} | {
         f"deps/{patchfile.FRONTEND}/{name}": f"{patchfile.FRONTEND}/{name}" for name in in_frontend

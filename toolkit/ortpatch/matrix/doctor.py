@@ -90,7 +90,7 @@ def _compile(project: Project) -> str:
         raise OrtpatchError(f"the cache's disk has {free} GB free, and a lean build needs {_NEEDED_GB}")
     home, memory = project.matrix.toolchain.cuda_home or toolchain.host_toolkit(), host.available_memory()
     return (
-        f"GCC {toolchain.cxx_version()}, CUDA from {home or 'wheels'}, "
+        f"GCC {toolchain.cxx_version()}, CUDA from {f'{home} if it suits the build' if home else 'wheels'}, "
         f"{runner.jobs_for(memory, False)} job(s), "
         f"{memory >> 30} GB of memory, {free} GB of disk, {'with' if shutil.which('ccache') else 'no'} ccache"
     )

@@ -99,7 +99,9 @@ def _discrepancies(binary: Binary, found: Inspection, claims: Provenance) -> lis
             wrong.append(f"It claims {field} {claimed}, but has {actual}.")
     if missing := sorted(set(claims.architectures) - set(found.architectures)):
         wrong.append(f"It claims sm_{missing[0]}, but has no code for it.")
-    for name in sorted({FIX, hotfix.NAME}.intersection(found.patches)) if found.affected else ():
+    # Only a patch that adds set_sm_version can be unknown, and this count settles it.
+    cures = {FIX, hotfix.NAME, *(patch.name for patch in claims.patches if patch.status == series.UNKNOWN)}
+    for name in sorted(cures.intersection(found.patches)) if found.affected else ():
         wrong.append(f"It claims {name}, but made {found.queries} queries on the null device.")
     return wrong
 

@@ -15,6 +15,7 @@ _CALL = re.compile(rf"{_OF}{CALL}\s*\((?!\s*(0|-\s*\d+)\s*\))")  # The frontend 
 _CREATION = re.compile(
     rf"\b(\w+(?:{_OF}\w+)*)\s*=[^;{{}}=]*\bgraph::Graph\b[\s>]*\([^;]*;|\bgraph::Graph\s+(\w+)\s*(?:\{{\}})?;"
 )
+_CONSTRUCTION = r"(?:\bnew\s+|\bmake_\w+\s*<\s*)[\w:]*graph::Graph\b|\bgraph::Graph\s+\w+\s*[={(]"
 _QUERYING = re.compile(rf"{_OF}(?:check_support|build_plans?\w*|build)\s*\(")
 
 
@@ -36,7 +37,19 @@ def read(text: str) -> Reading:
     graphs = [made for made in graphs if len(functions) == 1 or cpp.may_run(code, made.start())]
     if not graphs:
         return Reading(None, "makes no graph in a way that ortpatch can follow")
-    return _worst(_follow(code, made) for made in graphs)
+    readings = [_follow(code, made) for made in graphs]
+    # A graph may also be made in a way that was not followed.
+    names = "|".join(map(_name, graphs))
+    for other in re.finditer(rf"{_CONSTRUCTION}|\b({names})\s*(=(?!=|\s*nullptr)|\.reset\(\s*\w)", code):
+        is_followed = any(made.start() <= other.start() < made.end() for made in graphs)
+        if not is_followed and (len(functions) == 1 or cpp.may_run(code, other.start())):
+            readings.append(Reading(None, "also makes a graph in a way that ortpatch cannot follow"))
+    return _worst(readings)
+
+
+def _name(made: re.Match[str]) -> str:
+    """A pattern for the expression that holds the graph."""
+    return r"\s*".join(map(re.escape, re.findall(r"\w+|\.|->", made[1] or made[2])))
 
 
 def _worst(readings: Iterable[Reading]) -> Reading:
@@ -52,10 +65,11 @@ def _follow(code: str, made: re.Match[str]) -> Reading:
 
     deadline = next((q.start() for q in _QUERYING.finditer(code, made.end()) if is_beside(q)), None)
     stretch = code[made.end() : deadline]
-    graph = r"\s*".join(map(re.escape, re.findall(r"\w+|\.|->", made[1] or made[2])))
+    graph = _name(made)
     aliases = re.findall(rf"(\w+)\s*=\s*\*?\s*{graph}(?:\.get\(\))?\s*;", stretch)
     graph = f"(?:{'|'.join([graph, *aliases])})"
-    for call in _CALL.finditer(stretch):
+    handed_on = re.search(rf"[(,]\s*[*&]?\s*{graph}(\.get\(\))?\s*[,)]", stretch)
+    for call in _CALL.finditer(stretch[: handed_on.start() if handed_on else None]):
         start = cpp.statement_start(stretch, call.start())
         # A statement of the graph's own, on the straight path from where it is made.
         receiver = rf"\s*{graph}({_OF}graph)?({_OF}set_\w+\s*\([^;]*\))?"
@@ -65,6 +79,6 @@ def _follow(code: str, made: re.Match[str]) -> Reading:
         is_in_time = deadline is None or call.start() < deadline
         if is_in_time if is_beside(call) else cpp.may_run(code, call.start()):
             return Reading(None, f"calls {CALL} where reading cannot tell whether it runs in time")
-    if deadline and re.search(rf"[(,]\s*[*&]?\s*{graph}(\.get\(\))?\s*[,)]", stretch):
+    if deadline and handed_on:
         return Reading(None, f"hands its graph to other code, which may call {CALL}")
     return Reading(False, f"has no call of {CALL} that runs before check_support")

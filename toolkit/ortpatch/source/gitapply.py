@@ -27,9 +27,9 @@ class Applied(NamedTuple):
     output: str
 
     @property
-    def exactly(self) -> bool:
-        """Whether every hunk was found on the line that it names."""
-        return "(offset " not in self.output
+    def distance(self) -> int:
+        """How many lines the hunks were found from where they say, in all."""
+        return sum(map(int, re.findall(r"\(offset -?(\d+) line", self.output)))
 
 
 @dataclass(frozen=True)
@@ -74,13 +74,13 @@ class Diff:
     def with_plain_line_ends(self) -> "Diff":
         return Diff([replace(commit, text=commit.text.replace(b"\r\n", b"\n")) for commit in self.commits])
 
-    def apply(self, files: Changes) -> Applied:
+    def apply(self, files: Changes, *flags: str) -> Applied:
         """The part of the diff that concerns `files`."""
         output = ""
         with _staged(files) as stage:
             for commit in self.commits:
                 if names := commit.names & files.keys():
-                    finished = _git(commit.text, commit.strip, stage, "--verbose", *_only(names))
+                    finished = _git(commit.text, commit.strip, stage, "--verbose", *flags, *_only(names))
                     output += finished.stdout
                     # git can exit 0 and do nothing.
                     if finished.returncode or "Applied patch" not in finished.stdout:
@@ -146,6 +146,8 @@ def _strip_levels(text: bytes) -> list[int]:
 def _fit(names: set[str], tree: Tree) -> tuple[int, int]:
     """How many of the files the tree has, and how many of their folders."""
     folders = [folder for name in names for folder in Path(name).parents[:-1]]
+    if any(name.startswith("./") for name in names):
+        return -1, -1  # git refuses these.
     return sum(bool(tree.file(name)) for name in names), sum((tree.root / f).is_dir() for f in folders)
 
 

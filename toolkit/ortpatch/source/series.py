@@ -107,26 +107,42 @@ def _patched(diff: Diff, files: Changes) -> Changes:
         if forward.files is None:
             raise _ConflictError(_explain(diff, forward.output))
         return forward.files
-    if forward.files in (None, again.files) or _are_its_results(diff, files):
+    is_its_result = _are_its_results(diff, files)
+    if is_its_result or forward.files == again.files:
         return again.files
-    # Repeated lines let it match both ways, so the line numbers decide.
-    if forward.files and forward.exactly:
+    # Lines that repeat can look like the patch's work, so the line numbers decide.
+    if forward.files is None:
+        if again.distance and _may_belong_elsewhere(diff, files, again.distance):
+            raise _ConflictError(_explain(diff, forward.output))
+        return again.files
+    if not forward.distance:
         return forward.files
-    if again.exactly:
+    if not again.distance and is_its_result is None:
         return again.files
     raise _ConflictError(f"{min(files)} has moved lines that match it both as applied and as not applied")
+
+
+def _may_belong_elsewhere(diff: Diff, files: Changes, distance: int) -> bool:
+    """Whether the patch may be meant for another place than the one that looks patched."""
+    loose = diff.apply(files, "-C1", "--unidiff-zero")
+    if loose.files is not None and loose.distance < distance:
+        return True
+    # A hunk that only removes lines leaves nothing but its context to know the place by.
+    leads = re.findall(rb"^@@.*\n((?: .*\n)+)-.*\n(?:[- \\].*\n)*+(?!\+(?!\+\+ ))", diff.text, re.MULTILINE)
+    texts = [b"\n" + file.content for file in files.values() if file]
+    return any(text.count((b"\n" + lead).replace(b"\n ", b"\n")) > 1 for lead in leads for text in texts)
 
 
 def _contents(files: Changes) -> dict[str, bytes | None]:
     return {name: file.content if file else None for name, file in files.items()}
 
 
-def _are_its_results(diff: Diff, files: Changes) -> bool:
-    """By the hashes that git writes above each file's hunks."""
+def _are_its_results(diff: Diff, files: Changes) -> bool | None:
+    """By the hashes that git writes above each file's hunks. None if the patch has none."""
     indexes = re.findall(rb"^index ([0-9a-f]{7})[0-9a-f]*\.\.([0-9a-f]{7})", diff.text, re.MULTILINE)
     results = {new.decode() for _, new in indexes} - {old.decode() for old, _ in indexes}
     blobs = [b"blob %d\0%s" % (len(file.content), file.content) for file in files.values() if file]
-    return all(hashlib.sha1(blob).hexdigest()[:7] in results for blob in blobs)
+    return all(hashlib.sha1(blob).hexdigest()[:7] in results for blob in blobs) if indexes else None
 
 
 def _obstacles(patched: Tree, changes: Changes) -> list[str]:

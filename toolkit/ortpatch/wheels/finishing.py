@@ -5,11 +5,12 @@ from pathlib import Path
 
 from ortpatch.core import cuda, elf
 from ortpatch.core.files import copy_file
-from ortpatch.core.records import Binary, Provenance
+from ortpatch.core.records import Binary, Provenance, Tree
 from ortpatch.wheels import repack
 from ortpatch.wheels.patchelf import patchelf
 
 _PACKAGE_INFO, _PRELOAD = "build_and_package_info.py", "_ld_preload.py"
+Files = dict[Path, Path | bytes]  # By the unpacked file that each replaces.
 
 
 def fit_provider(provider: Path, base: Binary, major: int) -> None:
@@ -20,27 +21,32 @@ def fit_provider(provider: Path, base: Binary, major: int) -> None:
     _set_run_path(provider, None if is_preloaded else major)
 
 
-def insert(
-    wheel: Path, base: Binary, provider: Path, record: Provenance, folder: Path, scratch: Path
-) -> Path:
-    capi, (major, minor) = base.provider.parent, map(int, record.toolchain["cuda"].split(".")[:2])
-    files: dict[Path, Path | bytes] = {base.provider: provider}
-    for library in capi.glob("*.so*") if record.route == "whole" else ():
-        if library != base.provider:
-            # The module of ORT 1.27 links the CUDA runtime, so it needs it before preload_dlls() can run.
-            copy_file(library, scratch / library.name)
-            _set_run_path(scratch / library.name, major)
-            files[library] = scratch / library.name
+def fit_core(base: Binary, source: Tree, major: int, scratch: Path) -> Files:
+    """What must change in the rest of a wheel that ORT's own build has packaged."""
+    capi, files = base.provider.parent, Files()
+    for library in set(capi.glob("*.so*")) - {base.provider}:
+        # The module of ORT 1.27 links the CUDA runtime, so it needs it before preload_dlls() can run.
+        copy_file(library, scratch / library.name)
+        _set_run_path(scratch / library.name, major)
+        files[library] = scratch / library.name
     if (capi / _PRELOAD).is_file():
         # setup.py appends code that turns CUDA off unless the loader finds it by name, which pip's is not.
-        lines = (capi / _PRELOAD).read_bytes().splitlines(keepends=True)
-        files[capi / _PRELOAD] = b"".join(line for line in lines if line.startswith(b"#"))
+        files[capi / _PRELOAD] = source.read(f"onnxruntime/python/{_PRELOAD}") or b""
+    return files
+
+
+def repacked(wheel: Path, base: Binary, files: Files, record: Provenance, folder: Path) -> Path:
+    """With these files, and asking for the CUDA that they were built with."""
+    capi, files = base.provider.parent, dict(files)
+    major, minor = map(int, record.toolchain["cuda"].split(".")[:2])
     if major != base.cuda_major and (capi / _PACKAGE_INFO).is_file():
         text = (capi / _PACKAGE_INFO).read_text()
         text = re.sub(r"(?m)^cuda_version = .*$", f"cuda_version = '{major}.{minor}'", text)
         files[capi / _PACKAGE_INFO] = re.sub(r"(?m)^cudart_version = .*\n", "", text).encode()
     replacements = {str(file.relative_to(base.root)): content for file, content in files.items()}
-    return repack.wheel(wheel, folder, replacements, record, lambda metadata: _with_runtime(metadata, major))
+    return repack.wheel(
+        wheel, folder, replacements, record, lambda metadata: _with_runtime(metadata, major, minor)
+    )
 
 
 def _set_run_path(library: Path, major: int | None) -> None:
@@ -56,11 +62,15 @@ def _set_run_path(library: Path, major: int | None) -> None:
         )
 
 
-def _with_runtime(metadata: str, major: int) -> str:
+def _with_runtime(metadata: str, major: int, minor: int) -> str:
     """Our own extras: some versions of ORT have none for this CUDA, and some name placeholder packages."""
     metadata = re.sub(r"(?m)^(Requires-Dist: nvidia-.*|Provides-Extra: (cuda|cudnn))\n", "", metadata)
     lines = ["Provides-Extra: cuda", "Provides-Extra: cudnn"]
     for project, version in cuda.RUNTIME_PACKAGES[major].items():
         extra = "cudnn" if "cudnn" in project else "cuda"
-        lines.append(f'Requires-Dist: {project}~={version.partition(".")[0]}.0; extra == "{extra}"')
+        # The provider may call what only its own runtime has, as the frontend does from CUDA 12.8.
+        oldest = (
+            f"{major}.{minor}" if project.startswith("nvidia-cuda-") else f"{version.partition('.')[0]}.0"
+        )
+        lines.append(f'Requires-Dist: {project}~={oldest}; extra == "{extra}"')
     return re.sub(r"(?m)^Version: .*\n", lambda match: match[0] + "\n".join(lines) + "\n", metadata, count=1)
