@@ -201,7 +201,7 @@ def test_the_environment_is_kept_out_or_named(build, store, monkeypatch):
     assert "From your environment: NVCC_APPEND_FLAGS=-lineinfo" in second.err
     assert "does not see AUDITWHEEL_PLAT, CMAKE_TOOLCHAIN_FILE, NIGHTLY_BUILD" in second.err
     seen = [json.loads(file.read_text()) for file in store.root.glob("work/*/build/Release/environment.json")]
-    assert {name for env in seen for name in env if env[name] in ("1", "-lineinfo")} - {"PYTHONUTF8"} == {
+    assert {name for env in seen for name in env if env[name] in ("1", "-lineinfo")} == {
         "CCACHE_DEPEND",
         "CCACHE_NOHASHDIR",
         "NVCC_APPEND_FLAGS",

@@ -42,7 +42,7 @@ def host_cxx() -> str:
 
 def for_tools() -> dict[str, str | None]:
     kept = shaping().keys() | set(filter(_NEUTRAL.fullmatch, os.environ))
-    return {**dict.fromkeys(os.environ.keys() - kept), "LC_ALL": "C", "PYTHONUTF8": "1"}
+    return {**dict.fromkeys(os.environ.keys() - kept), "LANG": "C.UTF-8"}  # Messages are read in English.
 
 
 def for_build(root: Path, ccache_remote: str | None) -> Environment:
