@@ -9,12 +9,13 @@ import pytest
 
 from fakes import ort_tree, toy_compiler
 from fakes.server import Server
+from ortpatch import progress, resources
+from ortpatch.builds.project import Project
+from ortpatch.cache.store import Store
 from ortpatch.cli import main
-from ortpatch.core import download, progress, resources
-from ortpatch.core.errors import UnavailableError
-from ortpatch.core.index import Index
-from ortpatch.core.store import Store
-from ortpatch.matrix.project import Project
+from ortpatch.errors import UnavailableError
+from ortpatch.fetch import download
+from ortpatch.fetch.index import Index
 from ortpatch.source import origin
 
 hypothesis.settings.register_profile(

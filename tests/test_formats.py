@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from ortpatch.core.records import Provenance
-from ortpatch.matrix import reader
+from ortpatch.config import reader
+from ortpatch.records import Provenance
 
 FORMATS = Path(__file__).with_name("formats")
 

@@ -12,15 +12,16 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortpatch.bench import feeds, shapes
-from ortpatch.bench.model import Input, Model
-from ortpatch.core import archives, resources
-from ortpatch.core.errors import InputError
-from ortpatch.core.redact import redact
-from ortpatch.core.settings import BuildSettings, MatrixSettings, WorkloadSettings
-from ortpatch.matrix import reader
+from ortpatch import resources
+from ortpatch.config import reader
+from ortpatch.config.settings import BuildSettings, MatrixSettings, WorkloadSettings
+from ortpatch.errors import InputError
+from ortpatch.fetch import archives
+from ortpatch.redact import redact
 from ortpatch.source import patchfile, pin
 from ortpatch.wheels import zipping
+from ortpatch.workloads import feeds, shapes
+from ortpatch.workloads.model import Input, Model
 
 names = st.from_regex(r"[a-z][a-z0-9_.]{0,8}", fullmatch=True)
 DIFF = b"--- a/x\n+++ b/x\n@@ -1 +1 @@\n-a\n+b\n"

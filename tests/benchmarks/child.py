@@ -6,9 +6,9 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from unittest.mock import patch
 
-from ortpatch.bench import launch
-from ortpatch.bench.worker.counter import Counter
-from ortpatch.bench.worker.python_api import import_ort
+from ortpatch.measure import launch
+from ortpatch.measure.worker.counter import Counter
+from ortpatch.measure.worker.python_api import import_ort
 from ortpatch.wheels.binary import open_binary
 
 

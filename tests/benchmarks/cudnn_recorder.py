@@ -5,7 +5,7 @@ import itertools
 import mmap
 from ctypes import c_int, c_int64, c_size_t, c_void_p
 
-from ortpatch.core.cc import CCompiler
+from ortpatch.host.compilers import CCompiler
 
 # From cudnn_graph.h.
 HANDLE, POINTER, DESCRIPTOR = 0, 6, 15
@@ -17,7 +17,7 @@ NOT_SUPPORTED, TENSOR_CORE = 3000, 0
 
 MAP_NORESERVE = 0x4000
 
-_ATTACH = """#include "redirect.h"
+_ATTACH = """#include "counters/redirect.h"
 int attach(void *function, const char *name, void *hook) { return redirect(function, name, hook); }
 """
 

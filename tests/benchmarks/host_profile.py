@@ -15,13 +15,14 @@ from pathlib import Path
 import child
 import numpy as np
 
-from ortpatch.bench import devices, workloads
-from ortpatch.bench.tensors import materialize
-from ortpatch.bench.worker.python_api import PythonSession
-from ortpatch.core.cc import CCompiler
-from ortpatch.core.index import Index
-from ortpatch.core.settings import WorkloadSettings
-from ortpatch.core.store import Store
+from ortpatch.cache.store import Store
+from ortpatch.config.settings import WorkloadSettings
+from ortpatch.fetch.index import Index
+from ortpatch.host.compilers import CCompiler
+from ortpatch.measure import devices
+from ortpatch.measure.worker.python_api import PythonSession
+from ortpatch.workloads import catalogue
+from ortpatch.workloads.tensors import materialize
 
 SAMPLER = Path(__file__).parents[1] / "native" / "sampler.c"
 PATTERNS = ("unique", "alternating", "fixed")  # `unique` first, while the process has seen no shape.
@@ -78,7 +79,7 @@ def sample(job, sampler_file, trials):
 
 
 def profile(device, wheel):
-    cells = workloads.cells(device.index.store, "fastconformer", WorkloadSettings(patterns=list(PATTERNS)))
+    cells = catalogue.cells(device.index.store, "fastconformer", WorkloadSettings(patterns=list(PATTERNS)))
     trials = [cell.trial for cell in cells]
     with tempfile.TemporaryDirectory() as scratch:
         sampler = CCompiler.find(device.index).library(

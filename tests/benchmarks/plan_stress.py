@@ -14,11 +14,11 @@ import child
 import numpy as np
 import psutil
 
-from ortpatch.bench import devices
-from ortpatch.bench.graphs import GraphBuilder
-from ortpatch.core.index import Index
-from ortpatch.core.store import Store
+from ortpatch.cache.store import Store
+from ortpatch.fetch.index import Index
+from ortpatch.measure import devices
 from ortpatch.report.answers import ROUNDING
+from ortpatch.workloads.graphs import GraphBuilder
 
 THREADS = 8
 SHAPES = 10_000

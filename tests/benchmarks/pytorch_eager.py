@@ -12,10 +12,10 @@ import onnx
 import torch
 from torch.nn import functional
 
-from ortpatch.bench import tensors, workloads
-from ortpatch.core.results import PATTERNS
-from ortpatch.core.settings import WorkloadSettings
-from ortpatch.core.store import Store
+from ortpatch.cache.store import Store
+from ortpatch.config.settings import WorkloadSettings
+from ortpatch.results import PATTERNS
+from ortpatch.workloads import catalogue, tensors
 
 
 def step(node):
@@ -41,7 +41,7 @@ def step(node):
 
 
 def median_ms(pattern):
-    (cell,) = workloads.cells(Store.open(), "fastconformer", WorkloadSettings(patterns=[pattern]))
+    (cell,) = catalogue.cells(Store.open(), "fastconformer", WorkloadSettings(patterns=[pattern]))
     graph = onnx.load(cell.model.path).graph
     arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     values = {

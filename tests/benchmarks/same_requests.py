@@ -16,15 +16,16 @@ from pathlib import Path
 from cudnn_recorder import Recorder, compile_attacher
 from onnx import TensorProto
 
-from ortpatch.bench import builtin, conformance, devices, launch, workloads
-from ortpatch.bench.graphs import GraphBuilder
-from ortpatch.bench.job import Tensor, Trial
-from ortpatch.bench.tensors import materialize
-from ortpatch.bench.worker.python_api import PythonSession, import_ort
-from ortpatch.core.index import Index
-from ortpatch.core.settings import WorkloadSettings
-from ortpatch.core.store import Store
+from ortpatch.cache.store import Store
+from ortpatch.config.settings import WorkloadSettings
+from ortpatch.fetch.index import Index
+from ortpatch.measure import conformance, devices, launch
+from ortpatch.measure.worker.python_api import PythonSession, import_ort
 from ortpatch.wheels.binary import open_binary
+from ortpatch.workloads import catalogue, generated
+from ortpatch.workloads.graphs import GraphBuilder
+from ortpatch.workloads.tensors import materialize
+from ortpatch.workloads.trials import Tensor, Trial
 
 CANDIDATES = 3
 # Provider options, then how many candidates use tensor cores, whether fusions fail, and the cache's size.
@@ -32,7 +33,7 @@ SCENARIOS = {
     "plain": ({}, 1, False, 512),
     "padded 1-D, a cache of 2": ({"cudnn_conv1d_pad_to_nc1d": "1"}, 1, False, 2),
     "no cache": ({}, 1, False, 0),
-    "ORT's default search": ({workloads.SEARCH: "EXHAUSTIVE"}, 1, False, 512),
+    "ORT's default search": ({catalogue.SEARCH: "EXHAUSTIVE"}, 1, False, 512),
     "only tensor core plans": ({}, CANDIDATES, False, 512),
     "fused bias": ({"fuse_conv_bias": "1"}, 1, False, 512),
     "fusions fail": ({"fuse_conv_bias": "1"}, 1, True, 512),
@@ -53,8 +54,8 @@ def lookalikes(path):
 def trials(store, folder):
     found = {s.name: conformance.Siblings(s, folder).trial for s in conformance.SPECIMENS}
     found["lookalikes"] = lookalikes(folder / "lookalikes.onnx")
-    for name in builtin.BUILT_IN:
-        (cell,) = workloads.cells(store, name, WorkloadSettings(patterns=["alternating"], runs=2))
+    for name in generated.BUILT_IN:
+        (cell,) = catalogue.cells(store, name, WorkloadSettings(patterns=["alternating"], runs=2))
         found[name] = cell.trial
     # The last shape comes twice, as a run that changes nothing relies on what the one before left.
     return {name: replace(t, runs=(*t.warmup, *t.runs, t.runs[-1])) for name, t in found.items()}

@@ -19,8 +19,8 @@ ORTPATCH = BIN / "ortpatch"
 # From the wheel to the repaired wheel, as `hotfix` does it, less the proof.
 REWRITE = """
 import pathlib, sys
-from ortpatch.core.index import Index
-from ortpatch.core.store import Store
+from ortpatch.fetch.index import Index
+from ortpatch.cache.store import Store
 from ortpatch.wheels import binary, hotfix
 store, wheel = Store.open(), pathlib.Path(sys.argv[1])
 hotfix.rewrite(wheel, binary.open_binary(store, wheel), hotfix.helper(Index(store), 13), pathlib.Path.cwd())
@@ -59,9 +59,9 @@ def main():
     measure("inspect 1.28.0", [ORTPATCH, "inspect", "1.28.0"])
 
     from fakes import samples, toy_ort
-    from ortpatch.bench.launch import native_library
-    from ortpatch.core.index import Index
-    from ortpatch.core.store import Store
+    from ortpatch.cache.store import Store
+    from ortpatch.fetch.index import Index
+    from ortpatch.measure.launch import native_library
 
     index = Index(Store.open())
     wheel = index.wheel("onnxruntime-gpu", "1.28.0")

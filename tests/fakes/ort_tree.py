@@ -2,7 +2,7 @@
 
 import subprocess
 
-from ortpatch.core import resources
+from ortpatch import resources
 
 NN = "onnxruntime/core/providers/cuda/nn"
 CONV, TRANSPOSE = f"{NN}/conv.cc", f"{NN}/conv_transpose.cc"

@@ -2,7 +2,7 @@
 
 import random
 
-from ortpatch.core.results import BuildRecord, Machine, Output, Result, Results, Run, Sample, Timing
+from ortpatch.results import BuildRecord, Machine, Output, Result, Results, Run, Sample, Timing
 
 MACHINE = Machine(id="m", system="Linux", cpu="a CPU", python="3.12", gpu="a GPU", driver="580")
 

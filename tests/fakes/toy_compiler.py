@@ -118,7 +118,7 @@ def install(root, monkeypatch):
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_FIND_LINKS", str(index))
     monkeypatch.setenv("CUDA_HOME", str(cuda))
-    monkeypatch.setattr("ortpatch.core.cuda.host_prefixes", lambda: [cuda])  # Never this machine's own.
+    monkeypatch.setattr("ortpatch.host.cuda.host_prefixes", lambda: [cuda])  # Never this machine's own.
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("ORTPATCH_WORK", str(root / "plain"))
     return ToyBuild(source, cuda, fault)

@@ -6,7 +6,7 @@ import subprocess
 import sysconfig
 import zipfile
 
-from ortpatch.core import cuda
+from ortpatch.host import cuda
 
 PROVIDER = "onnxruntime/capi/libonnxruntime_providers_cuda.so"
 _PROVIDER_SOURCE = r"""

@@ -4,7 +4,7 @@ import difflib
 import re
 import shutil
 
-from ortpatch.core import resources
+from ortpatch import resources
 
 CUDA = "onnxruntime/core/providers/cuda"
 _HEADERS_ONLY = """add_library({0} INTERFACE)

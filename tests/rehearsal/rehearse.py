@@ -18,9 +18,9 @@ from pathlib import Path
 
 import newer_ort
 
-from ortpatch.core import resources
-from ortpatch.core.files import digest, replacing, walk
-from ortpatch.matrix.project import Project
+from ortpatch import resources
+from ortpatch.builds.project import Project
+from ortpatch.files import digest, replacing, walk
 from ortpatch.source import dependencies, frontend, origin, pin
 
 SOURCE, TAG, FRONTEND = "debian-1.21.0", "rehearsal", "1.24.0"

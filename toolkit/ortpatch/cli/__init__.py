@@ -1,1 +1,1 @@
-"""Arguments, progress and exit codes. Commands import what they need when they run, to start fast."""
+"""Parses arguments, and prints. Commands import late, so that `--help` is quick."""

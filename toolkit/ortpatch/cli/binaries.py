@@ -21,10 +21,10 @@ def hotfix(target: str, python: str | None, out: Path) -> None:
       ortpatch hotfix onnxruntime-linux-x64-gpu_cuda13-1.28.0.tgz --out fixed
     """
     project = options.project()
-    from ortpatch.matrix import builds, repair
-    from ortpatch.matrix.project import binary_build
+    from ortpatch.builds import kinds, repairing
+    from ortpatch.builds.project import binary_build
 
-    result = repair.repair_into(project, builds.obtain(project, binary_build(target, python=python)), out)
+    result = repairing.repair_into(project, kinds.obtain(project, binary_build(target, python=python)), out)
     if not output.as_json(result):
         click.echo(result.message)
         click.echo(f"Wrote {result.output}" if result.output else "Nothing was written.")
@@ -44,9 +44,9 @@ def inspect(target: str | None, python: str | None) -> int:
       ortpatch inspect 1.28.0
     """
     project = options.project()
-    from ortpatch.matrix import inspection
+    from ortpatch.api import inspect
 
-    found = inspection.inspect(project, target, python)
+    found = inspect.inspect(project, target, python)
     if not output.as_json(found):
         evidence = (
             f" ({found.queries} queries on the null device, "
@@ -85,9 +85,9 @@ def bisect(kind: str, good: str, bad: str) -> None:
       ortpatch bisect frontend 1.12.0 1.24.0
     """
     project = options.project()
-    from ortpatch.matrix import bisection
+    from ortpatch.api import bisect
 
-    found = bisection.bisect(project, kind, good, bad)
+    found = bisect.bisect(project, kind, good, bad)
     if not output.as_json(found):
         output.table("Null device", ["Version", "Queries"], found.queries.items(), 1)
         rows: dict[str, object] = {f"Last like {good}": found.last_good, f"First like {bad}": found.first_bad}

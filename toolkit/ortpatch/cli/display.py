@@ -6,7 +6,7 @@ import time
 
 import click
 
-from ortpatch.core import progress
+from ortpatch import progress
 
 _SECONDS_BETWEEN_LINES = 30
 

@@ -13,8 +13,8 @@ import click
 from ortpatch import __version__
 from ortpatch.cli import binaries, measuring, sources, upkeep
 from ortpatch.cli.options import Command, remember
-from ortpatch.core.errors import DiskFullError, InputError, OrtpatchError
-from ortpatch.core.redact import redact
+from ortpatch.errors import DiskFullError, InputError, OrtpatchError
+from ortpatch.redact import redact
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -10,9 +10,9 @@ from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
 
 if TYPE_CHECKING:
-    from ortpatch.core.results import Results
-    from ortpatch.matrix.project import Project
+    from ortpatch.builds.project import Project
     from ortpatch.matrix.selection import Builds, Workloads
+    from ortpatch.results import Results
 
 _measurement = options.together(
     options.device,
@@ -111,8 +111,8 @@ def matrix(
       ortpatch matrix mirror --export to-gpu --python 3.12
     """
     project = options.project()
+    from ortpatch.config.schema import json_schema
     from ortpatch.matrix import selection
-    from ortpatch.matrix.schema import json_schema
 
     builds = selection.builds(project.matrix, names, settings["python"])
     if schema:
@@ -168,11 +168,9 @@ def count(command: tuple[str, ...], cache: bool, null: str | None) -> int:
       ortpatch count --cache -- python transcribe.py
     """
     project = options.project()
-    from ortpatch.matrix import counting
+    from ortpatch.api import count
 
-    found = counting.count_command(
-        project, command, cache, null, keep_stdout_clean=bool(options.given("json"))
-    )
+    found = count.count_command(project, command, cache, null, keep_stdout_clean=bool(options.given("json")))
     if not output.as_json(found):
         click.echo(found.in_words(), err=True)
     return found.exit_status
@@ -191,12 +189,12 @@ def _workloads(project: "Project", settings: dict[str, Any], on_gpu: bool) -> "W
 
 
 def _run(project: "Project", builds: "Builds", settings: dict[str, Any], refuse_bad_binaries: bool) -> int:
-    from ortpatch.bench import devices
-    from ortpatch.matrix import running
+    from ortpatch.matrix import rounds
+    from ortpatch.measure import devices
     from ortpatch.report import folders
 
     device = devices.choose(settings["device"], project.index)
-    request = running.Request(
+    request = rounds.Request(
         builds=builds,
         workloads=_workloads(project, settings, device.name == "gpu"),
         device=device,
@@ -205,7 +203,7 @@ def _run(project: "Project", builds: "Builds", settings: dict[str, Any], refuse_
         **{name: settings[name] for name in ("rounds", "cpu", "breakdown")},
     )
     folders.require_writable(settings["out"] or Path("results"))
-    results = running.run(project, request)
+    results = rounds.run(project, request)
     return _present(results, settings["out"] or Path("results", results.invocations[0].id))
 
 

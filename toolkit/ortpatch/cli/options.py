@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ortpatch.core import spelling
+from ortpatch.config import spelling
 
 if TYPE_CHECKING:
-    from ortpatch.matrix.project import Project
+    from ortpatch.builds.project import Project
 
 F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
@@ -72,10 +72,10 @@ def given(name: str) -> Any:
 
 def project() -> "Project":
     from ortpatch.cli import display
-    from ortpatch.core import host
+    from ortpatch.host import machine
 
-    host.require_supported_system()
-    from ortpatch.matrix.project import Project
+    machine.require_supported_system()
+    from ortpatch.builds.project import Project
 
     display.install()
     return Project.open(given("file"), bool(given("offline")))

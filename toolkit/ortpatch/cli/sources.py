@@ -8,10 +8,10 @@ from click.core import ParameterSource
 
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
-from ortpatch.core.errors import overall_status
+from ortpatch.errors import overall_status
 
 if TYPE_CHECKING:
-    from ortpatch.matrix.compiled import Check
+    from ortpatch.builds.from_source import Check
 
 
 @click.command(cls=Command)
@@ -26,9 +26,9 @@ def checkout(ref: str, source: str | None, out: Path | None) -> None:
       ortpatch checkout v1.28.2
     """
     project = options.project()
-    from ortpatch.matrix import patching
+    from ortpatch.api import patch
 
-    made = patching.check_out(project, ref, options.local(source), out)
+    made = patch.check_out(project, ref, options.local(source), out)
     if not output.as_json(made):
         output.fields(
             {
@@ -67,13 +67,13 @@ def patch(
     if frontend and not check:
         raise click.UsageError("--frontend goes with --check. To move the pin, use `build --frontend`.")
     project = options.project()
-    from ortpatch.matrix import patching
+    from ortpatch.api import patch
 
     names, source = options.patch_names(patches), options.local(source)
     found = [
-        patching.check(project, ref, source, names, frontend)
+        patch.check(project, ref, source, names, frontend)
         if check
-        else patching.apply(project, ref, source, names, out)
+        else patch.apply(project, ref, source, names, out)
         for ref in refs or (None,)
     ]
     if not output.as_json({"schema": 1, "results": found}):
@@ -130,9 +130,9 @@ def build(
     if check and click.get_current_context().get_parameter_source("out") is not ParameterSource.DEFAULT:
         raise click.UsageError("--check makes no wheel. Leave out --out.")
     project = options.project().with_overrides(dict(dependency), jobs)
-    from ortpatch.matrix import builds
-    from ortpatch.matrix.compiled import Compilation
-    from ortpatch.matrix.project import source_build
+    from ortpatch.builds import kinds
+    from ortpatch.builds.from_source import Compilation
+    from ortpatch.builds.project import source_build
 
     settings |= {
         "source": options.local(settings["source"]),
@@ -141,7 +141,7 @@ def build(
     if check:
         _show_check(Compilation.plan(project, source_build(**settings)).check())
         return
-    made = builds.deliver(project, builds.obtain(project, source_build(**settings)), out)
+    made = kinds.deliver(project, kinds.obtain(project, source_build(**settings)), out)
     if not output.as_json(made):
         output.fields({"Wheel": made.file, "SHA-256": made.sha256})
 
@@ -172,11 +172,11 @@ def frontend(versions: tuple[str, ...], patches: tuple[str, ...], device: str) -
       ortpatch frontend 1.12.0 1.24.0 1.32.0
     """
     project = options.project()
-    from ortpatch.bench import devices, screen
-    from ortpatch.matrix import screening
+    from ortpatch.api import frontend
+    from ortpatch.measure import devices, frontend_probe
 
     chosen = devices.choose(device, project.index)
-    found = screening.screen_versions(project, chosen, versions, options.patch_names(patches))
+    found = frontend.screen_versions(project, chosen, versions, options.patch_names(patches))
     if not output.as_json({"schema": 1, "results": found}):
         columns = [
             "Frontend",
@@ -199,7 +199,7 @@ def frontend(versions: tuple[str, ...], patches: tuple[str, ...], device: str) -
         ]
         shown = 4 if chosen.name == "null" else 6
         output.table(
-            f"{screen.GRAPHS} graphs on the {chosen.name} device",
+            f"{frontend_probe.GRAPHS} graphs on the {chosen.name} device",
             columns[:shown],
             [row[:shown] for row in rows],
             2,

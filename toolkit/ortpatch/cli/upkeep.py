@@ -15,7 +15,7 @@ def doctor() -> None:
       ortpatch doctor
     """
     project = options.project()
-    from ortpatch.matrix.doctor import diagnose
+    from ortpatch.api.doctor import diagnose
 
     found = diagnose(project)
     if not output.as_json(found):
@@ -48,8 +48,8 @@ def cache(action: str, kinds: tuple[str, ...], older_than: float) -> None:
       ortpatch cache
       ortpatch cache prune work unpacked --older-than 30
     """
-    from ortpatch.core import usage
-    from ortpatch.core.store import Store
+    from ortpatch.cache import usage
+    from ortpatch.cache.store import Store
 
     store = Store.open()
     freed = usage.prune(store, kinds, older_than) if action == "prune" else 0

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortpatch.core.records import Sources, Tree
+from ortpatch.records import Sources, Tree
 
 PROTOC = "protoc_linux_x64"
 LEAN_COSTS = (

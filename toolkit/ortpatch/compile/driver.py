@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from ortpatch.compile.toolchain import Toolchain
-from ortpatch.core import cuda
-from ortpatch.core.cc import CCompiler
-from ortpatch.core.files import key_of
-from ortpatch.core.index import Index
+from ortpatch.fetch.index import Index
+from ortpatch.files import key_of
+from ortpatch.host import cuda
+from ortpatch.host.compilers import CCompiler
 
 
 def stub(index: Index, toolchain: Toolchain) -> Path:

@@ -6,8 +6,8 @@ import shlex
 import shutil
 from pathlib import Path
 
-from ortpatch.core import progress
-from ortpatch.core.process import Environment
+from ortpatch import progress
+from ortpatch.process import Environment
 
 # These change what is built, so they are part of a build's key, and the output names them.
 _SHAPING = re.compile(

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from ortpatch.core.records import Sources
+from ortpatch.records import Sources
 
 
 class Needs(NamedTuple):

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from ortpatch import process, progress
 from ortpatch.compile import environment
 from ortpatch.compile.needs import Needs
-from ortpatch.core import cuda, host, process, progress
-from ortpatch.core.errors import DiskFullError, InputError, OrtpatchError
-from ortpatch.core.index import Index
-from ortpatch.core.records import Record
-from ortpatch.core.settings import ToolchainSettings
+from ortpatch.config.settings import ToolchainSettings
+from ortpatch.errors import DiskFullError, InputError, OrtpatchError
+from ortpatch.fetch.index import Index
+from ortpatch.host import cuda, machine
+from ortpatch.records import Record
 
 _LOCK = Path(__file__).with_name("cuda13.lock")
 _LOCKED_OLDEST_GPU = 75
@@ -68,7 +69,7 @@ def select(index: Index, settings: ToolchainSettings, needs: Needs) -> Toolchain
     """One that has compiled and linked a tiny program, so that a mismatch shows in seconds."""
     _require_named_folders(settings)
     chosen = _choose(index, settings, needs)
-    gpu, major = host.gpu(), Version(chosen.versions["cuda"]).major
+    gpu, major = machine.gpu(), Version(chosen.versions["cuda"]).major
     if gpu and gpu.arch in needs.architectures and major > gpu.newest_cuda:
         progress.note(
             f"This GPU's driver, {gpu.driver}, cannot run CUDA {major}, so the wheel will not run here. "

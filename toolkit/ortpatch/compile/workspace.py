@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from ortpatch import elf, progress
+from ortpatch.cache.mirror import mirror
+from ortpatch.cache.store import Store
 from ortpatch.compile.arguments import DRIVER_STUB, PROTOC
 from ortpatch.compile.toolchain import Toolchain
-from ortpatch.core import elf, progress
-from ortpatch.core.errors import InputError, OrtpatchError
-from ortpatch.core.files import key_of, link, walk, write_text
-from ortpatch.core.mirror import mirror
-from ortpatch.core.records import File, Pinned, Sources
-from ortpatch.core.store import Store
+from ortpatch.errors import InputError, OrtpatchError
+from ortpatch.files import key_of, link, walk, write_text
+from ortpatch.records import File, Pinned, Sources
 
 _PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
 _INTERFACE = """add_library({name} INTERFACE)

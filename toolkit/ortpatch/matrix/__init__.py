@@ -1,1 +1,1 @@
-"""What joins the stages: `matrix.yaml`, builds, runs and bisection."""
+"""Runs builds against workloads: selection, rounds, resuming and export."""

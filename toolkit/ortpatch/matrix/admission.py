@@ -1,15 +1,15 @@
 """Whether a build may be measured: checked cheaply for all of them first, then once it is made."""
 
-from ortpatch.bench import launch
-from ortpatch.bench.devices import Device
-from ortpatch.core import host
-from ortpatch.core.errors import InputError, OrtpatchError, suggest
-from ortpatch.core.records import Binary
-from ortpatch.core.results import BuildRecord
-from ortpatch.core.settings import BuildSettings
-from ortpatch.matrix import builds
-from ortpatch.matrix.project import Project
+from ortpatch.builds import kinds
+from ortpatch.builds.project import Project
+from ortpatch.config.settings import BuildSettings
+from ortpatch.errors import InputError, OrtpatchError, suggest
+from ortpatch.host import machine
 from ortpatch.matrix.selection import Builds
+from ortpatch.measure import launch
+from ortpatch.measure.devices import Device
+from ortpatch.records import Binary
+from ortpatch.results import BuildRecord
 from ortpatch.source import origin, patchfile
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import provenance
@@ -39,9 +39,9 @@ def missing_first(project: Project, chosen: Builds) -> list[str]:
 def admit(
     project: Project, device: Device, settings: BuildSettings, record: BuildRecord
 ) -> tuple[BuildRecord, Binary]:
-    path = builds.obtain(project, settings)
+    path = kinds.obtain(project, settings)
     binary = binaries.open_binary(project.store, path)
-    claims, gpu = provenance.read(binary), host.gpu() if device.name == "gpu" else None
+    claims, gpu = provenance.read(binary), machine.gpu() if device.name == "gpu" else None
     if claims and claims.provider_sha256 != binary.provider_sha256:
         raise OrtpatchError(
             f"The provider in {path.name} was changed after it was made.", "Make or install it again."

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import yaml
 
-from ortpatch.bench import model
-from ortpatch.core.errors import InputError
-from ortpatch.core.files import copy_file, write_text
-from ortpatch.core.settings import WorkloadSettings
-from ortpatch.matrix import builds
-from ortpatch.matrix.project import Project
+from ortpatch.builds import kinds
+from ortpatch.builds.project import Project
+from ortpatch.config.settings import WorkloadSettings
+from ortpatch.errors import InputError
+from ortpatch.files import copy_file, write_text
 from ortpatch.matrix.selection import Builds, Workloads
+from ortpatch.workloads import model
 
 _HEADER = "# Written by `ortpatch matrix --export`.\n"
 
@@ -22,11 +22,11 @@ def export(project: Project, chosen: Builds, workloads: Workloads, folder: Path)
         raise InputError(f"{file} exists, and is not an earlier export.", "Export to another folder.")
     entries = {}
     for name, settings in chosen.items():
-        path = builds.obtain(project, settings)
+        path = kinds.obtain(project, settings)
         if path.is_dir():
             raise InputError(f"The build {name} is a folder.", "Pack it as a .tgz, and name that.")
         place = Path("builds", project.store.digest(path)[:8])  # Two indexes may use one file name.
-        builds.deliver(project, path, folder / place)
+        kinds.deliver(project, path, folder / place)
         kept = settings.model_dump(include={"baseline", "expect"}, exclude_defaults=True)
         if limits := {
             workload: most for workload, most in settings.max_plans.items() if workload in workloads

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from ortpatch.core import progress
-from ortpatch.core.files import key_of, remove, write_text
-from ortpatch.core.results import Sample
-from ortpatch.core.store import Store
+from ortpatch import progress
+from ortpatch.cache.store import Store
+from ortpatch.files import key_of, remove, write_text
+from ortpatch.results import Sample
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ortpatch.core.errors import InputError, suggest
-from ortpatch.core.records import Record
-from ortpatch.core.results import CONFORMANCE
-from ortpatch.core.settings import BuildSettings, MatrixSettings, WorkloadSettings
-from ortpatch.matrix import reader
-from ortpatch.matrix.project import binary_build
+from ortpatch.builds.project import binary_build
+from ortpatch.config import reader
+from ortpatch.config.settings import BuildSettings, MatrixSettings, WorkloadSettings
+from ortpatch.errors import InputError, suggest
+from ortpatch.records import Record
+from ortpatch.results import CONFORMANCE
 
 Builds = dict[str, BuildSettings]
 Workloads = dict[str, WorkloadSettings]
@@ -83,7 +83,7 @@ def workloads(
     on_gpu: bool,
 ) -> Workloads:
     """`overrides` are fields of a workload, and `options` provider options, from the command line."""
-    from ortpatch.bench.workloads import NAMES  # Late, as it brings numpy and onnx.
+    from ortpatch.workloads.catalogue import NAMES  # Late, as it brings numpy and onnx.
 
     given = {field: value for field, value in overrides.items() if value not in (None, (), {}, "")}
     known = {name: WorkloadSettings() for name in NAMES} | matrix.workloads

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Hashable, Sequence
 from typing import Literal
 
-from ortpatch.core.results import Output, Sample
+from ortpatch.results import Output, Sample
 
 Agreement = Literal["identical", "within spread", "within rounding", "different", "not comparable"]
 SPREAD_FACTOR = 4  # A few processes show only part of the baseline's spread.

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from ortpatch.core import progress
-from ortpatch.core.errors import InputError
-from ortpatch.core.files import digest, write_text
-from ortpatch.core.results import Result, Results, Run
+from ortpatch import progress
+from ortpatch.errors import InputError
+from ortpatch.files import digest, write_text
 from ortpatch.report import html, markdown
 from ortpatch.report.summary import Summary
+from ortpatch.results import Result, Results, Run
 
 RESULTS = "results.json"
 

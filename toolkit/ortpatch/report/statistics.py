@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from ortpatch.core.records import Record
-from ortpatch.core.results import Result, Timing
+from ortpatch.records import Record
+from ortpatch.results import Result, Timing
 
 MIN_ROUNDS = 3
 SMALLEST_CHANGE = math.log(1.05)
@@ -15,7 +15,7 @@ DRIFT_LIMIT = math.log(1.10)
 # Student's t at 97.5%, by degrees of freedom. Between rows the smaller number serves.
 _T = {1: 12.71, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 7: 2.365, 9: 2.262, 14: 2.145, 29: 2.045}
 
-Outcome = Literal["faster", "slower", "no change", "inconclusive"]
+Direction = Literal["faster", "slower", "no change", "inconclusive"]
 
 
 class Observation(NamedTuple):
@@ -33,7 +33,7 @@ class Ratio(Record):
 
 
 class TimeChange(Record):
-    outcome: Outcome
+    outcome: Direction
     reason: str = ""
     ratio: Ratio | None = None
     control: Ratio | None = None
@@ -65,7 +65,7 @@ def compare(
     # Few rounds can agree by luck, so the control's scatter is a floor under the build's.
     margin = max(margin, _margin(noise) * math.sqrt(0.75))
     bias, drift = abs(statistics.mean(noise)), _drift([*baseline, *control])
-    outcome: Outcome = "inconclusive"
+    outcome: Direction = "inconclusive"
     reason = ""
     if drift > DRIFT_LIMIT and abs(effect) < 3 * drift:
         reason = f"the baseline's own time drifted by {math.expm1(drift):.0%} during the run"

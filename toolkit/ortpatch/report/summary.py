@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from ortpatch.core.results import CONFORMANCE, Result, Results, Run
 from ortpatch.report.findings import findings
 from ortpatch.report.statistics import Ratio, median_ms, percentile, timings
 from ortpatch.report.verdicts import Comparison, Judgement, judge
 from ortpatch.report.wording import build_label, number, workload_labels
+from ortpatch.results import CONFORMANCE, Result, Results, Run
 
 _NULL_DEVICE = "the null device: real ORT code, counts only, no times or outputs"
 _PHASES = ("heuristic", "candidates", "plan", "descriptors", "execute")

@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from ortpatch.core.errors import overall_status
-from ortpatch.core.records import Record
-from ortpatch.core.results import CONFORMANCE, BuildRecord, Expectation, Result, Results, Run
+from ortpatch.errors import overall_status
+from ortpatch.records import Record
 from ortpatch.report import answers
 from ortpatch.report.statistics import Observation, TimeChange, compare
 from ortpatch.report.wording import workload_labels
+from ortpatch.results import CONFORMANCE, BuildRecord, Expectation, Result, Results, Run
 
 CellKey = tuple[str, str, tuple[tuple[str, str], ...], str]
-Outcome = Literal["pass", "measured", "fail", "unavailable", "error"]
-EXIT_STATUS: dict[Outcome, int] = {"pass": 0, "measured": 0, "fail": 1, "unavailable": 3, "error": 3}
+Ruling = Literal["pass", "measured", "fail", "unavailable", "error"]
+EXIT_STATUS: dict[Ruling, int] = {"pass": 0, "measured": 0, "fail": 1, "unavailable": 3, "error": 3}
 
 
 class Comparison(Record):
@@ -34,7 +34,7 @@ class Verdict(Record):
     device: str
     expected: Expectation | None
     observed: Expectation | None
-    verdict: Outcome
+    verdict: Ruling
     reasons: list[str]
 
 
@@ -127,7 +127,7 @@ def _verdict(
             broken.append(f"its baseline {build.baseline} gave no count, so this proves nothing")
     ran = {result.workload for result in own if result.pattern != "fixed"}
     tested = observed if build.expect else ran & build.max_plans.keys()
-    outcome: Outcome = "pass" if tested else "measured"
+    outcome: Ruling = "pass" if tested else "measured"
     notes = (
         ["no alternating or unique pattern ran, so its expectation was not tested"]
         if build.expect and not observed

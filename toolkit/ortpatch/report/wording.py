@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Protocol
 
-from ortpatch.core.results import Result
+from ortpatch.results import Result
 
 
 class Configured(Protocol):

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ortpatch.core import process, progress
-from ortpatch.core.errors import InputError, OrtpatchError, UnavailableError
-from ortpatch.core.files import key_of, remove, replacing
-from ortpatch.core.redact import redact
-from ortpatch.core.settings import GitRemote
-from ortpatch.core.store import Store
+from ortpatch import process, progress
+from ortpatch.cache.store import Store
+from ortpatch.config.settings import GitRemote
+from ortpatch.errors import InputError, OrtpatchError, UnavailableError
+from ortpatch.files import key_of, remove, replacing
+from ortpatch.redact import redact
 
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # A missing git is reported when it is needed.
 import git

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 
-from ortpatch.core import archives
-from ortpatch.core.errors import CheckFailedError, InputError, OrtpatchError, suggest
-from ortpatch.core.files import digest, key_of
-from ortpatch.core.records import Pinned, Tree
-from ortpatch.core.settings import DependencySettings
+from ortpatch.config.settings import DependencySettings
+from ortpatch.errors import CheckFailedError, InputError, OrtpatchError, suggest
+from ortpatch.fetch import archives
+from ortpatch.files import digest, key_of
+from ortpatch.records import Pinned, Tree
 from ortpatch.source import origin, patchfile, pin, series, vendored
 from ortpatch.source.locations import Locations
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from ortpatch.core.records import Tree
+from ortpatch.records import Tree
 from ortpatch.source import cpp
 
 CALL = "set_sm_version"

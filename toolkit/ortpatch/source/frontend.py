@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from ortpatch.core import archives
-from ortpatch.core.errors import UnavailableError
-from ortpatch.core.files import key_of
-from ortpatch.core.index import Index
-from ortpatch.core.records import Tree
+from ortpatch.errors import UnavailableError
+from ortpatch.fetch import archives
+from ortpatch.fetch.index import Index
+from ortpatch.files import key_of
+from ortpatch.records import Tree
 
 PROJECT = "nvidia-cudnn-frontend"
 _PYTHON_OF_OLD_WHEELS = "3.11"

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from ortpatch.core import process
-from ortpatch.core.errors import InputError
-from ortpatch.core.records import Changes, File, Tree
+from ortpatch import process
+from ortpatch.errors import InputError
+from ortpatch.records import Changes, File, Tree
 from ortpatch.source.patchfile import Patch
 
 # No repository around the scratch folder, and no setting of the user's, may affect the result.

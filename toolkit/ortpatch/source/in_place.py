@@ -6,9 +6,9 @@ import stat
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from ortpatch.core import progress
-from ortpatch.core.files import temporary_beside
-from ortpatch.core.records import File, Tree
+from ortpatch import progress
+from ortpatch.files import temporary_beside
+from ortpatch.records import File, Tree
 
 
 def write(tree: Tree) -> None:

@@ -3,7 +3,7 @@
 import difflib
 import re
 
-from ortpatch.core.records import File
+from ortpatch.records import File
 
 
 def plain(file: File | None) -> File | None:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from ortpatch.core import download, process
-from ortpatch.core.errors import UnavailableError
-from ortpatch.core.index import Index
+from ortpatch import process
+from ortpatch.errors import UnavailableError
+from ortpatch.fetch import download
+from ortpatch.fetch.index import Index
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from ortpatch.core import archives, progress
-from ortpatch.core.errors import InputError, suggest
-from ortpatch.core.files import key_of
-from ortpatch.core.records import Tree
-from ortpatch.core.redact import redact
-from ortpatch.core.settings import DEFAULT_REF, GitRemote, MatrixSettings, SourceSettings
-from ortpatch.core.store import Store
+from ortpatch import progress
+from ortpatch.cache.store import Store
+from ortpatch.config.settings import DEFAULT_REF, GitRemote, MatrixSettings, SourceSettings
+from ortpatch.errors import InputError, suggest
+from ortpatch.fetch import archives
+from ortpatch.files import key_of
+from ortpatch.records import Tree
+from ortpatch.redact import redact
 from ortpatch.source import checkout
 from ortpatch.source.locations import Locations
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from ortpatch.core import resources
-from ortpatch.core.errors import InputError, suggest
+from ortpatch import resources
+from ortpatch.errors import InputError, suggest
 
 ORT = "onnxruntime"
 FRONTEND = "cudnn_frontend"

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from ortpatch.core.errors import InputError
-from ortpatch.core.records import Tree
+from ortpatch.errors import InputError
+from ortpatch.records import Tree
 from ortpatch.source.patchfile import FRONTEND
 
 DEPS = "cmake/deps.txt"

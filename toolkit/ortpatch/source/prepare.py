@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ortpatch.core import progress
-from ortpatch.core.errors import CheckFailedError, InputError
-from ortpatch.core.records import PatchRecord, Sources, Tree
-from ortpatch.core.settings import DependencySettings, SourceSettings
+from ortpatch import progress
+from ortpatch.config.settings import DependencySettings, SourceSettings
+from ortpatch.errors import CheckFailedError, InputError
+from ortpatch.records import PatchRecord, Sources, Tree
 from ortpatch.source import dependencies, frontend, origin, pin, series, vendored
 from ortpatch.source.locations import Locations
 from ortpatch.source.patchfile import FRONTEND, ORT, Patch

@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 
 from packaging.version import InvalidVersion, Version
 
-from ortpatch.core.errors import CheckFailedError
-from ortpatch.core.records import Changes, PatchRecord, Tree
+from ortpatch.errors import CheckFailedError
+from ortpatch.records import Changes, PatchRecord, Tree
 from ortpatch.source import cpp, fix, line_ends
 from ortpatch.source.gitapply import Diff
 from ortpatch.source.patchfile import Patch

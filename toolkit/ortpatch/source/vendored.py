@@ -5,9 +5,9 @@ import re
 import tempfile
 from pathlib import Path
 
-from ortpatch.core import process
-from ortpatch.core.errors import InputError
-from ortpatch.core.records import File, Tree
+from ortpatch import process
+from ortpatch.errors import InputError
+from ortpatch.records import File, Tree
 
 
 def read(ort: Tree, name: str) -> bytes:

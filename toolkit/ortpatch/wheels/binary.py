@@ -4,11 +4,12 @@ import re
 import struct
 from pathlib import Path
 
-from ortpatch.core import archives, elf, progress
-from ortpatch.core.errors import InputError
-from ortpatch.core.files import digest, key_of, walk
-from ortpatch.core.records import Binary
-from ortpatch.core.store import Store
+from ortpatch import elf, progress
+from ortpatch.cache.store import Store
+from ortpatch.errors import InputError
+from ortpatch.fetch import archives
+from ortpatch.files import digest, key_of, walk
+from ortpatch.records import Binary
 
 PROJECT = "onnxruntime-gpu"
 PROVIDER = "libonnxruntime_providers_cuda.so"

@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
-from ortpatch.core import cuda, elf
-from ortpatch.core.files import copy_file
-from ortpatch.core.records import Binary, Provenance, Tree
+from ortpatch import elf
+from ortpatch.files import copy_file
+from ortpatch.host import cuda
+from ortpatch.records import Binary, Provenance, Tree
 from ortpatch.wheels import repack
 from ortpatch.wheels.patchelf import patchelf
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ortpatch.core.errors import CheckFailedError
-from ortpatch.core.records import Binary
+from ortpatch.errors import CheckFailedError
+from ortpatch.records import Binary
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import vtables
 

@@ -4,8 +4,8 @@ from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
-from ortpatch.core import process
-from ortpatch.core.errors import OrtpatchError
+from ortpatch import process
+from ortpatch.errors import OrtpatchError
 
 
 def patchelf(*arguments: str | Path) -> None:

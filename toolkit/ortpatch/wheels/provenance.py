@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from ortpatch.core.errors import InputError
-from ortpatch.core.records import Binary, Provenance
+from ortpatch.errors import InputError
+from ortpatch.records import Binary, Provenance
 
 FILE = "ortpatch.json"
 

@@ -15,10 +15,10 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from ortpatch.core import archives
-from ortpatch.core.errors import InputError
-from ortpatch.core.files import digest, remove
-from ortpatch.core.records import Provenance
+from ortpatch.errors import InputError
+from ortpatch.fetch import archives
+from ortpatch.files import digest, remove
+from ortpatch.records import Provenance
 from ortpatch.wheels import provenance, zipping
 
 Replacements = Mapping[str, Path | bytes]  # By path inside the input.

@@ -3,7 +3,7 @@
 import struct
 from pathlib import Path
 
-from ortpatch.core import elf
+from ortpatch import elf
 
 _RELATIVE = 8
 

@@ -14,8 +14,8 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from ortpatch.core import host
-from ortpatch.core.errors import InputError
+from ortpatch.errors import InputError
+from ortpatch.host import machine
 
 Content = zipfile.ZipInfo | Path | bytes  # A member of the input, a file, or literal bytes.
 _CHUNK = 1 << 20
@@ -102,7 +102,7 @@ def _copy(original: BinaryIO, member: zipfile.ZipInfo, output: BinaryIO) -> _Wri
 
 def _deflate(content: Path | bytes, output: BinaryIO) -> _Written:
     crc = size = 0
-    with ThreadPoolExecutor(host.cores()) as pool:
+    with ThreadPoolExecutor(machine.cores()) as pool:
         for batch in _batches(content):
             compressed = pool.map(_deflate_chunk, batch)
             for chunk in batch:

@@ -1,0 +1,103 @@
+import json
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from fakes import ort_tree, toy_ort
+from ortpatch.files import digest
+from ortpatch.host.machine import Gpu
+from ortpatch.measure.devices import NullDevice
+
+
+def claiming(tmp_path, **claims):
+    members = toy_ort.files(tmp_path / "parts")
+    provider = digest(tmp_path / "parts" / Path(toy_ort.PROVIDER).name)
+    record = {
+        "schema": 1,
+        "ortpatch": "0",
+        "key": "k",
+        "route": "whole",
+        "ort_version": "1.28.0",
+        "provider_sha256": provider,
+    }
+    return toy_ort.pack(
+        tmp_path,
+        members | {"onnxruntime_gpu-1.28.0.dist-info/ortpatch.json": json.dumps(record | claims).encode()},
+    )
+
+
+@pytest.mark.parametrize(
+    ("claims", "caught"),
+    [
+        ({}, None),
+        (
+            {"patches": [{"name": "set-sm-version", "sha256": "", "status": "applies"}]},
+            "claims set-sm-version",
+        ),
+        ({"patches": [{"name": "mine", "sha256": "", "status": "unknown"}]}, "claims mine"),
+        ({"provider_sha256": "0" * 64}, "hashes differ"),
+        ({"ort_version": "1.32.0"}, "claims ort_version 1.32.0"),
+    ],
+)
+def test_provenance_is_checked_against_the_bytes(ortpatch, tmp_path, claims, caught):
+    finished = ortpatch("inspect", claiming(tmp_path, **claims))
+    assert finished.status == bool(caught)
+    assert (caught or "Affected:       yes") in finished.out
+
+
+def test_a_changed_provider_is_not_measured(ortpatch, tmp_path):
+    finished = ortpatch(
+        "bench", claiming(tmp_path, provider_sha256="0" * 64), "--workload", "vocoder", "--device", "null"
+    )
+    assert (finished.status, "was changed after it was made" in finished.err) == (3, True)
+
+
+def test_newer_provenance_asks_for_an_upgrade(ortpatch, tmp_path):
+    assert "Upgrade ortpatch" in ortpatch("inspect", claiming(tmp_path, schema=2)).err
+
+
+@pytest.mark.parametrize("kind", [{"static": True}, {"on_start": "os.abort()"}])
+def test_unknown_is_an_answer(ortpatch, tmp_path, kind):
+    found = ortpatch("inspect", toy_ort.wheel(tmp_path, **kind), "--json").json
+    assert (found["ort_version"], found["affected"], found["cudnn_frontend"]) == ("1.28.0", None, None)
+    assert found["notes"]
+
+
+def test_the_installed_ort_is_the_default_and_doctor_says_what_to_run(ortpatch, tmp_path, monkeypatch):
+    zipfile.ZipFile(toy_ort.wheel(tmp_path)).extractall(tmp_path / "site-packages")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
+    assert ortpatch("inspect", "--json").json["affected"] is True
+    diagnosis = ortpatch("doctor", "--json").json
+    assert diagnosis["null_device"]["ok"]
+    assert diagnosis["next"] == "ortpatch hotfix 1.28.0 --out wheelhouse"
+
+
+def test_a_pin_whose_name_and_hash_disagree(ortpatch, tmp_path):
+    tree = ort_tree.write(tmp_path / "ort", deps=ort_tree.PIN.replace("v1.24.0", "v1.32.0"))
+    finished = ortpatch("inspect", tree, "--json")
+    assert (finished.status, finished.json["cudnn_frontend"]) == (1, "1.24.0")
+    assert "URL says frontend 1.32.0" in finished.json["discrepancies"][0]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("frontend", "affected"), [("1.12.0", False), ("1.24.0", True), ("1.27.0", True), ("1.32.0", False)]
+)
+def test_a_source_tree_is_judged_by_its_real_frontend(ortpatch, tmp_path, frontend, affected):
+    tree = ort_tree.write(
+        tmp_path / "ort", deps=f"cudnn_frontend;https://frontend.invalid/v{frontend}.zip;{'0' * 40}\n"
+    )
+    assert ortpatch("inspect", tree, "--json").json["affected"] is affected
+    ortpatch("patch", "--source", tree)
+    found = ortpatch("inspect", tree, "--json").json
+    assert (found["affected"], found["patches"]) == (False, ["set-sm-version"])
+
+
+@pytest.mark.parametrize(("built_for", "status"), [(90, 3), (89, 3), (80, 0)])
+def test_a_wheel_for_another_gpu_is_not_measured(ortpatch, tmp_path, monkeypatch, built_for, status):
+    monkeypatch.setattr("ortpatch.host.machine.gpu", lambda: Gpu("a GPU", 86, "580", "GPU-0"))
+    monkeypatch.setattr("ortpatch.measure.devices.GpuDevice", lambda index: NullDevice(index, name="gpu"))
+    quick = ("--workload", "vocoder", "--pattern", "unique", "--rounds", "1")
+    finished = ortpatch("bench", claiming(tmp_path, architectures=[built_for]), *quick)
+    assert (finished.status, "has no code for this GPU" in finished.err) == (status, bool(status))

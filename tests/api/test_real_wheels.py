@@ -1,0 +1,180 @@
+"""Official wheels, on the null device."""
+
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from ortpatch.errors import CheckFailedError
+from ortpatch.wheels import binary, graft, vtables
+from ortpatch.workloads import generated, model
+
+pytestmark = pytest.mark.real
+
+
+def test_the_default_matrix(ortpatch):
+    finished = ortpatch("matrix", "--device", "null", "--json")
+    assert finished.status == 0
+    queries = {}
+    for result in finished.json["results"]:
+        queries.setdefault((result["workload"], result["pattern"]), {})[result["build"]] = result["queries"]
+    clean = dict.fromkeys(["1.27", "1.28", "1.28-hotfix", "1.32"], 0)
+    for workload, convolutions in (("fastconformer", 77), ("vocoder", 23)):
+        assert queries[workload, "fixed"] == clean
+        assert (
+            queries[workload, "alternating"]
+            == queries[workload, "unique"]
+            == clean | {"1.28": 20 * convolutions}
+        )
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        ("1.26.0", "1.12.0", 12, False),
+        ("1.27.0", "1.12.0", 13, False, "8f0278c77b"),
+        ("1.28.0", "1.24.0", 13, True, "0368187f84"),
+        ("1.32.0", "1.27.0", 13, False, "adf4e9713"),
+    ],
+    ids=lambda expected: expected[0],
+)
+def test_inspect(ortpatch, expected):
+    found = ortpatch("inspect", expected[0], "--json").json
+    fields = ("ort_version", "cudnn_frontend", "cuda_major", "affected", "ort_commit")[: len(expected)]
+    assert tuple(found[field] for field in fields) == expected
+    assert 90 in found["architectures"]
+
+
+def test_no_option_changes_the_count_and_the_search_mode_reaches_cudnn(ortpatch):
+    base = (
+        "bench",
+        "1.28.0",
+        "--device",
+        "null",
+        "--workload",
+        "fastconformer",
+        "--pattern",
+        "unique",
+        "--runs",
+        "2",
+        "--json",
+    )
+    results = ortpatch(
+        *base,
+        "--option",
+        "cudnn_conv_algo_search=HEURISTIC,EXHAUSTIVE,DEFAULT",
+        "--option",
+        "use_tf32=0",
+        "--option",
+        "fuse_conv_bias=0,1",
+    ).json["results"]
+    assert {(r["queries"], *r["samples"][0]["search_modes"]) for r in results} == {
+        (154, "A"),
+        (154, "B"),
+        (154, "FALLBACK"),
+    }
+    misspelt = ortpatch(*base, "--option", "use_tf23=0")
+    assert (misspelt.status, "use_tf23" in misspelt.json["results"][0]["message"]) == (3, True)
+
+
+def test_every_conformance_case_reaches_cudnn(ortpatch):
+    (result,) = ortpatch("bench", "1.28.0", "--device", "null", "--workload", "conformance", "--json").json[
+        "results"
+    ]
+    assert [case["status"] for case in result["samples"][0]["cases"]] == ["ran"] * 48
+
+
+@pytest.mark.parametrize("kind", ["tgz", "zip"])
+def test_a_c_api_archive_driven_by_a_c_program(ortpatch, wheel_1_28, real_index, monkeypatch, tmp_path, kind):
+    monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "cache"))
+    libraries = binary.open_binary(real_index.store, wheel_1_28).provider.parent
+    links = {"libonnxruntime.so": "libonnxruntime.so.1", "libonnxruntime.so.1": "libonnxruntime.so.1.28.0"}
+    archive = Path(f"onnxruntime-gpu_cuda13-1.28.0.{kind}")
+    Path("ort/lib64").mkdir(parents=True)
+    for library in libraries.glob("libonnxruntime*"):
+        shutil.copy(library, "ort/lib64")
+    for name, target in links.items():
+        Path("ort/lib64", name).symlink_to(target)
+    if kind == "tgz":
+        with tarfile.open(archive, "w:gz", compresslevel=0) as tar:
+            tar.add("ort")
+    else:
+        with zipfile.ZipFile(archive, "w") as zipped:
+            for file in Path("ort/lib64").iterdir():
+                member = zipfile.ZipInfo(str(file))
+                member.external_attr = file.lstat().st_mode << 16
+                zipped.writestr(member, links.get(file.name) or file.read_bytes())
+
+    output = ortpatch("hotfix", archive, "--json").json["output"]
+    subprocess.run(
+        ["tar", "-xf", output, "--one-top-level=fixed"]
+        if kind == "tgz"
+        else ["unzip", "-q", output, "-d", "fixed"],
+        check=True,
+    )
+    assert Path("fixed/ort/lib64/libonnxruntime.so").readlink() == Path("libonnxruntime.so.1")
+    subprocess.run(
+        [
+            "cc",
+            "-w",
+            "-std=gnu11",
+            Path(__file__).parents[1] / "native" / "c_api_user.c",
+            "-o",
+            "user",
+            "-ldl",
+        ],
+        check=True,
+    )
+    vocoder = model.read(generated.model_file(real_index.store, "vocoder", 0))
+
+    def queries(folder):
+        core = Path(folder, "lib64/libonnxruntime.so").absolute()
+        counted = ortpatch(
+            "count", "--null", "ort", "--json", "--", "./user", core, vocoder.path, *vocoder.outputs
+        ).json
+        assert counted["exit_status"] == 0
+        return counted["queries"]
+
+    assert queries("ort") > 10 * vocoder.convolutions
+    assert queries("fixed/ort") == 1
+    shutil.rmtree(tmp_path)  # Over a gigabyte.
+
+
+def test_a_wheel_for_another_python_is_still_proven(ortpatch, tmp_path):
+    other = "3.12" if sys.version_info[:2] != (3, 12) else "3.11"
+    repaired = ortpatch("hotfix", "1.28.0", "--python", other, "--json").json
+    assert f"-cp{other.replace('.', '')}-" in repaired["output"]
+    assert (repaired["before"]["queries"], repaired["after"]["queries"]) == (92, 0)
+
+
+def test_graft_checks_tell_real_releases_apart(real_index, wheel_1_28):
+    official = binary.open_binary(real_index.store, wheel_1_28)
+    other = binary.open_binary(real_index.store, real_index.wheel("onnxruntime-gpu", "1.32.0"))
+    conv = "onnxruntime/core/providers/cuda/nn/conv.cc"
+    graft.require_same_source(official, "0368187f84" + "0" * 30, [conv])
+    graft.require_same_host(official, 820)
+    graft.require_same_interfaces(official, official.provider)
+    for refused in (
+        lambda: graft.require_same_source(official, "33ca962823" + "0" * 30, [conv]),
+        lambda: graft.require_same_source(
+            official, "0368187f84", ["onnxruntime/core/session/inference_session.cc"]
+        ),
+        lambda: graft.require_same_host(official, vtables.slots(other.core, "ProviderHostImpl")),
+        lambda: graft.require_same_interfaces(official, other.provider),
+    ):
+        with pytest.raises(CheckFailedError, match="graft is refused"):
+            refused()
+
+
+def test_a_frontend_is_screened(ortpatch):
+    (found,) = ortpatch("frontend", "1.24.0", "--device", "null", "--json").json["results"]
+    assert (found["queries"], found["queries_with_sm_version"], found["graph_ms"]) == (100, 0, None)
+
+
+def test_bisecting_releases(ortpatch):
+    found = ortpatch("bisect", "releases", "1.26.0", "1.28.0", "--json").json
+    assert (found["last_good"], found["first_bad"]) == ("1.27.0", "1.28.0")

@@ -1,0 +1,131 @@
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from ortpatch import resources
+from ortpatch.config import reader
+from ortpatch.matrix import selection
+
+REPOSITORY = Path(__file__).parents[2]
+CLEAN = """\
+builds:
+  1.30: {release: 1.30.0, expect: regressed}
+  1.20: {ref: v1.28.2, patches: [fast], arch: [90], frontend: 1.20, baseline: 1.30, graft: true}
+groups:
+  default: [1.20]
+"""
+
+
+def test_numbers_stay_text(matrix_file):
+    matrix = reader.read(matrix_file(CLEAN))
+    assert list(selection.builds(matrix, [])) == ["1.30", "1.20"]
+    assert (matrix.builds["1.20"].frontend, matrix.builds["1.20"].arch) == ("1.20", [90])
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        CLEAN.replace("1.30.0", "v1.30.0").replace("v1.28.2", "V1.28.2"),
+        CLEAN.replace("1.30.0", "V1.30.0").replace("v1.28.2", "1.28.2"),
+        CLEAN.replace("[90]", "9.0").replace("[fast]", "fast").replace("[1.20]", "1.20"),
+        CLEAN.replace("[90]", "sm_90").replace("true", "Yes").replace("regressed", "Regressed"),
+        CLEAN.replace("{release: 1.30.0,", "{<<: &shared {release: 1.30.0, expect: clean},"),
+        f"---\nversion: 1\n{CLEAN}workloads:\ntoolchain: ~\n",
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+    ],
+)
+def test_other_spellings_mean_the_same(matrix_file, variant):
+    assert reader.read(matrix_file(variant)).model_dump() == reader.read(matrix_file(CLEAN)).model_dump()
+
+
+def test_an_index_for_a_local_wheel_is_not_silently_ignored(ortpatch, matrix_file):
+    matrix_file("builds: {a: {wheel: a.whl, index: 'https://feed.invalid/simple'}}")
+    assert "matrix.yaml:1: builds.a: a local wheel needs no index" in ortpatch("matrix", "--list").err
+
+
+def test_all_errors_come_at_once_with_lines_and_nearest_names(ortpatch, matrix_file):
+    matrix_file(
+        "builds:\n"
+        "  a: {relase: 1.28.0}\n"
+        "  b: {release: 1.28.0, expect: claen, baseline: c}\n"
+        "  c: {release: 1.28.0, baseline: b}\n"
+        "  a: {release: 1.27.0}\n"
+        "  stock: {release: 1.28.0, patches: fast}\n"
+        "groups:\n"
+        "  default: [stok]\n"
+        "toolchian: {}\n"
+        "remotes: {git: [{ulr: x}]}\n"
+    )
+    finished = ortpatch("matrix", "--list")
+    assert finished.status == 2
+    for expected in (
+        "matrix.yaml:2: builds.a.relase: unknown key. Did you mean 'release'?",
+        "matrix.yaml:3: builds.b.expect: 'claen' is not allowed. Did you mean 'clean'?",
+        "matrix.yaml:3: baselines form a cycle: b -> c -> b",
+        "matrix.yaml:5: 'a' is repeated; it is on line 2 too",
+        "matrix.yaml:6: builds.stock: patches needs a compile",
+        "matrix.yaml:8: the group 'default' names no build 'stok'. Did you mean 'stock'?",
+        "matrix.yaml:9: toolchian: unknown key. Did you mean 'toolchain'?",
+        "matrix.yaml:10: remotes.git.0.ulr: unknown key. Did you mean 'url'?",
+    ):
+        assert expected in finished.err
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "matrix.yaml:1: the file is empty"),
+        ("builds:\n\ta: {}", "matrix.yaml:2: YAML does not allow a tab"),
+        ("builds: [a, b]", "should be a mapping"),
+        ("builds: {a: }", "exactly one of release"),
+        ("builds: {../x: {release: 1.28.0}}", "cannot be a name"),
+        ("builds: {<script>: {release: 1.28.0}}", "cannot be a name"),
+        ("builds: {a: {release: '1,28'}}", "write it like 1.28.0"),
+        ("builds: {a: {release: 1.28.0, baseline: a}}", "cycle: a -> a"),
+        (f"version: 2\n{CLEAN}", "upgrade it"),
+        ("builds: &loop {a: *loop}", "alias that repeats itself"),
+        pytest.param(BOMB, "expands past", id="aliases"),
+        pytest.param("[" * 5000, "nested too deeply", id="nesting"),
+        pytest.param("#" * (1 << 20), "larger than the limit", id="size"),
+        (b"# caf\xe9\n" + CLEAN.encode(), "Save it as UTF-8"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(ortpatch, matrix_file, text, message):
+    matrix_file(text)
+    finished = ortpatch("matrix", "--list")
+    assert (finished.status, message in finished.err) == (2, True), finished.err
+
+
+def test_paths_are_relative_to_the_file(tmp_path):
+    (tmp_path / "m.yaml").write_text("builds: {a: {wheel: wheels/a.whl}}")
+    assert reader.read(tmp_path / "m.yaml").builds["a"].wheel == tmp_path / "wheels/a.whl"
+
+
+def test_list_feeds_github_actions(ortpatch):
+    listed = ortpatch("matrix", "source", "v1.27", "--list", "--json").json
+    assert [job["build"] for job in listed["include"]] == [
+        "1.27-source",
+        "1.28-stock",
+        "1.28-patched",
+        "main",
+        "1.27",
+    ]
+    assert "Did you mean 'default'?" in ortpatch("matrix", "defualt").err
+
+
+def test_the_shipped_schema_is_current_and_accepts_what_people_write(ortpatch):
+    schema = json.loads((REPOSITORY / "docs/matrix.schema.json").read_text())
+    assert schema == ortpatch("matrix", "--schema").json, (
+        "run: ortpatch matrix --schema > docs/matrix.schema.json"
+    )
+    for text in (resources.MATRIX.read_text(), CLEAN.replace("[90]", "sm_90").replace("[fast]", "fast")):
+        jsonschema.validate(json.loads(json.dumps(yaml.safe_load(text))), schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({"builds": {"a": {"relase": "1.28.0"}}}, schema)

@@ -1,0 +1,120 @@
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from fakes.samples import pair
+from ortpatch.report import folders
+from ortpatch.report.summary import summarize
+
+HOSTILE = "<img src=x onerror=alert(1)> | [bold]*a*"
+REPOSITORY = Path(__file__).parents[2]
+
+
+def stored(folder, results):
+    folders.write(Path(folder), results, summarize(results))
+    return Path(folder).absolute()
+
+
+def need(program):
+    return shutil.which(program) or pytest.skip(f"{program} is not installed")
+
+
+def test_the_report_says_in_words_whether_the_time_changed(ortpatch):
+    assert (
+        "patched against stock: the time changed: 2\u00d7 faster"
+        in ortpatch("report", stored("a", pair(0.5, noise=1e-4))).out
+    )
+    assert "patched against stock: no change in time was shown" in ortpatch("report", stored("b", pair())).out
+
+
+def test_one_round_is_no_claim_either_way(ortpatch):
+    assert "no verdict on the time" in ortpatch("report", stored("a", pair(0.1, rounds=1))).out
+
+
+def test_folders_merge_but_times_never_cross_runs(ortpatch):
+    here, there = pair(run="here"), pair(run="there")
+    stored("all/here", here.model_copy(update={"results": here.results[:1]}))
+    stored("all/there", there.model_copy(update={"results": there.results[1:]}))
+    merged = ortpatch("report", "all", "all/here", "--out", "merged", "--json")
+    assert [result["run"] for result in merged.json["results"]] == ["here", "there"]
+    assert (merged.json["comparisons"], merged.status) == ([], 3)
+    assert ortpatch("report", "merged", "--json").json == merged.json
+
+
+def test_a_merged_report_names_the_run_of_each_verdict(ortpatch):
+    stored("all/a", pair(run="monday"))
+    stored("all/b", pair(run="tuesday"))
+    text = ortpatch("report", "all", "--markdown").out
+    assert all(
+        f"| patched | pass | {run} |" in text and f"Run {run}, on" in text for run in ("monday", "tuesday")
+    )
+    assert "monday" not in ortpatch("report", "all/a", "--markdown").out
+
+
+def test_one_change_among_many_cases_may_be_chance(ortpatch):
+    steady, changed = pair(workloads=20), pair(0.5)
+    mixed = steady.model_copy(update={"results": changed.results + steady.results[2:]})
+    text = ortpatch("report", stored("a", mixed), "--markdown").out
+    assert ("1 of 20 cases differ" in text, "the time changed" in text) == (True, False)
+
+
+def test_markdown_keeps_text_as_text(ortpatch):
+    text = ortpatch("report", stored("a", pair(names=("stock", HOSTILE))), "--markdown").out
+    assert r"| &lt;img src=x onerror=alert(1)&gt; \| \[bold\]\*a\* | pass |" in text
+    assert all(part in text for part in ("a GPU, driver 580", "\n    ortpatch matrix"))
+    assert HOSTILE in ortpatch("report", "a").out
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("{", "is damaged"), ('{"schema": 2}', "Upgrade ortpatch"), (None, "holds no results.json")],
+)
+def test_bad_results(ortpatch, text, message):
+    if text:
+        Path("results.json").write_text(text)
+    finished = ortpatch("report", ".")
+    assert (finished.status, message in finished.err) == (2, True)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        flags = [
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-quic",
+            "--disable-gpu",
+        ]
+        yield playwright.chromium.launch(executable_path=need("chromium"), args=flags)
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize("width", [360, 1280])
+def test_the_page_in_a_browser(browser, scheme, width):
+    url = (stored("a", pair(0.5, names=("stock", HOSTILE))) / "report.html").as_uri()
+    page = browser.new_page(color_scheme=scheme, viewport={"width": width, "height": 700}, offline=True)
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(url)
+    assert requests == [url]
+    assert page.locator("img, script").count() == 0
+    assert page.locator("h2").first.inner_text() == "Verdicts"
+    assert HOSTILE in page.locator("table").first.inner_text()
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    red = page.evaluate("getComputedStyle(document.body).backgroundColor").removeprefix("rgb(").split(",")[0]
+    assert (int(red) < 50) == (scheme == "dark")
+    stock, patched = (
+        bar.bounding_box()["width"]
+        for bar in page.locator("figure", has_text="Median ms").locator(".bar").all()
+    )
+    assert patched / stock == pytest.approx(0.5, abs=0.03)
+    assert page.locator("polyline").count() == 4
+
+
+def test_the_workflows_pass_actionlint():
+    workflows = sorted((REPOSITORY / ".github/workflows").glob("*.yml"))
+    finished = subprocess.run([need("actionlint"), *workflows], capture_output=True, text=True)
+    assert (bool(workflows), finished.returncode, finished.stdout) == (True, 0, "")

@@ -1,0 +1,159 @@
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+from onnx.reference import ReferenceEvaluator
+
+from ortpatch.config.settings import WorkloadSettings
+from ortpatch.errors import InputError
+from ortpatch.measure import conformance
+from ortpatch.workloads import catalogue, tensors
+from ortpatch.workloads.graphs import GraphBuilder
+
+
+@pytest.fixture
+def speech():
+    """Like Piper: tokens, a length, constants, and a shape that depends on a convolution's values."""
+    inputs = {
+        "tokens": (TensorProto.INT64, ["batch_size", "phonemes"]),
+        "lengths": (TensorProto.INT64, ["batch_size"]),
+        "scales": (TensorProto.FLOAT, [3]),
+    }
+    nodes = [
+        helper.make_node("Conv", ["tokens", "scales"], ["y"]),
+        helper.make_node("Range", ["y"] * 3, ["z"], "durations"),
+    ]
+    graph = helper.make_graph(
+        nodes, "g", [helper.make_tensor_value_info(name, *rest) for name, rest in inputs.items()], []
+    )
+    onnx.save(helper.make_model(graph), "speech.onnx")
+    return Path("speech.onnx")
+
+
+def feeds(store, model, pattern="unique", **settings):
+    (cell,) = catalogue.cells(store, "w", WorkloadSettings(model=model, patterns=[pattern], **settings))
+    return [tensors.materialize(feed, 0) for feed in (*cell.trial.warmup, *cell.trial.runs)]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "distinct", "changes"), [("fixed", 1, 0), ("alternating", 2, 21), ("unique", 22, 21)]
+)
+def test_patterns(store, speech, pattern, distinct, changes):
+    lengths = [feed["tokens"].shape[1] for feed in feeds(store, speech, pattern, shape="phonemes=100..400")]
+    assert (len(set(lengths)), np.count_nonzero(np.diff(lengths))) == (distinct, changes)
+    assert 100 <= min(lengths) <= max(lengths) <= 400
+
+
+@pytest.mark.parametrize("separator", [" ", ", ", ";", "\n"])
+def test_integer_constant_and_length_inputs(store, speech, separator):
+    made = feeds(
+        store,
+        speech,
+        shape=separator.join(
+            ["phonemes=12,40,33", "tokens=5..9", "lengths=phonemes", "scales=0.5, 1, -2e-1"]
+        ),
+    )
+    assert sorted(feed["tokens"].shape for feed in made) == [(1, 12), (1, 33), (1, 40)]
+    for feed in made:
+        assert feed["lengths"].tolist() == [feed["tokens"].shape[1]]
+        assert (feed["tokens"].dtype, set(feed["tokens"].flat) <= {5, 6, 7, 8, 9}) == (np.int64, True)
+        assert feed["scales"].tolist() == pytest.approx([0.5, 1, -0.2])
+
+
+def test_recorded_inputs(store, speech):
+    for length in (4, 6, 9):
+        np.savez(f"{length}.npz", tokens=np.arange(length)[None], lengths=[length])
+    made = feeds(store, speech, inputs=sorted(Path().glob("*.npz")), shape="scales=1")
+    assert sorted(feed["tokens"].sum() for feed in made) == [6, 15, 36]
+
+
+def test_unnamed_dimensions_and_external_weights(store):
+    graph = GraphBuilder(0)
+    graph.save(Path("ocr.onnx"), [None, 64, None], [graph.conv("x", [128, 64, 3])])
+    with pytest.raises(InputError, match=r"--shape 'x=\[1,64,t\] t=100..400'"):
+        feeds(store, Path("ocr.onnx"))
+    assert feeds(store, Path("ocr.onnx"), "fixed", shape="x=[1,64,t] t=7")[0]["x"].shape == (1, 64, 7)
+    Path("ocr.weights").unlink()
+    with pytest.raises(InputError, match=r"keeps its weights in ocr\.weights"):
+        feeds(store, Path("ocr.onnx"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "tokens: int64[batch_size, phonemes]"),
+        ([], "--shape 'phonemes=100..400 lengths=phonemes'"),
+        (["--shape", "phoneme=1..9"], "Did you mean 'phonemes'?"),
+        (["--shape", "phonemes=9..1"], "runs backwards"),
+        (["--shape", "phonemes=0..5"], "whole number from 1 up"),
+        (["--shape", "phonemes=100-400"], "like t=100..400"),
+        (["--shape", "phonemes=5"], "--pattern fixed"),
+        (["--shape", "phonemes=1..99999999999"], "too large"),
+        (["--shape", "phonemes=1..9 scales=1,2"], "Give 1 or 3"),
+        (["--shape", "phonemes=1..9", "--inputs", "speech.onnx"], "not an .npz"),
+        (["--shape", "phonemes=1..9"], "cannot run on the null device: the shape of Range durations"),
+    ],
+)
+def test_bad_input_is_explained_before_any_download(ortpatch, speech, arguments, message):
+    finished = ortpatch("bench", "1.28.0", "--device", "null", "--model", speech, *arguments)
+    assert (finished.status, message in finished.err) == (2, True), finished.err
+
+
+def test_a_file_that_is_no_model(ortpatch):
+    Path("pointer.onnx").write_text("version https://git-lfs.invalid/spec/v1\n")
+    assert "git lfs pull" in ortpatch("bench", "1.28.0", "--model", "pointer.onnx").err
+
+
+def siblings(op, dtype, rank, folder):
+    return conformance.Siblings(conformance.Specimen(op, dtype, rank, tf32=False, nhwc=False), folder)
+
+
+def test_the_reference_agrees_with_onnx(tmp_path):
+    case = siblings("Conv", "float32", 2, tmp_path)
+    evaluator = ReferenceEvaluator(onnx.load(case.trial.model))
+    outputs = [y for feed in case.trial.runs for y in evaluator.run(None, tensors.materialize(feed, 0))]
+    assert case.judge(outputs).status == "pass"
+    outputs[0], outputs[1] = outputs[1], outputs[0]
+    assert case.judge(outputs).status == "fail"
+
+
+@pytest.mark.parametrize(
+    "geometry", [conformance.Geometry(stride=2, before=2, after=1), conformance.Geometry(dilation=2, group=2)]
+)
+def test_the_transposed_reference_is_the_adjoint(geometry):
+    random = np.random.default_rng(0)
+    x, weight = random.normal(size=(2, 4, 8, 6)), random.normal(size=(6, 4 // geometry.group, 3, 3))
+    y = conformance.reference.conv(x, weight, geometry)
+    probe = random.normal(size=y.shape)
+    assert np.vdot(x, conformance.reference.conv_transpose(probe, weight, geometry)) == pytest.approx(
+        np.vdot(y, probe)
+    )
+
+
+def test_half_precision_accumulation_is_caught(tmp_path, monkeypatch):
+    case = siblings("Conv", "float16", 1, tmp_path)
+    assert case.judge([y.astype(np.float16) for y in case.expected()]).status == "pass"
+    exact = conformance.reference.conv
+
+    def tensor_core_in_half(x, weight, geometry):
+        """The mildest kind: sums of 16 products are exact, and only the running total is rounded."""
+        total = np.float16(0)
+        for tap in range(3):
+            for start in range(0, weight.shape[1], 16):
+                part = np.zeros_like(weight)
+                part[:, start : start + 16, tap] = weight[:, start : start + 16, tap]
+                total = (total + exact(x, part, geometry)).astype(np.float16)
+        return total
+
+    with monkeypatch.context() as patch:
+        patch.setattr(conformance.reference, "conv", tensor_core_in_half)
+        outputs = case.expected()
+    assert case.judge(outputs).status == "fail"
+    assert case.judge([y * np.nan for y in outputs]).status == "fail"
+
+
+def test_only_a_named_limit_skips_a_case():
+    assert {specimen.dtype for specimen in conformance.SPECIMENS if specimen.limit(50)} == {"float16"}
+    assert not any(specimen.limit(90) for specimen in conformance.SPECIMENS)

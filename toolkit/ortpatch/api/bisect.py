@@ -1,0 +1,92 @@
+"""Finds the first release, or frontend, whose count changes."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from packaging.version import Version
+
+from ortpatch import __version__, progress
+from ortpatch.api.frontend import screen_version
+from ortpatch.architecture import THIS_PYTHON
+from ortpatch.builds.project import Project
+from ortpatch.errors import CheckFailedError, InputError, OrtpatchError
+from ortpatch.files import key_of
+from ortpatch.measure import behaviour
+from ortpatch.measure.devices import NullDevice
+from ortpatch.records import Record
+from ortpatch.source import frontend
+from ortpatch.wheels import binary
+
+
+class Bisection(Record):
+    """`last_good` counts as GOOD does and `first_bad` as BAD does, whichever of them is the older."""
+
+    last_good: str
+    first_bad: str
+    change: str
+    device: str = "null"
+    queries: dict[str, int]
+    skipped: dict[str, str]
+    undecided: list[str]  # Skipped versions between the two; the change may be in any of them.
+
+
+def bisect(project: Project, kind: str, good: str, bad: str) -> Bisection:
+    package = binary.PROJECT if kind == "releases" else frontend.PROJECT
+    start, end = (Version(project.index.complete(package, version)) for version in (good, bad))
+    if start == end:
+        raise InputError(f"GOOD and BAD are both {start}.", "Give two different versions.")
+    between = [v for v in project.index.versions(package) if min(start, end) < v < max(start, end)]
+    versions = [str(version) for version in sorted([start, *between, end], reverse=start > end)]
+    measure = _release_queries if kind == "releases" else _frontend_queries
+    return search(versions, lambda version: _remembered(project, kind, version, measure))
+
+
+def search(versions: Sequence[str], count: Callable[[str], int]) -> Bisection:
+    """`versions` run from GOOD to BAD."""
+    queries = {version: count(version) for version in (versions[0], versions[-1])}
+    at_start, at_end = queries.values()
+    if at_start == at_end:
+        raise CheckFailedError(
+            f"{versions[0]} and {versions[-1]} both make {at_start} queries, so there is no change to find.",
+            "Choose ends that differ.",
+        )
+    left, skipped = list(versions), {}
+    while len(left) > 2:
+        middle = len(left) // 2
+        try:
+            queries[left[middle]] = count(left[middle])
+        except OrtpatchError as error:
+            progress.note(f"Skipping {left[middle]}: {error.cause}")
+            skipped[left.pop(middle)] = error.cause
+            continue
+        left = left[middle:] if queries[left[middle]] == at_start else left[: middle + 1]
+    older, newer = sorted(left, key=Version)
+    return Bisection(
+        last_good=left[0],
+        first_bad=left[1],
+        change="regression" if queries[newer] > queries[older] else "fix",
+        queries={version: queries[version] for version in sorted(queries, key=Version)},
+        skipped=skipped,
+        undecided=list(versions[versions.index(left[0]) + 1 : versions.index(left[1])]),
+    )
+
+
+def _remembered(project: Project, kind: str, version: str, measure: Callable[[Project, str], int]) -> int:
+    def fill(folder: Path) -> None:
+        (folder / "queries").write_text(str(measure(project, version)))
+
+    key = key_of(__version__, kind, version, project.index.identity, THIS_PYTHON)
+    queries = int(project.store.file("probes", key, fill).read_text())
+    progress.note(f"{version}: {queries} queries")
+    return queries
+
+
+def _release_queries(project: Project, version: str) -> int:
+    wheel = project.index.wheel(binary.PROJECT, version)
+    return behaviour.behaviour(project.index, binary.open_binary(project.store, wheel)).queries
+
+
+def _frontend_queries(project: Project, version: str) -> int:
+    queries = screen_version(project, NullDevice(project.index), version).queries
+    assert queries is not None
+    return queries

@@ -1,0 +1,114 @@
+"""What this host can do, and what to run next."""
+
+import shlex
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from ortpatch.api import inspect
+from ortpatch.builds.inspection import Inspection
+from ortpatch.builds.project import Project
+from ortpatch.compile import steps, toolchain
+from ortpatch.errors import OrtpatchError
+from ortpatch.host import machine
+from ortpatch.measure import frontend_probe, launch
+from ortpatch.measure.devices import Device, GpuDevice, NullDevice
+from ortpatch.records import Record
+
+_NEEDED_GB = 7
+
+
+class Finding(Record):
+    ok: bool
+    detail: str
+
+
+class Diagnosis(Record):
+    compile: Finding
+    null_device: Finding
+    gpu: Finding
+    query_us: float | None
+    installed: Inspection | None
+    installed_detail: str
+    next: str
+
+
+def diagnose(project: Project) -> Diagnosis:
+    gpu, costs, installed = machine.gpu(), list[float | None](), None
+    try:
+        installed = inspect.inspect(project, None)
+        state = {True: "affected", False: "not affected", None: "it could not be run, so it is unknown"}
+        detail = f"{installed.ort_version}: {state[installed.affected]}"
+    except OrtpatchError as error:
+        detail = error.cause
+
+    def on_gpu() -> str:
+        if not gpu:
+            raise OrtpatchError("no NVIDIA GPU was found")
+        costs.append(
+            _start(GpuDevice(project.index), (installed and installed.cuda_major) or gpu.newest_cuda)
+        )
+        return f"{gpu.name} (sm_{gpu.arch}), driver {gpu.driver}"
+
+    def on_null() -> str:
+        _start(NullDevice(project.index), 13)
+        return "works"
+
+    return Diagnosis(
+        compile=_finding(lambda: _compile(project)),
+        null_device=_finding(on_null),
+        gpu=_finding(on_gpu),
+        query_us=costs[0] if costs else None,
+        installed=installed,
+        installed_detail=detail,
+        next=_next(installed),
+    )
+
+
+def _finding(attempt: Callable[[], str]) -> Finding:
+    try:
+        return Finding(ok=True, detail=attempt())
+    except OrtpatchError as error:
+        return Finding(ok=False, detail=str(error))
+
+
+def _start(device: Device, major: int) -> float | None:
+    """Starts a worker with no ORT. Returns what a query costs, on a GPU."""
+    counter = launch.native_library(device.index, "counter")
+    return launch.run_job(
+        *launch.prepare(device, counter, device.index.store.digest(counter), major)
+    ).query_us
+
+
+def _compile(project: Project) -> str:
+    missing = [name for name in ("git", "patch", "strip") if not shutil.which(name)] + ["g++"] * (
+        not frontend_probe.cxx()
+    )
+    if missing:
+        raise OrtpatchError(f"install {', '.join(missing)}")
+    free = shutil.disk_usage(project.store.root).free >> 30
+    if free < _NEEDED_GB:
+        raise OrtpatchError(f"the cache's disk has {free} GB free, and a lean build needs {_NEEDED_GB}")
+    home, memory = project.matrix.toolchain.cuda_home or toolchain.host_toolkit(), machine.available_memory()
+    return (
+        f"GCC {toolchain.cxx_version()}, CUDA from {f'{home} if it suits the build' if home else 'wheels'}, "
+        f"{steps.jobs_for(memory, False)} job(s), "
+        f"{memory >> 30} GB of memory, {free} GB of disk, {'with' if shutil.which('ccache') else 'no'} ccache"
+    )
+
+
+def _next(installed: Inspection | None) -> str:
+    if not installed:
+        return "ortpatch matrix"
+    if installed.affected is None:
+        return "ortpatch inspect"
+    if not installed.affected:
+        return f"ortpatch bench {shlex.quote(installed.target)}"
+    # PyPI's release replaces only a build of the same source for the same CUDA.
+    from_pypi = (
+        installed.cuda_major == 13
+        and not installed.provenance
+        and "site-packages" in Path(installed.target).parts
+    )
+    target = installed.ort_version if from_pypi else shlex.quote(installed.target)
+    return f"ortpatch hotfix {target} --out wheelhouse"

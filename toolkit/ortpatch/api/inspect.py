@@ -1,0 +1,80 @@
+"""`inspect`: what a binary, a source tree or the installed ORT is."""
+
+import shutil
+import sys
+from pathlib import Path
+
+from ortpatch import process
+from ortpatch.builds import kinds
+from ortpatch.builds.inspection import Inspection, inspect_binary
+from ortpatch.builds.project import Project, binary_build
+from ortpatch.errors import OrtpatchError, UnavailableError
+from ortpatch.fetch import archives
+from ortpatch.records import Tree
+from ortpatch.source import fix, frontend, origin, patchfile, pin, series
+from ortpatch.wheels import binary as binaries
+
+_FIND_ORT = "import importlib.util as u; s = u.find_spec('onnxruntime'); print(s and s.origin or '')"
+
+
+def inspect(project: Project, target: str | None, python: str | None = None) -> Inspection:
+    path = kinds.obtain(project, binary_build(target, python=python)) if target else installed_ort()
+    label = target or str(path)
+    if (path / pin.DEPS).is_file() or _is_source_archive(path):
+        return inspect_source(
+            project, origin.locate(project.locations, project.matrix, None, str(path)), label
+        )
+    return inspect_binary(project, binaries.open_binary(project.store, path), label)
+
+
+def installed_ort() -> Path:
+    """The package of the active Python, or else of ortpatch's own."""
+    for python in filter(None, (shutil.which("python3"), sys.executable)):
+        found = process.run([python, "-c", _FIND_ORT], cwd=Path("/"))
+        if found.returncode == 0 and found.stdout.strip().endswith("__init__.py"):
+            return Path(found.stdout.splitlines()[-1]).parent
+    raise UnavailableError(
+        "No onnxruntime is installed here.", "Name a target, for example: ortpatch inspect 1.28.0"
+    )
+
+
+def inspect_source(project: Project, source: origin.Origin, label: str) -> Inspection:
+    tree = source.tree()
+    version, claimed = pin.frontend_version(tree), pin.claimed_frontend(tree)
+    shipped = [p for p in patchfile.shipped() if p.target == patchfile.ORT]
+    statuses = {p.name: series.classify(tree, origin.version(tree), [p])[1][0].status for p in shipped}
+    affected, why = _source_is_affected(project, tree)
+    mislabelled = f"The pin's URL says frontend {claimed}, but its SHA-1 is that of {version}."
+    return Inspection(
+        target=label,
+        kind="source",
+        ort_version=origin.version(tree),
+        ort_commit=source.commit,
+        cudnn_frontend=version,
+        affected=affected,
+        patches=[name for name, status in statuses.items() if status == series.PRESENT],
+        discrepancies=[mislabelled] if claimed and claimed != version else [],
+        notes=[f"{why}. This was read from the source; nothing was run."],
+    )
+
+
+def _source_is_affected(project: Project, tree: Tree) -> tuple[bool | None, str]:
+    """The answer, and what it was read from."""
+    if patchfile.FRONTEND not in pin.read(tree):
+        return False, f"{pin.DEPS} pins no cuDNN frontend"
+    reading, version = fix.in_tree(tree), pin.frontend_version(tree)
+    if reading.present:
+        return False, f"Each graph is given {fix.CALL} as it is made"
+    if not version:
+        return None, "The pin names no frontend version"
+    try:
+        queries = frontend.queries_for_every_graph(frontend.headers(project.index, version))
+    except OrtpatchError as error:
+        return None, error.cause.rstrip(".")
+    if not queries:
+        return False, f"The headers of frontend {version} do not query for each graph"
+    return None if reading.present is None else True, f"Frontend {version} has the fault, and {reading.why}"
+
+
+def _is_source_archive(path: Path) -> bool:
+    return path.is_file() and path.suffix != ".whl" and archives.holds(path, pin.DEPS)

@@ -1,1 +1,0 @@
-"""Workloads, devices and the worker that measures a build."""

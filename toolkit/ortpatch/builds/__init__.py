@@ -1,0 +1,1 @@
+"""Gets a build of any kind, and proves it."""

@@ -1,0 +1,44 @@
+"""Every kind of build ends as a file or a folder. To add a kind, give it a field in `BuildSettings`
+and a branch in `obtain`."""
+
+from pathlib import Path
+
+from ortpatch.architecture import THIS_PYTHON
+from ortpatch.builds.from_source import Compilation
+from ortpatch.builds.project import Project
+from ortpatch.config.settings import BuildSettings
+from ortpatch.errors import CheckFailedError
+from ortpatch.files import copy_file
+from ortpatch.records import Record
+from ortpatch.wheels import binary
+
+
+class Delivery(Record):
+    file: Path
+    sha256: str
+
+
+def obtain(project: Project, settings: BuildSettings) -> Path:
+    if settings.release:
+        index, python = project.index_for(settings), settings.python or THIS_PYTHON
+        path = index.wheel(binary.PROJECT, index.complete(binary.PROJECT, settings.release, python), python)
+    elif settings.wheel:
+        path = settings.wheel
+    else:
+        path = Compilation.plan(project, settings).wheel()
+    if not settings.hotfix:
+        return path
+    from ortpatch.builds.repairing import repair  # Late, as it brings numpy and onnx.
+
+    repaired = repair(project, path)
+    if not repaired.output:
+        raise CheckFailedError(repaired.message, "Remove `hotfix` from this build.")
+    return repaired.output
+
+
+def deliver(project: Project, file: Path, out: Path) -> Delivery:
+    """Copies a file out of the cache, unless it is there already."""
+    destination, sha256 = out / file.name, project.store.digest(file)
+    if not destination.is_file() or project.store.digest(destination) != sha256:
+        copy_file(file, destination)
+    return Delivery(file=destination, sha256=sha256)

@@ -1,0 +1,1 @@
+"""The store of everything that is downloaded or made."""

@@ -1,0 +1,142 @@
+"""The cache. An entry is a folder, keyed by its inputs, filled under a lock and checked on every use."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+from ortpatch import progress
+from ortpatch.cache import manifest
+from ortpatch.errors import InputError, OrtpatchError
+from ortpatch.files import digest, key_of, remove, write_text
+
+_MARKER = "ORTPATCH_CACHE.TAG"
+_in_use: dict[Path, int] = {}
+# What builds, and ortpatch itself, leave at the top of an ORT tree.
+_NOT_SOURCE = frozenset({"build", "wheelhouse", "results", "checkouts", ".venv", ".nox"})
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+    offline: bool = False
+
+    @classmethod
+    def open(cls, offline: bool = False) -> "Store":
+        root = Path(os.environ.get("ORTPATCH_CACHE") or platformdirs.user_cache_dir("ortpatch"))
+        root = root.expanduser().resolve()
+        occupied = root.is_file() or (root.is_dir() and any(p.name != "lost+found" for p in root.iterdir()))
+        if not (root / _MARKER).exists():
+            if occupied:
+                raise InputError(
+                    f"{root} holds other files and is not an ortpatch cache.",
+                    "Set ORTPATCH_CACHE to a new or empty folder.",
+                )
+            root.mkdir(parents=True, exist_ok=True)
+            (root / _MARKER).write_text("This folder is ortpatch's cache. It is safe to delete.\n")
+        _use(root)
+        return cls(root, offline)
+
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """Keeps every other run out of the cache."""
+        try:
+            fcntl.lockf(_in_use[self.root], fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise OrtpatchError(
+                f"Another run is using {self.root}.", "Try again when it has ended."
+            ) from None
+        try:
+            yield
+        finally:
+            _use(self.root)
+
+    def path(self, kind: str, key: str) -> Path:
+        return self.root / kind / key
+
+    @contextmanager
+    def lock(self, kind: str, key: str) -> Iterator[None]:
+        (self.root / "locks").mkdir(exist_ok=True)
+        lock = filelock.FileLock(self.root / "locks" / f"{kind}-{key}")
+        try:
+            lock.acquire(timeout=2)
+        except filelock.Timeout:
+            progress.note(f"Waiting for another run that is working on {kind}/{key}.")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def entry(self, kind: str, key: str, fill: Callable[[Path], object]) -> Path:
+        """The entry's folder. `fill` writes it, into an empty folder, if it is missing or damaged."""
+        folder = self.path(kind, key)
+        record = folder.with_name(f"{key}.json")
+        with self.lock(kind, key):
+            if not _is_whole(folder, record):
+                partial = folder.with_name(f"{key}.partial")
+                for stale in (record, folder, partial):
+                    remove(stale)
+                partial.mkdir(parents=True)
+                try:
+                    fill(partial)
+                    written = manifest.scan(partial, {})
+                    partial.rename(folder)
+                finally:
+                    remove(partial)
+                manifest.save(record, written)
+            os.utime(folder)  # Pruning by age reads this.
+        return folder
+
+    def file(self, kind: str, key: str, fill: Callable[[Path], object]) -> Path:
+        """An entry of one file."""
+        (only,) = self.entry(kind, key, fill).iterdir()
+        return only
+
+    def digest(self, path: Path) -> str:
+        """A file's SHA-256, read again only when the file has changed."""
+        memo = self.path("digests", key_of(path.resolve()))
+        current = manifest.stamp(path.stat())
+        with suppress(FileNotFoundError, ValueError):
+            remembered, content = memo.read_text().split()
+            if remembered == current and len(content) == 64:
+                return content
+        content = digest(path)
+        with self.lock("digests", memo.name):
+            write_text(memo, f"{current} {content}")
+        return content
+
+    def folder_contents(self, folder: Path) -> dict[str, str]:
+        """The SHA-256 of each file of any folder, read again only where a file has changed."""
+        memo = self.path("digests", key_of(folder.resolve()))
+        with self.lock("digests", memo.name):
+            known = manifest.load(memo) or {}
+            found = manifest.scan(folder, known, _NOT_SOURCE if (folder / "cmake/deps.txt").exists() else ())
+            if found != known:
+                manifest.save(memo, found)
+        return manifest.contents(found)
+
+
+def _use(root: Path) -> None:
+    """Takes a shared lock that lasts as long as this process."""
+    if root not in _in_use:
+        _in_use[root] = os.open(root / _MARKER, os.O_RDWR | os.O_CLOEXEC)
+    fcntl.lockf(_in_use[root], fcntl.LOCK_SH)
+
+
+def _is_whole(folder: Path, record: Path) -> bool:
+    expected = manifest.load(record)
+    if expected is None or not folder.is_dir():
+        return False
+    found = manifest.scan(folder, expected)
+    if manifest.contents(found) != manifest.contents(expected):
+        progress.note(f"The cache entry {folder} is damaged; making it again.")
+        return False
+    if found != expected:
+        manifest.save(record, found)
+    return True

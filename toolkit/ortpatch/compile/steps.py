@@ -1,0 +1,90 @@
+"""Runs a long build step: progress, the log, the first real error, and fewer jobs after a kill."""
+
+import re
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from ortpatch import process, progress
+from ortpatch.errors import DiskFullError, OrtpatchError
+from ortpatch.host import machine
+from ortpatch.redact import redact
+
+_STEP = re.compile(r"\[(\d+)/(\d+)\] ")
+_KILLED = re.compile(r"Killed signal|^Killed|signal 9|code=137|out of memory|memory exhausted|std::bad_alloc")
+_ERROR = re.compile(r"\berror\b( #?[\w-]+)?:|CMake Error|undefined reference|\w+Error: ")
+_CONTEXT_LINES = 6
+
+
+class StepFailedError(OrtpatchError):
+    def __init__(self, title: str, lines: list[str], log: Path) -> None:
+        cure = f"The whole log is {log}. Run again after mending it; the build will resume."
+        if any(line.startswith("FAILED: ") and "contrib_ops/cuda/bert" in line for line in lines):
+            cure += " Some versions of ORT compile contrib_ops/cuda/bert only with --profile full."
+        super().__init__(f"{title} failed. The first error:\n{first_error(lines)}", cure)
+        self.lines = lines
+
+    def is_about(self, files: Iterable[str]) -> bool:
+        """Whether the compiler's messages name one of these files."""
+        return any(f"{file}:" in line or f"{file}(" in line for file in files for line in self.lines)
+
+
+def jobs_for(memory: int, lean: bool) -> int:
+    per_job = (3 if lean else 6) << 30  # The frontend's headers take 2.5 GB; attention kernels up to 6.
+    return max(1, min(machine.cores(), memory // per_job))
+
+
+def run(
+    title: str, command: Callable[[int], process.Command], jobs: int, env: process.Environment, log: Path
+) -> int:
+    """Runs `command(jobs)`. Returns how many files it compiled."""
+    compiled = 0
+    with progress.step(title):
+        while True:
+            status, lines = _stream(command(jobs), env, log)
+            compiled += sum(bool(_STEP.match(line)) and " Building " in line for line in lines)
+            if status == 0:
+                return compiled
+            if any("No space left on device" in line for line in lines):
+                raise DiskFullError("The build will resume.")
+            if not any(map(_KILLED.search, lines)) and status != -9:
+                raise StepFailedError(title, lines, log)
+            if jobs == 1:
+                raise OrtpatchError(
+                    "The compiler was killed for lack of memory, even with one job.",
+                    "Use --profile lean, or add memory or swap. The build will resume.",
+                )
+            jobs //= 2
+            progress.note(
+                f"The compiler was killed, most likely for lack of memory. Resuming with {jobs} job(s)."
+            )
+
+
+def first_error(lines: list[str]) -> str:
+    start = next(
+        (number for number, line in enumerate(lines) if _ERROR.search(line)), len(lines) - _CONTEXT_LINES
+    )
+    return process.tail("".join(lines[max(start, 0) :][:_CONTEXT_LINES]))
+
+
+def _stream(command: process.Command, env: process.Environment, log: Path) -> tuple[int, list[str]]:
+    lines: list[str] = []
+    recent: deque[float] = deque(
+        [time.monotonic()], maxlen=60
+    )  # Early steps are far smaller than later ones.
+    with (
+        log.open("a", encoding="utf-8", buffering=1) as file,
+        process.start(command, cwd=log.parent, env=env) as child,
+    ):
+        for line in map(redact, child.stdout or ()):
+            file.write(line)
+            lines.append(line)
+            if step := _STEP.match(line):
+                done, total = int(step[1]), max(int(step[2]), 1)
+                recent.append(time.monotonic())
+                left = (total - done) * (recent[-1] - recent[0]) / (len(recent) - 1)
+                progress.advance(
+                    done / total, f"{done} of {total} steps, about {progress.duration(left)} left"
+                )
+        return child.wait(), lines

@@ -1,0 +1,1 @@
+"""The matrix file, and the spellings that it shares with the command line."""

@@ -1,0 +1,194 @@
+"""What `matrix.yaml` can say. The command line builds the same records, so both take the same spellings."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+
+from ortpatch.config import spelling
+from ortpatch.records import Record
+from ortpatch.results import PATTERNS, Expectation, Pattern
+
+T = TypeVar("T")
+DEFAULT_REF = "v1.28.2"
+_BOOLEANS = dict.fromkeys(["true", "yes", "on"], "1") | dict.fromkeys(["false", "no", "off"], "0")
+
+
+def _from_text(read: Any) -> BeforeValidator:
+    return BeforeValidator(lambda value: read(value) if isinstance(value, str) else value)
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w([\w.+ -]{0,62}[\w+])?", text):
+        raise ValueError(f"{text[:70]!r} cannot be a name; use up to 64 letters, digits, spaces and . _ + -")
+    return text
+
+
+def _hex(*lengths: int) -> AfterValidator:
+    def check(text: str) -> str:
+        if len(text) not in lengths or not re.fullmatch(r"[0-9a-fA-F]+", text):
+            raise ValueError(f"{text[:70]!r} is not a hash of {lengths[-1]} hexadecimal digits")
+        return text.lower()
+
+    return AfterValidator(check)
+
+
+def _path(path: Path, info: ValidationInfo) -> Path:
+    """Paths in a file are relative to that file."""
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a NUL character")
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    return folder / (path.expanduser() if path.parts[:1] == ("~",) else path)
+
+
+def _option(text: str) -> str:
+    if text.upper() in ("HEURISTIC", "EXHAUSTIVE", "DEFAULT"):
+        return text.upper()
+    return _BOOLEANS.get(text.lower(), text)
+
+
+_LOWER = _from_text(lambda text: text.strip().lower())
+Many = Annotated[
+    list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+]
+Name = Annotated[str, AfterValidator(_name)]
+Version = Annotated[str, _from_text(spelling.version)]
+Ref = Annotated[str, _from_text(spelling.ref)]
+Arch = Annotated[int, _from_text(spelling.arch)]
+LocalPath = Annotated[Path, AfterValidator(_path)]
+Commit = Annotated[str, _hex(*range(10, 41))]
+Sha256 = Annotated[str, _hex(64)]
+
+
+class Settings(Record):
+    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+
+
+class BuildSettings(Settings):
+    release: Version | None = Field(None, description="An official onnxruntime-gpu release.")
+    wheel: LocalPath | None = Field(None, description="A local wheel, C API archive or folder.")
+    ref: Ref | None = Field(None, description="A tag, branch or commit to compile.")
+    source: str | None = Field(None, description="A name under `sources`, a git URL, a folder or an archive.")
+    hotfix: bool = False
+    patches: Many[str] = []
+    frontend: Version | None = Field(None, description="Overrides the cuDNN frontend pin.")
+    profile: Annotated[Literal["full", "lean"], _LOWER] = "full"
+    graft: bool = Field(False, description="Compile only the provider, into the official wheel.")
+    arch: Many[Arch] = []
+    python: Annotated[str, _from_text(spelling.python)] | None = None
+    index: str | None = Field(None, description="The package index of this build's official wheel.")
+    baseline: str | None = None
+    expect: Annotated[Expectation, _LOWER] | None = None
+    max_plans: dict[str, Annotated[int, Field(ge=0)]] = Field({}, description="Plans a run, by workload.")
+
+    @property
+    def compiled(self) -> bool:
+        return bool(self.ref or self.source)
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if sum(map(bool, (self.release, self.wheel, self.compiled))) != 1:
+            raise ValueError("a build needs exactly one of release, wheel, or ref and/or source")
+        unused = [name for name in ("patches", "frontend", "graft", "arch") if getattr(self, name)]
+        unused += ["profile"] * (self.profile != "full")
+        if unused and not self.compiled:
+            raise ValueError(f"{unused[0]} needs a compile; give ref or source, or use hotfix: true")
+        if self.wheel and self.index:
+            raise ValueError("a local wheel needs no index; remove it, or give release")
+        return self
+
+
+class WorkloadSettings(Settings):
+    builtin: str | None = Field(None, description="A built-in model, if not the one of this name.")
+    model: LocalPath | None = None
+    shape: Annotated[
+        str, BeforeValidator(lambda v: " ".join(map(str, v)) if isinstance(v, list | tuple) else v)
+    ] = ""
+    inputs: Many[LocalPath] = Field([], description="Recorded inputs: one .npz file for each run.")
+    patterns: Many[Annotated[Pattern, _LOWER]] = Field(list(PATTERNS), min_length=1)
+    runs: int = Field(20, ge=1, le=100_000)
+    seed: int = Field(0, ge=0)
+    options: dict[str, Annotated[Many[Annotated[str, AfterValidator(_option)]], Field(min_length=1)]] = {}
+    optimization: Annotated[Literal["none", "basic", "extended", "all"], _LOWER] | None = None
+    deterministic: bool = Field(False, description="Ask ORT for kernels that give the same output each time.")
+    optional: bool = Field(False, description="Runs only when named with --workload.")
+
+
+class ToolchainSettings(Settings):
+    arch: Many[Arch] = Field([90], min_length=1, description="Used when there is no GPU to ask.")
+    jobs: int | None = Field(None, ge=1)
+    cuda_home: LocalPath | None = None
+    cudnn_home: LocalPath | None = None
+    ccache_remote: str | None = Field(None, description="ccache's remote_storage.")
+
+
+class GitRemote(Settings):
+    url: str
+    trusted: bool = Field(True, description="If false, used only for commits whose hash is known.")
+
+
+class RemoteSettings(Settings):
+    git: Many[Annotated[GitRemote, _from_text(lambda url: {"url": url})]] = [
+        GitRemote(url="https://github.com/microsoft/onnxruntime.git"),
+        GitRemote(url="https://github.com/intel/onnxruntime.git", trusted=False),
+    ]
+    commits: dict[Ref, Annotated[str, _hex(40)]] = {}
+    index: str | None = Field(None, description="The package index, if not the one that pip or uv is set to.")
+    debian: str | None = Field(None, description="A Debian mirror, if not the one that apt is set to.")
+
+
+class Archive(Settings):
+    url: str = Field(description="A URL, a path, debian:POOL/PATH or pypi:NAME==VERSION.")
+    sha256: Sha256
+
+
+class DependencySettings(Settings):
+    archives: Many[Archive] = []
+    archive: LocalPath | None = Field(
+        None, description="Replaces the pinned one; CMake unpacks and patches it."
+    )
+    folder: LocalPath | None = None
+    subdir: str = ""
+    only: Many[str] = Field([], description="Globs of the files to keep.")
+    prefix: bool = Field(False, description="An installed package for find_package, not a source tree.")
+    ort_patches: Many[str] = Field([], description="Files under ORT's cmake/patches to apply.")
+    patches: Many[str] = []
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.prefix and (self.patches or self.ort_patches):
+            raise ValueError("a prefix is used as it is, and cannot be patched; supply the source")
+        if self.folder and self.archives:
+            raise ValueError("give folder or archives, not both")
+        if self.archive and (other := self.model_dump(exclude={"archive"}, exclude_defaults=True)):
+            raise ValueError(f"CMake takes an archive as it is; remove {min(other)}, or use archives")
+        return self
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str):
+            return value
+        return {"archive" if os.path.isfile(_path(Path(value), info)) else "folder": value}  # noqa: PTH113
+
+
+class SourceSettings(Settings):
+    archive: Archive
+    commit: Commit | None = Field(None, description="The commit that the archive was made from.")
+    cmake: dict[str, str] = {}
+    packaging_patches: Many[str] = Field([], description="Applied for a whole wheel, and not for a graft.")
+    fetch_others: bool = Field(True, description="Whether to download what `dependencies` does not list.")
+    dependencies: dict[str, DependencySettings] = {}
+
+
+class MatrixSettings(Settings):
+    version: Annotated[Literal["1"], BeforeValidator(str)] = "1"
+    builds: dict[Name, BuildSettings] = Field(min_length=1)
+    groups: dict[Name, Many[str]] = {}
+    workloads: dict[Name, WorkloadSettings] = {}
+    toolchain: ToolchainSettings = ToolchainSettings()
+    remotes: RemoteSettings = RemoteSettings()
+    sources: dict[Name, SourceSettings] = {}
+    dependencies: dict[str, DependencySettings] = {}

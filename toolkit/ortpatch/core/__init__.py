@@ -1,1 +1,0 @@
-"""What every stage needs: errors, records, the cache, processes and downloads."""

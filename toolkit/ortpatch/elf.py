@@ -1,0 +1,80 @@
+"""What a shared library asks of the loader."""
+
+import mmap
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
+from ortpatch.errors import InputError
+
+
+class Linkage(NamedTuple):
+    needed: list[str]
+    imports: dict[str, str | None]  # Each symbol, with the version that it asks for.
+    runpath: list[str]
+
+
+@contextmanager
+def opened(library: Path) -> Iterator[Any]:
+    with library.open("rb") as file:
+        try:
+            elf = ELFFile(file)
+            if elf["e_machine"] != "EM_X86_64":
+                raise InputError(f"{library.name} is not for x86-64.", "Use a Linux x86-64 build.")
+            if not elf.get_section_by_name(".dynsym"):
+                raise ELFError("it has no dynamic symbols")
+            yield elf
+        except ELFError as error:
+            raise InputError(
+                f"{library.name} is not a whole Linux library ({error}).", "Download or copy it again."
+            ) from None
+
+
+@contextmanager
+def mapped(library: Path) -> Iterator[mmap.mmap]:
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        yield data
+
+
+def is_cut_short(file: Path) -> bool:
+    """Whether an object or library is blank, or ends before its section table does."""
+    with file.open("rb") as stream:
+        header = stream.read(64)
+    if len(header) < 64 or not any(header):
+        return True
+    start, entry_size, entries = struct.unpack_from("<Q10xHH", header, 40)
+    return header.startswith(b"\x7fELF\x02") and start + entry_size * entries > file.stat().st_size
+
+
+def linkage(library: Path) -> Linkage:
+    with opened(library) as elf:
+        tags = list(elf.get_section_by_name(".dynamic").iter_tags())
+        version_names = {}
+        if requirements := elf.get_section_by_name(".gnu.version_r"):
+            version_names = {
+                aux["vna_other"]: aux.name for _, auxes in requirements.iter_versions() for aux in auxes
+            }
+        versions = elf.get_section_by_name(".gnu.version")
+        imports = {
+            symbol.name: version_names.get(versions.get_symbol(number)["ndx"]) if versions else None
+            for number, symbol in enumerate(elf.get_section_by_name(".dynsym").iter_symbols())
+            if symbol.name and symbol["st_shndx"] == "SHN_UNDEF"
+        }
+    paths = [getattr(tag, "runpath", None) or getattr(tag, "rpath", None) for tag in tags]
+    return Linkage(
+        needed=[tag.needed for tag in tags if tag["d_tag"] == "DT_NEEDED"],
+        imports=imports,
+        runpath=[folder for path in paths if path for folder in path.split(":")],
+    )
+
+
+def section_span(library: Path, name: str) -> tuple[int, int]:
+    """Where a section lies in the file. Empty if there is none."""
+    with opened(library) as elf:
+        section = elf.get_section_by_name(name)
+        return (section["sh_offset"], section["sh_offset"] + section["sh_size"]) if section else (0, 0)

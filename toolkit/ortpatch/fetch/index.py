@@ -1,0 +1,137 @@
+"""Packages from the user's own index, through pip and the user's pip or uv settings."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from ortpatch import process, progress
+from ortpatch.architecture import THIS_PYTHON
+from ortpatch.cache.store import Store
+from ortpatch.errors import OrtpatchError, UnavailableError
+from ortpatch.fetch import index_settings
+from ortpatch.files import key_of
+from ortpatch.redact import redact
+
+# pip takes only the platforms that it is given once another Python is named.
+_PLATFORMS = [f"manylinux_2_{minor}_x86_64" for minor in range(17, 42)] + ["manylinux2014_x86_64"]
+
+
+@dataclass(frozen=True)
+class Index:
+    store: Store
+    url: str | None = None
+
+    @property
+    def identity(self) -> str | None:
+        """For keys. Microsoft's feeds hold CUDA 12 wheels under the same names as PyPI's CUDA 13 ones."""
+        url = self.url or index_settings.of_pip() or index_settings.of_uv()
+        return url and redact(url)
+
+    def wheel(self, project: str, version: str, python: str = THIS_PYTHON) -> Path:
+        def fill(folder: Path) -> None:
+            # "===" keeps pip from taking a local version, such as one of ours, for the release.
+            request = ["download", "--no-deps", "--only-binary=:all:", "--dest", str(folder)]
+            with progress.step(f"Downloading {project} {version}"):
+                self._pip(
+                    [*request, *_for_python(python), f"{project}==={version}"],
+                    f"{project} {version} for Python {python}",
+                )
+
+        return self.store.file("packages", f"{self._prefix(project, python)}{version}", fill)
+
+    def versions(self, project: str, python: str = THIS_PYTHON) -> list[Version]:
+        """Final releases, oldest first. Offline, those in the cache."""
+        if self.store.offline:
+            prefix = self._prefix(project, python)
+            records = (self.store.root / "packages").glob(f"{prefix}*.json")
+            return sorted(Version(record.stem.removeprefix(prefix)) for record in records)
+        output = self._pip(["index", "versions", project, *_for_python(python)], project)
+        listed = "".join(re.findall(r"^Available versions: (.*)$", output, re.MULTILINE))
+        return sorted(v for v in map(Version, listed.replace(",", " ").split()) if not v.local)
+
+    def complete(self, project: str, version: str, python: str = THIS_PYTHON) -> str:
+        """`1.28` is the newest 1.28 release. A full version is never replaced by another."""
+        if version.count(".") > 1:
+            return version
+        series = [v for v in self.versions(project, python) if v.release[:2] == Version(version).release]
+        if not series:
+            raise UnavailableError(
+                f"{project} has no {version} release for Python {python}.", "Choose another."
+            )
+        progress.note(f"{version} means {project} {series[-1]}, the newest of that series.")
+        return str(series[-1])
+
+    def tools(self, name: str, pins: Sequence[str], finish: Callable[[Path], object] | None = None) -> Path:
+        """A cached folder with exactly these packages. A pin may end in `--hash=...`."""
+
+        def fill(folder: Path) -> None:
+            requirements = folder / "requirements.txt"
+            requirements.write_text("\n".join(pins))
+            request = ["install", "--no-deps", "--no-compile", "--only-binary=:all:", "--no-user"]
+            with progress.step(f"Installing {name}"):
+                # pip stages in TMPDIR, which is often too small for CUDA.
+                self._pip([*request, "--target", str(folder), "-r", str(requirements)], name, folder)
+            if finish:
+                finish(folder)
+
+        return self.store.entry("tools", key_of(list(pins)), fill)
+
+    def new_environment(
+        self, python: Path, folder: Path, requirements: Sequence[str], name: str, wheels: Sequence[Path] = ()
+    ) -> Path:
+        """A virtual environment's Python. What it downloads is kept, so that it can be repeated offline."""
+        process.check([python, "-I", "-m", "venv", "--without-pip", folder], "venv failed.")
+        python = folder / "bin/python"
+        tag = process.check([python, "-V"], f"{python} does not run.").rsplit(".", 1)[0]
+        pip = ["--python", str(python)]
+        if requirements:
+            kept = self.store.entry(
+                "tools",
+                key_of(tag, list(requirements)),
+                lambda folder: self._pip([*pip, "download", "--dest", str(folder), *requirements], name),
+            )
+            wheels = [*wheels, *kept.iterdir()]
+        # Without the user's settings and PYTHONPATH, which could send files elsewhere or make pip skip them.
+        install = [sys.executable, "-P", "-m", "pip", "--isolated", *pip, "install", "--ignore-installed"]
+        process.check(
+            [*install, "--disable-pip-version-check", "--no-index", "--no-compile", *wheels],
+            f"pip could not install {name}.",
+            env={"PIP_CONFIG_FILE": os.devnull},
+        )
+        return python
+
+    def _prefix(self, project: str, python: str) -> str:
+        return f"{project}-{key_of(self.identity)[:6]}-py{python}-"
+
+    def _pip(self, arguments: list[str], wanted: str, scratch: Path | None = None) -> str:
+        env = {"PIP_NO_INPUT": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_REQUIRE_VIRTUALENV": "0"}
+        if scratch:
+            env["TMPDIR"] = str(scratch)
+        if self.store.offline:
+            env["PIP_NO_INDEX"] = "1"
+        elif url := self.url or (None if index_settings.of_pip() else index_settings.of_uv()):
+            env["PIP_INDEX_URL"] = url  # Not an argument, where other users could read its credentials.
+        finished = process.run([sys.executable, "-P", "-m", "pip", *arguments], env=env)
+        if finished.returncode == 0:
+            return finished.stdout
+        errors = [line for line in finished.stdout.splitlines() if re.search("ERROR|Retrying", line)]
+        detail = process.tail("\n".join(errors) or finished.stdout, 4)
+        if "No matching distribution" not in finished.stdout:
+            raise OrtpatchError(f"pip could not get {wanted}.\n{detail}", "Mend what it names and run again.")
+        if self.store.offline:
+            raise UnavailableError(f"The cache lacks {wanted}.", "Run once without --offline.")
+        raise UnavailableError(
+            f"The package index does not offer {wanted}.\n{detail}",
+            "Choose a version that it lists, or check pip's index setting.",
+        )
+
+
+def _for_python(python: str) -> list[str]:
+    if python == THIS_PYTHON:
+        return []
+    return ["--python-version", python, *(f"--platform={platform}" for platform in _PLATFORMS)]

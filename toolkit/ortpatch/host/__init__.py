@@ -1,0 +1,1 @@
+"""This machine, its compilers and its CUDA."""

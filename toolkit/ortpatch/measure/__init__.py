@@ -1,0 +1,1 @@
+"""Devices, counters, and the worker that runs a build."""

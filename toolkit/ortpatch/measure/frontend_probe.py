@@ -1,0 +1,127 @@
+"""Screens a frontend's headers without building ORT, with `native/counters/frontend_probe.cc`."""
+
+import os
+import re
+import shlex
+import shutil
+import statistics
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ortpatch import process, progress, resources
+from ortpatch.cache.mirror import mirror
+from ortpatch.errors import NotObservableError, OrtpatchError, UnavailableError
+from ortpatch.fetch.index import Index
+from ortpatch.files import key_of
+from ortpatch.host import cuda
+from ortpatch.measure import launch
+from ortpatch.measure.devices import Device
+from ortpatch.records import Record, Tree
+
+GRAPHS = 100
+_HEADERS = ("cuda_runtime.h", "crt/host_config.h", "nvrtc.h", "cudnn.h")
+_HEADER_PINS = ("nvidia-cuda-runtime==13.0.96", "nvidia-cuda-crt==13.0.88", "nvidia-cuda-cccl==13.0.85")
+
+
+class Screening(Record):
+    version: str
+    patches: list[str]
+    device: str
+    status: str = "ok"
+    message: str = ""
+    graphs: int = GRAPHS
+    queries: int | None = None
+    queries_with_sm_version: int | None = None
+    graph_ms: float | None = None
+    graph_ms_with_sm_version: float | None = None
+
+
+def screen(device: Device, frontend: Tree, version: str, patches: Sequence[str]) -> Screening:
+    index = device.index
+    includes, major = cuda_headers(index)
+    inputs = (
+        index.store.folder_contents(frontend.root),
+        frontend.changes,
+        includes,
+        resources.native_sources(),
+    )
+
+    def fill(folder: Path) -> None:
+        with progress.step(f"Compiling against frontend {version}"), tempfile.TemporaryDirectory() as scratch:
+            mirror(index.store, frontend, Path(scratch))
+            source = resources.NATIVE / "counters/frontend_probe.cc"
+            compile_probe(source, [Path(scratch, "include"), *includes], folder / "probe.so")
+
+    probe = index.store.file("native", key_of("probe", inputs), fill)
+    job, env = launch.prepare(device, probe, index.store.digest(probe), major)
+    reply = launch.run_job(replace(job, probe=str(probe), probe_graphs=GRAPHS), env)
+    if error := reply.outcomes[0].error:
+        raise OrtpatchError(f"Frontend {version} could not build a graph: {error}")
+    if not reply.live or not all(count for outcome in reply.outcomes for count in outcome.plans):
+        raise NotObservableError(f"The counter did not see frontend {version} reach CUDA and cuDNN.")
+    without, with_version = reply.outcomes
+    timed = device.name != "null"
+    return Screening(
+        version=version,
+        patches=list(patches),
+        device=device.name,
+        queries=sum(without.queries),
+        queries_with_sm_version=sum(with_version.queries),
+        graph_ms=statistics.median(without.run_ms) if timed else None,
+        graph_ms_with_sm_version=statistics.median(with_version.run_ms) if timed else None,
+    )
+
+
+def cxx() -> list[str] | None:
+    words = shlex.split(os.environ.get("CXX") or "g++")
+    return words if shutil.which(words[0]) else None
+
+
+def compile_probe(source: Path, includes: Sequence[Path], output: Path) -> None:
+    compiler = cxx()
+    if not compiler:
+        raise UnavailableError("There is no C++ compiler.", "Install g++, or set CXX.")
+    # Unoptimised and without JSON it compiles several times sooner; a graph's time is spent inside cuDNN.
+    flags = ["-std=c++17", "-O0", "-w", "-s", "-shared", "-fPIC", "-fvisibility=hidden"]
+    flags += [
+        "-DCUDNN_FRONTEND_SKIP_JSON_LIB",
+        "-include",
+        "cstdint",
+        "-include",
+        "cuda_runtime.h",
+        "-include",
+        "nvrtc.h",
+    ]
+    finished = process.run([*compiler, *flags, *(f"-I{folder}" for folder in includes), source, "-o", output])
+    if finished.returncode:
+        errors = [line for line in finished.stdout.splitlines() if "error" in line][:3]
+        raise OrtpatchError(
+            f"The headers do not compile.\n{process.tail(chr(10).join(errors) or finished.stdout)}",
+            "Check the patches, or choose another frontend version.",
+        )
+
+
+def cuda_headers(index: Index) -> tuple[list[Path], int]:
+    """Include folders for CUDA and cuDNN, the host's if it has them all, and their CUDA major version."""
+    folders = [prefix / "include" for prefix in cuda.host_prefixes()]
+    found = {header: cuda.first(folders, header) for header in _HEADERS}
+    if runtime := found["cuda_runtime.h"]:
+        version = re.search(
+            r"define CUDART_VERSION\s+(1[23])\d{3}", runtime.with_name("cuda_runtime_api.h").read_text()
+        )
+        if version and all(found.values()):
+            includes = [Path(str(path).removesuffix(header)) for header, path in found.items()]
+            return list(dict.fromkeys(includes)), int(version[1])
+    pins = [
+        *_HEADER_PINS,
+        *(f"{p}=={cuda.RUNTIME_PACKAGES[13][p]}" for p in ("nvidia-cuda-nvrtc", "nvidia-cudnn-cu13")),
+    ]
+    packages = index.tools("CUDA's and cuDNN's headers", pins, _drop_libraries) / "nvidia"
+    return [packages / "cu13" / "include", packages / "cudnn" / "include"], 13
+
+
+def _drop_libraries(folder: Path) -> None:
+    for libraries in folder.glob("nvidia/*/lib"):
+        shutil.rmtree(libraries)

@@ -1,0 +1,46 @@
+"""Generates the null device's libraries for one binary: stand-ins for exactly what it imports."""
+
+import re
+from pathlib import Path
+
+from ortpatch import elf, resources
+from ortpatch.fetch.index import Index
+from ortpatch.files import key_of
+from ortpatch.host import cuda
+from ortpatch.host.compilers import CCompiler
+
+_NVIDIA_SYMBOL = re.compile(r"(__)?(cuda|cudnn|cu|nvrtc)[A-Z]\w*")
+
+
+def libraries(index: Index, binary: Path, binary_sha256: str, major: int) -> Path:
+    """A folder with the stand-ins."""
+
+    def fill(folder: Path) -> None:
+        compiler = CCompiler.find(index)
+        bodies = {cuda.runtime_soname(major): "null/null_cudart.c", cuda.CUDNN: "null/null_cudnn.c"}
+        for soname, names in _wanted(binary, major).items():
+            body = resources.native_source(bodies[soname]) if soname in bodies else ""
+            defined = set(re.findall(r"^API .*?(\w+)\(", body, re.MULTILINE))
+            stubs = "".join(f"int {name}(void) {{ return 0; }}\n" for name in sorted(names - defined))
+            flags = [f"-DCUDA_MAJOR={major}", "-fno-builtin", "-w"]
+            compiler.library(folder / soname, body + stubs, flags, versioned=True)
+
+    return index.store.entry("native", key_of("null", binary_sha256, major, resources.native_sources()), fill)
+
+
+def _wanted(binary: Path, major: int) -> dict[str, set[str]]:
+    linkage, runtime = elf.linkage(binary), cuda.runtime_soname(major)
+    sonames = [
+        name for name in linkage.needed if cuda.NVIDIA_LIBRARY.match(name) and re.fullmatch(r"[\w.]+", name)
+    ]
+    wanted: dict[str, set[str]] = {soname: set() for soname in (*sonames, runtime, cuda.CUDNN, cuda.DRIVER)}
+    for name, version in linkage.imports.items():
+        if version in wanted and name.isidentifier():
+            wanted[version].add(name)
+        elif match := _NVIDIA_SYMBOL.fullmatch(name):
+            wanted[{"cuda": runtime, "cudnn": cuda.CUDNN}.get(match[2], cuda.DRIVER)].add(name)
+    # Since 1.28 ORT finds cuDNN's functions by name, at run time.
+    with elf.mapped(binary) as data:
+        names = re.compile(rb"cudnn[A-Z]\w+(?=\0)").findall(data, *elf.section_span(binary, ".rodata"))
+    wanted[cuda.CUDNN].update(name.decode() for name in names)
+    return wanted

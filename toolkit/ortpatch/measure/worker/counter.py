@@ -1,0 +1,72 @@
+"""Loads the device's libraries and attaches `native/counters/counter.c` to them."""
+
+import ctypes
+import os
+import re
+import time
+from pathlib import Path
+
+from ortpatch.measure.job import Job
+
+PHASES = ("heuristic", "candidates", "plan", "descriptors", "execute")
+SEARCH_MODES = ("A", "B", "FALLBACK", "A")  # cuDNN's INSTANT is the older name of A.
+_ALWAYS = (
+    "cudnnBackendCreateDescriptor",
+    "cudnnBackendSetAttribute",
+    "cudnnBackendExecute",
+    "cudnnConvolutionForward",
+    "cudnnConvolutionBiasActivationForward",
+)
+_FOR_BREAKDOWN = ("cudnnBackendFinalize", "cudnnBackendGetAttribute")
+
+
+class Counts(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_uint64) for name in ("queries", "query_ns", "plans", "executions")),
+        ("search_modes", ctypes.c_uint64 * len(SEARCH_MODES)),
+        *((f"{phase}_ns", ctypes.c_uint64) for phase in PHASES),
+    )
+
+
+class Counter:
+    def __init__(self, job: Job) -> None:
+        # Loaded by path first, these win over any library of the same name that ORT would find.
+        # A probe is linked to nothing, so it needs them global.
+        mode = os.RTLD_GLOBAL if job.probe else os.RTLD_LOCAL
+        self._runtime, self._cudnn = ctypes.CDLL(job.runtime, mode), ctypes.CDLL(job.cudnn, mode)
+        for library in job.libraries:
+            ctypes.CDLL(library, mode)
+        self._uncounted_query = self._runtime[job.query]
+        native = ctypes.CDLL(job.counter)
+        hooks = [(self._cudnn, name) for name in _ALWAYS + (_FOR_BREAKDOWN if job.breakdown else ())]
+        for target, name in [(self._runtime, job.query), *hooks]:
+            if not native.ortpatch_attach(ctypes.c_void_p(target._handle), name.encode()):
+                raise RuntimeError(f"The counter could not attach to {name}.")
+        self._counts = Counts.in_dll(native, "ortpatch_counts")
+
+    def read(self) -> Counts:
+        return Counts.from_buffer_copy(self._counts)
+
+    def query_cost_us(self) -> float | None:
+        properties, times = ctypes.create_string_buffer(4096), []
+        for _ in range(101):
+            started = time.perf_counter()
+            if self._uncounted_query(properties, 0):
+                return None
+            times.append(time.perf_counter() - started)
+        return sorted(times)[50] * 1e6
+
+    def libraries(self) -> list[str]:
+        """The versions in use, then every CUDA library that is really mapped."""
+        runtime = ctypes.c_int()
+        self._runtime.cudaRuntimeGetVersion(ctypes.byref(runtime))
+        cudnn = self._cudnn.cudnnGetVersion()
+        maps = Path("/proc/self/maps").read_text(errors="replace")
+        paths = re.findall(
+            r" (/(?:.*/)?lib(?:cud|cublas|cufft|curand|nvrtc|nvJit)[^/\n]*)$", maps, re.MULTILINE
+        )
+        return [
+            f"CUDA {runtime.value // 1000}.{runtime.value % 1000 // 10}",
+            f"cuDNN {cudnn // 10000}.{cudnn // 100 % 100}.{cudnn % 100}",
+            *sorted(set(paths)),
+        ]

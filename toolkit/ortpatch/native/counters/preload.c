@@ -1,0 +1,129 @@
+/* `ortpatch count`: preloaded into any program. It needs libc alone, and does nothing until a query. */
+#include "counters/redirect.h"
+#include "shipped/property_cache.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+enum { RUNTIMES = 4, CALLERS = 64, CUDA_ERROR_SYMBOL_NOT_FOUND = 302 };
+
+/* Every process adds to one mapped file, so children and crashes are counted. count.py reads it. */
+static struct totals {
+  uint64_t use_cache, calls, queries, query_ns;
+} unshared, *totals = &unshared;
+
+static struct runtime {
+  query_function real;
+  size_t properties_bytes; /* 0 where unknown, and then nothing is cached. */
+  struct property_cache cache;
+} runtimes[RUNTIMES];
+
+static pthread_mutex_t binding = PTHREAD_MUTEX_INITIALIZER;
+
+static int timed_query(struct runtime *runtime, void *properties, int device) {
+  uint64_t started = now_ns();
+  int status = runtime->real(properties, device);
+  ADD(totals->query_ns, now_ns() - started);
+  ADD(totals->queries, 1);
+  return status;
+}
+
+#define RUNTIME(n)                                                                                           \
+  static int timed_##n(void *properties, int device) { return timed_query(&runtimes[n], properties, device); } \
+  static int entry_##n(void *properties, int device) {                                                       \
+    ADD(totals->calls, 1);                                                                                   \
+    if (!totals->use_cache || !runtimes[n].properties_bytes) return timed_##n(properties, device);           \
+    return cached_query(&runtimes[n].cache, timed_##n, runtimes[n].properties_bytes, properties, device);    \
+  }
+RUNTIME(0) RUNTIME(1) RUNTIME(2) RUNTIME(3)
+static const query_function entries[RUNTIMES] = {entry_0, entry_1, entry_2, entry_3};
+
+static void map_totals(void) {
+  const char *path = getenv("ORTPATCH_COUNT_FILE");
+  int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+  if (file < 0) return;
+  void *mapped = mmap(NULL, sizeof *totals, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (mapped != MAP_FAILED) totals = mapped;
+  close(file);
+}
+
+static void *library_at(void *address) {
+  Dl_info found;
+  return dladdr(address, &found) ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+}
+
+static size_t properties_bytes(void *real, const char *name) {
+  void *library = library_at(real);
+  int (*get_version)(int *) = library ? (int (*)(int *))dlsym(library, "cudaRuntimeGetVersion") : NULL;
+  int version = 0, is_v2 = strstr(name, "_v2") != NULL;
+  if (get_version) get_version(&version);
+  if (version / 1000 == 12 && is_v2) return CUDA_12_PROPERTIES_BYTES;
+  return version / 1000 == 13 && !is_v2 ? CUDA_13_PROPERTIES_BYTES : 0;
+}
+
+static query_function entry_for(void *real, const char *name) {
+  query_function entry = (query_function)real;
+  size_t bytes = properties_bytes(real, name);
+  int is_new = 0;
+  pthread_mutex_lock(&binding);
+  if (!runtimes[0].real) map_totals();
+  for (int i = 0; i < RUNTIMES; i++) {
+    if ((is_new = !runtimes[i].real)) {
+      runtimes[i].real = (query_function)real;
+      runtimes[i].properties_bytes = bytes;
+    }
+    if ((void *)runtimes[i].real == real || (void *)entries[i] == real) {
+      entry = entries[i];
+      break;
+    }
+  }
+  pthread_mutex_unlock(&binding);
+  /* From here on, calls that are bound by dlsym are counted too. */
+  if (is_new) redirect(real, name, (void *)entry);
+  return entry;
+}
+
+/* False for us, and for a preload of the user's that has just called us and would do so again. */
+static int is_runtimes_own(void *function) {
+  for (int i = 0; i < RUNTIMES; i++)
+    if ((void *)entries[i] == function) return 1;
+  void *library = library_at(function);
+  void *sibling = library ? dlsym(library, "cudaRuntimeGetVersion") : NULL;
+  return sibling && library_at(sibling) == library;
+}
+
+/* The runtime that the caller was linked with. Under Python it is loaded locally, out of RTLD_NEXT's sight. */
+static void *find_real(void *caller, const char *name) {
+  static const char *const sonames[] = {"libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"};
+  void *library = library_at(caller);
+  void *real = library ? dlsym(library, name) : NULL;
+  if (!real || !is_runtimes_own(real)) real = dlsym(RTLD_NEXT, name);
+  for (size_t i = 0; !real && i < sizeof sonames / sizeof *sonames; i++) {
+    library = dlopen(sonames[i], RTLD_LAZY | RTLD_NOLOAD);
+    if (library) real = dlsym(library, name);
+  }
+  return real;
+}
+
+static int forward(void *caller, const char *name, void *ourselves, void *properties, int device) {
+  static __thread struct {
+    void *caller, *function;
+    query_function entry;
+  } known[CALLERS];
+  size_t slot = (uintptr_t)caller % CALLERS;
+  if (known[slot].caller != caller || known[slot].function != ourselves) {
+    void *real = find_real(caller, name);
+    if (!real) return CUDA_ERROR_SYMBOL_NOT_FOUND;
+    known[slot].entry = entry_for(real, name);
+    known[slot].caller = caller;
+    known[slot].function = ourselves;
+  }
+  return known[slot].entry(properties, device);
+}
+
+#define INTERPOSE(name)                                                          \
+  int name(void *properties, int device) {                                       \
+    return forward(__builtin_return_address(0), #name, name, properties, device); \
+  }
+INTERPOSE(cudaGetDeviceProperties)
+INTERPOSE(cudaGetDeviceProperties_v2)

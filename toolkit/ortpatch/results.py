@@ -1,0 +1,114 @@
+"""The stored form of measurements. Fields may be added; changing one needs a new `schema` and a migration."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from ortpatch.records import Provenance, Record
+
+Pattern = Literal["fixed", "alternating", "unique"]
+Expectation = Literal["clean", "regressed"]
+Status = Literal["ok", "error", "unavailable", "not-observable"]
+PATTERNS: tuple[Pattern, ...] = ("fixed", "alternating", "unique")
+CONFORMANCE = "conformance"
+
+
+class Timing(Record):
+    session_ms: float
+    first_run_ms: float
+    run_ms: list[float]
+    user_ms: float  # These three are totals over the measured runs.
+    system_ms: float
+    query_ms: float
+    cudnn_ms: dict[str, float] = {}
+
+
+class Output(Record):
+    """One run's outputs: their hash, and for each a projection that keeps distances."""
+
+    sha256: str
+    shapes: list[list[int]]
+    sketch: list[float]
+    parts: int = Field(1, ge=1)  # `sketch` is this many projections of one length, end to end.
+    exact: str = ""  # A hash of what rounding cannot excuse: strings, infinities and NaNs.
+
+
+class Case(Record):
+    """One conformance case."""
+
+    name: str
+    status: Literal["pass", "fail", "skipped", "ran"]  # "ran": the null device has no outputs to check.
+    detail: str = ""
+    error: float | None = None
+    tolerance: float | None = None
+
+
+class Sample(Record):
+    """What one fresh process measured."""
+
+    round: int = 0
+    control: bool = False
+    order: int = 0  # Its place among the processes that were interleaved with it.
+    queries: list[int]
+    plans: list[int]
+    search_modes: list[str] = []
+    libraries: list[str] = []
+    timing: Timing | None = None
+    outputs: list[Output] = []
+    cases: list[Case] = []
+
+
+class Result(Record):
+    run: str
+    build: str
+    workload: str
+    pattern: str
+    options: dict[str, str] = {}
+    optimization: str = "basic"
+    deterministic: bool = False
+    device: str
+    status: Status
+    message: str = ""
+    runs: int
+    convolutions: int | None = None
+    queries: int | None = None
+    plans: int | None = None
+    samples: list[Sample] = []
+
+
+class BuildRecord(Record):
+    name: str
+    expect: Expectation | None = None
+    max_plans: dict[str, int] = {}
+    baseline: str | None = None
+    file: str | None = None
+    sha256: str | None = None
+    ort_version: str | None = None
+    provenance: Provenance | None = None
+
+
+class Machine(Record):
+    id: str
+    system: str
+    cpu: str
+    python: str
+    gpu: str | None = None
+    driver: str | None = None
+
+
+class Run(Record):
+    """One invocation on one machine. Times are compared only within a run."""
+
+    id: str
+    started: str
+    command: str
+    ortpatch: str
+    device: str
+    machine: Machine
+    builds: list[BuildRecord]
+
+
+class Results(Record):
+    format: Literal[1] = Field(1, alias="schema")
+    results: list[Result]
+    invocations: list[Run]

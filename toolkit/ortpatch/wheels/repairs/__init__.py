@@ -1,0 +1,1 @@
+"""Changes to a provider that need no compile of ORT."""

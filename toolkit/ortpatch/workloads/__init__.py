@@ -1,0 +1,1 @@
+"""What a build is given to run: models, shapes, inputs and conformance cases."""

@@ -1,0 +1,163 @@
+"""Turns a model, a shape spec and recordings into the sequence of inputs for a pattern."""
+
+import math
+import random
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ortpatch.errors import InputError, suggest
+from ortpatch.results import Pattern
+from ortpatch.workloads import shapes
+from ortpatch.workloads.model import Input, Model
+from ortpatch.workloads.shapes import Item, Numbers, Range, Shape, SizeOf
+from ortpatch.workloads.trials import Feed, Tensor
+
+WARMUP_RUNS = 2
+MAX_INPUT_ELEMENTS = 1 << 28
+
+
+@dataclass(frozen=True)
+class Schedule:
+    warmup: tuple[Feed, ...]
+    runs: tuple[Feed, ...]
+
+
+def schedule(feeds: Sequence[Feed], pattern: Pattern, runs: int, seed: int) -> Schedule:
+    """`feeds` are distinct and sorted by size. Too few of them shorten `unique`."""
+    middle = len(feeds) // 2
+    if pattern == "fixed":
+        order = [feeds[middle]] * (WARMUP_RUNS + runs)
+    elif len(feeds) < 2:
+        raise InputError(
+            f"The {pattern} pattern needs inputs of at least two shapes.",
+            "Give a dimension a range, like t=100..400, or use --pattern fixed.",
+        )
+    elif pattern == "alternating":
+        pair = (feeds[middle - 1], feeds[min(middle + 1, len(feeds) - 1)])  # On average, as large as `fixed`.
+        order = [pair[run % 2] for run in range(WARMUP_RUNS + runs)]
+    else:
+        order = random.Random(seed).sample(list(feeds), min(len(feeds), WARMUP_RUNS + runs))
+    warmup = WARMUP_RUNS if len(order) == WARMUP_RUNS + runs else 1
+    return Schedule(tuple(order[:warmup]), tuple(order[warmup:]))
+
+
+def distinct_feeds(model: Model, spec: str, recordings: Sequence[Path], count: int) -> list[Feed]:
+    """Up to `count` feeds of different shapes, spread over what the spec allows, smallest first."""
+    inputs, dims, fills = _bind(model, shapes.parse(spec))
+    recorded = [_recorded(path, model) for path in recordings] or [{}]
+    generated = [item for item in inputs if not all(item.name in one for one in recorded)]
+    _require_dims(model, generated, dims, fills)
+    sizes = {name: _sizes(name, item, count) for name, item in dims.items()}
+    steps = max(len(recorded), 1, *map(len, sizes.values()))
+    feeds = {}
+    for step in range(steps):
+        given = recorded[step * len(recorded) // steps]
+        current = {name: values[step * len(values) // steps] for name, values in sizes.items()}
+        feed = tuple(given.get(item.name) or _tensor(item, current, fills.get(item.name)) for item in inputs)
+        feeds[tuple(tensor.shape for tensor in feed)] = feed
+    return sorted(feeds.values(), key=lambda feed: sum(math.prod(tensor.shape) for tensor in feed))
+
+
+def _bind(
+    model: Model, items: list[tuple[str, Item]]
+) -> tuple[list[Input], dict[str, Item], dict[str, Item]]:
+    """Sorts the spec's items into shapes of inputs, sizes of dimensions, and contents of inputs."""
+    inputs = {item.name: item for item in model.inputs}
+    for name, item in items:
+        if isinstance(item, Shape) and name in inputs:
+            inputs[name] = replace(inputs[name], dims=item.dims)
+    symbols = {dim for item in inputs.values() for dim in item.dims or () if isinstance(dim, str)}
+    dims: dict[str, Item] = {}
+    fills: dict[str, Item] = {}
+    for name, item in items:
+        is_dim = name in symbols and isinstance(item, Range | Numbers) and name not in dims
+        if not is_dim and name not in inputs:
+            cure = (
+                "Give it once, as a range or a list."
+                if name in symbols
+                else suggest(name, [*symbols, *inputs])
+            )
+            raise InputError(f"The shape cannot set {name!r} in that way.\n{_listing(model)}", cure)
+        if not isinstance(item, Shape):
+            (dims if is_dim else fills)[name] = item
+    batches = {name: Numbers((1,)) for name in symbols if "batch" in name.lower() or name in ("N", "B")}
+    return list(inputs.values()), {**batches, **dims}, fills
+
+
+def _require_dims(model: Model, inputs: list[Input], dims: dict[str, Item], fills: dict[str, Item]) -> None:
+    for name, fill in fills.items():
+        if isinstance(fill, SizeOf) and fill.dim not in dims:
+            raise InputError(
+                f"{name}={fill.dim} names no dimension that has a size.", suggest(fill.dim, dims)
+            )
+    hints: dict[str, None] = {}
+    for item in inputs:
+        named = [dim or ("t" if place else 1) for place, dim in enumerate(item.dims or (None, None))]
+        if item.dims is None or None in item.dims:
+            hints[f"{item.name}=[{','.join(map(str, named))}]"] = None
+        if item.dims != ():
+            hints |= {f"{dim}=100..400": None for dim in named if isinstance(dim, str) and dim not in dims}
+    ranged = [hint.partition("=")[0] for hint in hints if ".." in hint]
+    if ranged:
+        lengths = (item.name for item in inputs if "len" in item.name.lower() and "int" in item.dtype)
+        hints |= {f"{name}={ranged[-1]}": None for name in lengths if name not in fills}
+    if hints:
+        raise InputError(
+            f"{model.path.name} has dimensions with no size.\n{_listing(model)}",
+            f"Add to the shape, for example: --shape '{' '.join(hints)}'",
+        )
+
+
+def _listing(model: Model) -> str:
+    return "Its inputs are:\n" + "\n".join(f"  {item}" for item in model.inputs)
+
+
+def _sizes(name: str, item: Item, count: int) -> list[int]:
+    values: Sequence[float]
+    if isinstance(item, Range):
+        allowed = range(int(item.low), int(item.high) + 1, item.step)
+        # Evenly spread, so that sizes still differ after a model has subsampled them.
+        values = [allowed[i * (len(allowed) - 1) // max(count - 1, 1)] for i in range(count)]
+        given: Sequence[float] = (item.low, item.high)
+    else:
+        values = given = item.values if isinstance(item, Numbers) else ()
+    if any(value < 1 or value != int(value) for value in given):
+        raise InputError(
+            f"The dimension {name} must be a whole number from 1 up.", f"Write it like {name}=100..400."
+        )
+    return [int(value) for value in (dict.fromkeys(values) if isinstance(item, Range) else values)]
+
+
+def _tensor(item: Input, sizes: dict[str, int], fill: Item | None) -> Tensor:
+    shape = tuple(sizes[dim] if isinstance(dim, str) else dim or 1 for dim in item.dims or ())
+    if math.prod(shape) > MAX_INPUT_ELEMENTS:
+        raise InputError(
+            f"{item.name} would have the shape {shape}, which is too large.", "Lower its dimensions."
+        )
+    tensor = Tensor(item.name, item.dtype, shape)
+    if isinstance(fill, SizeOf):
+        return replace(tensor, values=(sizes[fill.dim],))
+    if isinstance(fill, Range):
+        return replace(tensor, bounds=(fill.low, fill.high))
+    if isinstance(fill, Numbers):
+        if len(fill.values) not in (1, math.prod(shape)):
+            raise InputError(f"{item} was given {len(fill.values)} values.", f"Give 1 or {math.prod(shape)}.")
+        return replace(tensor, values=fill.values)
+    return tensor
+
+
+def _recorded(path: Path, model: Model) -> dict[str, Tensor]:
+    cure = "Save one run's inputs with numpy.savez(file, **inputs)."
+    try:
+        with np.load(path) as arrays:
+            found = {name: arrays[name].shape for name in arrays.files}
+    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile):
+        raise InputError(f"{path} is missing, or is not an .npz file of plain arrays.", cure) from None
+    types = {item.name: item.dtype for item in model.inputs}
+    if unknown := sorted(found.keys() - types.keys()):
+        raise InputError(f"{path.name} holds {unknown[0]!r}, which is not an input.\n{_listing(model)}", cure)
+    return {name: Tensor(name, types[name], shape, str(path.absolute())) for name, shape in found.items()}

@@ -1,0 +1,69 @@
+"""Inputs from their descriptions, and fingerprints of outputs."""
+
+import hashlib
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ortpatch.workloads.trials import Feed, Tensor
+
+Array = NDArray[Any]
+_SKETCH_LENGTH = 16
+
+
+class Fingerprint(NamedTuple):
+    """One run's outputs, with the fields of `results.Output`."""
+
+    sha256: str
+    shapes: list[list[int]]
+    sketch: list[float]
+    parts: int
+    exact: str
+
+
+def materialize(feed: Feed, seed: int) -> dict[str, Array]:
+    return {tensor.name: _make(tensor, seed) for tensor in feed}
+
+
+def _make(tensor: Tensor, seed: int) -> Array:
+    if tensor.recording:
+        with np.load(tensor.recording) as recorded:
+            return np.asarray(recorded[tensor.name], dtype=tensor.dtype, order="C")
+    if tensor.values is not None:
+        return np.resize(np.array(tensor.values, dtype=tensor.dtype), tensor.shape)
+    random = np.random.default_rng([seed, zlib.crc32(tensor.name.encode()), *tensor.shape])
+    if np.dtype(tensor.dtype).kind != "f":
+        low, high = tensor.bounds or (1, 1)  # 1 is a valid token, mask and flag in most models.
+        values: Array = random.integers(int(low), int(high), tensor.shape, endpoint=True)
+    elif tensor.bounds:
+        values = random.uniform(*tensor.bounds, tensor.shape)
+    else:
+        values = random.standard_normal(tensor.shape, dtype=np.float32)
+    return np.asarray(values, dtype=tensor.dtype)
+
+
+def fingerprint(outputs: list[Array]) -> Fingerprint:
+    """An output's sketch is sums under random signs. Distances between such sums estimate distances
+    between the outputs, and every finite element takes part."""
+    content, exact, sketch = hashlib.sha256(), hashlib.sha256(), []
+    random = np.random.default_rng(0)
+    for output in outputs:
+        if output.dtype.kind not in "fiub":
+            text = repr(output.tolist()).encode()
+            content.update(text)
+            exact.update(text)
+            continue
+        content.update(output.tobytes())
+        values = output.ravel().astype(np.float64)
+        not_finite = np.flatnonzero(~np.isfinite(values))
+        for special in (np.isnan, np.isposinf, np.isneginf):
+            exact.update(not_finite[special(values[not_finite])].tobytes() + b";")
+        values[not_finite] = 0
+        signed = values * (random.integers(0, 2, values.size, dtype=np.int8) * 2 - 1)
+        sums = [part.sum() for part in np.array_split(signed, _SKETCH_LENGTH)]
+        sketch += np.nan_to_num(sums).tolist()
+    shapes = [list(output.shape) for output in outputs]
+    parts = max(len(sketch) // _SKETCH_LENGTH, 1)
+    return Fingerprint(content.hexdigest(), shapes, sketch, parts, exact.hexdigest()[:16])

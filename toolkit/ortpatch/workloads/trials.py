@@ -1,0 +1,33 @@
+"""A session to run, and how to make its inputs. The worker imports this, so it stays light."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """How to make one input: from a recording, from given values, or at random."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    recording: str | None = None
+    values: tuple[float, ...] | None = None
+    bounds: tuple[float, float] | None = None
+
+
+Feed = tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One session and its runs."""
+
+    model: str
+    outputs: tuple[str, ...]
+    warmup: tuple[Feed, ...]
+    runs: tuple[Feed, ...]
+    options: dict[str, str] = field(default_factory=dict)
+    optimization: str = "basic"
+    seed: int = 0
+    keep_outputs: str | None = None  # An .npz file to write.
+    deterministic: bool = False
