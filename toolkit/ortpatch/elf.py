@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
+from ortpatch import architecture
 from ortpatch.errors import InputError
 
 
@@ -21,11 +22,14 @@ class Linkage(NamedTuple):
 
 @contextmanager
 def opened(library: Path) -> Iterator[Any]:
+    here = architecture.this()
     with library.open("rb") as file:
         try:
             elf = ELFFile(file)
-            if elf["e_machine"] != "EM_X86_64":
-                raise InputError(f"{library.name} is not for x86-64.", "Use a Linux x86-64 build.")
+            if elf["e_machine"] != here.elf_machine:
+                raise InputError(
+                    f"{library.name} is not for {here.label}.", f"Use a Linux {here.label} build."
+                )
             if not elf.get_section_by_name(".dynsym"):
                 raise ELFError("it has no dynamic symbols")
             yield elf

@@ -1,5 +1,6 @@
 """The patches, the matrix file and the C sources that travel with the package."""
 
+import re
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -12,9 +13,7 @@ NATIVE = _PACKAGE / "native"
 
 
 def native_source(name: str) -> str:
-    return (NATIVE / name).read_text()
-
-
-def native_sources() -> list[str]:
-    """All of the C, for the keys of what is compiled from it."""
-    return [path.read_text() for path in sorted(NATIVE.glob("*/*"))]
+    """With our headers written out in it, so that the text is all that a key needs."""
+    return re.sub(
+        r'#include "(\w+/\w+\.h)"', lambda found: native_source(found[1]), (NATIVE / name).read_text()
+    )

@@ -10,8 +10,8 @@ from ortpatch.builds.inspection import Inspection
 from ortpatch.builds.project import Project
 from ortpatch.compile import steps, toolchain
 from ortpatch.errors import OrtpatchError
-from ortpatch.host import machine
-from ortpatch.measure import frontend_probe, launch
+from ortpatch.host import compilers, machine
+from ortpatch.measure import launch
 from ortpatch.measure.devices import Device, GpuDevice, NullDevice
 from ortpatch.records import Record
 
@@ -81,17 +81,14 @@ def _start(device: Device, major: int) -> float | None:
 
 
 def _compile(project: Project) -> str:
-    missing = [name for name in ("git", "patch", "strip") if not shutil.which(name)] + ["g++"] * (
-        not frontend_probe.cxx()
-    )
-    if missing:
+    if missing := [name for name in ("git", "patch", "strip") if not shutil.which(name)]:
         raise OrtpatchError(f"install {', '.join(missing)}")
     free = shutil.disk_usage(project.store.root).free >> 30
     if free < _NEEDED_GB:
         raise OrtpatchError(f"the cache's disk has {free} GB free, and a lean build needs {_NEEDED_GB}")
     home, memory = project.matrix.toolchain.cuda_home or toolchain.host_toolkit(), machine.available_memory()
     return (
-        f"GCC {toolchain.cxx_version()}, CUDA from {f'{home} if it suits the build' if home else 'wheels'}, "
+        f"GCC {compilers.cxx_version()}, CUDA from {f'{home} if it suits the build' if home else 'wheels'}, "
         f"{steps.jobs_for(memory, False)} job(s), "
         f"{memory >> 30} GB of memory, {free} GB of disk, {'with' if shutil.which('ccache') else 'no'} ccache"
     )

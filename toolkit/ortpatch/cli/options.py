@@ -71,10 +71,10 @@ def given(name: str) -> Any:
 
 
 def project() -> "Project":
+    from ortpatch import architecture
     from ortpatch.cli import display
-    from ortpatch.host import machine
 
-    machine.require_supported_system()
+    architecture.this()
     from ortpatch.builds.project import Project
 
     display.install()

@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from ortpatch import architecture
 from ortpatch.records import Sources, Tree
 
-PROTOC = "protoc_linux_x64"
+PROTOC = architecture.this().protoc
 LEAN_COSTS = (
     "The lean profile has no contrib operators (com.microsoft.*: fused attention, quantised "
     "MatMul, FusedConv) "

@@ -6,8 +6,7 @@ from pathlib import Path
 from ortpatch.compile.toolchain import Toolchain
 from ortpatch.fetch.index import Index
 from ortpatch.files import key_of
-from ortpatch.host import cuda
-from ortpatch.host.compilers import CCompiler
+from ortpatch.host import compilers, cuda
 
 
 def stub(index: Index, toolchain: Toolchain) -> Path:
@@ -22,6 +21,7 @@ def stub(index: Index, toolchain: Toolchain) -> Path:
     def fill(folder: Path) -> None:
         aliases = (f'int {name}(void) __attribute__((alias("absent")));\n' for name in functions)
         source = "static int absent(void) { return 34; /* CUDA_ERROR_STUB_LIBRARY */ }\n" + "".join(aliases)
-        CCompiler.find(index).library(folder / cuda.DRIVER, source).rename(folder / "libcuda.so")
+        compilers.compile_library(index, folder / cuda.DRIVER, source)
+        (folder / cuda.DRIVER).rename(folder / "libcuda.so")
 
-    return index.store.file("native", key_of("driver stub", functions), fill)
+    return index.store.file("native", key_of("driver stub", compilers.cc(), functions), fill)

@@ -3,10 +3,10 @@
 import os
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 from ortpatch import progress
+from ortpatch.host import compilers
 from ortpatch.process import Environment
 
 # These change what is built, so they are part of a build's key, and the output names them.
@@ -34,12 +34,6 @@ def announce() -> None:
         progress.note(f"The build does not see {', '.join(ignored)}.")
 
 
-def host_cxx() -> str:
-    """Without a launcher such as ccache."""
-    words = shlex.split(os.environ.get("CXX", ""))
-    return next((word for word in reversed(words) if shutil.which(word)), words[0] if words else "g++")
-
-
 def for_tools() -> dict[str, str | None]:
     kept = shaping().keys() | set(filter(_NEUTRAL.fullmatch, os.environ))
     return {**dict.fromkeys(os.environ.keys() - kept), "LANG": "C.UTF-8"}  # Messages are read in English.
@@ -61,7 +55,7 @@ def for_build(root: Path, ccache_remote: str | None) -> Environment:
         "CCACHE_IGNOREOPTIONS": "--param=ggc-*",
     }
     if "CXX" in os.environ:
-        env["CUDAHOSTCXX"] = host_cxx()
+        env["CUDAHOSTCXX"] = compilers.cxx_program()
     if remote := ccache_remote or os.environ.get("CCACHE_REMOTE_STORAGE"):
         # Another machine's copy of the same compiler has another date.
         env |= {"CCACHE_REMOTE_STORAGE": remote, "CCACHE_COMPILERCHECK": "content"}

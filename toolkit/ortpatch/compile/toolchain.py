@@ -1,6 +1,5 @@
 """Chooses CUDA and cuDNN: the user's if they can build what is asked, else a locked set of wheels."""
 
-import os
 import re
 import tempfile
 from pathlib import Path
@@ -13,13 +12,11 @@ from ortpatch.compile.needs import Needs
 from ortpatch.config.settings import ToolchainSettings
 from ortpatch.errors import DiskFullError, InputError, OrtpatchError
 from ortpatch.fetch.index import Index
-from ortpatch.host import cuda, machine
+from ortpatch.host import compilers, cuda, machine
 from ortpatch.records import Record
 
-_LOCK = Path(__file__).with_name("cuda13.lock")
 _LOCKED_OLDEST_GPU = 75
 _HEADERS = ("cuda.h", "cuda_runtime.h", "cublas_v2.h", "cufft.h", "curand.h", "cusparse.h", "nvrtc.h")
-_OLDEST_GCC = 11
 _FAILS_ON_ABSEIL = "13.3."
 _TINY_PROGRAM = """#include <cudnn.h>
 #include <string>
@@ -34,20 +31,9 @@ class Toolchain(Record):
     versions: dict[str, str]  # Of cuda, cudnn and cxx.
 
     def header(self, name: str) -> Path:
-        found = _header(self.cuda_home, name)
+        found = cuda.find(name, [self.cuda_home])
         assert found
         return found
-
-
-def cxx_version() -> str:
-    cxx = process.check(
-        [environment.host_cxx(), "-dumpfullversion", "-dumpversion"], "The C++ compiler does not run."
-    ).strip()
-    if int(cxx.partition(".")[0]) < _OLDEST_GCC:
-        raise OrtpatchError(
-            f"ORT needs GCC {_OLDEST_GCC} or newer, and this is {cxx}.", "Set CC and CXX to a newer one."
-        )
-    return cxx
 
 
 def on_offer(settings: ToolchainSettings) -> object:
@@ -58,8 +44,9 @@ def on_offer(settings: ToolchainSettings) -> object:
     )
     cudnns = filter(None, [settings.cudnn_home, *(_own_cudnn(home) for home in toolkits)])
     return [
-        cxx_version(),
-        _LOCK.read_bytes(),
+        compilers.cxx_version(),
+        cuda.pins(13, "toolchain"),
+        cuda.pins(12, "cudnn"),
         [(home, _nvcc_version(home)) for home in toolkits],
         [(home, _cudnn_version(home)) for home in cudnns],
     ]
@@ -106,14 +93,10 @@ def _choose(index: Index, settings: ToolchainSettings, needs: Needs) -> Toolchai
             f"CUDA 13, which ortpatch can install, starts at sm_{_LOCKED_OLDEST_GPU}.",
             "Install a CUDA 12 toolkit, such as conda-forge's, and set CUDA_HOME; or give another --arch.",
         )
-    packages = locked(index)
+    packages = cuda.locked(index, 13, "toolchain", _add_links)
     if why := _unfit(packages / "cu13", needs):
         raise InputError(f"ortpatch's own CUDA toolkit cannot build this: {why}.", "Give another --arch.")
     return _proven(index, packages / "cu13", settings.cudnn_home or packages / "cudnn", needs)
-
-
-def locked(index: Index) -> Path:
-    return index.tools("the CUDA 13 toolchain", _LOCK.read_text().splitlines(), _add_links) / "nvidia"
 
 
 def host_toolkit() -> Path | None:
@@ -132,19 +115,13 @@ def _unsuitable(home: Path, why: str) -> InputError:
     return InputError(f"{home} cannot build ORT: {why}.", "Correct or remove `cuda_home`.")
 
 
-def _header(home: Path, name: str) -> Path | None:
-    return cuda.first([home / "include", home / "targets/x86_64-linux/include"], name)
-
-
 def _lacking(home: Path) -> str | None:
     """Why this folder is not a CUDA toolkit that can build ORT."""
     if not (home / "bin/nvcc").exists():
         return "it has no bin/nvcc"
-    for header in _HEADERS:
-        if not _header(home, header):
-            return f"it has no {header}"
-    if not cuda.first(cuda.library_folders([home, home / "targets/x86_64-linux"]), "libcudart.so"):
-        return "it has no libcudart.so to link with"
+    for name in (*_HEADERS, "libcudart.so"):
+        if not cuda.find(name, [home]):
+            return f"it has no {name}"
     return None if _nvcc_version(home).startswith(("12.", "13.")) else "it is not CUDA 12 or 13"
 
 
@@ -165,14 +142,15 @@ class _MismatchError(OrtpatchError):
 
 
 def _proven(index: Index, cuda_home: Path, cudnn_home: Path | None, needs: Needs) -> Toolchain:
-    version, cxx = _nvcc_version(cuda_home), cxx_version()
-    cudnn_home = cudnn_home or _own_cudnn(cuda_home) or cuda.locked_cudnn(index, Version(version).major)
+    version, cxx = _nvcc_version(cuda_home), compilers.cxx_version()
+    major = Version(version).major
+    cudnn_home = cudnn_home or _own_cudnn(cuda_home) or cuda.locked(index, major, "cudnn") / "cudnn"
     with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
         Path(scratch, "tiny.cu").write_text(_TINY_PROGRAM)
         # nvcc pastes paths into shell commands, so it gets plain ones.
         Path(scratch, "cuda").symlink_to(cuda_home)
         Path(scratch, "cudnn").symlink_to(cudnn_home)
-        nvcc = [f"{scratch}/cuda/bin/nvcc", "-ccbin", environment.host_cxx(), "-Icudnn/include"]
+        nvcc = [f"{scratch}/cuda/bin/nvcc", "-ccbin", compilers.cxx_program(), "-Icudnn/include"]
         try:
             process.check(
                 [*nvcc, f"-arch=sm_{needs.architectures[0]}", "tiny.cu"],
@@ -191,10 +169,7 @@ def _proven(index: Index, cuda_home: Path, cudnn_home: Path | None, needs: Needs
 
 def _own_cudnn(cuda_home: Path) -> Path | None:
     """One that the user names, or the toolkit's. A cuDNN elsewhere on the host may be for another CUDA."""
-    named = [
-        Path(folder).absolute() for folder in map(os.environ.get, ("CUDNN_HOME", "CUDNN_PATH")) if folder
-    ]
-    return next(filter(_cudnn_version, [*named, cuda_home]), None)
+    return next(filter(_cudnn_version, [*cuda.named("CUDNN_HOME", "CUDNN_PATH"), cuda_home]), None)
 
 
 def _nvcc_version(home: Path) -> str:
@@ -203,7 +178,7 @@ def _nvcc_version(home: Path) -> str:
 
 
 def _cudnn_version(home: Path) -> str | None:
-    header = cuda.first([home / "include", home / "include/x86_64-linux-gnu"], "cudnn_version.h")
+    header = cuda.find("cudnn_version.h", [home])
     parts = re.findall(r"define CUDNN_(?:MAJOR|MINOR|PATCHLEVEL) (\d+)", header.read_text() if header else "")
     return ".".join(parts) if parts[:1] == ["9"] else None
 

@@ -9,16 +9,13 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ortpatch import process, progress
+from ortpatch import architecture, process, progress
 from ortpatch.architecture import THIS_PYTHON
 from ortpatch.cache.store import Store
 from ortpatch.errors import OrtpatchError, UnavailableError
 from ortpatch.fetch import index_settings
 from ortpatch.files import key_of
 from ortpatch.redact import redact
-
-# pip takes only the platforms that it is given once another Python is named.
-_PLATFORMS = [f"manylinux_2_{minor}_x86_64" for minor in range(17, 42)] + ["manylinux2014_x86_64"]
 
 
 @dataclass(frozen=True)
@@ -134,4 +131,6 @@ class Index:
 def _for_python(python: str) -> list[str]:
     if python == THIS_PYTHON:
         return []
-    return ["--python-version", python, *(f"--platform={platform}" for platform in _PLATFORMS)]
+    # pip takes only the platforms that it is given once another Python is named.
+    tags = [*(f"manylinux_2_{minor}" for minor in range(17, 42)), "manylinux2014"]
+    return ["--python-version", python, *(f"--platform={tag}_{architecture.this().machine}" for tag in tags)]

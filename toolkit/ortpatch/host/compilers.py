@@ -1,68 +1,83 @@
-"""Compiles the toolkit's small C libraries, with the system's compiler or else Zig's from the index."""
+"""Finds the C and C++ compilers, and compiles the toolkit's small C libraries."""
 
 import os
 import shlex
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from ortpatch import process
+from ortpatch import architecture, process
+from ortpatch.errors import OrtpatchError, UnavailableError
 from ortpatch.fetch.index import Index
-from ortpatch.resources import NATIVE
+from ortpatch.files import key_of
 
 _ZIG = "ziglang==0.14.1"
+_OLDEST_GCC = 11
 
 
-def system_compiler() -> list[str] | None:
-    for candidate in (os.environ.get("CC", ""), "cc", "gcc", "clang"):
-        words = shlex.split(candidate)
-        if words and shutil.which(words[0]):
-            return words
-    return None
+def _first(*commands: str) -> list[str] | None:
+    return next((words for words in map(shlex.split, commands) if words and shutil.which(words[0])), None)
 
 
-@dataclass(frozen=True)
-class CCompiler:
-    command: list[str]
-    env: dict[str, str]
+def cc() -> list[str] | None:
+    return _first(os.environ.get("CC", ""), "cc", "gcc", "clang")
 
-    @classmethod
-    def find(cls, index: Index) -> "CCompiler":
-        if command := system_compiler():
-            return cls(command, {})
+
+def cxx() -> list[str]:
+    wanted = os.environ.get("CXX") or "g++"
+    if found := _first(wanted):
+        return found
+    raise UnavailableError(f"The C++ compiler {wanted} was not found.", "Install g++, or set CXX.")
+
+
+def cxx_program() -> str:
+    """Without a launcher such as ccache."""
+    return next(filter(shutil.which, reversed(cxx())))
+
+
+def cxx_version() -> str:
+    version = process.check(
+        [cxx_program(), "-dumpfullversion", "-dumpversion"], "The C++ compiler does not run."
+    )
+    if int(version.partition(".")[0]) < _OLDEST_GCC:
+        raise OrtpatchError(
+            f"ORT needs GCC {_OLDEST_GCC} or newer, and this is {version.strip()}.",
+            "Set CC and CXX to a newer one.",
+        )
+    return version.strip()
+
+
+def library(index: Index, name: str, source: str, flags: Sequence[str] = (), versioned: bool = False) -> Path:
+    """What `compile_library` makes, in the cache."""
+    key = key_of(cc(), name, source, list(flags), versioned)
+    return index.store.file(
+        "native", key, lambda to: compile_library(index, to / name, source, flags, versioned)
+    )
+
+
+def compile_library(
+    index: Index, output: Path, source: str, flags: Sequence[str] = (), versioned: bool = False
+) -> None:
+    """With Zig's compiler if the system has none. If `versioned`, symbols carry its name, as NVIDIA's do."""
+    folder, name, command, env = output.parent, output.name, cc(), {}
+    if not command:
         zig = index.tools("a C compiler (Zig)", [_ZIG]) / "ziglang" / "zig"
-        scratch = str(index.store.path("native", "zig"))
-        return cls(
-            [str(zig), "cc", "-target", "x86_64-linux-gnu.2.17"],
-            {"ZIG_GLOBAL_CACHE_DIR": scratch, "ZIG_LOCAL_CACHE_DIR": scratch},
-        )
-
-    def library(self, output: Path, source: str, flags: Sequence[str] = (), versioned: bool = False) -> Path:
-        """A shared library named as `output`. If `versioned`, its symbols carry that name, as NVIDIA's do."""
-        folder, name = output.parent, output.name
-        inputs = {folder / f"{name}.c": source, folder / f"{name}.map": f"{name} {{ global: *; }};"}
-        for path, text in inputs.items():
-            path.write_text(text)
-        # Relative names, and no build id, keep the bytes independent of where this runs.
-        command = [
-            *self.command,
-            "-shared",
-            "-fPIC",
-            "-O2",
-            "-s",
-            "-Wl,--build-id=none",
-            f"-Wl,-soname,{name}",
-        ]
-        if versioned:
-            command.append(f"-Wl,--version-script={name}.map")
-        process.check(
-            [*command, f"-I{NATIVE}", "-o", name, f"{name}.c", *flags],
-            f"The C compiler could not build {name}.",
-            "Install the C library's headers (libc6-dev), or set CC to a compiler that works.",
-            cwd=folder,
-            env=self.env,
-        )
-        for path in inputs:
-            path.unlink()
-        return output
+        command = [str(zig), "cc", "-target", f"{architecture.this().triplet}.2.17"]
+        env = {
+            f"ZIG_{kind}_CACHE_DIR": str(index.store.path("native", "zig")) for kind in ("GLOBAL", "LOCAL")
+        }
+    inputs = {folder / f"{name}.c": source, folder / f"{name}.map": f"{name} {{ global: *; }};"}
+    for path, text in inputs.items():
+        path.write_text(text)
+    # Relative names, and no build id, keep the bytes independent of where this runs.
+    command += ["-shared", "-fPIC", "-O2", "-s", "-Wl,--build-id=none", f"-Wl,-soname,{name}"]
+    command += [f"-Wl,--version-script={name}.map"] * versioned
+    process.check(
+        [*command, "-o", name, f"{name}.c", *flags],
+        f"The C compiler could not build {name}.",
+        "Install the C library's headers (libc6-dev), or set CC to a compiler that works.",
+        cwd=folder,
+        env=env,
+    )
+    for path in inputs:
+        path.unlink()

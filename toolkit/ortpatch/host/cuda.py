@@ -4,9 +4,10 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from ortpatch import architecture
 from ortpatch.fetch.index import Index
 
 QUERY = {12: "cudaGetDeviceProperties_v2", 13: "cudaGetDeviceProperties"}
@@ -20,28 +21,6 @@ _CUDA_12_FOLDERS = {
     "cublaslt": "cublas",
     "nvrtc": "cuda_nvrtc",
     "cupti": "cuda_cupti",
-}
-
-# Our own lists: the extras of some ORT wheels name placeholder packages.
-RUNTIME_PACKAGES = {
-    12: {
-        "nvidia-cuda-runtime-cu12": "12.9.79",
-        "nvidia-cuda-nvrtc-cu12": "12.9.86",
-        "nvidia-nvjitlink-cu12": "12.9.86",
-        "nvidia-cublas-cu12": "12.9.1.4",
-        "nvidia-cufft-cu12": "11.4.1.4",
-        "nvidia-curand-cu12": "10.3.10.19",
-        "nvidia-cudnn-cu12": "9.13.0.50",
-    },
-    13: {
-        "nvidia-cuda-runtime": "13.0.96",
-        "nvidia-cuda-nvrtc": "13.0.88",
-        "nvidia-nvjitlink": "13.0.88",
-        "nvidia-cublas": "13.1.0.3",
-        "nvidia-cufft": "12.0.0.61",
-        "nvidia-curand": "10.4.0.35",
-        "nvidia-cudnn-cu13": "9.13.0.50",
-    },
 }
 
 
@@ -60,32 +39,39 @@ def pip_folder(soname: str, major: int) -> str | None:
     return f"nvidia/{_CUDA_12_FOLDERS.get(name, name) if major == 12 else f'cu{major}'}/lib"
 
 
-def locked(index: Index, name: str, major: int, projects: Iterable[str] = ()) -> Path:
-    """The `nvidia` folder of some, or all, of the runtime packages."""
-    packages = RUNTIME_PACKAGES[major]
-    return index.tools(name, [f"{p}=={packages[p]}" for p in projects or packages]) / "nvidia"
+def pins(major: int, which: str) -> list[str]:
+    """One set of `cuda.lock`."""
+    lines = (line.partition("#") for line in Path(__file__).with_name("cuda.lock").read_text().splitlines())
+    return [pin.strip() for pin, _, sets in lines if pin and {str(major), which} <= set(sets.split())]
 
 
-def locked_cudnn(index: Index, major: int) -> Path:
-    return locked(index, "cuDNN", major, [f"nvidia-cudnn-cu{major}"]) / "cudnn"
+def locked(index: Index, major: int, which: str, finish: Callable[[Path], object] | None = None) -> Path:
+    """The `nvidia` folder of that set."""
+    return index.tools(f"the CUDA {major} {which}", pins(major, which), finish) / "nvidia"
+
+
+def named(*variables: str) -> list[Path]:
+    return [Path(folder).absolute() for name in variables if (folder := os.environ.get(name))]
+
+
+def loader_folders() -> list[Path]:
+    return [Path(folder).absolute() for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
 
 
 def host_prefixes() -> list[Path]:
-    """Folders that may hold CUDA's `include` and `lib`, most deliberate first."""
-    named = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH", "CUDNN_HOME", "CUDNN_PATH")]
-    prefixes = [Path(folder).absolute() for folder in named if folder]
+    """Folders that may hold CUDA's `bin`, `include` and `lib`, most deliberate first."""
+    prefixes = named("CUDA_HOME", "CUDA_PATH", "CUDNN_HOME", "CUDNN_PATH")
     for site in filter(None, sys.path):
         prefixes += sorted(Path(site).glob("nvidia/*/"))
-    if conda := os.environ.get("CONDA_PREFIX"):
-        prefixes += [Path(conda), Path(conda, "targets/x86_64-linux")]
+    prefixes += named("CONDA_PREFIX")
     if nvcc := shutil.which("nvcc"):
         prefixes.append(Path(nvcc).resolve().parents[1])
     return list(dict.fromkeys([*prefixes, Path("/usr/local/cuda"), Path("/usr")]))
 
 
-def library_folders(prefixes: Iterable[Path]) -> list[Path]:
-    return [prefix / name for prefix in prefixes for name in ("lib64", "lib", "lib/x86_64-linux-gnu")]
-
-
-def first(folders: Iterable[Path], name: str) -> Path | None:
+def find(name: str, prefixes: Iterable[Path], first: Iterable[Path] = ()) -> Path | None:
+    """A header or library in the folders `first`, or else in any of the layouts that CUDA comes in."""
+    here, kind = architecture.this(), "include" if name.endswith(".h") else "lib"
+    places = (f"{kind}64", kind, f"{kind}/{here.triplet}", f"targets/{here.cuda_target}/{kind}")
+    folders = [*first, *(prefix / place for prefix in prefixes for place in places)]
     return next((folder / name for folder in folders if (folder / name).exists()), None)

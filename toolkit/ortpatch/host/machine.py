@@ -1,7 +1,6 @@
 """Facts about this machine."""
 
 import os
-import platform
 import shutil
 import sys
 from contextlib import suppress
@@ -9,9 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from ortpatch import process
 from ortpatch.architecture import THIS_PYTHON
-from ortpatch.errors import OrtpatchError
 
 
 class Gpu(NamedTuple):
@@ -26,21 +26,15 @@ class Gpu(NamedTuple):
         return 13 if int(self.driver.partition(".")[0]) >= 580 else 12
 
 
-def require_supported_system() -> None:
-    found = (platform.system(), platform.machine())
-    if found != ("Linux", "x86_64") or "CS_GNU_LIBC_VERSION" not in os.confstr_names:
-        raise OrtpatchError(
-            f"ortpatch runs on x86-64 Linux with glibc, and this is {' '.join(found)}.",
-            "Use such a machine, a container or WSL 2.",
-        )
+def gpu() -> Gpu | None:
+    """The first GPU that CUDA_VISIBLE_DEVICES allows."""
+    return _gpu(os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip())
 
 
 @cache
-def gpu() -> Gpu | None:
-    """The first GPU that CUDA_VISIBLE_DEVICES allows."""
+def _gpu(chosen: str) -> Gpu | None:
     import pynvml
 
-    chosen = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
     try:
         pynvml.nvmlInit()
         if chosen.isdigit():
@@ -72,8 +66,6 @@ def cores() -> int:
 
 def available_memory(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
     """Bytes that a build may use: what is free, within every cgroup limit above this process."""
-    import psutil
-
     limits = [psutil.virtual_memory().available]
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():

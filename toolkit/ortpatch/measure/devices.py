@@ -1,6 +1,5 @@
 """The two devices. Each supplies the libraries that a binary runs on."""
 
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -48,19 +47,17 @@ class GpuDevice:
         linked = [name for name in elf.linkage(binary).needed if name.startswith(("libcu", "libnvrtc"))]
         always = [cuda.runtime_soname(major), f"libcublasLt.so.{major}", f"libnvrtc.so.{major}", cuda.CUDNN]
         sonames = [name for name in dict.fromkeys(always + linked) if name != cuda.DRIVER]
-        user_folders = [
-            Path(folder).absolute() for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder
-        ]
-        files = _find(sonames, user_folders + cuda.library_folders(cuda.host_prefixes()))
+        user_folders = cuda.loader_folders()
+        files = _find(sonames, cuda.host_prefixes(), user_folders)
         if missing := [name for name in sonames if name not in files]:
             try:
-                packages = cuda.locked(self.index, f"the CUDA {major} runtime", major)
+                packages = cuda.locked(self.index, major, "runtime")
             except UnavailableError as error:
                 raise UnavailableError(
                     f"This host lacks {', '.join(missing)}. {error.cause}",
                     f"Add the folders of CUDA {major} and cuDNN 9 to LD_LIBRARY_PATH, or run with a network.",
                 ) from None
-            files = _find(sonames, sorted(packages.glob("*/lib")))
+            files = _find(sonames, sorted(packages.iterdir()), [])
         # cuDNN opens its own parts by name. NVML counts GPUs by bus, and CUDA must agree with it.
         folders = dict.fromkeys(
             [files[cuda.CUDNN].parent, *(f.parent for f in files.values()), *user_folders]
@@ -69,8 +66,8 @@ class GpuDevice:
         return Libraries({**files, cuda.DRIVER: Path(cuda.DRIVER)}, env)
 
 
-def _find(sonames: list[str], folders: list[Path]) -> dict[str, Path]:
-    return {name: path for name in sonames if (path := cuda.first(folders, name))}
+def _find(sonames: list[str], prefixes: list[Path], first: list[Path]) -> dict[str, Path]:
+    return {name: path for name in sonames if (path := cuda.find(name, prefixes, first))}
 
 
 def choose(name: str, index: Index) -> Device:

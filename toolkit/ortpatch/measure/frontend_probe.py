@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 import statistics
 import tempfile
@@ -12,17 +11,16 @@ from pathlib import Path
 
 from ortpatch import process, progress, resources
 from ortpatch.cache.mirror import mirror
-from ortpatch.errors import NotObservableError, OrtpatchError, UnavailableError
+from ortpatch.errors import NotObservableError, OrtpatchError
 from ortpatch.fetch.index import Index
 from ortpatch.files import key_of
-from ortpatch.host import cuda
+from ortpatch.host import compilers, cuda
 from ortpatch.measure import launch
 from ortpatch.measure.devices import Device
 from ortpatch.records import Record, Tree
 
 GRAPHS = 100
 _HEADERS = ("cuda_runtime.h", "crt/host_config.h", "nvrtc.h", "cudnn.h")
-_HEADER_PINS = ("nvidia-cuda-runtime==13.0.96", "nvidia-cuda-crt==13.0.88", "nvidia-cuda-cccl==13.0.85")
 
 
 class Screening(Record):
@@ -41,20 +39,15 @@ class Screening(Record):
 def screen(device: Device, frontend: Tree, version: str, patches: Sequence[str]) -> Screening:
     index = device.index
     includes, major = cuda_headers(index)
-    inputs = (
-        index.store.folder_contents(frontend.root),
-        frontend.changes,
-        includes,
-        resources.native_sources(),
-    )
+    source = resources.NATIVE / "counters/frontend_probe.cc"
+    inputs = (index.store.folder_contents(frontend.root), frontend.changes, includes, source.read_bytes())
 
     def fill(folder: Path) -> None:
         with progress.step(f"Compiling against frontend {version}"), tempfile.TemporaryDirectory() as scratch:
             mirror(index.store, frontend, Path(scratch))
-            source = resources.NATIVE / "counters/frontend_probe.cc"
             compile_probe(source, [Path(scratch, "include"), *includes], folder / "probe.so")
 
-    probe = index.store.file("native", key_of("probe", inputs), fill)
+    probe = index.store.file("native", key_of("probe", inputs, os.environ.get("CXX")), fill)
     job, env = launch.prepare(device, probe, index.store.digest(probe), major)
     reply = launch.run_job(replace(job, probe=str(probe), probe_graphs=GRAPHS), env)
     if error := reply.outcomes[0].error:
@@ -74,27 +67,12 @@ def screen(device: Device, frontend: Tree, version: str, patches: Sequence[str])
     )
 
 
-def cxx() -> list[str] | None:
-    words = shlex.split(os.environ.get("CXX") or "g++")
-    return words if shutil.which(words[0]) else None
-
-
 def compile_probe(source: Path, includes: Sequence[Path], output: Path) -> None:
-    compiler = cxx()
-    if not compiler:
-        raise UnavailableError("There is no C++ compiler.", "Install g++, or set CXX.")
     # Unoptimised and without JSON it compiles several times sooner; a graph's time is spent inside cuDNN.
     flags = ["-std=c++17", "-O0", "-w", "-s", "-shared", "-fPIC", "-fvisibility=hidden"]
-    flags += [
-        "-DCUDNN_FRONTEND_SKIP_JSON_LIB",
-        "-include",
-        "cstdint",
-        "-include",
-        "cuda_runtime.h",
-        "-include",
-        "nvrtc.h",
-    ]
-    finished = process.run([*compiler, *flags, *(f"-I{folder}" for folder in includes), source, "-o", output])
+    flags += ["-DCUDNN_FRONTEND_SKIP_JSON_LIB", *(f"-I{folder}" for folder in includes)]
+    flags += [word for header in ("cstdint", "cuda_runtime.h", "nvrtc.h") for word in ("-include", header)]
+    finished = process.run([*compilers.cxx(), *flags, source, "-o", output])
     if finished.returncode:
         errors = [line for line in finished.stdout.splitlines() if "error" in line][:3]
         raise OrtpatchError(
@@ -105,8 +83,7 @@ def compile_probe(source: Path, includes: Sequence[Path], output: Path) -> None:
 
 def cuda_headers(index: Index) -> tuple[list[Path], int]:
     """Include folders for CUDA and cuDNN, the host's if it has them all, and their CUDA major version."""
-    folders = [prefix / "include" for prefix in cuda.host_prefixes()]
-    found = {header: cuda.first(folders, header) for header in _HEADERS}
+    found = {header: cuda.find(header, cuda.host_prefixes()) for header in _HEADERS}
     if runtime := found["cuda_runtime.h"]:
         version = re.search(
             r"define CUDART_VERSION\s+(1[23])\d{3}", runtime.with_name("cuda_runtime_api.h").read_text()
@@ -114,11 +91,7 @@ def cuda_headers(index: Index) -> tuple[list[Path], int]:
         if version and all(found.values()):
             includes = [Path(str(path).removesuffix(header)) for header, path in found.items()]
             return list(dict.fromkeys(includes)), int(version[1])
-    pins = [
-        *_HEADER_PINS,
-        *(f"{p}=={cuda.RUNTIME_PACKAGES[13][p]}" for p in ("nvidia-cuda-nvrtc", "nvidia-cudnn-cu13")),
-    ]
-    packages = index.tools("CUDA's and cuDNN's headers", pins, _drop_libraries) / "nvidia"
+    packages = cuda.locked(index, 13, "headers", _drop_libraries)
     return [packages / "cu13" / "include", packages / "cudnn" / "include"], 13
 
 

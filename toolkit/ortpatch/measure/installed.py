@@ -44,8 +44,7 @@ def prove(index: Index, wheel: Path, binary: Binary, python: Path, scratch: Path
 
 def _bare(libraries: list[str]) -> process.Environment:
     """Of this environment only the library folders stay, which Python itself may need, less CUDA's."""
-    folders = [Path(name).absolute() for name in os.environ.get("LD_LIBRARY_PATH", "").split(":") if name]
-    kept = [str(folder) for folder in folders if not any(cuda.first([folder], name) for name in libraries)]
+    kept = [str(f) for f in cuda.loader_folders() if not any((f / name).exists() for name in libraries)]
     path = ":".join(["driver", *kept])
     return {**dict.fromkeys(os.environ), "LD_LIBRARY_PATH": path, "ORT_DISABLE_TELEMETRY": "1"}
 

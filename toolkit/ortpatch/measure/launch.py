@@ -12,9 +12,7 @@ from ortpatch import process, resources
 from ortpatch.architecture import THIS_PYTHON
 from ortpatch.errors import InputError, NotObservableError, OrtpatchError
 from ortpatch.fetch.index import Index
-from ortpatch.files import key_of
-from ortpatch.host import cuda
-from ortpatch.host.compilers import CCompiler
+from ortpatch.host import compilers, cuda
 from ortpatch.measure.devices import Device
 from ortpatch.measure.job import Job, Reply
 from ortpatch.records import Binary
@@ -29,13 +27,8 @@ main(*sys.argv[1:3])"""
 
 
 def native_library(index: Index, name: str) -> Path:
-    def fill(folder: Path) -> None:
-        flags = ["-ldl", "-lpthread", "-Wl,-Bsymbolic"]
-        CCompiler.find(index).library(
-            folder / f"libortpatch_{name}.so", resources.native_source(f"counters/{name}.c"), flags
-        )
-
-    return index.store.file("native", key_of(name, resources.native_sources()), fill)
+    source = resources.native_source(f"counters/{name}.c")
+    return compilers.library(index, f"libortpatch_{name}.so", source, ["-ldl", "-lpthread", "-Wl,-Bsymbolic"])
 
 
 def prepare(device: Device, binary: Path, sha256: str, major: int) -> tuple[Job, dict[str, str]]:

@@ -6,26 +6,27 @@ from pathlib import Path
 from ortpatch import elf, resources
 from ortpatch.fetch.index import Index
 from ortpatch.files import key_of
-from ortpatch.host import cuda
-from ortpatch.host.compilers import CCompiler
+from ortpatch.host import compilers, cuda
 
 _NVIDIA_SYMBOL = re.compile(r"(__)?(cuda|cudnn|cu|nvrtc)[A-Z]\w*")
 
 
 def libraries(index: Index, binary: Path, binary_sha256: str, major: int) -> Path:
     """A folder with the stand-ins."""
+    bodies = {
+        cuda.runtime_soname(major): resources.native_source("null/null_cudart.c"),
+        cuda.CUDNN: resources.native_source("null/null_cudnn.c"),
+    }
 
     def fill(folder: Path) -> None:
-        compiler = CCompiler.find(index)
-        bodies = {cuda.runtime_soname(major): "null/null_cudart.c", cuda.CUDNN: "null/null_cudnn.c"}
         for soname, names in _wanted(binary, major).items():
-            body = resources.native_source(bodies[soname]) if soname in bodies else ""
+            body = bodies.get(soname, "")
             defined = set(re.findall(r"^API .*?(\w+)\(", body, re.MULTILINE))
             stubs = "".join(f"int {name}(void) {{ return 0; }}\n" for name in sorted(names - defined))
             flags = [f"-DCUDA_MAJOR={major}", "-fno-builtin", "-w"]
-            compiler.library(folder / soname, body + stubs, flags, versioned=True)
+            compilers.compile_library(index, folder / soname, body + stubs, flags, versioned=True)
 
-    return index.store.entry("native", key_of("null", binary_sha256, major, resources.native_sources()), fill)
+    return index.store.entry("native", key_of("null", compilers.cc(), binary_sha256, bodies), fill)
 
 
 def _wanted(binary: Path, major: int) -> dict[str, set[str]]:

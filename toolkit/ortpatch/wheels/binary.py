@@ -52,7 +52,7 @@ def _provider(root: Path, given: Path) -> Path:
     if providers:
         return providers[0]
     if any(name.endswith((".dll", ".pyd", ".dylib")) for name in names):
-        raise InputError(f"{given} is for Windows or macOS.", "ortpatch works on Linux x86-64 builds.")
+        raise InputError(f"{given} is for Windows or macOS.", "ortpatch works on Linux builds.")
     what = "is a CPU-only ORT: it" if any("onnxruntime" in name for name in names) else "is not ORT: it"
     raise InputError(f"{given} {what} has no {PROVIDER}.", f"Use {PROJECT}, or a C API archive for GPUs.")
 

@@ -67,7 +67,7 @@ def _with_runtime(metadata: str, major: int, minor: int) -> str:
     """Our own extras: some versions of ORT have none for this CUDA, and some name placeholder packages."""
     metadata = re.sub(r"(?m)^(Requires-Dist: nvidia-.*|Provides-Extra: (cuda|cudnn))\n", "", metadata)
     lines = ["Provides-Extra: cuda", "Provides-Extra: cudnn"]
-    for project, version in cuda.RUNTIME_PACKAGES[major].items():
+    for project, _, version in (pin.partition("==") for pin in cuda.pins(major, "runtime")):
         extra = "cudnn" if "cudnn" in project else "cuda"
         # The provider may call what only its own runtime has, as the frontend does from CUDA 12.8.
         oldest = (

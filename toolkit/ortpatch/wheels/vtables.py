@@ -3,9 +3,7 @@
 import struct
 from pathlib import Path
 
-from ortpatch import elf
-
-_RELATIVE = 8
+from ortpatch import architecture, elf
 
 
 def slots(library: Path, class_name: str) -> int | None:
@@ -16,7 +14,8 @@ def slots(library: Path, class_name: str) -> int | None:
             return None
         offset = strings.data().find(f"N11onnxruntime{len(class_name)}{class_name}E\0".encode())
         relocations = struct.iter_unpack("<QQQ", table.data())
-    pointers = {where: target for where, kind, target in relocations if kind == _RELATIVE}
+    relative = architecture.this().relative_relocation
+    pointers = {where: target for where, kind, target in relocations if kind == relative}
     functions = range(code["sh_addr"], code["sh_addr"] + code["sh_size"])
 
     def pointers_to(address: int) -> list[int]:

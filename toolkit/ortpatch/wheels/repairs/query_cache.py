@@ -9,8 +9,7 @@ from ortpatch import __version__, elf, resources
 from ortpatch.errors import CheckFailedError
 from ortpatch.fetch.index import Index
 from ortpatch.files import digest, key_of
-from ortpatch.host import cuda
-from ortpatch.host.compilers import CCompiler
+from ortpatch.host import compilers, cuda
 from ortpatch.records import Binary, PatchRecord, Provenance
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import provenance, repack
@@ -43,16 +42,11 @@ def cannot_redirect(why: str) -> CheckFailedError:
 
 
 def helper(index: Index, major: int) -> Path:
-    def fill(folder: Path) -> None:
-        compiler = CCompiler.find(index)
-        # Linking to a stand-in gives the import its version, so that it binds to this runtime and no other.
-        runtime = folder / cuda.runtime_soname(major)
-        compiler.library(runtime, f"int {cuda.QUERY[major]}(void) {{ return 0; }}", versioned=True)
-        flags = [f"-DCUDA_MAJOR={major}", "-fno-stack-protector", "-U_FORTIFY_SOURCE", runtime.name]
-        compiler.library(folder / HELPER, resources.native_source("shipped/hotfix.c"), flags)
-        runtime.unlink()
-
-    return index.store.file("native", key_of(NAME, major, resources.native_sources()), fill)
+    # Linking to a stand-in gives the import its version, so that it binds to this runtime and no other.
+    stand_in = f"int {cuda.QUERY[major]}(void) {{ return 0; }}"
+    runtime = compilers.library(index, cuda.runtime_soname(major), stand_in, versioned=True)
+    flags = [f"-DCUDA_MAJOR={major}", "-fno-stack-protector", "-U_FORTIFY_SOURCE", str(runtime)]
+    return compilers.library(index, HELPER, resources.native_source("shipped/hotfix.c"), flags)
 
 
 def key(binary: Binary, cache_library: Path) -> str:
