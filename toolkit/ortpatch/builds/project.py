@@ -31,14 +31,14 @@ class Project:
 
     @property
     def index(self) -> Index:
-        return Index(self.store, self.matrix.remotes.index)
+        return Index(self.store, lambda: self.matrix.remotes.index)
 
     @property
     def locations(self) -> Locations:
         return Locations(self.index, self.folder, self.matrix.remotes.debian)
 
     def index_for(self, build: BuildSettings) -> Index:
-        return Index(self.store, build.index) if build.index else self.index
+        return Index(self.store, lambda: build.index) if build.index else self.index
 
 
 def binary_build(target: str, **options: object) -> BuildSettings:

@@ -5,17 +5,23 @@ import itertools
 import lzma
 import os
 import posixpath
+import shutil
 import stat
-import tarfile
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple
+from pathlib import Path
+from typing import IO
 
 from ortpatch.errors import InputError
+
+if sys.hexversion >= 0x030B0400:
+    import tarfile
+else:  # Debian 12's Python 3.11.2 has no data filter.
+    from backports import tarfile  # type: ignore[no-redef, import-not-found, unused-ignore]
 
 MAX_ARCHIVE_BYTES = 4 << 30
 MAX_UNPACKED_BYTES = 8 << 30
@@ -32,14 +38,8 @@ _DAMAGE = (
     ValueError,
     RuntimeError,
 )
-
-
-class _Member(NamedTuple):
-    name: str
-    size: int
-    executable: bool
-    link: str | None
-    open: Callable[[], IO[bytes] | None]
+# A zip's members are described as a tar's are, so that one filter judges both.
+_Member = tuple[tarfile.TarInfo, Callable[[], IO[bytes] | None]]
 
 
 def is_zip(archive: Path) -> bool:
@@ -51,39 +51,37 @@ def extract(archive: Path, destination: Path, wanted: Callable[[str], bool] = la
     """Unpacks the wanted files and links. Nothing lands outside `destination`, or points outside it."""
     if archive.stat().st_size > MAX_ARCHIVE_BYTES:
         raise _refusal(archive, f"is larger than the limit of {MAX_ARCHIVE_BYTES >> 30} GB")
-    allowance = _allowance(archive)
-    links: dict[Path, str] = {}
-    unpacked = 0
+    allowance, unpacked, links = _allowance(archive), 0, {}
     with reading(archive):
-        for count, member in enumerate(_members(archive), 1):
+        for count, (member, open_data) in enumerate(_members(archive), 1):
             unpacked += member.size
             if unpacked > allowance or count > MAX_MEMBERS:
                 raise _refusal(archive, f"expands past {allowance >> 20} MB or {MAX_MEMBERS} files")
-            name = PurePosixPath(member.name)
-            if name.is_absolute() or ".." in name.parts or not name.parts:
-                raise _refusal(archive, f"holds {member.name!r}, which lies outside it")
-            if not wanted(str(name)):
-                continue
-            target = destination / name
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if member.link is None:
-                _write(member, target)
-            else:
-                links[target] = member.link
-        # Links come last, so that no file is written through one.
-        for target, link in links.items():
-            target.symlink_to(link)
-    for target, link in links.items():
-        if not Path(os.path.realpath(target)).is_relative_to(destination.resolve()):
-            target.unlink()
-            raise _refusal(archive, f"holds a link to {link!r}, which lies outside it")
+            member.name = posixpath.normpath(member.name)
+            if member.name.startswith("/"):  # The filter would only drop the slash.
+                raise tarfile.AbsolutePathError(member)
+            tarfile.data_filter(member, str(destination))
+            if wanted(member.name):
+                target = destination / member.name
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if member.issym():
+                    links[target] = member
+                    continue
+                with open_data() or io.BytesIO() as data, target.open("wb") as file:
+                    shutil.copyfileobj(data, file, 1 << 20)
+                target.chmod(0o755 if member.mode & 0o100 else 0o644)
+        # Links come last, so that no file is written through one. Each may change where another leads.
+        for target, member in links.items():
+            target.symlink_to(member.linkname)
+        for member in links.values():
+            tarfile.data_filter(member, str(destination))
 
 
 def holds(archive: Path, ending: str) -> bool:
     """Whether a member's name ends so. Gives up where `extract` would refuse."""
     unpacked = 0
     with reading(archive):
-        for member in itertools.islice(_members(archive), MAX_MEMBERS):
+        for member, _ in itertools.islice(_members(archive), MAX_MEMBERS):
             unpacked += member.size
             if member.name.endswith(ending) or unpacked > _allowance(archive):
                 return member.name.endswith(ending)
@@ -105,6 +103,11 @@ def reading(archive: Path) -> Iterator[None]:
     """Turns the ways in which an archive can be broken into one clear error."""
     try:
         yield
+    except tarfile.SpecialFileError as error:
+        raise _refusal(archive, f"holds {error.tarinfo.name!r}, which is a device or a pipe") from None
+    except tarfile.FilterError as error:
+        what = f"a link to {error.tarinfo.linkname!r}" if error.tarinfo.issym() else repr(error.tarinfo.name)
+        raise _refusal(archive, f"holds {what}, which lies outside it") from None
     except (*_DAMAGE, OSError) as error:
         clash = isinstance(error, FileExistsError | NotADirectoryError | IsADirectoryError)
         if isinstance(error, OSError) and error.errno not in (None, 22) and not clash:
@@ -121,30 +124,18 @@ def _refusal(archive: Path, why: str) -> InputError:
     return InputError(f"{archive} {why}.", "Download it again from a source that you trust.")
 
 
-def _write(member: _Member, target: Path) -> None:
-    source = member.open()
-    if source is None:
-        raise ValueError(f"{member.name} has no data")
-    with source, target.open("wb") as file:
-        while chunk := source.read(1 << 20):
-            file.write(chunk)
-    target.chmod(0o755 if member.executable else 0o644)
-
-
 def _members(archive: Path) -> Iterator[_Member]:
-    if is_zip(archive):
-        return _zip_members(archive)
-    return _tar_members(archive)
+    return _zip_members(archive) if is_zip(archive) else _tar_members(archive)
 
 
 def _zip_members(archive: Path) -> Iterator[_Member]:
     with zipfile.ZipFile(archive) as zipped:
-        for info in zipped.infolist():
-            if info.is_dir():
-                continue
-            mode = info.external_attr >> 16
-            link = zipped.open(info).read(4096).decode() if stat.S_ISLNK(mode) else None
-            yield _Member(info.filename, info.file_size, bool(mode & 0o100), link, partial(zipped.open, info))
+        for info in (info for info in zipped.infolist() if not info.is_dir()):
+            member = tarfile.TarInfo(info.filename)
+            member.size, member.mode = info.file_size, info.external_attr >> 16
+            if stat.S_ISLNK(member.mode):
+                member.type, member.linkname = tarfile.SYMTYPE, zipped.open(info).read(4096).decode()
+            yield member, partial(zipped.open, info)
 
 
 def _tar_members(archive: Path) -> Iterator[_Member]:
@@ -152,17 +143,13 @@ def _tar_members(archive: Path) -> Iterator[_Member]:
         stream = _debian_data(file) if file.read(8) == b"!<arch>\n" else file
         stream.seek(0)
         with tarfile.open(fileobj=stream) as tar:
-            for info in tar:
-                if info.isdir():
-                    continue
-                if not (info.isfile() or info.issym() or info.islnk()):
-                    raise ValueError(f"{info.name} is a device or a pipe")
-                link = info.linkname if info.issym() else None
-                if info.islnk():
-                    link = posixpath.relpath(info.linkname, posixpath.dirname(info.name) or ".")
-                yield _Member(
-                    info.name, info.size, bool(info.mode & 0o100), link, partial(tar.extractfile, info)
-                )
+            for member in (member for member in tar if not member.isdir()):
+                if member.islnk():
+                    member.type = tarfile.SYMTYPE
+                    member.linkname = posixpath.relpath(
+                        member.linkname, posixpath.dirname(member.name) or "."
+                    )
+                yield member, partial(tar.extractfile, member)
             # tarfile stops quietly at a cut between members; only the compressor's trailer shows it.
             while tar.fileobj.read(1 << 20):
                 pass

@@ -2,9 +2,9 @@
 
 import os
 import re
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from packaging.version import Version
@@ -21,13 +21,22 @@ from ortpatch.redact import redact
 @dataclass(frozen=True)
 class Index:
     store: Store
-    url: str | None = None
+    configured: Callable[[], str | None] = lambda: None  # Asked only when a package is wanted.
+
+    @cached_property
+    def _of_pip(self) -> dict[str, list[str]]:
+        return index_settings.of_pip()
+
+    @cached_property
+    def _url(self) -> str | None:
+        """The index to use in place of pip's."""
+        pip_has_one = any(name.endswith(".index-url") for name in self._of_pip)
+        return self.configured() or (None if pip_has_one else index_settings.of_uv())
 
     @property
-    def identity(self) -> str | None:
+    def identity(self) -> str:
         """For keys. Microsoft's feeds hold CUDA 12 wheels under the same names as PyPI's CUDA 13 ones."""
-        url = self.url or index_settings.of_pip() or index_settings.of_uv()
-        return url and redact(url)
+        return key_of(redact(self._url or ""), self._of_pip)
 
     def wheel(self, project: str, version: str, python: str = THIS_PYTHON) -> Path:
         def fill(folder: Path) -> None:
@@ -89,12 +98,12 @@ class Index:
         if requirements:
             kept = self.store.entry(
                 "tools",
-                key_of(tag, list(requirements)),
+                key_of(tag, list(requirements), self.identity),
                 lambda folder: self._pip([*pip, "download", "--dest", str(folder), *requirements], name),
             )
             wheels = [*wheels, *kept.iterdir()]
         # Without the user's settings and PYTHONPATH, which could send files elsewhere or make pip skip them.
-        install = [sys.executable, "-P", "-m", "pip", "--isolated", *pip, "install", "--ignore-installed"]
+        install = [*index_settings.PIP, "--isolated", *pip, "install", "--ignore-installed"]
         process.check(
             [*install, "--disable-pip-version-check", "--no-index", "--no-compile", *wheels],
             f"pip could not install {name}.",
@@ -103,17 +112,17 @@ class Index:
         return python
 
     def _prefix(self, project: str, python: str) -> str:
-        return f"{project}-{key_of(self.identity)[:6]}-py{python}-"
+        return f"{project}-{self.identity}-py{python}-"
 
     def _pip(self, arguments: list[str], wanted: str, scratch: Path | None = None) -> str:
-        env = {"PIP_NO_INPUT": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_REQUIRE_VIRTUALENV": "0"}
+        env = {**index_settings.AUDIBLE, "PIP_NO_INPUT": "1", "PIP_REQUIRE_VIRTUALENV": "0"}
         if scratch:
             env["TMPDIR"] = str(scratch)
         if self.store.offline:
             env["PIP_NO_INDEX"] = "1"
-        elif url := self.url or (None if index_settings.of_pip() else index_settings.of_uv()):
-            env["PIP_INDEX_URL"] = url  # Not an argument, where other users could read its credentials.
-        finished = process.run([sys.executable, "-P", "-m", "pip", *arguments], env=env)
+        elif self._url:
+            env["PIP_INDEX_URL"] = self._url  # Not an argument, where other users could read its credentials.
+        finished = process.run([*index_settings.PIP, *arguments], env=env)
         if finished.returncode == 0:
             return finished.stdout
         errors = [line for line in finished.stdout.splitlines() if re.search("ERROR|Retrying", line)]

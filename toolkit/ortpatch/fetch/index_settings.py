@@ -1,7 +1,8 @@
-"""Which package index the user has set, for pip or for uv."""
+"""Where the user has told pip or uv to look for packages."""
 
-import configparser
+import ast
 import os
+import re
 import sys
 import tomllib
 from contextlib import suppress
@@ -10,16 +11,26 @@ from typing import Any
 
 import platformdirs
 
+from ortpatch import process
 
-def of_pip() -> str | None:
-    """Read here, as asking pip takes half a second."""
-    settings = configparser.ConfigParser(interpolation=None, strict=False)
-    chosen = os.environ.get("PIP_CONFIG_FILE")
-    folders = ("/etc/xdg/pip", "/etc", Path.home() / ".pip", platformdirs.user_config_path("pip"), sys.prefix)
-    files = [*(Path(folder, "pip.conf") for folder in folders), Path(chosen or os.devnull)]
-    with suppress(configparser.Error, UnicodeError):  # pip reports it when it runs.
-        settings.read([] if chosen == os.devnull else files)
-    return os.environ.get("PIP_INDEX_URL") or settings.get("global", "index-url", fallback=None)
+PIP = (sys.executable, "-P", "-m", "pip")
+AUDIBLE = {"PIP_QUIET": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}  # A quiet pip prints no answers.
+
+
+def of_pip() -> dict[str, list[str]]:
+    """By section and name, such as `global.find-links`, and without credentials."""
+    listing = process.check(
+        [*PIP, "config", "list"], "pip cannot read its settings.", "Mend them.", env=AUDIBLE
+    )
+    # With no links to search, `no-index` can only prevent a download. It never changes one.
+    names = "index-url|extra-index-url" + "|find-links|no-index" * (".find-links=" in listing)
+    return {
+        name: [
+            w if "://" in w or "links" not in name else str(Path(w).absolute())
+            for w in ast.literal_eval(value).split()
+        ]
+        for name, value in re.findall(rf"^(\S+\.(?:{names}))=(.*)", listing, re.MULTILINE)
+    }
 
 
 def of_uv() -> str | None:

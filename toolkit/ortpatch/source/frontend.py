@@ -27,7 +27,7 @@ def headers(index: Index, version: str) -> Tree:
                 f"The wheel of frontend {version} has no headers.", "Choose another version."
             )
 
-    return Tree(root=index.store.entry("trees", key_of(PROJECT, version), fill))
+    return Tree(root=index.store.entry("trees", key_of(PROJECT, version, index.identity), fill))
 
 
 def version_of(tree: Tree) -> str | None:

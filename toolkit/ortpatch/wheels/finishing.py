@@ -1,6 +1,7 @@
 """Puts a compiled provider into a wheel, official or just built, and fits the wheel to CUDA from pip."""
 
 import re
+from email.message import Message
 from pathlib import Path
 
 from ortpatch import elf
@@ -46,7 +47,7 @@ def repacked(wheel: Path, base: Binary, files: Files, record: Provenance, folder
         files[capi / _PACKAGE_INFO] = re.sub(r"(?m)^cudart_version = .*\n", "", text).encode()
     replacements = {str(file.relative_to(base.root)): content for file, content in files.items()}
     return repack.wheel(
-        wheel, folder, replacements, record, lambda metadata: _with_runtime(metadata, major, minor)
+        wheel, folder, replacements, record, lambda metadata: _ask_for_runtime(metadata, major, minor)
     )
 
 
@@ -63,15 +64,17 @@ def _set_run_path(library: Path, major: int | None) -> None:
         )
 
 
-def _with_runtime(metadata: str, major: int, minor: int) -> str:
+def _ask_for_runtime(metadata: Message, major: int, minor: int) -> None:
     """Our own extras: some versions of ORT have none for this CUDA, and some name placeholder packages."""
-    metadata = re.sub(r"(?m)^(Requires-Dist: nvidia-.*|Provides-Extra: (cuda|cudnn))\n", "", metadata)
-    lines = ["Provides-Extra: cuda", "Provides-Extra: cudnn"]
+    kept = [line for line in metadata.get_all("Requires-Dist", []) if not line.startswith("nvidia-")]
+    extras = dict.fromkeys([*metadata.get_all("Provides-Extra", []), "cuda", "cudnn"])
+    del metadata["Requires-Dist"], metadata["Provides-Extra"]
     for project, _, version in (pin.partition("==") for pin in cuda.pins(major, "runtime")):
-        extra = "cudnn" if "cudnn" in project else "cuda"
         # The provider may call what only its own runtime has, as the frontend does from CUDA 12.8.
-        oldest = (
-            f"{major}.{minor}" if project.startswith("nvidia-cuda-") else f"{version.partition('.')[0]}.0"
-        )
-        lines.append(f'Requires-Dist: {project}~={oldest}; extra == "{extra}"')
-    return re.sub(r"(?m)^Version: .*\n", lambda match: match[0] + "\n".join(lines) + "\n", metadata, count=1)
+        oldest = f"{major}.{minor}" if "-cuda-" in project else f"{version.partition('.')[0]}.0"
+        extra = "cudnn" if "cudnn" in project else "cuda"
+        kept.append(f'{project}~={oldest}; extra == "{extra}"')
+    for extra in extras:
+        metadata["Provides-Extra"] = extra
+    for line in kept:
+        metadata["Requires-Dist"] = line

@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import email.policy
 import gzip
 import hashlib
 import io
@@ -11,9 +12,12 @@ import shutil
 import tarfile
 import zipfile
 from collections.abc import Callable, Mapping
+from email.message import Message
 from pathlib import Path
 
-from packaging.version import InvalidVersion, Version
+from packaging.tags import parse_tag
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from ortpatch.errors import InputError
 from ortpatch.fetch import archives
@@ -22,6 +26,7 @@ from ortpatch.records import Provenance
 from ortpatch.wheels import provenance, zipping
 
 Replacements = Mapping[str, Path | bytes]  # By path inside the input.
+_UNFOLDED = email.policy.EmailPolicy(utf8=True, max_line_length=0, refold_source="none")
 
 
 def repack(source: Path, folder: Path, replacements: Replacements, record: Provenance, beside: str) -> Path:
@@ -48,7 +53,7 @@ def wheel(
     folder: Path,
     replacements: Replacements,
     record: Provenance,
-    edit_metadata: Callable[[str], str] = lambda text: text,
+    edit_metadata: Callable[[Message], None] = lambda metadata: None,
 ) -> Path:
     """The file's name, its `.dist-info` and its METADATA all get the same local version."""
     original = _members(source)
@@ -60,22 +65,30 @@ def wheel(
             raise InputError(
                 f"{source} is not a wheel: it needs one whole .dist-info folder.", "Download it again."
             )
-        metadata, tags, listing = (
-            zipped.read(f"{infos[0]}/{n}").decode() for n in ("METADATA", "WHEEL", "RECORD")
+        metadata, about = (
+            email.message_from_string(zipped.read(f"{infos[0]}/{name}").decode(), policy=_UNFOLDED)
+            for name in ("METADATA", "WHEEL")
         )
+        listing = zipped.read(f"{infos[0]}/RECORD").decode()
         hashes = {row[0]: row[1] for row in csv.reader(listing.splitlines()) if len(row) == 3 and row[1]}
         for name in original.keys() - hashes.keys():
             hashes[name] = _record_hash(zipped.read(name))
-    project, version = _identity(source, metadata, record)
+    try:
+        project = canonicalize_name(metadata.get("Name", ""), validate=True).replace("-", "_")
+        version = Version(f"{Version(metadata.get('Version', '')).public}+{_label(record)}")
+        tags = [str(tag).split("-") for line in about.get_all("Tag", [""]) for tag in parse_tag(line)]
+    except ValueError:
+        raise InputError(f"{source} has no valid name, version and tags.", "Download it again.") from None
     old, new = infos[0].removesuffix(".dist-info"), f"{project}-{version}"
-    metadata = re.sub(r"^Version: [^\r\n]*", f"Version: {version}", metadata, count=1, flags=re.MULTILINE)
+    metadata.replace_header("Version", str(version))
+    edit_metadata(metadata)
     members: dict[str, zipping.Content] = {
         re.sub(rf"^{re.escape(old)}(?=\.(dist-info|data)/)", new, name): member
         for name, member in original.items()
         if not name.startswith(f"{old}.dist-info/RECORD")
     }
     members |= replacements
-    members[f"{new}.dist-info/METADATA"] = edit_metadata(metadata).encode()
+    members[f"{new}.dist-info/METADATA"] = metadata.as_string().encode()
     members[f"{new}.dist-info/{provenance.FILE}"] = provenance.dump(record)
     members = dict(sorted(members.items(), key=lambda item: (".dist-info/" in item[0], item[0])))
     rows = io.StringIO()
@@ -87,7 +100,7 @@ def wheel(
             writer.writerow((name, _record_hash(content), _size(content)))
     writer.writerow((f"{new}.dist-info/RECORD", "", ""))
     members[f"{new}.dist-info/RECORD"] = rows.getvalue().encode()
-    parts = zip(*re.findall(r"^Tag: (\w+)-(\w+)-(\w+)", tags, re.MULTILINE), strict=True)
+    parts = zip(*tags, strict=True)
     destination = folder / f"{new}-{'-'.join('.'.join(sorted(set(part))) for part in parts)}.whl"
     zipping.rewrite(source, destination, members)
     return destination
@@ -95,17 +108,6 @@ def wheel(
 
 def _label(record: Provenance) -> str:
     return f"ortpatch.{record.key}"
-
-
-def _identity(source: Path, metadata: str, record: Provenance) -> tuple[str, Version]:
-    fields = dict(reversed(re.findall(r"^(Name|Version): ([\w.+!-]+)\s*$", metadata, re.MULTILINE)))
-    try:
-        version = Version(f"{Version(fields['Version']).public}+{_label(record)}")
-        return re.sub(r"[-_.]+", "_", fields["Name"]).lower(), version
-    except (KeyError, InvalidVersion):
-        raise InputError(
-            f"{source} has no valid name and version in its METADATA.", "Download it again."
-        ) from None
 
 
 def _members(source: Path) -> dict[str, zipfile.ZipInfo]:
