@@ -9,7 +9,7 @@ import pytest
 
 from fakes import ort_tree, toy_compiler
 from fakes.server import Server
-from ortpatch import progress, resources
+from ortpatch import resources
 from ortpatch.builds.project import Project
 from ortpatch.cache.store import Store
 from ortpatch.cli import main
@@ -52,8 +52,6 @@ def isolated(request, tmp_path, monkeypatch):
     if not request.node.get_closest_marker("real"):
         monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("PIP_NO_INDEX", "1")
-    yield
-    progress.install(progress.Listener())
 
 
 @pytest.fixture
@@ -87,9 +85,9 @@ def wheel_1_28(real_index):
 
 @pytest.fixture
 def debian_source():
-    project = Project.open(resources.MATRIX)
+    project = Project(Store.open(), resources.MATRIX)
     try:
-        return origin.locate(project.locations, project.matrix, None, "debian-1.21.0").tree()
+        return origin.locate(project.locations, None, "debian-1.21.0").tree()
     except UnavailableError as error:
         if "apt knows no Debian mirror" in error.cause:
             pytest.skip("no Debian mirror is set")

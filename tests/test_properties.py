@@ -183,7 +183,15 @@ def test_what_we_zip_unzips(piece, repeats):
 
 @given(
     st.text("abc@:%!$-", max_size=9),
-    st.sampled_from(["https://me:{}@h/x", "ssh://{}@h", "https://h/x?a=1&token={}", "https://h/t/{}/c"]),
+    st.sampled_from(
+        [
+            "https://me:{}@h/x",
+            "ssh://{}@h",
+            "https://h/x?a=1&token={}",
+            "https://h/t/{}/c",
+            "https://h|bearer-token={}",
+        ]
+    ),
 )
 def test_credentials_are_redacted(extra, template):
     assert "SECRET" not in redact(f"error: '{template.format(f'SECRET{extra}SECRET')}' failed")

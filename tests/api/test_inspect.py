@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from fakes import ort_tree, toy_ort
+from fakes.devices import NullAsGpu
 from ortpatch.files import digest
 from ortpatch.host.machine import Gpu
-from ortpatch.measure.devices import NullDevice
+from ortpatch.measure.devices import DEVICES
 
 
 def claiming(tmp_path, **claims):
@@ -97,7 +98,7 @@ def test_a_source_tree_is_judged_by_its_real_frontend(ortpatch, tmp_path, fronte
 @pytest.mark.parametrize(("built_for", "status"), [(90, 3), (89, 3), (80, 0)])
 def test_a_wheel_for_another_gpu_is_not_measured(ortpatch, tmp_path, monkeypatch, built_for, status):
     monkeypatch.setattr("ortpatch.host.machine.gpu", lambda: Gpu("a GPU", 86, "580", "GPU-0"))
-    monkeypatch.setattr("ortpatch.measure.devices.GpuDevice", lambda index: NullDevice(index, name="gpu"))
+    monkeypatch.setitem(DEVICES, "gpu", NullAsGpu)
     quick = ("--workload", "vocoder", "--pattern", "unique", "--rounds", "1")
     finished = ortpatch("bench", claiming(tmp_path, architectures=[built_for]), *quick)
     assert (finished.status, "has no code for this GPU" in finished.err) == (status, bool(status))

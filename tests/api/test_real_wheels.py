@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from fakes.devices import NullAsGpu
 from ortpatch.errors import CheckFailedError
 from ortpatch.wheels import binary, graft, vtables
 from ortpatch.workloads import generated, model
@@ -178,3 +179,17 @@ def test_a_frontend_is_screened(ortpatch):
 def test_bisecting_releases(ortpatch):
     found = ortpatch("bisect", "releases", "1.26.0", "1.28.0", "--json").json
     assert (found["last_good"], found["first_bad"]) == ("1.27.0", "1.28.0")
+
+
+def test_breakdown_sees_each_phase_and_the_cpu_runs_no_cuda(ortpatch, real_index, wheel_1_28, monkeypatch):
+    """Through the C API. The null libraries pose as a GPU, so only the presence of a time means anything."""
+    monkeypatch.setattr("ortpatch.measure.devices.choose", lambda name, index: NullAsGpu(index))
+    Path("lib").mkdir()
+    for library in binary.open_binary(real_index.store, wheel_1_28).provider.parent.glob("libonnxruntime*"):
+        Path("lib", library.name).symlink_to(library)
+    flags = "--workload vocoder --shape t=8..40 --pattern unique --runs 2 --rounds 1 --cpu --breakdown --json"
+    on_gpu, on_cpu = (
+        result["samples"][0] for result in ortpatch("bench", "lib", *flags.split()).json["results"]
+    )
+    assert [ms > 0 for ms in on_gpu["timing"]["cudnn_ms"].values()] == [True] * 5
+    assert (on_gpu["plans"], on_cpu["plans"]) == ([23, 23], [0, 0])

@@ -8,19 +8,19 @@ import ctypes
 import functools
 import re
 import sys
-import tempfile
 import time
 from pathlib import Path
 
-import child
 import numpy as np
 
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.fetch.index import Index
-from ortpatch.host.compilers import CCompiler
-from ortpatch.measure import devices
+from ortpatch.host import compilers
+from ortpatch.measure import devices, launch
+from ortpatch.measure.worker import stress
 from ortpatch.measure.worker.python_api import PythonSession
+from ortpatch.wheels.binary import open_binary
 from ortpatch.workloads import catalogue
 from ortpatch.workloads.tensors import materialize
 
@@ -62,9 +62,10 @@ def activity(stack):
 
 def sample(job, sampler_file, trials):
     """For each trial, the mean ms of a run, and the stacks that were seen."""
+    stress.load(job)
     sampler, found = ctypes.CDLL(sampler_file), []
     for trial in trials:
-        session, rows = PythonSession(trial, on_cpu=False), np.zeros((20_000, DEPTH), np.uintp)
+        session, rows = PythonSession(trial), np.zeros((20_000, DEPTH), np.uintp)
         for feed in trial.warmup:
             session.run(materialize(feed, trial.seed))
         feeds = [materialize(feed, trial.seed) for feed in trial.runs]
@@ -80,12 +81,10 @@ def sample(job, sampler_file, trials):
 
 def profile(device, wheel):
     cells = catalogue.cells(device.index.store, "fastconformer", WorkloadSettings(patterns=list(PATTERNS)))
-    trials = [cell.trial for cell in cells]
-    with tempfile.TemporaryDirectory() as scratch:
-        sampler = CCompiler.find(device.index).library(
-            Path(scratch, "sampler.so"), SAMPLER.read_text(), ["-lrt"]
-        )
-        return [child.call(device, wheel, sample, str(sampler), trials) for _ in range(PROCESSES)]
+    trials = [cell.trials[0] for cell in cells]
+    sampler = compilers.library(device.index, "sampler.so", SAMPLER.read_text(), ["-lrt"])
+    job = launch.prepare_ort(device, open_binary(device.index.store, Path(wheel)), needs_module=True)
+    return [launch.call(job, "host_profile:sample", str(sampler), trials)[0] for _ in range(PROCESSES)]
 
 
 def show(processes):

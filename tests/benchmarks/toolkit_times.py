@@ -21,9 +21,11 @@ REWRITE = """
 import pathlib, sys
 from ortpatch.fetch.index import Index
 from ortpatch.cache.store import Store
-from ortpatch.wheels import binary, hotfix
+from ortpatch.wheels import binary
+from ortpatch.wheels.repairs import query_cache, rewriting
 store, wheel = Store.open(), pathlib.Path(sys.argv[1])
-hotfix.rewrite(wheel, binary.open_binary(store, wheel), hotfix.helper(Index(store), 13), pathlib.Path.cwd())
+ort = binary.open_binary(store, wheel)
+rewriting.apply(query_cache.rewrite(Index(store), ort), wheel, ort, pathlib.Path.cwd())
 """
 BY_HAND = """
 "$0/wheel" unpack -d unpacked "$1" && echo cudaGetDeviceProperties cached > renames &&

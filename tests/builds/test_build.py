@@ -8,7 +8,9 @@ import pytest
 
 from fakes import ort_tree, toy_ort
 from ortpatch import resources
-from ortpatch.compile import arguments, steps
+from ortpatch.builds.from_source import Compilation
+from ortpatch.builds.project import Project
+from ortpatch.compile import arguments, ort_build, steps
 from ortpatch.host import machine
 from ortpatch.records import File, Sources, Tree
 
@@ -216,3 +218,24 @@ def test_what_the_architectures_leave_out_is_said_each_time(build, toy_build):
     assert "Configuring" not in cached.err
     assert "fused MoE kernels are left out" in cached.err
     assert build("--check", "--arch", "80").json["missing"] == []
+
+
+def test_the_key_holds_every_input(toy_build, matrix_file, store, monkeypatch):
+    def key(fetch_others="true"):
+        archive = f"{{url: a.tgz, sha256: '{'a' * 64}'}}"
+        matrix_file(
+            f"builds: {{a: {{source: s}}}}\nsources: {{s: {{archive: {archive}, fetch_others: {fetch_others}}}}}"
+        )
+        project = Project(store)
+        return Compilation.plan(project, project.matrix.builds["a"]).key()
+
+    keys = [key(), key("false")]
+    for change in (
+        lambda: monkeypatch.setenv("SOURCE_DATE_EPOCH", "1"),
+        lambda: monkeypatch.setattr(ort_build, "BUILD_TOOLS", ("cmake==3.31.9",)),
+        lambda: monkeypatch.setitem(arguments._DEFINES, "onnxruntime_USE_TELEMETRY", "ON"),
+    ):
+        change()
+        keys.append(key())
+    assert len(set(keys)) == 5
+    assert key() == keys[-1]

@@ -1,5 +1,6 @@
 import os
 import pty
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -36,6 +37,7 @@ def test_an_error_under_json_is_one_document(ortpatch):
         ["bench", "1.28.0", "--pattern", "uniqe"],
         ["bench", "1.28.0", "--runs", "0"],
         ["bisect", "releases", "1", "2"],
+        ["bench", "1.28.0", "--rounds", "0"],
         ["nope"],
     ],
 )
@@ -58,10 +60,9 @@ def test_cache_shows_and_prunes_but_not_under_another_run(ortpatch, store):
         ("trees", 2)
     ]
     assert 1000 <= ortpatch("cache", "prune", "--older-than", "30", "--json").json["freed_bytes"] < 2000
-    other = subprocess.run(
-        [sys.executable, "-m", "ortpatch", "cache", "prune"], capture_output=True, text=True
-    )
-    assert (other.returncode, "Another run is using" in other.stderr) == (3, True)
+    with store.in_use():
+        other = ortpatch("cache", "prune")
+    assert (other.status, "Another run is using" in other.err) == (3, True)
     assert sorted(path.name for path in store.root.glob("trees/*")) == ["new", "new.json"]
     assert ortpatch("cache", "prune", "../x").status == 2
 
@@ -83,3 +84,48 @@ def test_progress_is_live_on_a_terminal_and_plain_in_ci(tmp_path, on_terminal):
     ):
         shown = os.read(reader, 4096)
     assert (b"\x1b[" in shown, b"::group::Unpacking" in shown) == (on_terminal, not on_terminal)
+
+
+def test_verbose_shows_commands_that_can_be_typed(ortpatch, tree):
+    quiet = ortpatch("patch", "--source", tree, "--check")
+    assert "$ " not in quiet.err
+    for arguments in (["-v", "patch"], ["patch", "--verbose"]):
+        loud = ortpatch(*arguments, "--source", tree, "--check")
+        assert (loud.out, " git " in loud.err, loud.err.startswith("$ ")) == (quiet.out, True, True)
+    words = ["printf", "%s", "it's $HOME; two words"]
+    shown = ortpatch("count", "-v", "--", *words).err.splitlines()[-2].strip().removeprefix("$ ")
+    assert shlex.split(shown)[-3:] == words
+    assert "LD_PRELOAD=" in shown
+
+
+FOREIGN = [b"builds: [linux, windows]\n", b"- a\n- b\n", b"{{ template }}: [\n", b"\xff\x00\xfe", b""]
+
+
+@pytest.mark.parametrize("text", FOREIGN)
+def test_a_strangers_matrix_file_stops_only_what_needs_it(ortpatch, matrix_file, tree, text):
+    matrix_file(text)
+    for arguments in (
+        ["matrix", "--schema"],
+        ["count", "--", "true"],
+        ["patch", "--source", tree, "--check"],
+    ):
+        assert ortpatch(*arguments).status == 0
+    assert ortpatch("matrix", "--list").status == ortpatch("build", "--source", tree).status == 2
+
+
+def test_releases_are_had_beside_a_strangers_file_but_not_beside_a_broken_index(
+    ortpatch, matrix_file, tmp_path, monkeypatch
+):
+    wheel = toy_ort.wheel(tmp_path / "index")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(wheel.parent))
+    matrix_file(FOREIGN[0])
+    repaired = ortpatch("hotfix", "1.28.0")
+    assert (repaired.status, repaired.err.count("Passing over ./matrix.yaml")) == (0, 1)
+    assert ortpatch("bench", "1.28.0", "--device", "null", "--workload", "vocoder", "--runs", "1").status == 0
+    for encoding in ("utf-8", "utf-16"):
+        matrix_file(
+            "builds: {a: {relaese: 1.28.0}}\nremotes: {index: 'https://feed.invalid'}".encode(encoding)
+        )
+        assert "Did you mean 'release'" in ortpatch("hotfix", "1.28.0").err
+    local = ortpatch("hotfix", wheel)
+    assert (local.status, "matrix.yaml" in local.err) == (0, False)

@@ -188,7 +188,10 @@ def test_an_indexs_credentials_reach_no_log_or_report(
         f"builds:\n  a: {{release: 1.28.0, hotfix: true}}\n  b: {{release: 1.28.5}}\n  c: "
         f"{{source: '{source}/x.git'}}"
     )
-    finished = ortpatch("matrix", *QUICK, "--pattern", "unique")
+    finished = ortpatch("matrix", *QUICK, "--pattern", "unique", "--verbose")
+    assert all(
+        shown in finished.err for shown in ("PIP_INDEX_URL='http://***@", " ls-remote ", " -m pip download ")
+    )
     assert [verdict["verdict"] for verdict in finished.json["verdicts"]] == [
         "measured",
         "unavailable",

@@ -44,6 +44,8 @@ build, fault = pathlib.Path(sys.argv[sys.argv.index("--build_dir") + 1], "Releas
 command = "c++ -DEXCLUDE_SM_80" if fault == "no sm_80" else "c++"
 files = (build.parents[1] / "src").rglob("*.cc")
 units = [dict(file=str(file), output=file.name + ".o", command=command) for file in files]
+bridge = f"c++ -I{{build.parents[1]}}/src/onnxruntime -o bridge.o"
+units += [dict(file="provider_bridge_provider.cc", output="onnxruntime_providers_cuda.dir", command=bridge)]
 (build / "compile_commands.json").write_text(json.dumps(units))
 if "--build_wheel" in sys.argv:
     if fault == "packaging":
@@ -57,9 +59,15 @@ case "$1" in
 *) {status} || {{ echo "error: unsupported GNU version"; exit 1; }} ;;
 esac
 """
-_FATBIN = r"""
+# Code for sm_90, and the virtual tables that a graft compares.
+_AS_IF_COMPILED = r"""
 __attribute__((section(".nv_fatbin"), used, aligned(8)))
 static const unsigned fatbin[] = {0xBA55ED50, 0x100001, 32, 0, 2, 32, 0, 0, 0, 0, 0, 90};
+static void nothing(void) {}
+#define CLASS(name) \
+  static const void *type_##name[] = {0, "N11onnxruntime" #name "E"}; \
+  __attribute__((used)) static const void *table_##name[] = {0, type_##name, nothing, nothing, 0};
+CLASS(21CUDAExecutionProvider) CLASS(15GPUDataTransfer) CLASS(22ProviderInfo_CUDA_Impl)
 """
 
 
@@ -87,7 +95,7 @@ def install(root, monkeypatch):
     ready, index, fault = root / "ready", root / "index", root / "fault"
     fault.touch()
     cuda = toolkit(root / "cuda", status=f'[ "$(cat {fault})" != gcc ]')
-    monkeypatch.setattr(toy_ort, "_PROVIDER_SOURCE", toy_ort._PROVIDER_SOURCE + _FATBIN)
+    monkeypatch.setattr(toy_ort, "_PROVIDER_SOURCE", toy_ort._PROVIDER_SOURCE + _AS_IF_COMPILED)
     toy_ort.provider(ready / "stock")
     toy_ort.provider(ready / "fixed", affected=False)
     unresolved = "int nothing_has_this(); int start() { return nothing_has_this(); }"

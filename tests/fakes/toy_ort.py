@@ -117,10 +117,11 @@ def files(folder, version="1.28.0", on_start="pass", on_run="pass", **kind):
     }
 
 
-def pack(folder, members, version="1.28.0", project="onnxruntime_gpu"):
+def pack(folder, members, version="1.28.0", project="onnxruntime_gpu", more_metadata=""):
     info = f"{project}-{version}.dist-info"
+    metadata = f"Metadata-Version: 2.1\nName: {project}\nVersion: {version}\n{more_metadata}"
     members = members | {
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {project}\nVersion: {version}\n".encode(),
+        f"{info}/METADATA": metadata.encode(),
         f"{info}/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n",
     }
     hashes = {

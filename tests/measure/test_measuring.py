@@ -10,11 +10,12 @@ from pathlib import Path
 import pytest
 
 from fakes import toy_ort
+from fakes.devices import NullAsGpu
 from ortpatch import elf
 from ortpatch.errors import UnavailableError
 from ortpatch.fetch.index import Index
 from ortpatch.measure import sampling
-from ortpatch.measure.devices import GpuDevice, NullDevice
+from ortpatch.measure.devices import GpuDevice
 from ortpatch.measure.launch import native_library
 
 QUICK = ("--device", "null", "--workload", "vocoder", "--pattern", "unique", "--runs", "5", "--json")
@@ -161,8 +162,7 @@ int cudaGetDeviceProperties(void *out, int device) {
 
 @pytest.fixture
 def null_as_gpu(store, monkeypatch):
-    """The toy computes on the CPU, so it can be timed on the null libraries as if they were a GPU."""
-    monkeypatch.setattr("ortpatch.measure.devices.choose", lambda name, index: NullDevice(index, name="gpu"))
+    monkeypatch.setattr("ortpatch.measure.devices.choose", lambda name, index: NullAsGpu(index))
 
 
 @pytest.fixture
@@ -184,6 +184,55 @@ def test_a_millisecond_in_each_query_is_found(compare_timed, tmp_path, monkeypat
     monkeypatch.setenv("LD_PRELOAD", str(toy_ort.library(tmp_path / "slow.so", SLOW_QUERY, "-ldl")))
     (comparison,) = compare_timed("pass").json["comparisons"]
     assert (comparison["time"]["outcome"], comparison["outputs"]) == ("faster", "identical")
+
+
+def test_cpu_adds_the_first_build_with_times_and_no_counts(ortpatch, tmp_path, null_as_gpu):
+    mark = "time.sleep(0.03 * ('CPU' in self.name))"
+    wheels = [toy_ort.wheel(tmp_path, version, on_run=mark) for version in ("1.28.0", "1.28.1")]
+    found = ortpatch("bench", *wheels, *QUICK, "--cpu", "--rounds", "1", "--out", "out").json
+    assert [(r["build"], r["device"], r["queries"]) for r in found["results"]] == [
+        ("1.28.0", "gpu", 5),
+        ("1.28.1", "gpu", 5),
+        ("1.28.0", "cpu", None),
+    ]
+    assert min(found["results"][2]["samples"][0]["timing"]["run_ms"]) >= 30  # Only the CPU's sessions sleep.
+    assert [verdict["build"] for verdict in found["verdicts"]] == ["1.28.0", "1.28.1"]
+    assert "1.28.0 on CPU" in Path("out/report.md").read_text()
+
+
+def test_cpu_is_refused_on_the_null_device(bench):
+    finished = bench("--cpu")
+    assert (finished.status, "the null device gives none" in finished.err) == (2, True)
+
+
+@pytest.mark.parametrize("flags", [(), ("--breakdown",)])
+def test_breakdown_shows_the_phases_that_ran(bench, null_as_gpu, flags):
+    (result,) = bench(*flags, "--rounds", "1", "--out", "out").json["results"]
+    phases = result["samples"][0]["timing"]["cudnn_ms"]
+    assert [name for name, ms in phases.items() if ms] == ["execute"] * len(
+        flags
+    )  # The toy finalises nothing.
+    assert ("Time inside cuDNN" in Path("out/report.md").read_text()) == bool(flags)
+
+
+def test_conformance_under_another_name_still_fails_wrong_outputs(
+    ortpatch, matrix_file, tmp_path, null_as_gpu
+):
+    as_many = "[self.provider.run(0, 0) for _ in range(9)]; return [y] * (9 if self.is_conv else 8)"
+    is_conv = "self.is_conv = b'ConvTranspose' not in open(model, 'rb').read()"
+    wheel = toy_ort.wheel(tmp_path, on_start=is_conv, on_run=as_many)
+    matrix_file(f"builds: {{a: {{wheel: '{wheel}'}}}}\nworkloads: {{answers: {{builtin: conformance}}}}")
+    finished = ortpatch("matrix", "--json")
+    (result,) = finished.json["results"]
+    assert (finished.status, result["workload"], result["pattern"], result["runs"]) == (
+        1,
+        "answers",
+        "cases",
+        144,
+    )
+    assert [(c["status"], c["detail"][:6]) for c in result["samples"][0]["cases"]] == [
+        ("fail", "error ")
+    ] * 48
 
 
 def test_a_wrong_output_fails(compare_timed):
@@ -301,12 +350,6 @@ def test_a_missing_file_is_named_first_and_the_rest_run(ortpatch, matrix_file, t
     assert verdicts == [("a", "measured"), ("b", "error")]
 
 
-def test_another_index_is_another_wheel(store, monkeypatch):
-    before = Index(store).identity
-    monkeypatch.setenv("PIP_INDEX_URL", "https://me:secret@feed.invalid/simple")
-    assert before != Index(store).identity == "https://***@feed.invalid/simple"
-
-
 def test_a_gpu_host_with_no_network_uses_its_own_libraries(store, tmp_path, monkeypatch):
     provider = toy_ort.provider(tmp_path)
     Path("lib").mkdir()
@@ -319,3 +362,16 @@ def test_a_gpu_host_with_no_network_uses_its_own_libraries(store, tmp_path, monk
     Path("lib/libcudnn.so.9").unlink()
     with pytest.raises(UnavailableError, match=r"This host lacks libcudnn\.so\.9"):
         device.libraries(provider, "", 13)
+
+
+def test_stress_finds_an_output_that_depends_on_the_thread(ortpatch, tmp_path, null_as_gpu):
+    racy = "y += __import__('threading').current_thread().name.endswith('_0')"
+    sound, wrong = (
+        ortpatch("stress", toy_ort.wheel(tmp_path, on_run=code), "threads") for code in ("pass", racy)
+    )
+    assert (sound.status, sound.out.count(", 0 wrong"), wrong.status, ", 0 wrong" in wrong.out) == (
+        0,
+        4,
+        1,
+        False,
+    )

@@ -20,6 +20,7 @@ import newer_ort
 
 from ortpatch import resources
 from ortpatch.builds.project import Project
+from ortpatch.cache.store import Store
 from ortpatch.files import digest, replacing, walk
 from ortpatch.source import dependencies, frontend, origin, pin
 
@@ -60,8 +61,8 @@ def pack(folder, archive, added):
 
 
 def make(folder):
-    project = Project.open(resources.MATRIX)
-    ort = origin.locate(project.locations, project.matrix, None, SOURCE).tree()
+    project = Project(Store.open(), resources.MATRIX)
+    ort = origin.locate(project.locations, None, SOURCE).tree()
     repository = folder / "onnxruntime"
     shutil.copytree(ort.root, repository, symlinks=True)
     folders, pins = unpatched_dependencies(project, ort), []

@@ -7,14 +7,14 @@ from playwright.sync_api import sync_playwright
 
 from fakes.samples import pair
 from ortpatch.report import folders
-from ortpatch.report.summary import summarize
+from ortpatch.report.verdicts import judge
 
 HOSTILE = "<img src=x onerror=alert(1)> | [bold]*a*"
 REPOSITORY = Path(__file__).parents[2]
 
 
 def stored(folder, results):
-    folders.write(Path(folder), results, summarize(results))
+    folders.write(Path(folder), judge(results))
     return Path(folder).absolute()
 
 

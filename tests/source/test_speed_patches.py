@@ -1,7 +1,6 @@
 """The new headers of share-conv-plans and lazy-heuristics, compiled and run apart from ORT."""
 
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -47,8 +46,7 @@ def choose(request, real_index, tmp_path_factory):
     frontend_probe.compile_probe(NATIVE / "lazy_choice.cc", [folder, headers, *includes], probe)
 
     def run(device, graphs):
-        job, env = launch.prepare(device, probe, real_index.store.digest(probe), major)
-        return launch.run_job(replace(job, probe=str(probe), probe_graphs=graphs), env).outcomes[0]
+        return launch.run_probe(device, probe, major, graphs).readings[0]
 
     return run
 

@@ -6,16 +6,20 @@ import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from installer.sources import WheelFile
 
 from fakes import toy_ort
 from ortpatch import elf
+from ortpatch.builds import repairing
+from ortpatch.builds.project import Project
 from ortpatch.fetch.index import Index
 from ortpatch.files import digest
-from ortpatch.host import cuda
-from ortpatch.wheels.repairs import query_cache
+from ortpatch.host import compilers, cuda
+from ortpatch.wheels import binary
+from ortpatch.wheels.repairs import REPAIRS, query_cache, rewriting
 
 
 @pytest.mark.parametrize("major", [12, 13])
@@ -87,7 +91,8 @@ def test_the_cache_itself(store, tmp_path, major, size):
     }}"""
     real = ctypes.CDLL(toy_ort.versioned(tmp_path / cuda.runtime_soname(major), runtime))
     calls, failing = (ctypes.c_int.in_dll(real, name) for name in ("calls", "failing"))
-    helper = query_cache.helper(Index(store), major)
+    toy = binary.open_binary(store, toy_ort.wheel(tmp_path, major=major))
+    helper = query_cache.rewrite(Index(store), toy).helper
     cached = ctypes.CDLL(helper)[f"ortpatch_cached_properties_cu{major}"]
 
     def ask(device):
@@ -131,6 +136,8 @@ BAD_INPUTS = {
     "a link to": lambda folder: tar_with(
         folder / "a.tgz", name="lib/x", type=tarfile.SYMTYPE, linkname="../../x"
     ),
+    "'/escape', which lies outside": lambda folder: tar_with(folder / "a.tgz", name="/escape"),
+    "a device or a pipe": lambda folder: tar_with(folder / "a.tgz", name="x", type=tarfile.FIFOTYPE),
     "expands past": lambda folder: tar_with(folder / "a.tgz", name="zeros", size=65 << 20),
     "nothing at": lambda folder: folder / "missing.whl",
 }
@@ -148,3 +155,30 @@ def test_a_package_folder_keeps_its_name(ortpatch, tmp_path):
     zipfile.ZipFile(toy_ort.wheel(tmp_path)).extractall("site")
     repaired = ortpatch("hotfix", "site/onnxruntime", "--json").json
     assert Path(repaired["output"], toy_ort.PROVIDER).is_file()
+
+
+def test_a_second_repair_is_one_entry(ortpatch, store, tmp_path, monkeypatch):
+    source = "int no_plan(int kind, void **out) { *out = out; return 0; }"
+    helper = compilers.library(Index(store), "libsecond.so", source)
+    second = SimpleNamespace(
+        needed=lambda counts: counts.plans > 0,
+        present=lambda ort: "no_plan" in elf.linkage(ort.provider).imports,
+        rewrite=lambda index, ort: rewriting.Rewrite(
+            "second", helper, {"cudnnBackendCreateDescriptor": "no_plan"}
+        ),
+        prove=lambda before, after: f"{before.plans} plans before, {after.plans} after",
+    )
+    monkeypatch.setitem(REPAIRS, "second", second)
+    made = repairing.repaired(Project(store), toy_ort.wheel(tmp_path), "second")
+    assert made.message == "4 plans before, 0 after"
+    assert ortpatch("inspect", made.output, "--json").json["patches"] == ["second"]
+
+
+def test_metadata_is_kept_as_it_was_written(ortpatch, tmp_path):
+    rest = (
+        "Author: José\nLicense: one\n        two\nSummary: " + "long " * 40 + "end\n\nFrom here\nVersion: 9\n"
+    )
+    members = toy_ort.files(tmp_path)
+    output = ortpatch("hotfix", toy_ort.pack(tmp_path, members, more_metadata=rest), "--json").json["output"]
+    with WheelFile.open(output) as wheel:
+        assert wheel.read_dist_info("METADATA").endswith(f"Version: {wheel.version}\n{rest}")

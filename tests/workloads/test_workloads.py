@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -8,8 +9,8 @@ from onnx.reference import ReferenceEvaluator
 
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import InputError
-from ortpatch.measure import conformance
-from ortpatch.workloads import catalogue, tensors
+from ortpatch.files import key_of
+from ortpatch.workloads import catalogue, conformance, generated, tensors
 from ortpatch.workloads.graphs import GraphBuilder
 
 
@@ -34,7 +35,7 @@ def speech():
 
 def feeds(store, model, pattern="unique", **settings):
     (cell,) = catalogue.cells(store, "w", WorkloadSettings(model=model, patterns=[pattern], **settings))
-    return [tensors.materialize(feed, 0) for feed in (*cell.trial.warmup, *cell.trial.runs)]
+    return [tensors.materialize(feed, 0) for feed in (*cell.trials[0].warmup, *cell.trials[0].runs)]
 
 
 @pytest.mark.parametrize(
@@ -106,12 +107,12 @@ def test_a_file_that_is_no_model(ortpatch):
     assert "git lfs pull" in ortpatch("bench", "1.28.0", "--model", "pointer.onnx").err
 
 
-def siblings(op, dtype, rank, folder):
-    return conformance.Siblings(conformance.Specimen(op, dtype, rank, tf32=False, nhwc=False), folder)
+def siblings(op, dtype, rank, store):
+    return conformance.Siblings(conformance.Specimen(op, dtype, rank, tf32=False, nhwc=False), store)
 
 
-def test_the_reference_agrees_with_onnx(tmp_path):
-    case = siblings("Conv", "float32", 2, tmp_path)
+def test_the_reference_agrees_with_onnx(store):
+    case = siblings("Conv", "float32", 2, store)
     evaluator = ReferenceEvaluator(onnx.load(case.trial.model))
     outputs = [y for feed in case.trial.runs for y in evaluator.run(None, tensors.materialize(feed, 0))]
     assert case.judge(outputs).status == "pass"
@@ -132,8 +133,8 @@ def test_the_transposed_reference_is_the_adjoint(geometry):
     )
 
 
-def test_half_precision_accumulation_is_caught(tmp_path, monkeypatch):
-    case = siblings("Conv", "float16", 1, tmp_path)
+def test_half_precision_accumulation_is_caught(store, monkeypatch):
+    case = siblings("Conv", "float16", 1, store)
     assert case.judge([y.astype(np.float16) for y in case.expected()]).status == "pass"
     exact = conformance.reference.conv
 
@@ -154,6 +155,25 @@ def test_half_precision_accumulation_is_caught(tmp_path, monkeypatch):
     assert case.judge([y * np.nan for y in outputs]).status == "fail"
 
 
-def test_only_a_named_limit_skips_a_case():
-    assert {specimen.dtype for specimen in conformance.SPECIMENS if specimen.limit(50)} == {"float16"}
-    assert not any(specimen.limit(90) for specimen in conformance.SPECIMENS)
+def test_only_a_named_limit_skips_a_case(store):
+    cases = [conformance.Siblings(specimen, store) for specimen in conformance.SPECIMENS]
+    assert {case.specimen.dtype for case in cases if case.limit(50)} == {"float16"}
+    assert not any(case.limit(90) for case in cases)
+
+
+@pytest.mark.parametrize(
+    ("name", "known"), [("fastconformer", {1: "ec09a38735d582b2"}), ("vocoder", {1: "3989d1978add9458"})]
+)
+def test_a_generated_model_changes_only_with_its_revision(name, known):
+    """The revision is the cache's key. When this fails, raise it and add the new hash."""
+    graph = Mock(
+        **{
+            "halves.return_value": "ab",
+            "op.return_value": "y",
+            "conv.return_value": "y",
+            "normal.return_value": "w",
+            "integers.return_value": "i",
+        }
+    )
+    generated.MODELS[name].write(graph, "path")
+    assert key_of(repr(graph.mock_calls)) == known[generated.MODELS[name].revision]

@@ -1,7 +1,9 @@
 """Every error that a user is meant to see, each with its cure and its exit status."""
 
 import difflib
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class OrtpatchError(Exception):
@@ -38,6 +40,19 @@ class CheckFailedError(OrtpatchError):
     """An expectation or a patch failed."""
 
     exit_status = 1
+
+
+@contextmanager
+def as_ours() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise DiskFullError(cause) from error
+        if error.errno in (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG):
+            raise InputError(cause, "Check the path.") from error
+        raise OrtpatchError(cause, "Check the path and its permissions.") from error
 
 
 def overall_status(statuses: Iterable[int]) -> int:

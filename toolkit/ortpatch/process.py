@@ -2,12 +2,16 @@
 
 import os
 import re
+import shlex
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
+from ortpatch import progress
 from ortpatch.errors import DiskFullError, OrtpatchError
 from ortpatch.redact import redact
 
@@ -17,14 +21,36 @@ Environment = Mapping[str, str | None]  # Changes to the toolkit's own. None rem
 # The watchdog's input closes when the toolkit ends, however it ends. SIGTERM comes first because ninja
 # keeps its compilers in groups of their own, and must be given the time to stop them.
 _WATCHDOG = 'read -r _ || { kill -s TERM -- "-$1" && sleep 3 && kill -s KILL -- "-$1"; }'
-_running: set[int] = set()
+_running: ContextVar[set[int]] = ContextVar("running")  # The process groups of one pool's threads.
 
 
-def stop_all() -> None:
-    """For an interruption, which reaches only the main thread."""
-    for group in tuple(_running):
-        with suppress(ProcessLookupError):
-            os.killpg(group, signal.SIGTERM)
+@contextmanager
+def pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads that belong to this call. Ctrl-C does not reach them, so their children are stopped here."""
+    listener, running = progress.listener.get(), set[int]()
+
+    def adopt() -> None:
+        progress.listener.set(listener)
+        _running.set(running)
+
+    executor = ThreadPoolExecutor(threads, initializer=adopt)
+    try:
+        yield executor
+    finally:
+        executor.shutdown(wait=False, cancel_futures=True)
+        while running:
+            with suppress(ProcessLookupError, KeyError):
+                os.killpg(running.pop(), signal.SIGTERM)
+
+
+def announce(command: Command, cwd: Path | None = None, env: Environment | None = None) -> None:
+    """Tells the listener the command as it could be typed, with the variables that are set for it."""
+    changed = [
+        (name, value) for name, value in (env or {}).items() if value and value != os.environ.get(name)
+    ]
+    words = [f"cd {shlex.quote(str(cwd))} &&"] if cwd else []
+    words += [f"{name}={shlex.quote(redact(value))}" for name, value in changed]
+    progress.listener.get().command(" ".join([*words, shlex.join(redact(str(word)) for word in command)]))
 
 
 @contextmanager
@@ -38,10 +64,10 @@ def guarded(child: "subprocess.Popen[str] | subprocess.Popen[bytes]") -> Iterato
         start_new_session=True,
     ) as watchdog:
         try:
-            _running.add(child.pid)
+            _running.get(set()).add(child.pid)
             yield
         finally:
-            _running.discard(child.pid)
+            _running.get(set()).discard(child.pid)
             if child.poll() is None:
                 with suppress(ProcessLookupError, subprocess.TimeoutExpired):
                     os.killpg(child.pid, signal.SIGTERM)
@@ -57,6 +83,7 @@ def start(
     command: Command, *, cwd: Path | None = None, env: Environment | None = None
 ) -> Iterator["subprocess.Popen[str]"]:
     """A running command with its two output streams joined."""
+    announce(command, cwd, env)
     try:
         child = subprocess.Popen(
             command,

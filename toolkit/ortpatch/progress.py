@@ -1,14 +1,17 @@
-"""The hook through which library code reports progress. It is silent until the CLI installs a listener."""
+"""How code reports progress: to the listener of the current call. By default nobody listens."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from ortpatch.redact import redact
 
 
 class Listener:
     def note(self, text: str) -> None: ...
+
+    def command(self, text: str) -> None: ...
 
     def begin(self, title: str) -> None: ...
 
@@ -17,31 +20,36 @@ class Listener:
     def end(self, title: str, seconds: float, succeeded: bool) -> None: ...
 
 
-_listener = Listener()
+listener = ContextVar("listener", default=Listener())  # noqa: B039 - it has no state.
 
 
-def install(listener: Listener) -> None:
-    global _listener
-    _listener = listener
+@contextmanager
+def listening(to: Listener) -> Iterator[None]:
+    """Calls in this block, in this thread or task, report to this listener."""
+    token = listener.set(to)
+    try:
+        yield
+    finally:
+        listener.reset(token)
 
 
 def note(text: str) -> None:
-    _listener.note(redact(text))
+    listener.get().note(redact(text))
 
 
 def advance(fraction: float, detail: str) -> None:
-    _listener.advance(fraction, detail)
+    listener.get().advance(fraction, detail)
 
 
 @contextmanager
 def step(title: str) -> Iterator[None]:
     title, started, succeeded = redact(title), time.monotonic(), False
-    _listener.begin(title)
+    listener.get().begin(title)
     try:
         yield
         succeeded = True
     finally:
-        _listener.end(title, time.monotonic() - started, succeeded)
+        listener.get().end(title, time.monotonic() - started, succeeded)
 
 
 def duration(seconds: float) -> str:

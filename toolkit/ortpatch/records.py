@@ -13,19 +13,19 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, populate_by_name=True, serialize_by_alias=True, defer_build=True)
 
 
+class Versioned(Record):
+    format: Literal[1] = Field(1, alias="schema")
+
+
 class PatchRecord(Record):
     name: str
     sha256: str
     status: str
 
 
-class Provenance(Record):
-    """How a binary was made. Stored in it as `ortpatch.json`."""
+class Facts(Record):
+    """What is known of a build once it is configured."""
 
-    format: Literal[1] = Field(1, alias="schema")
-    ortpatch: str
-    key: str
-    route: Literal["hotfix", "graft", "whole"]
     ort_version: str
     ort_commit: str | None = None
     source: str | None = None
@@ -36,6 +36,14 @@ class Provenance(Record):
     architectures: list[int] = []
     toolchain: dict[str, str] = {}
     missing: list[str] = []  # What the profile promises, and these architectures leave out.
+
+
+class Provenance(Facts, Versioned):
+    """How a binary was made. Stored in it as `ortpatch.json`."""
+
+    ortpatch: str
+    key: str
+    route: Literal["hotfix", "graft", "whole"]
     base_sha256: str | None = None
     provider_sha256: str
 
@@ -53,6 +61,15 @@ class Binary(Record):
     @property
     def core(self) -> Path | None:
         return self.python_module or self.c_api
+
+
+class Behaviour(Record):
+    """Null-device counts for the vocoder on new shapes."""
+
+    convolutions: int
+    shape_changes: int
+    queries: int
+    plans: int
 
 
 class File(Record):

@@ -4,7 +4,7 @@ import re
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s]+@")
 _SECRET_PARAMETER = re.compile(
-    r"(?i)([?&][\w.-]{0,40}(?:token|key|sig|secret|pass|auth|cred)[\w.-]*=)[^&\s'\"]+"
+    r"(?i)([?&|@][\w.-]{0,40}(?:token|key|sig|secret|pass|auth|cred)[\w.-]*=)[^&\s'\"]+"
 )
 _CONDA_TOKEN = re.compile(r"(://[^/\s]+/t/)[^/\s]+")
 

@@ -4,13 +4,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from ortpatch.records import Provenance, Record
+from ortpatch.records import Provenance, Record, Versioned
 
 Pattern = Literal["fixed", "alternating", "unique"]
 Expectation = Literal["clean", "regressed"]
 Status = Literal["ok", "error", "unavailable", "not-observable"]
 PATTERNS: tuple[Pattern, ...] = ("fixed", "alternating", "unique")
-CONFORMANCE = "conformance"
+ROUNDING = 5e-3  # Two versions of ORT may choose other kernels, and TF32 rounds at 5e-4 in each layer.
+CASES = "cases"  # The pattern of a workload whose answers are known.
 
 
 class Timing(Record):
@@ -108,7 +109,6 @@ class Run(Record):
     builds: list[BuildRecord]
 
 
-class Results(Record):
-    format: Literal[1] = Field(1, alias="schema")
+class Results(Versioned):
     results: list[Result]
     invocations: list[Run]

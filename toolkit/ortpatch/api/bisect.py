@@ -1,20 +1,21 @@
-"""Finds the first release, or frontend, whose count changes."""
+"""`bisect`: finds the first release, or frontend, whose count changes."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from packaging.version import Version
 
-from ortpatch import __version__, progress
+from ortpatch import progress
 from ortpatch.api.frontend import screen_version
 from ortpatch.architecture import THIS_PYTHON
-from ortpatch.builds.project import Project
+from ortpatch.builds.project import Place, Project, opened
 from ortpatch.errors import CheckFailedError, InputError, OrtpatchError
 from ortpatch.files import key_of
 from ortpatch.measure import behaviour
 from ortpatch.measure.devices import NullDevice
 from ortpatch.records import Record
 from ortpatch.source import frontend
+from ortpatch.version import __version__
 from ortpatch.wheels import binary
 
 
@@ -30,15 +31,15 @@ class Bisection(Record):
     undecided: list[str]  # Skipped versions between the two; the change may be in any of them.
 
 
-def bisect(project: Project, kind: str, good: str, bad: str) -> Bisection:
+def bisect(kind: str, good: str, bad: str, file: Place | None, offline: bool) -> Bisection:
     package = binary.PROJECT if kind == "releases" else frontend.PROJECT
-    start, end = (Version(project.index.complete(package, version)) for version in (good, bad))
-    if start == end:
-        raise InputError(f"GOOD and BAD are both {start}.", "Give two different versions.")
-    between = [v for v in project.index.versions(package) if min(start, end) < v < max(start, end)]
-    versions = [str(version) for version in sorted([start, *between, end], reverse=start > end)]
-    measure = _release_queries if kind == "releases" else _frontend_queries
-    return search(versions, lambda version: _remembered(project, kind, version, measure))
+    with opened(file, offline) as project:
+        start, end = (Version(project.index.complete(package, version)) for version in (good, bad))
+        if start == end:
+            raise InputError(f"GOOD and BAD are both {start}.", "Give two different versions.")
+        between = [v for v in project.index.versions(package) if min(start, end) < v < max(start, end)]
+        versions = [str(version) for version in sorted([start, *between, end], reverse=start > end)]
+        return search(versions, lambda version: _remembered(project, kind, version))
 
 
 def search(versions: Sequence[str], count: Callable[[str], int]) -> Bisection:
@@ -71,22 +72,16 @@ def search(versions: Sequence[str], count: Callable[[str], int]) -> Bisection:
     )
 
 
-def _remembered(project: Project, kind: str, version: str, measure: Callable[[Project, str], int]) -> int:
+def _remembered(project: Project, kind: str, version: str) -> int:
     def fill(folder: Path) -> None:
-        (folder / "queries").write_text(str(measure(project, version)))
+        if kind == "releases":
+            release = binary.open_binary(project.store, project.index.wheel(binary.PROJECT, version))
+            queries: int | None = behaviour.behaviour(project.index, release).queries
+        else:
+            queries = screen_version(project, NullDevice(project.index), version).queries
+        (folder / "queries").write_text(str(queries))
 
     key = key_of(__version__, kind, version, project.index.identity, THIS_PYTHON)
     queries = int(project.store.file("probes", key, fill).read_text())
     progress.note(f"{version}: {queries} queries")
-    return queries
-
-
-def _release_queries(project: Project, version: str) -> int:
-    wheel = project.index.wheel(binary.PROJECT, version)
-    return behaviour.behaviour(project.index, binary.open_binary(project.store, wheel)).queries
-
-
-def _frontend_queries(project: Project, version: str) -> int:
-    queries = screen_version(project, NullDevice(project.index), version).queries
-    assert queries is not None
     return queries

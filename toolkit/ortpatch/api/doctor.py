@@ -1,19 +1,20 @@
-"""What this host can do, and what to run next."""
+"""`doctor`: what this host can do, and what to run next."""
 
 import shlex
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from ortpatch.api import inspect
-from ortpatch.builds.inspection import Inspection
-from ortpatch.builds.project import Project
+from ortpatch.api.inspect import installed_ort
+from ortpatch.builds.inspection import Inspection, inspect_binary
+from ortpatch.builds.project import Place, Project, opened
 from ortpatch.compile import steps, toolchain
 from ortpatch.errors import OrtpatchError
 from ortpatch.host import compilers, machine
 from ortpatch.measure import launch
 from ortpatch.measure.devices import Device, GpuDevice, NullDevice
 from ortpatch.records import Record
+from ortpatch.wheels.binary import open_binary
 
 _NEEDED_GB = 7
 
@@ -33,10 +34,16 @@ class Diagnosis(Record):
     next: str
 
 
-def diagnose(project: Project) -> Diagnosis:
+def doctor(file: Place | None, offline: bool) -> Diagnosis:
+    with opened(file, offline) as project:
+        return _diagnose(project)
+
+
+def _diagnose(project: Project) -> Diagnosis:
     gpu, costs, installed = machine.gpu(), list[float | None](), None
     try:
-        installed = inspect.inspect(project, None)
+        folder = installed_ort()
+        installed = inspect_binary(project, open_binary(project.store, folder), str(folder))
         state = {True: "affected", False: "not affected", None: "it could not be run, so it is unknown"}
         detail = f"{installed.ort_version}: {state[installed.affected]}"
     except OrtpatchError as error:
@@ -75,8 +82,8 @@ def _finding(attempt: Callable[[], str]) -> Finding:
 def _start(device: Device, major: int) -> float | None:
     """Starts a worker with no ORT. Returns what a query costs, on a GPU."""
     counter = launch.native_library(device.index, "counter")
-    return launch.run_job(
-        *launch.prepare(device, counter, device.index.store.digest(counter), major)
+    return launch.run_trials(
+        launch.prepare(device, counter, device.index.store.digest(counter), major), []
     ).query_us
 
 

@@ -2,16 +2,26 @@
 
 from collections.abc import Sequence
 
-from ortpatch.builds.project import Project
-from ortpatch.errors import CheckFailedError, InputError, OrtpatchError, UnavailableError
+from ortpatch.builds.project import Place, Project, opened
+from ortpatch.errors import CheckFailedError, InputError, OrtpatchError, UnavailableError, overall_status
 from ortpatch.measure import frontend_probe
-from ortpatch.measure.devices import Device
+from ortpatch.measure.devices import Device, choose
+from ortpatch.measure.frontend_probe import Screening
+from ortpatch.records import Versioned
 from ortpatch.source import frontend, patchfile, prepare, series
 
+_STATUSES: dict[type, str] = {UnavailableError: "unavailable", CheckFailedError: "conflicts"}
 
-def screen_version(
-    project: Project, device: Device, version: str, names: Sequence[str] = ()
-) -> frontend_probe.Screening:
+
+class Screenings(Versioned):
+    results: list[Screening]
+
+    @property
+    def exit_status(self) -> int:
+        return overall_status({"ok": 0, "conflicts": 1}.get(item.status, 3) for item in self.results)
+
+
+def screen_version(project: Project, device: Device, version: str, names: Sequence[str] = ()) -> Screening:
     patches = prepare.only_frontend(patchfile.load(names, project.folder))
     version = project.index.complete(frontend.PROJECT, version)
     tree, found = series.classify(frontend.headers(project.index, version), version, patches)
@@ -19,27 +29,18 @@ def screen_version(
     return frontend_probe.screen(device, tree, version, [patch.name for patch in patches])
 
 
-def screen_versions(
-    project: Project, device: Device, versions: Sequence[str], names: Sequence[str]
-) -> list[frontend_probe.Screening]:
+def screen(
+    versions: Sequence[str], patches: Sequence[str], device: str, file: Place | None, offline: bool
+) -> Screenings:
     """One that fails does not stop the rest."""
-    found = []
-    for version in versions:
-        try:
-            found.append(screen_version(project, device, version, names))
-        except InputError:
-            raise
-        except OrtpatchError as error:
-            status = {UnavailableError: "unavailable", CheckFailedError: "conflicts"}.get(
-                type(error), "error"
-            )
-            found.append(
-                frontend_probe.Screening(
-                    version=version,
-                    patches=list(names),
-                    device=device.name,
-                    status=status,
-                    message=str(error),
-                )
-            )
-    return found
+    with opened(file, offline) as project:
+        chosen, names, found = choose(device, project.index), project.patch_names(patches), []
+        for version in versions:
+            try:
+                found.append(screen_version(project, chosen, version, names))
+            except InputError:
+                raise
+            except OrtpatchError as error:
+                why = {"status": _STATUSES.get(type(error), "error"), "message": str(error)}
+                found.append(Screening(version=version, patches=names, device=chosen.name, **why))
+        return Screenings(results=found)

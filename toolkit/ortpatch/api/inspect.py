@@ -7,7 +7,7 @@ from pathlib import Path
 from ortpatch import process
 from ortpatch.builds import kinds
 from ortpatch.builds.inspection import Inspection, inspect_binary
-from ortpatch.builds.project import Project, binary_build
+from ortpatch.builds.project import Place, Project, binary_build, opened
 from ortpatch.errors import OrtpatchError, UnavailableError
 from ortpatch.fetch import archives
 from ortpatch.records import Tree
@@ -17,14 +17,20 @@ from ortpatch.wheels import binary as binaries
 _FIND_ORT = "import importlib.util as u; s = u.find_spec('onnxruntime'); print(s and s.origin or '')"
 
 
-def inspect(project: Project, target: str | None, python: str | None = None) -> Inspection:
-    path = kinds.obtain(project, binary_build(target, python=python)) if target else installed_ort()
-    label = target or str(path)
-    if (path / pin.DEPS).is_file() or _is_source_archive(path):
-        return inspect_source(
-            project, origin.locate(project.locations, project.matrix, None, str(path)), label
-        )
-    return inspect_binary(project, binaries.open_binary(project.store, path), label)
+def inspect(
+    target: Place | None = None,
+    *,
+    python: str | None = None,
+    file: Place | None = None,
+    offline: bool = False,
+) -> Inspection:
+    """Says what a release, a binary or a source tree is. The default is the installed ORT."""
+    with opened(file, offline) as project:
+        path = kinds.obtain(project, binary_build(target, python=python)) if target else installed_ort()
+        label = str(target or path)
+        if (path / pin.DEPS).is_file() or _is_source_archive(path):
+            return inspect_source(project, origin.locate(project.locations, None, str(path)), label)
+        return inspect_binary(project, binaries.open_binary(project.store, path), label)
 
 
 def installed_ort() -> Path:

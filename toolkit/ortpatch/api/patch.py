@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ortpatch.builds.project import Project
+from ortpatch.builds.project import Place, Project, opened
 from ortpatch.config.settings import DEFAULT_REF
 from ortpatch.errors import InputError
-from ortpatch.records import Record, Tree
-from ortpatch.source import checkout, frontend, in_place, origin, patchfile, pin, prepare, series
+from ortpatch.records import Record, Tree, Versioned
+from ortpatch.source import frontend, in_place, origin, patchfile, pin, prepare, series
+from ortpatch.source.checkout import clone
 
 
 class Checkout(Record):
@@ -28,16 +29,48 @@ class Patching(Record):
         return any(patch.status in (series.CONFLICTS, series.UNKNOWN) for patch in self.patches)
 
 
-def check_out(
+class Patchings(Versioned):
+    results: list[Patching]
+
+
+def checkout(ref: str, source: str | None, out: Path | None, file: Place | None, offline: bool) -> Checkout:
+    with opened(file, offline) as project:
+        return _check_out(project, ref, project.local(source), out)
+
+
+def patch(
+    refs: Sequence[str],
+    source: str | None,
+    patches: Sequence[str],
+    check: bool,
+    version: str | None,
+    out: Path | None,
+    file: Place | None,
+    offline: bool,
+) -> Patchings:
+    if version and not check:
+        raise InputError("--frontend goes with --check.", "To move the pin, use `build --frontend`.")
+    with opened(file, offline) as project:
+        source = project.local(source)
+        loaded = patchfile.load(project.patch_names(patches) or [patchfile.FIX], project.folder)
+        found = [
+            _check(project, ref, source, loaded, version)
+            if check
+            else _apply(project, ref, source, loaded, out)
+            for ref in refs or (None,)
+        ]
+        return Patchings(results=found)
+
+
+def _check_out(
     project: Project, ref: str, source: str | None, out: Path | None, may_be_changed: bool = False
 ) -> Checkout:
     path = out or Path("checkouts", ref.replace("/", "-"))
     commit, _ = origin.with_commit(
         project.locations,
-        project.matrix,
         ref,
         source,
-        lambda commit: checkout.clone(project.store, commit, path.absolute(), may_be_changed),
+        lambda commit: clone(project.store, commit, path.absolute(), may_be_changed),
     )
     tree = Tree(root=path)
     return Checkout(
@@ -49,13 +82,12 @@ def check_out(
     )
 
 
-def check(
-    project: Project, ref: str | None, source: str | None, names: Sequence[str], version: str | None
+def _check(
+    project: Project, ref: str | None, source: str | None, patches: list[patchfile.Patch], version: str | None
 ) -> Patching:
-    patches = patchfile.load(names or [patchfile.FIX], project.folder)
     if tree := _frontend_folder(project, ref, source):
         return Patching(source=str(source), patches=_classify_frontend(tree, patches)[1])
-    located = origin.locate(project.locations, project.matrix, ref, source)
+    located = origin.locate(project.locations, ref, source)
     to_ort, to_frontend = prepare.split(patches)
     ort = located.tree()
     found = series.classify(ort, origin.version(ort), to_ort)[1]
@@ -68,11 +100,10 @@ def check(
     return Patching(source=located.label, patches=found)
 
 
-def apply(
-    project: Project, ref: str | None, source: str | None, names: Sequence[str], out: Path | None
+def _apply(
+    project: Project, ref: str | None, source: str | None, patches: list[patchfile.Patch], out: Path | None
 ) -> Patching:
     """Patches a `source` folder in place, or else a checkout."""
-    patches = patchfile.load(names or [patchfile.FIX], project.folder)
     if headers := _frontend_folder(project, ref, source):
         tree, found = _classify_frontend(headers, patches)
     else:
@@ -93,13 +124,13 @@ def apply(
 
 
 def _folder_to_patch(project: Project, ref: str | None, source: str | None, out: Path | None) -> Path:
-    if source and (source in project.matrix.sources or (project.folder / source).is_file()):
+    if source and (source in project.locations.matrix.sources or (project.folder / source).is_file()):
         raise InputError(
             f"{source} is an archive, and is never changed.", "Add --check, or unpack it and give the folder."
         )
     if source and (project.folder / source).is_dir() and not ref:
         return project.folder / source
-    return check_out(project, ref or DEFAULT_REF, source, out, may_be_changed=True).path
+    return _check_out(project, ref or DEFAULT_REF, source, out, may_be_changed=True).path
 
 
 def _frontend_folder(project: Project, ref: str | None, source: str | None) -> Tree | None:

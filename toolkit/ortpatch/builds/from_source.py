@@ -1,15 +1,13 @@
 """The compiled kind of build: source, patches and a pin become a proven wheel."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from pydantic import Field
-
-from ortpatch import __version__, progress
+from ortpatch import progress
 from ortpatch.architecture import THIS_PYTHON
 from ortpatch.builds.project import Project
 from ortpatch.compile import arguments, environment, needs, ort_build, steps, toolchain, workspace
@@ -17,28 +15,13 @@ from ortpatch.config.settings import BuildSettings, DependencySettings
 from ortpatch.errors import CheckFailedError, UnavailableError
 from ortpatch.files import digest, key_of, temporary_beside
 from ortpatch.host import machine
-from ortpatch.records import Binary, PatchRecord, Provenance, Record, Tree
+from ortpatch.records import Binary, Facts, PatchRecord, Provenance, Tree, Versioned
 from ortpatch.source import dependencies, fix, frontend, origin, patchfile, pin, prepare
+from ortpatch.version import __version__
 from ortpatch.wheels import binary, finishing, graft, provenance, zipping
 
 
-class Facts(Record):
-    """What is known of a build once it is configured. The names are those of `Provenance`."""
-
-    source: str
-    ort_version: str
-    ort_commit: str | None
-    cudnn_frontend: str | None
-    patches: list[PatchRecord]
-    ort_frontend_patches: list[PatchRecord]
-    profile: str
-    architectures: list[int]
-    toolchain: dict[str, str]
-    missing: list[str]
-
-
-class Check(Facts):
-    format: Literal[1] = Field(1, alias="schema")
+class Check(Facts, Versioned):
     compiled: list[str]
     not_compiled: list[str]  # Patched files that no object read: scripts, say, or another profile's.
 
@@ -65,7 +48,7 @@ class Compilation:
     @classmethod
     def plan(cls, project: Project, settings: BuildSettings) -> "Compilation":
         patches = patchfile.load(settings.patches, project.folder)
-        source = origin.locate(project.locations, project.matrix, settings.ref, settings.source)
+        source = origin.locate(project.locations, settings.ref, settings.source)
         if source.settings and not settings.graft:
             patches += patchfile.load(source.settings.packaging_patches, project.folder)
         if settings.profile == "lean":
@@ -83,23 +66,26 @@ class Compilation:
             ),
         )
 
-    def wheel(self) -> Path:
+    def key(self) -> str:
         supplied = {
             name: dependencies.identity(self.project.locations, d) for name, d in self._supplied.items()
         }
-        key = key_of(
+        return key_of(
             __version__,
-            Path(arguments.__file__).read_bytes(),  # The flags.
+            (arguments.FIXED, ort_build.BUILD_TOOLS, self.project.index.identity),
             self._shared_inputs,
             toolchain.on_offer(self.project.matrix.toolchain),
-            zipping.timestamp(),
+            (zipping.timestamp(), os.environ.get("SOURCE_DATE_EPOCH") or None),  # The compilers read it too.
             self.source.key,
             self.source.commit,
-            self.source.settings and self.source.settings.cmake,
+            self.source.settings and self.source.settings.model_dump(include={"cmake", "fetch_others"}),
             supplied,
             [(patch.name, patch.sha256) for patch in self.patches],
             (self.settings.graft, self.python, self.project.index_for(self.settings).identity),
         )
+
+    def wheel(self) -> Path:
+        key = self.key()
         wheel = self.project.store.file("builds", key, lambda folder: self._make(folder, key[:10]))
         for lack in provenance.of_wheel(wheel).missing:
             progress.note(lack)

@@ -3,12 +3,12 @@
 from ortpatch.builds.project import Project
 from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.measure import behaviour
-from ortpatch.records import Binary, Provenance, Record
+from ortpatch.records import Behaviour, Binary, Provenance, Record
 from ortpatch.source import series
 from ortpatch.source.patchfile import FIX
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import provenance
-from ortpatch.wheels.repairs import query_cache
+from ortpatch.wheels.repairs import REPAIRS
 
 
 class Inspection(Record):
@@ -30,6 +30,10 @@ class Inspection(Record):
     discrepancies: list[str] = []
     notes: list[str] = []
 
+    @property
+    def exit_status(self) -> int:
+        return int(bool(self.discrepancies))
+
 
 def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
     claims, notes = provenance.read(binary), []
@@ -42,8 +46,7 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
     except OrtpatchError as error:
         notes.append(str(error))
     patches = [patch.name for patch in claims.patches] if claims else []
-    if query_cache.is_repaired(binary) and query_cache.NAME not in patches:
-        patches.append(query_cache.NAME)
+    patches += [name for name, repair in REPAIRS.items() if name not in patches and repair.present(binary)]
     found = Inspection(
         target=label,
         kind="binary",
@@ -58,10 +61,13 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
         notes=notes,
         **(counts.model_dump(exclude={"plans"}) if counts else {}),
     )
-    return found.model_copy(update={"discrepancies": _discrepancies(binary, found, claims) if claims else []})
+    wrong = _discrepancies(binary, found, claims, counts) if claims else []
+    return found.model_copy(update={"discrepancies": wrong})
 
 
-def _discrepancies(binary: Binary, found: Inspection, claims: Provenance) -> list[str]:
+def _discrepancies(
+    binary: Binary, found: Inspection, claims: Provenance, counts: Behaviour | None
+) -> list[str]:
     wrong = []
     if claims.provider_sha256 != binary.provider_sha256:
         wrong.append("The provider is not the one that its provenance describes: their hashes differ.")
@@ -72,11 +78,8 @@ def _discrepancies(binary: Binary, found: Inspection, claims: Provenance) -> lis
     if missing := sorted(set(claims.architectures) - set(found.architectures)):
         wrong.append(f"It claims sm_{missing[0]}, but has no code for it.")
     # Only a patch that adds set_sm_version can be unknown, and this count settles it.
-    cures = {
-        FIX,
-        query_cache.NAME,
-        *(patch.name for patch in claims.patches if patch.status == series.UNKNOWN),
-    }
-    for name in sorted(cures.intersection(found.patches)) if found.affected else ():
-        wrong.append(f"It claims {name}, but made {found.queries} queries on the null device.")
+    cures = {FIX, *(patch.name for patch in claims.patches if patch.status == series.UNKNOWN)}
+    for name in found.patches:
+        if counts and (REPAIRS[name].needed(counts) if name in REPAIRS else name in cures and counts.queries):
+            wrong.append(f"It claims {name}, but made {found.queries} queries on the null device.")
     return wrong

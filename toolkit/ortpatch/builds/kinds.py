@@ -8,14 +8,8 @@ from ortpatch.builds.from_source import Compilation
 from ortpatch.builds.project import Project
 from ortpatch.config.settings import BuildSettings
 from ortpatch.errors import CheckFailedError
-from ortpatch.files import copy_file
-from ortpatch.records import Record
 from ortpatch.wheels import binary
-
-
-class Delivery(Record):
-    file: Path
-    sha256: str
+from ortpatch.wheels.repairs import query_cache
 
 
 def obtain(project: Project, settings: BuildSettings) -> Path:
@@ -28,17 +22,9 @@ def obtain(project: Project, settings: BuildSettings) -> Path:
         path = Compilation.plan(project, settings).wheel()
     if not settings.hotfix:
         return path
-    from ortpatch.builds.repairing import repair  # Late, as it brings numpy and onnx.
+    from ortpatch.builds.repairing import repaired  # Late, as it brings numpy and onnx.
 
-    repaired = repair(project, path)
-    if not repaired.output:
-        raise CheckFailedError(repaired.message, "Remove `hotfix` from this build.")
-    return repaired.output
-
-
-def deliver(project: Project, file: Path, out: Path) -> Delivery:
-    """Copies a file out of the cache, unless it is there already."""
-    destination, sha256 = out / file.name, project.store.digest(file)
-    if not destination.is_file() or project.store.digest(destination) != sha256:
-        copy_file(file, destination)
-    return Delivery(file=destination, sha256=sha256)
+    result = repaired(project, path, query_cache.NAME)
+    if not result.output:
+        raise CheckFailedError(result.message, "Remove `hotfix` from this build.")
+    return result.output

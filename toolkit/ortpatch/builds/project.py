@@ -1,53 +1,99 @@
 """What every command starts from: the cache, the matrix file and the package index."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
+from ortpatch import architecture, progress, resources
 from ortpatch.cache.store import Store
 from ortpatch.config import reader, spelling
-from ortpatch.config.settings import DEFAULT_REF, BuildSettings, DependencySettings, MatrixSettings
+from ortpatch.config.settings import (
+    BuildSettings,
+    DependencySettings,
+    MatrixSettings,
+    ToolchainSettings,
+)
+from ortpatch.errors import InputError, as_ours
 from ortpatch.fetch.index import Index
 from ortpatch.source.locations import Locations
 
+Place = str | Path
+_BESIDE = Path("matrix.yaml")
 
-@dataclass(frozen=True)
+
+@contextmanager
+def opened(file: Place | None, offline: bool) -> Iterator["Project"]:
+    """Lasts as long as one call."""
+    architecture.this()
+    with as_ours(), (store := Store.open(offline)).in_use():
+        yield Project(store, Path(file) if file else None)
+
+
 class Project:
-    store: Store
-    matrix: MatrixSettings
-    folder: Path  # What relative names of patches and sources start from.
+    def __init__(self, store: Store, file: Path | None = None) -> None:
+        self.store, self._file = store, file
+        self.folder = (
+            file.absolute().parent if file else Path.cwd()
+        )  # Relative patches and sources start here.
+        self.index = Index(store, lambda: self.matrix_for("remotes").remotes.index)
+        if file:
+            self.matrix = reader.read(file)
 
-    @classmethod
-    def open(cls, file: Path | None = None, offline: bool = False) -> "Project":
-        matrix = reader.read(file or reader.default_file())
-        return cls(Store.open(offline), matrix, file.absolute().parent if file else Path.cwd())
+    @cached_property
+    def matrix(self) -> MatrixSettings:
+        return reader.read(_BESIDE if _BESIDE.is_file() else resources.MATRIX)
 
-    def with_overrides(self, paths: Mapping[str, str], jobs: int | None) -> "Project":
-        """Dependencies and jobs from the command line, over those of the file."""
-        supplied = {name: DependencySettings.model_validate(path) for name, path in paths.items()}
-        toolchain = self.matrix.toolchain.model_copy(update={"jobs": jobs or self.matrix.toolchain.jobs})
+    def matrix_for(self, *keys: str) -> MatrixSettings:
+        """For a command that wants only these sections, which someone else's matrix.yaml must not stop."""
+        try:
+            return self.matrix
+        except InputError:
+            if reader.seems_to_set(_BESIDE, keys):
+                raise
+            return self._shipped
+
+    @cached_property
+    def _shipped(self) -> MatrixSettings:
+        progress.note(f"Passing over ./{_BESIDE}, which is not a valid matrix file of ortpatch's.")
+        return reader.read(resources.MATRIX)
+
+    def override(self, paths: Mapping[str, Place], jobs: int | None) -> None:
+        """The caller's dependencies and jobs, over those of the file."""
+        supplied = {name: DependencySettings.model_validate(str(path)) for name, path in paths.items()}
+        jobs = reader.from_options(ToolchainSettings, jobs=jobs).jobs or self.matrix.toolchain.jobs
+        toolchain = self.matrix.toolchain.model_copy(update={"jobs": jobs})
         changes = {"dependencies": self.matrix.dependencies | supplied, "toolchain": toolchain}
-        return replace(self, matrix=self.matrix.model_copy(update=changes))
-
-    @property
-    def index(self) -> Index:
-        return Index(self.store, lambda: self.matrix.remotes.index)
+        self.matrix = self.matrix.model_copy(update=changes)
 
     @property
     def locations(self) -> Locations:
-        return Locations(self.index, self.folder, self.matrix.remotes.debian)
+        return Locations(self.index, self.folder, self.matrix_for("remotes", "sources"))
 
     def index_for(self, build: BuildSettings) -> Index:
         return Index(self.store, lambda: build.index) if build.index else self.index
 
+    def local(self, name: Place | None) -> str | None:
+        """A caller's path starts from the working folder, wherever the matrix file is."""
+        return str(Path(name).absolute() if self._file and Path(name).exists() else name) if name else None
 
-def binary_build(target: str, **options: object) -> BuildSettings:
-    """A release number or a path, as given on the command line."""
-    kind = "release" if spelling.is_version(target) and not Path(target).is_file() else "wheel"
-    return reader.from_options(BuildSettings, **{kind: target}, **options)
+    def patch_names(self, names: Place | Sequence[Place]) -> list[str]:
+        parts = (
+            part for name in many(names) for part in ([name] if Path(name).exists() else name.split(","))
+        )
+        return [self.local(part.strip()) or "" for part in parts]
 
 
-def source_build(ref: str | None, source: str | None, **options: object) -> BuildSettings:
-    return reader.from_options(
-        BuildSettings, ref=ref or (None if source else DEFAULT_REF), source=source, **options
+def many(values: object) -> list[str]:
+    """One value serves as a list, as in the matrix file."""
+    return (
+        [text for value in values for text in many(value)]
+        if isinstance(values, list | tuple)
+        else [str(values)]
     )
+
+
+def binary_build(target: Place, **options: object) -> BuildSettings:
+    """A release number or a path, as given on the command line."""
+    kind = "release" if spelling.is_version(str(target)) and not Path(target).is_file() else "wheel"
+    return reader.from_options(BuildSettings, **{kind: str(target)}, **options)

@@ -16,7 +16,6 @@ from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.files import digest, key_of, remove, write_text
 
 _MARKER = "ORTPATCH_CACHE.TAG"
-_in_use: dict[Path, int] = {}
 # What builds, and ortpatch itself, leave at the top of an ORT tree.
 _NOT_SOURCE = frozenset({"build", "wheelhouse", "results", "checkouts", ".venv", ".nox"})
 
@@ -39,22 +38,19 @@ class Store:
                 )
             root.mkdir(parents=True, exist_ok=True)
             (root / _MARKER).write_text("This folder is ortpatch's cache. It is safe to delete.\n")
-        _use(root)
         return cls(root, offline)
 
     @contextmanager
-    def alone(self) -> Iterator[None]:
-        """Keeps every other run out of the cache."""
-        try:
-            fcntl.lockf(_in_use[self.root], fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise OrtpatchError(
-                f"Another run is using {self.root}.", "Try again when it has ended."
-            ) from None
-        try:
+    def in_use(self, alone: bool = False) -> Iterator[None]:
+        """Calls share the cache. Pruning needs it alone."""
+        with (self.root / _MARKER).open("r+b") as marker:
+            try:
+                fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+            except BlockingIOError:
+                raise OrtpatchError(
+                    f"Another run is using {self.root}.", "Try again when it has ended."
+                ) from None
             yield
-        finally:
-            _use(self.root)
 
     def path(self, kind: str, key: str) -> Path:
         return self.root / kind / key
@@ -120,13 +116,6 @@ class Store:
             if found != known:
                 manifest.save(memo, found)
         return manifest.contents(found)
-
-
-def _use(root: Path) -> None:
-    """Takes a shared lock that lasts as long as this process."""
-    if root not in _in_use:
-        _in_use[root] = os.open(root / _MARKER, os.O_RDWR | os.O_CLOEXEC)
-    fcntl.lockf(_in_use[root], fcntl.LOCK_SH)
 
 
 def _is_whole(folder: Path, record: Path) -> bool:

@@ -1,6 +1,6 @@
 """Commands that work on binaries."""
 
-from pathlib import Path
+from typing import Any
 
 import click
 
@@ -11,8 +11,10 @@ from ortpatch.cli.options import Command
 @click.command(cls=Command)
 @click.argument("target", metavar="VERSION|WHEEL|ARCHIVE|DIR")
 @options.python
-@options.wheelhouse
-def hotfix(target: str, python: str | None, out: Path) -> None:
+@click.option(
+    "--out", type=options.FOLDER, default="wheelhouse", show_default=True, help="Where to write it."
+)
+def hotfix(**given: Any) -> None:
     """Write a repaired copy of an ORT binary, with no compile.
 
     \b
@@ -20,11 +22,9 @@ def hotfix(target: str, python: str | None, out: Path) -> None:
       ortpatch hotfix 1.28.0 --out wheelhouse
       ortpatch hotfix onnxruntime-linux-x64-gpu_cuda13-1.28.0.tgz --out fixed
     """
-    project = options.project()
-    from ortpatch.builds import kinds, repairing
-    from ortpatch.builds.project import binary_build
+    from ortpatch.api.hotfix import hotfix
 
-    result = repairing.repair_into(project, kinds.obtain(project, binary_build(target, python=python)), out)
+    result = hotfix(**given)
     if not output.as_json(result):
         click.echo(result.message)
         click.echo(f"Wrote {result.output}" if result.output else "Nothing was written.")
@@ -33,7 +33,7 @@ def hotfix(target: str, python: str | None, out: Path) -> None:
 @click.command(cls=Command)
 @click.argument("target", required=False)
 @options.python
-def inspect(target: str | None, python: str | None) -> int:
+def inspect(**given: Any) -> int:
     """Say what an ORT is, and whether it is affected.
 
     TARGET is a release number, a wheel, an archive, a folder or a source tree. The default is the installed
@@ -43,40 +43,32 @@ def inspect(target: str | None, python: str | None) -> int:
     Example:
       ortpatch inspect 1.28.0
     """
-    project = options.project()
-    from ortpatch.api import inspect
+    from ortpatch.api.inspect import inspect
 
-    found = inspect.inspect(project, target, python)
+    found = inspect(**given)
     if not output.as_json(found):
         evidence = (
             f" ({found.queries} queries on the null device, "
             f"for {found.convolutions} convolutions and {found.shape_changes} shape changes)"
         )
-        rows: dict[str, object] = {
-            "Target": found.target,
-            "ORT": found.ort_version,
-            "Commit": found.ort_commit,
-        }
-        rows["cuDNN frontend"] = found.cudnn_frontend
+        rows: dict[str, object] = {"Target": found.target, "ORT": found.ort_version}
+        rows |= {"Commit": found.ort_commit, "cuDNN frontend": found.cudnn_frontend}
         if found.kind == "binary":
             rows |= {
                 "CUDA": found.cuda_major,
                 "Architectures": [f"sm_{arch}" for arch in found.architectures] or None,
             }
-        rows |= {
-            "Affected": output.word(found.affected) + evidence * (found.queries is not None),
-            "Patches": found.patches,
-        }
-        extras = {"False claims": found.discrepancies, "Notes": found.notes}
-        output.fields(rows | {name: "\n".join(lines) for name, lines in extras.items() if lines})
-    return int(bool(found.discrepancies))
+        rows["Affected"] = output.word(found.affected) + evidence * (found.queries is not None)
+        extras = {"False claims": "\n".join(found.discrepancies), "Notes": "\n".join(found.notes)}
+        output.fields(rows | {"Patches": found.patches} | extras)
+    return found.exit_status
 
 
 @click.command(cls=Command)
 @click.argument("kind", type=click.Choice(["releases", "frontend"], case_sensitive=False))
 @click.argument("good", type=options.VERSION)
 @click.argument("bad", type=options.VERSION)
-def bisect(kind: str, good: str, bad: str) -> None:
+def bisect(good: str, bad: str, **given: Any) -> None:
     """Find the first version whose count changes: a regression or its fix.
 
     \b
@@ -84,15 +76,57 @@ def bisect(kind: str, good: str, bad: str) -> None:
       ortpatch bisect releases 1.27.0 1.31.1
       ortpatch bisect frontend 1.12.0 1.24.0
     """
-    project = options.project()
-    from ortpatch.api import bisect
+    from ortpatch.api.bisect import bisect
 
-    found = bisect.bisect(project, kind, good, bad)
+    found = bisect(good=good, bad=bad, **given)
     if not output.as_json(found):
         output.table("Null device", ["Version", "Queries"], found.queries.items(), 1)
         rows: dict[str, object] = {f"Last like {good}": found.last_good, f"First like {bad}": found.first_bad}
         rows["The change is a"] = found.change
-        output.fields(
-            rows
-            | ({"Or it is in one of these, which were skipped": found.undecided} if found.undecided else {})
+        output.fields(rows | {"Or it is in one of these, which were skipped": found.undecided or ""})
+
+
+@click.command(cls=Command)
+@click.argument("first", metavar="A")
+@click.argument("second", metavar="B")
+def verify(**given: Any) -> int:
+    """Say whether two builds ask cuDNN for the same work, with no GPU.
+
+    Each is a release number, a wheel or a folder. The exit status is 1 if they differ.
+
+    \b
+    Example:
+      ortpatch verify stock.whl fast.whl
+    """
+    from ortpatch.api.verify import verify
+
+    found = verify(**given)
+    if not output.as_json(found):
+        click.echo(
+            f"On the null device, A makes {sum(found.calls.values()):,} calls in {found.sessions} sessions."
         )
+        click.echo(f"B differs in {len(found.differing) or 'none'} of those sessions.")
+        for name in found.differing[:10]:
+            click.echo(f"  {name}")
+    return int(bool(found.differing))
+
+
+@click.command(cls=Command)
+@click.argument("target", metavar="VERSION|WHEEL|DIR")
+@click.argument("checks", nargs=-1, type=click.Choice(["threads", "busy"]))
+@options.device
+def stress(**given: Any) -> int:
+    """Look for wrong outputs under many threads, and on a busy GPU.
+
+    \b
+    Example:
+      ortpatch stress fast.whl busy
+    """
+    from ortpatch.api.verify import stress
+
+    found = stress(**given)
+    if not output.as_json(found):
+        for item in found.results:
+            outcome = "no crash, outputs unchecked" if item.wrong is None else f"{item.wrong} wrong"
+            click.echo(f"{item.check}: {item.runs} runs on the {found.device} device, {outcome}")
+    return int(any(item.wrong for item in found.results))

@@ -11,7 +11,15 @@ from ortpatch import progress
 _SECONDS_BETWEEN_LINES = 30
 
 
-class PlainLines(progress.Listener):
+class _Display(progress.Listener):
+    verbose = False
+
+    def command(self, text: str) -> None:
+        if self.verbose:
+            self.note(f"$ {text}")
+
+
+class PlainLines(_Display):
     def __init__(self) -> None:
         self._depth, self._last_line = 0, 0.0
         self._folds = os.environ.get("GITHUB_ACTIONS") == "true"
@@ -36,7 +44,7 @@ class PlainLines(progress.Listener):
             self.note("::endgroup::")
 
 
-class LiveBar(progress.Listener):
+class LiveBar(_Display):
     def __init__(self) -> None:
         from rich import progress as rich
         from rich.console import Console
@@ -49,7 +57,7 @@ class LiveBar(progress.Listener):
         self._bars = rich.Progress(*columns, console=console, transient=True, redirect_stdout=False)
 
     def note(self, text: str) -> None:
-        self._bars.console.print(text)
+        self._bars.console.print(text, soft_wrap=True)
 
     def begin(self, title: str) -> None:
         self._bars.start()
@@ -67,5 +75,7 @@ class LiveBar(progress.Listener):
             self.note(f"{title}: {progress.duration(seconds)}")
 
 
-def install() -> None:
-    progress.install(LiveBar() if sys.stderr.isatty() and not os.environ.get("CI") else PlainLines())
+def listener(verbose: bool) -> progress.Listener:
+    shown = LiveBar() if sys.stderr.isatty() and not os.environ.get("CI") else PlainLines()
+    shown.verbose = verbose
+    return shown

@@ -1,6 +1,5 @@
 """The `ortpatch` command: its subcommands, and errors turned into exit statuses."""
 
-import errno
 import io
 import json
 import signal
@@ -10,22 +9,18 @@ from typing import NoReturn
 
 import click
 
-from ortpatch import __version__
 from ortpatch.cli import binaries, measuring, sources, upkeep
-from ortpatch.cli.options import Command, remember
-from ortpatch.errors import DiskFullError, InputError, OrtpatchError
+from ortpatch.cli.options import OFFLINE, VERBOSE, Command
+from ortpatch.errors import InputError, OrtpatchError, as_ours
 from ortpatch.redact import redact
+from ortpatch.version import __version__
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(__version__, prog_name="ortpatch")
-@click.option(
-    "--offline",
-    is_flag=True,
-    expose_value=False,
-    callback=remember,
-    help="Use only the cache and local files.",
+@click.group(
+    params=[OFFLINE, VERBOSE],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+@click.version_option(__version__, prog_name="ortpatch")
 def ortpatch() -> None:
     """From "ORT got slow" to a proven, faster wheel.
 
@@ -48,10 +43,13 @@ for module in (sources, binaries, measuring, upkeep):
 def run(arguments: Sequence[str]) -> int:
     """Runs a command in this process, and returns its exit status."""
     try:
-        return int(
-            ortpatch.main(list(arguments), "ortpatch", standalone_mode=False, obj={"arguments": arguments})
-            or 0
-        )
+        with as_ours():
+            return int(
+                ortpatch.main(
+                    list(arguments), "ortpatch", standalone_mode=False, obj={"arguments": arguments}
+                )
+                or 0
+            )
     except click.ClickException as error:
         usage = io.StringIO()
         error.show(usage)
@@ -60,29 +58,15 @@ def run(arguments: Sequence[str]) -> int:
     except click.Abort:
         click.echo("Interrupted. Run the same command to resume.", err=True)
         return 128 + signal.SIGINT
-    except OSError as error:
-        return _fail(_from_system(error), arguments)
     except OrtpatchError as error:
         return _fail(error, arguments)
-
-
-def _from_system(error: OSError) -> OrtpatchError:
-    cause = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return DiskFullError(cause)
-    if error.errno in (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG):
-        return InputError(cause, "Check the path.")
-    return OrtpatchError(cause, "Check the path and its permissions.")
 
 
 def _fail(error: OrtpatchError, arguments: Sequence[str]) -> int:
     click.echo(redact(f"error: {error}"), err=True)
     if "--json" in (arguments[: arguments.index("--")] if "--" in arguments else arguments):
-        click.echo(
-            json.dumps(
-                {"error": redact(error.cause), "cure": redact(error.cure), "exit_status": error.exit_status}
-            )
-        )
+        fields = {"error": redact(error.cause), "cure": redact(error.cure), "exit_status": error.exit_status}
+        click.echo(json.dumps(fields))
     return error.exit_status
 
 

@@ -1,15 +1,14 @@
-"""What the commands share: common options, spellings, and opening the project."""
+"""What the commands share: common options, spellings and progress."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
+from ortpatch import architecture, progress
+from ortpatch.cli import display
 from ortpatch.config import spelling
-
-if TYPE_CHECKING:
-    from ortpatch.builds.project import Project
 
 F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
@@ -41,54 +40,38 @@ REF, VERSION, ARCH, PYTHON, PAIR = map(
 )
 
 
-def remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
+def _remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
     if value:
         context.obj[parameter.name] = value
 
 
+def _flag(text: str, *names: str) -> click.Option:
+    return click.Option(names, is_flag=True, help=text, expose_value=False, callback=_remember)
+
+
+OFFLINE = _flag("Use only the cache and local files.", "--offline")
+VERBOSE = _flag("Show each command that is run.", "-v", "--verbose")
+
+
 class Command(click.Command):
-    """Every command takes these three options, which `project()` and `output` read."""
+    """Every command takes these four options. Its function is given `file` and `offline`."""
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
-        shared: dict[str, Any] = {"expose_value": False, "callback": remember}
-        self.params += [
-            click.Option(
-                ["--file"],
-                type=PATH,
-                help="The matrix file. [default: ./matrix.yaml, or the one shipped]",
-                **shared,
-            ),
-            click.Option(["--offline"], is_flag=True, help="Use only the cache and local files.", **shared),
-            click.Option(
-                ["--json"], is_flag=True, help="Print one JSON document and nothing else.", **shared
-            ),
-        ]
+        file = "The matrix file. [default: ./matrix.yaml, or the one shipped]"
+        json = _flag("Print one JSON document and nothing else.", "--json")
+        self.params += [click.Option(["--file"], type=PATH, help=file), OFFLINE, json, VERBOSE]
+
+    def invoke(self, context: click.Context) -> Any:
+        if self.name != "report":
+            architecture.this()  # Before the imports that would fail elsewhere.
+        context.params["offline"] = bool(given("offline"))
+        with progress.listening(display.listener(bool(given("verbose")))):
+            return super().invoke(context)
 
 
 def given(name: str) -> Any:
     return click.get_current_context().obj.get(name)
-
-
-def project() -> "Project":
-    from ortpatch import architecture
-    from ortpatch.cli import display
-
-    architecture.this()
-    from ortpatch.builds.project import Project
-
-    display.install()
-    return Project.open(given("file"), bool(given("offline")))
-
-
-def local(name: str | None) -> str | None:
-    """A path on the command line starts from the working folder, wherever the matrix file is."""
-    return str(Path(name).absolute()) if name and given("file") and Path(name).exists() else name
-
-
-def patch_names(names: Iterable[str]) -> list[str]:
-    parts = (part for name in names for part in ([name] if Path(name).exists() else name.split(",")))
-    return [local(part.strip()) or "" for part in parts]
 
 
 def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
@@ -107,10 +90,6 @@ patches = click.option(
     "--patch", "patches", metavar="NAME", multiple=True, help="A patch, a series such as `fast`, or a file."
 )
 python = click.option("--python", type=PYTHON, help="The Python that wheels are for. [default: this one]")
-frontend = click.option("--frontend", type=VERSION, help="A frontend version, in place of the pinned one.")
-wheelhouse = click.option(
-    "--out", type=FOLDER, default="wheelhouse", show_default=True, help="Where to write it."
-)
 device = click.option(
     "--device",
     type=click.Choice(["auto", "gpu", "null"], case_sensitive=False),

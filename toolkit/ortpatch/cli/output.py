@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from ortpatch.cli.options import given
 
+if TYPE_CHECKING:
+    from ortpatch.records import Record
 
-def as_json(document: Any) -> bool:
-    """Prints `document` if --json was given, and says whether it was."""
+
+def as_json(record: "Record") -> bool:
+    """Prints `record` if --json was given, and says whether it was."""
     if given("json"):
-        click.echo(json.dumps(document, indent=2, default=lambda record: record.model_dump(mode="json")))
+        click.echo(json.dumps(record.model_dump(mode="json"), indent=2))
     return bool(given("json"))
 
 
@@ -25,6 +28,7 @@ def word(value: object) -> str:
 
 
 def fields(rows: Mapping[str, object]) -> None:
+    rows = {name: value for name, value in rows.items() if value != ""}
     width = max(map(len, rows)) + 2
     for name, value in rows.items():
         click.echo(f"{name + ':':<{width}}" + word(value).replace("\n", "\n" + " " * width))

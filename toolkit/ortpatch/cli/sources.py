@@ -1,43 +1,32 @@
 """Commands that work on source."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
-from ortpatch.errors import overall_status
 
-if TYPE_CHECKING:
-    from ortpatch.builds.from_source import Check
+_FRONTEND = "A frontend version, in place of the pinned one."
 
 
 @click.command(cls=Command)
 @click.argument("ref", type=options.REF)
 @click.option("--source", metavar="URL|DIR", help="A repository to use in place of the remotes.")
 @click.option("--out", type=options.FOLDER, help="Where to put it. [default: checkouts/REF]")
-def checkout(ref: str, source: str | None, out: Path | None) -> None:
+def checkout(**given: Any) -> None:
     """Make a clean, shallow clone at a tag, branch or commit.
 
     \b
     Example:
       ortpatch checkout v1.28.2
     """
-    project = options.project()
-    from ortpatch.api import patch
+    from ortpatch.api.patch import checkout
 
-    made = patch.check_out(project, ref, options.local(source), out)
+    made = checkout(**given)
     if not output.as_json(made):
-        output.fields(
-            {
-                "Tree": made.path,
-                "Commit": made.commit,
-                "ORT": made.ort_version,
-                "Frontend pin": made.cudnn_frontend,
-            }
-        )
+        rows = {"Tree": made.path, "Commit": made.commit, "ORT": made.ort_version}
+        output.fields(rows | {"Frontend pin": made.cudnn_frontend})
 
 
 @click.command(cls=Command)
@@ -45,16 +34,9 @@ def checkout(ref: str, source: str | None, out: Path | None) -> None:
 @options.source
 @options.patches
 @click.option("--check", is_flag=True, help="Only classify; write nothing.")
-@options.frontend
+@click.option("--frontend", "version", type=options.VERSION, help=_FRONTEND)
 @click.option("--out", type=options.FOLDER, help="Where REF is checked out. [default: checkouts/REF]")
-def patch(
-    refs: tuple[str, ...],
-    source: str | None,
-    patches: tuple[str, ...],
-    check: bool,
-    frontend: str | None,
-    out: Path | None,
-) -> int:
+def patch(**given: Any) -> int:
     """Apply patches, or check whether they apply.
 
     The default is set-sm-version, on v1.28.2. A --source folder is patched in place, wholly or not at all.
@@ -64,33 +46,24 @@ def patch(
       ortpatch patch --source ~/src/onnxruntime
       ortpatch patch v1.28.2 main --patch fast --check
     """
-    if frontend and not check:
-        raise click.UsageError("--frontend goes with --check. To move the pin, use `build --frontend`.")
-    project = options.project()
-    from ortpatch.api import patch
+    from ortpatch.api.patch import patch
 
-    names, source = options.patch_names(patches), options.local(source)
-    found = [
-        patch.check(project, ref, source, names, frontend)
-        if check
-        else patch.apply(project, ref, source, names, out)
-        for ref in refs or (None,)
-    ]
-    if not output.as_json({"schema": 1, "results": found}):
-        for tree in found:
+    found = patch(**given)
+    if not output.as_json(found):
+        for tree in found.results:
             click.echo(tree.source)
             for item in tree.patches:
                 click.echo(f"  {item.name}: {item.status}" + (f" ({item.detail})" if item.detail else ""))
-            if not check:
+            if not given["check"]:
                 click.echo("\n".join(f"  Wrote {name}" for name in tree.changed) or "  Nothing was changed.")
-    return int(any(tree.failed for tree in found))
+    return int(any(tree.failed for tree in found.results))
 
 
 @click.command(cls=Command)
 @click.argument("ref", required=False, type=options.REF)
 @options.source
 @options.patches
-@options.frontend
+@click.option("--frontend", type=options.VERSION, help=_FRONTEND)
 @click.option(
     "--arch",
     type=options.ARCH,
@@ -106,6 +79,7 @@ def patch(
 @options.python
 @click.option(
     "--dependency",
+    "dependencies",
     type=options.PAIR,
     metavar="NAME=PATH",
     multiple=True,
@@ -113,10 +87,8 @@ def patch(
 )
 @click.option("--jobs", type=click.IntRange(min=1), help="Compile jobs. [default: as memory allows]")
 @click.option("--check", is_flag=True, help="Configure, compile only the patched files, and make no wheel.")
-@options.wheelhouse
-def build(
-    out: Path, dependency: tuple[tuple[str, str], ...], jobs: int | None, check: bool, **settings: Any
-) -> None:
+@click.option("--out", type=options.FOLDER, help="Where to write it. [default: wheelhouse]")
+def build(**given: Any) -> None:
     """Compile a CUDA wheel, and prove that it runs.
 
     REF is v1.28.2 unless --source is a folder or an archive. With no --patch the build is stock.
@@ -127,66 +99,43 @@ def build(
       ortpatch build main --patch my.patch --check
       ortpatch build --source debian-1.21.0 --frontend 1.24.0 --profile lean --graft --patch fast
     """
-    if check and click.get_current_context().get_parameter_source("out") is not ParameterSource.DEFAULT:
-        raise click.UsageError("--check makes no wheel. Leave out --out.")
-    project = options.project().with_overrides(dict(dependency), jobs)
-    from ortpatch.builds import kinds
-    from ortpatch.builds.from_source import Compilation
-    from ortpatch.builds.project import source_build
+    from ortpatch.api.build import Delivery, build
 
-    settings |= {
-        "source": options.local(settings["source"]),
-        "patches": options.patch_names(settings["patches"]),
-    }
-    if check:
-        _show_check(Compilation.plan(project, source_build(**settings)).check())
+    made = build(**given)
+    if output.as_json(made):
         return
-    made = kinds.deliver(project, kinds.obtain(project, source_build(**settings)), out)
-    if not output.as_json(made):
+    if isinstance(made, Delivery):
         output.fields({"Wheel": made.file, "SHA-256": made.sha256})
-
-
-def _show_check(found: "Check") -> None:
-    if not output.as_json(found):
-        rows = {
-            "Source": f"{found.source} (ORT {found.ort_version}, frontend {found.cudnn_frontend})",
-            "Toolchain": [f"{name} {version}" for name, version in found.toolchain.items()],
-            "Patches": [f"{patch.name}: {patch.status}" for patch in found.patches],
-            "Compiled": "\n".join(found.compiled) or "none",
-            "Not compiled": "\n".join(found.not_compiled),
-            "Missing": "\n".join(found.missing),
-            "Result": "The build can start. Nothing was linked or run.",
-        }
-        output.fields({name: value for name, value in rows.items() if value != ""})
+        return
+    rows = {
+        "Source": f"{made.source} (ORT {made.ort_version}, frontend {made.cudnn_frontend})",
+        "Toolchain": [f"{name} {version}" for name, version in made.toolchain.items()],
+        "Patches": [f"{patch.name}: {patch.status}" for patch in made.patches],
+        "Compiled": "\n".join(made.compiled) or "none",
+        "Not compiled": "\n".join(made.not_compiled),
+        "Missing": "\n".join(made.missing),
+    }
+    output.fields(rows | {"Result": "The build can start. Nothing was linked or run."})
 
 
 @click.command(cls=Command)
 @click.argument("versions", metavar="VERSION...", nargs=-1, required=True, type=options.VERSION)
 @click.option("--patch", "patches", metavar="NAME", multiple=True, help="A patch to the frontend.")
 @options.device
-def frontend(versions: tuple[str, ...], patches: tuple[str, ...], device: str) -> int:
+def frontend(**given: Any) -> int:
     """Screen cuDNN frontend versions without building ORT.
 
     \b
     Example:
       ortpatch frontend 1.12.0 1.24.0 1.32.0
     """
-    project = options.project()
-    from ortpatch.api import frontend
-    from ortpatch.measure import devices, frontend_probe
+    from ortpatch.api.frontend import screen
 
-    chosen = devices.choose(device, project.index)
-    found = frontend.screen_versions(project, chosen, versions, options.patch_names(patches))
-    if not output.as_json({"schema": 1, "results": found}):
-        columns = [
-            "Frontend",
-            "Status",
-            "Queries",
-            "With set_sm_version",
-            "ms a graph",
-            "With set_sm_version",
-        ]
-        rows = [
+    found = screen(**given)
+    if not output.as_json(found):
+        first, fixed = found.results[0], "With set_sm_version"
+        columns = ["Frontend", "Status", "Queries", fixed, *["ms a graph", fixed] * (first.device != "null")]
+        rows = (
             (
                 s.version,
                 s.status,
@@ -194,16 +143,10 @@ def frontend(versions: tuple[str, ...], patches: tuple[str, ...], device: str) -
                 s.queries_with_sm_version,
                 s.graph_ms,
                 s.graph_ms_with_sm_version,
-            )
-            for s in found
-        ]
-        shown = 4 if chosen.name == "null" else 6
-        output.table(
-            f"{frontend_probe.GRAPHS} graphs on the {chosen.name} device",
-            columns[:shown],
-            [row[:shown] for row in rows],
-            2,
+            )[: len(columns)]
+            for s in found.results
         )
-        for failed in (item for item in found if item.message):
+        output.table(f"{first.graphs} graphs on the {first.device} device", columns, rows, 2)
+        for failed in (item for item in found.results if item.message):
             click.echo(f"{failed.version}: {failed.message}")
-    return overall_status({"ok": 0, "conflicts": 1}.get(item.status, 3) for item in found)
+    return found.exit_status

@@ -1,23 +1,24 @@
 """Commands about this host."""
 
+from typing import Any
+
 import click
 
-from ortpatch.cli import options, output
+from ortpatch.cli import output
 from ortpatch.cli.options import Command
 
 
 @click.command(cls=Command)
-def doctor() -> None:
+def doctor(**given: Any) -> None:
     """Say what this host can do, and what to run next.
 
     \b
     Example:
       ortpatch doctor
     """
-    project = options.project()
-    from ortpatch.api.doctor import diagnose
+    from ortpatch.api.doctor import doctor
 
-    found = diagnose(project)
+    found = doctor(**given)
     if not output.as_json(found):
         abilities = {"Compile": found.compile, "Null device": found.null_device, "GPU": found.gpu}
         rows = {name: f"{output.word(finding.ok)}: {finding.detail}" for name, finding in abilities.items()}
@@ -40,7 +41,7 @@ def doctor() -> None:
     default=0,
     help="Prune only what has been unused this long.",
 )
-def cache(action: str, kinds: tuple[str, ...], older_than: float) -> None:
+def cache(action: str, kinds: tuple[str, ...], older_than: float, **_: Any) -> None:
     """Show what takes the cache's space, or prune it.
 
     \b
@@ -48,21 +49,11 @@ def cache(action: str, kinds: tuple[str, ...], older_than: float) -> None:
       ortpatch cache
       ortpatch cache prune work unpacked --older-than 30
     """
-    from ortpatch.cache import usage
-    from ortpatch.cache.store import Store
+    from ortpatch.api.cache import cache
 
-    store = Store.open()
-    freed = usage.prune(store, kinds, older_than) if action == "prune" else 0
-    rows = [row for row in usage.usage(store) if action == "prune" or not kinds or row.kind in kinds]
-    total = sum(row.bytes for row in rows)
-    if not output.as_json({"path": str(store.root), "bytes": total, "freed_bytes": freed, "kinds": rows}):
-        if rows:
-            output.table(
-                "Cache",
-                ["Kind", "Holds", "Entries", "MB"],
-                ((r.kind, r.holds, r.entries, f"{r.bytes >> 20:,}") for r in rows),
-                2,
-            )
-        click.echo(
-            f"Freed {freed >> 20:,} MB. " * (action == "prune") + f"{store.root} holds {total >> 20:,} MB."
-        )
+    found = cache(action == "prune", kinds, older_than)
+    if not output.as_json(found):
+        if rows := [(row.kind, row.holds, row.entries, f"{row.bytes >> 20:,}") for row in found.kinds]:
+            output.table("Cache", ["Kind", "Holds", "Entries", "MB"], rows, 2)
+        freed = f"Freed {found.freed_bytes >> 20:,} MB. " * (action == "prune")
+        click.echo(f"{freed}{found.path} holds {found.bytes >> 20:,} MB.")

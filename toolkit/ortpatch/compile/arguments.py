@@ -28,6 +28,17 @@ _LEAN_OFF = (
 # For a tree whose CMake files do not say. Otherwise FetchContent's name is the one in deps.txt.
 _CONTENT_NAMES = {"json": "nlohmann_json", "microsoft_gsl": "gsl", "pybind11": "pybind11_project"}
 DRIVER_STUB = "stubs/libcuda.so"  # CMake keeps a folder of this name out of run paths.
+_ALWAYS = ["--config", "Release", "--cmake_generator", "Ninja", "--skip_tests", "--skip_submodule_sync"]
+_ALWAYS += ["--enable_pybind", "--build_shared_lib", "--use_cuda"]
+_WHERE_KNOWN = (["--nvcc_threads", "1"], ["--compile_no_warning_as_error"], ["--allow_running_as_root"])
+_DEFINES = {
+    "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
+    "onnxruntime_BUILD_CUDA_EP_AS_PLUGIN": "OFF",  # That library has the same name and another interface.
+    "onnxruntime_BUILD_UNIT_TESTS": "OFF",
+    "onnxruntime_USE_TELEMETRY": "OFF",
+}
+_LEAN = {"onnxruntime_QUICK_BUILD": "ON"} | {f"onnxruntime_USE_{name}": "OFF" for name in _LEAN_OFF}
+FIXED = (_ALWAYS, _WHERE_KNOWN, _DEFINES, _LEAN)  # For keys. The rest follows from a build's other inputs.
 
 
 @dataclass(frozen=True)
@@ -40,16 +51,11 @@ class Configuration:
 
 def build_py(work: Path, sources: Sources, configuration: Configuration) -> list[str]:
     """What every call takes, for a workspace at `work`."""
-    arguments = [
-        *("--build_dir", f"{work}/build", "--config", "Release", "--cmake_generator", "Ninja"),
-        *("--skip_tests", "--skip_submodule_sync", "--enable_pybind", "--build_shared_lib"),
-        *("--use_cuda", "--cuda_home", f"{work}/cuda", "--cudnn_home", f"{work}/cudnn"),
-    ]
+    arguments = ["--build_dir", f"{work}/build", *_ALWAYS, "--cuda_home", f"{work}/cuda"]
+    arguments += ["--cudnn_home", f"{work}/cudnn"]
     optional = [
         ["--cuda_version", ".".join(configuration.cuda_version.split(".")[:2])],
-        ["--nvcc_threads", "1"],
-        ["--compile_no_warning_as_error"],
-        ["--allow_running_as_root"],
+        *_WHERE_KNOWN,
         *[["--use_cache"]] * configuration.ccache,
         *[["--disable_contrib_ops"]] * configuration.lean,
     ]
@@ -66,17 +72,10 @@ def _defines(work: Path, sources: Sources, configuration: Configuration) -> dict
     suffix = "" if sources.ort.read("cmake/external/cuda_configuration.cmake") else "-real"
     defines = {
         "CMAKE_CUDA_ARCHITECTURES": ";".join(f"{arch}{suffix}" for arch in configuration.architectures),
-        "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
         "CUDA_cuda_driver_LIBRARY": f"{work}/{DRIVER_STUB}",
-        "onnxruntime_BUILD_CUDA_EP_AS_PLUGIN": "OFF",  # That library has the same name and another interface.
-        "onnxruntime_BUILD_UNIT_TESTS": "OFF",
-        "onnxruntime_USE_TELEMETRY": "OFF",
+        **_DEFINES,
+        **(_LEAN if configuration.lean else {}),
     }
-    if configuration.lean:
-        defines |= {
-            "onnxruntime_QUICK_BUILD": "ON",
-            **{f"onnxruntime_USE_{name}": "OFF" for name in _LEAN_OFF},
-        }
     if sources.prefixes:
         defines["CMAKE_PREFIX_PATH"] = ";".join(f"{work}/deps/{name}" for name in sorted(sources.prefixes))
     else:

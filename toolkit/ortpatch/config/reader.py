@@ -1,15 +1,15 @@
 """Reads and checks a matrix file, and reports all of its errors at once."""
 
+import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from ortpatch import resources
-from ortpatch.config.document import Document
+from ortpatch.config.document import MAX_BYTES, Document
 from ortpatch.config.settings import MatrixSettings, Settings
 from ortpatch.errors import InputError, suggest
 
@@ -17,8 +17,11 @@ S = TypeVar("S", bound=Settings)
 _NAMED_SECTIONS = ("builds", "groups", "workloads")
 
 
-def default_file() -> Path:
-    return Path("matrix.yaml") if Path("matrix.yaml").is_file() else resources.MATRIX
+def seems_to_set(path: Path, keys: Iterable[str]) -> bool:
+    """For a file that cannot be read, in any encoding."""
+    with path.open("rb") as file:
+        text = file.read(MAX_BYTES).replace(b"\0", b"")
+    return any(re.search(rb"\b%s\W*:" % key.encode(), text) for key in keys)
 
 
 def read(path: Path) -> MatrixSettings:
@@ -36,7 +39,7 @@ def read(path: Path) -> MatrixSettings:
 
 
 def from_options(kind: type[S], **options: object) -> S:
-    """Settings from the command line. An option that was not given takes its default."""
+    """Settings from a command or a call. An option that was not given takes its default."""
     given = {name: value for name, value in options.items() if value not in (None, (), [])}
     try:
         return kind.model_validate(given)

@@ -20,6 +20,8 @@ def check_names(project: Project, chosen: Builds, known_workloads: set[str]) -> 
     for name, settings in chosen.items():
         patchfile.load(settings.patches, project.folder)
         for unknown in settings.max_plans.keys() - known_workloads:
+            if unknown in project.matrix.workloads:
+                continue
             raise InputError(
                 f"max_plans of {name} names no workload {unknown!r}.", suggest(unknown, known_workloads)
             )
@@ -30,7 +32,7 @@ def missing_first(project: Project, chosen: Builds) -> list[str]:
 
     def is_there(settings: BuildSettings) -> bool:
         if settings.source:
-            return origin.may_exist(project.locations, project.matrix, settings.source)
+            return origin.may_exist(project.locations, settings.source)
         return not settings.wheel or settings.wheel.exists()
 
     return sorted(chosen, key=lambda name: is_there(chosen[name]))
@@ -41,7 +43,7 @@ def admit(
 ) -> tuple[BuildRecord, Binary]:
     path = kinds.obtain(project, settings)
     binary = binaries.open_binary(project.store, path)
-    claims, gpu = provenance.read(binary), machine.gpu() if device.name == "gpu" else None
+    claims, gpu = provenance.read(binary), machine.gpu() if device.computes else None
     if claims and claims.provider_sha256 != binary.provider_sha256:
         raise OrtpatchError(
             f"The provider in {path.name} was changed after it was made.", "Make or install it again."

@@ -4,11 +4,11 @@ import datetime
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-from ortpatch import __version__, process, progress
+from ortpatch import process, progress
 from ortpatch.builds.project import Project
 from ortpatch.errors import InputError, NotObservableError, OrtpatchError, UnavailableError
 from ortpatch.files import key_of
@@ -16,15 +16,16 @@ from ortpatch.host import machine
 from ortpatch.matrix import admission, journal
 from ortpatch.matrix.selection import Builds, Workloads
 from ortpatch.matrix.setting import environment, this_machine
-from ortpatch.measure import conformance, sampling
+from ortpatch.measure import sampling
 from ortpatch.measure.devices import Device
 from ortpatch.records import Binary
 from ortpatch.redact import redact
-from ortpatch.results import CONFORMANCE, BuildRecord, Result, Results, Run, Sample, Status
+from ortpatch.results import BuildRecord, Result, Results, Run, Sample, Status
+from ortpatch.version import __version__
 from ortpatch.workloads import catalogue
-from ortpatch.workloads.catalogue import Cell
+from ortpatch.workloads.cells import Cell
 
-TIMED_ROUNDS = 5
+TIMED_ROUNDS, MAX_ROUNDS = 5, 1000
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,9 @@ class Entrant(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """One process to run. No cell means the conformance check."""
+    """One process to run."""
 
-    cell: Cell | None
+    cell: Cell
     entrant: Entrant
     round: int
     control: bool
@@ -80,7 +81,7 @@ def run(project: Project, request: Request) -> Results:
         environment(),
         request.device.name,
         request.breakdown,
-        [cell and cell.key for cell in cells],
+        [cell.key for cell in cells],
         list(request.builds),
     )
     with journal.keeping(project.store, key) as kept:
@@ -97,43 +98,44 @@ def run(project: Project, request: Request) -> Results:
     results = []
     for cell in cells:
         for entrant in _entrants(request, cell, list(ready)[:1], list(request.builds)):
-            found = failures.get(entrant.build) or measured[_cell_id(cell), entrant]
+            found = failures.get(entrant.build) or measured[cell.key, entrant]
             results.append(_result(invocation, cell, entrant, found))
     return Results(results=results, invocations=[invocation])
 
 
-def _cells(project: Project, request: Request) -> list[Cell | None]:
+def _cells(project: Project, request: Request) -> list[Cell]:
     """Checks all that can be checked before anything long starts."""
-    if request.cpu and request.device.name == "null":
+    if request.rounds is not None and not (
+        isinstance(request.rounds, int) and 1 <= request.rounds <= MAX_ROUNDS
+    ):
+        raise InputError(f"{request.rounds!r} rounds cannot be run.", f"Give 1 to {MAX_ROUNDS}.")
+    if request.cpu and not request.device.computes:
         raise InputError(
             "--cpu is a baseline for times, and the null device gives none.", "Use it with a GPU."
         )
-    admission.check_names(
-        project, request.builds, {*catalogue.NAMES, *project.matrix.workloads, *request.workloads}
-    )
-    cells: list[Cell | None] = []
-    for name, workload in request.workloads.items():
-        cells += [None] if name == CONFORMANCE else catalogue.cells(project.store, name, workload)
-    for cell in filter(None, cells):
+    admission.check_names(project, request.builds, {*catalogue.BUILT_IN, *request.workloads})
+    cells = [
+        cell for name, w in request.workloads.items() for cell in catalogue.cells(project.store, name, w)
+    ]
+    for cell in cells:
         sampling.require_runnable(cell, request.device)
     return cells
 
 
-def _cell_id(cell: Cell | None) -> str:
-    return cell.key if cell else CONFORMANCE
+def _entrants(request: Request, cell: Cell, on_cpu: list[str], names: list[str]) -> list[Entrant]:
+    return [
+        *map(Entrant, names),
+        *(Entrant(name, True) for name in on_cpu if request.cpu and not cell.answers),
+    ]
 
 
-def _entrants(request: Request, cell: Cell | None, on_cpu: list[str], names: list[str]) -> list[Entrant]:
-    return [*map(Entrant, names), *(Entrant(name, True) for name in on_cpu if request.cpu and cell)]
-
-
-def _slots(request: Request, cells: list[Cell | None], names: list[str]) -> Iterator[Slot]:
-    timed = request.device.name != "null"
+def _slots(request: Request, cells: list[Cell], names: list[str]) -> Iterator[Slot]:
+    timed = request.device.computes
     baselines = {request.builds[name].baseline for name in names}
     for cell in cells:
         lineup = [(entrant, False) for entrant in _entrants(request, cell, names[:1], names)]
         lineup += [(Entrant(name), True) for name in names if timed and name in baselines]
-        rounds = (request.rounds or (TIMED_ROUNDS if timed else 1)) if cell else 1
+        rounds = 1 if cell.answers else request.rounds or (TIMED_ROUNDS if timed else 1)
         for number in range(rounds if lineup else 0):
             shift = number % len(lineup)  # So that no build always runs first.
             for place, (entrant, control) in enumerate(lineup[shift:] + lineup[:shift]):
@@ -147,15 +149,10 @@ def _measure(
     errors: dict[tuple[str, Entrant], OrtpatchError] = {}
 
     def take(slot: Slot) -> None:
-        place, binary = (_cell_id(slot.cell), slot.entrant), ready[slot.entrant.build]
-
-        def fresh() -> Sample:
-            if slot.cell:
-                return sampling.sample(
-                    request.device, binary, slot.cell, slot.entrant.on_cpu, request.breakdown
-                )
-            return conformance.sample(request.device, binary)
-
+        place, binary = (slot.cell.key, slot.entrant), ready[slot.entrant.build]
+        fresh = partial(
+            sampling.sample, request.device, binary, slot.cell, slot.entrant.on_cpu, request.breakdown
+        )
         if place in errors:
             return
         try:
@@ -170,14 +167,10 @@ def _measure(
         )
 
     # Counts do not disturb each other; times do.
-    pool = ThreadPoolExecutor(min(machine.cores(), 8) if request.device.name == "null" else 1)
-    try:
-        with progress.step(f"Measuring on the {request.device.name} device"):
-            for done, _ in enumerate(pool.map(take, slots), 1):
-                progress.advance(done / len(slots), f"{done} of {len(slots)} processes")
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-        process.stop_all()
+    threads = 1 if request.device.computes else min(machine.cores(), 8)
+    with process.pool(threads) as pool, progress.step(f"Measuring on the {request.device.name} device"):
+        for done, _ in enumerate(pool.map(take, slots), 1):
+            progress.advance(done / len(slots), f"{done} of {len(slots)} processes")
     return {**{place: sorted(found, key=lambda s: s.order) for place, found in samples.items()}, **errors}
 
 
@@ -187,21 +180,19 @@ def _status(error: OrtpatchError) -> Status:
     return "unavailable" if isinstance(error, UnavailableError) else "error"
 
 
-def _result(
-    invocation: Run, cell: Cell | None, entrant: Entrant, found: list[Sample] | OrtpatchError
-) -> Result:
+def _result(invocation: Run, cell: Cell, entrant: Entrant, found: list[Sample] | OrtpatchError) -> Result:
     result = Result(
         run=invocation.id,
         build=entrant.build,
-        workload=cell.workload if cell else CONFORMANCE,
-        pattern=cell.pattern if cell else "cases",
-        options=cell.trial.options if cell else {},
-        optimization=cell.trial.optimization if cell else "basic",
-        deterministic=cell.trial.deterministic if cell else False,
+        workload=cell.workload,
+        pattern=cell.pattern,
+        options=cell.options,
+        optimization=cell.trials[0].optimization,
+        deterministic=cell.trials[0].deterministic,
         device="cpu" if entrant.on_cpu else invocation.device,
         status="ok",
-        runs=len(cell.trial.runs) if cell else conformance.RUNS,
-        convolutions=cell.model.convolutions if cell else None,
+        runs=sum(len(trial.runs) for trial in cell.trials),
+        convolutions=cell.convolutions,
     )
     if isinstance(found, OrtpatchError):
         return result.model_copy(update={"status": _status(found), "message": redact(str(found))})

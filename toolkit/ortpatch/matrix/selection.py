@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from ortpatch.builds.project import binary_build
+from ortpatch.builds.project import Project, binary_build, many
 from ortpatch.config import reader
 from ortpatch.config.settings import BuildSettings, MatrixSettings, WorkloadSettings
 from ortpatch.errors import InputError, suggest
 from ortpatch.records import Record
-from ortpatch.results import CONFORMANCE
+from ortpatch.workloads import catalogue
 
 Builds = dict[str, BuildSettings]
 Workloads = dict[str, WorkloadSettings]
@@ -33,6 +34,9 @@ def builds(matrix: MatrixSettings, names: Sequence[str], python: str | None = No
             while baseline := matrix.builds[chain[-1]].baseline:
                 chain.append(baseline)
             chosen |= {build: matrix.builds[build] for build in reversed(chain)}
+    python = (
+        python and reader.from_options(BuildSettings, ref="main", python=python).python
+    )  # As it is spelt.
     return {
         name: build.model_copy(update={"python": python or build.python}) for name, build in chosen.items()
     }
@@ -58,6 +62,8 @@ def listing(chosen: Builds) -> list[Listed]:
 
 def targets(given: Sequence[str], python: str | None) -> Builds:
     """Release numbers and files, each against the first."""
+    if not given:
+        raise InputError("There is no build to measure.", "Give a release number or a wheel.")
     chosen: Builds = {}
     for target in given:
         settings = binary_build(target, python=python, baseline=next(iter(chosen), None))
@@ -75,38 +81,37 @@ def _short_name(path: Path) -> str:
     return path.name.split("-")[1] if path.suffix == ".whl" and "-" in path.name else path.resolve().name
 
 
-def workloads(
-    matrix: MatrixSettings,
-    names: Sequence[str],
-    overrides: Mapping[str, object],
-    options: Mapping[str, list[str]],
-    on_gpu: bool,
-) -> Workloads:
-    """`overrides` are fields of a workload, and `options` provider options, from the command line."""
-    from ortpatch.workloads.catalogue import NAMES  # Late, as it brings numpy and onnx.
-
-    given = {field: value for field, value in overrides.items() if value not in (None, (), {}, "")}
-    known = {name: WorkloadSettings() for name in NAMES} | matrix.workloads
+def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> Workloads:
+    """The caller's `arguments` override the fields of a workload, and add to its provider options."""
+    fields = ("model", "shape", "inputs", "optimization", "deterministic", "runs")
+    given = {field: arguments[field] for field in fields if arguments.get(field) not in (None, (), [], "")}
+    if patterns := arguments.get("patterns"):
+        given["patterns"] = _split(patterns)
+    options = {name: _split(values) for name, values in (arguments.get("options") or {}).items()}
+    names = many(arguments.get("workloads") or ())
     if model := given.get("model"):
         if names:
             raise InputError("--model and --workload were both given.", "Give one of them.")
         label = re.sub(r"[^\w.+-]", "_", Path(str(model)).stem[:58]).lstrip(".+-") or "model"
         return {f"{label}.onnx": reader.from_options(WorkloadSettings, **given, options=options)}
+    listed = project.matrix_for("workloads").workloads
+    known = {name: WorkloadSettings() for name in catalogue.BUILT_IN} | listed
     for name in names:
         if name not in known:
             raise InputError(f"There is no workload {name!r}.", suggest(name, known))
-    usual = [
-        name
-        for name, w in (matrix.workloads or known).items()
-        if not w.optional and (on_gpu or name != CONFORMANCE)
-    ]
+    usual = [name for name, workload in (listed or known).items() if not workload.optional and not names]
+    usual = [name for name in usual if on_gpu or not catalogue.kind(name, known[name]).needs_outputs]
     if not names and not usual:
         raise InputError(
             "No workload of the matrix file runs by default on this device.", "Name one with --workload."
         )
     chosen = {}
     for name in names or usual:
-        fields = known[name].model_dump(exclude_unset=True)
+        own = known[name].model_dump(exclude_unset=True)
         axes = {**known[name].options, **options}
-        chosen[name] = reader.from_options(WorkloadSettings, **(fields | given | {"options": axes}))
+        chosen[name] = reader.from_options(WorkloadSettings, **(own | given | {"options": axes}))
     return chosen
+
+
+def _split(values: object) -> list[str]:
+    return [part for text in many(values) for part in text.split(",")]

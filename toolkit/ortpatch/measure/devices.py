@@ -1,11 +1,13 @@
 """The two devices. Each supplies the libraries that a binary runs on."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple
 
 from ortpatch import elf
-from ortpatch.errors import UnavailableError
+from ortpatch.errors import InputError, UnavailableError, suggest
 from ortpatch.fetch.index import Index
 from ortpatch.host import cuda, machine
 from ortpatch.measure import null
@@ -16,31 +18,27 @@ class Libraries(NamedTuple):
     env: dict[str, str]
 
 
-class Device(Protocol):
-    @property
-    def name(self) -> str: ...
+@dataclass(frozen=True)
+class Device(ABC):
+    index: Index
+    env: dict[str, str] = field(default_factory=dict)
+    name: ClassVar[str]
+    computes: ClassVar[bool]  # If not, it gives counts alone: no times and no outputs.
 
-    @property
-    def index(self) -> Index: ...
-
+    @abstractmethod
     def libraries(self, binary: Path, sha256: str, major: int) -> Libraries: ...
 
 
-@dataclass(frozen=True)
-class NullDevice:
-    index: Index
-    env: dict[str, str] = field(default_factory=dict)
-    name: str = "null"
+class NullDevice(Device):
+    name, computes = "null", False
 
     def libraries(self, binary: Path, sha256: str, major: int) -> Libraries:
         folder = null.libraries(self.index, binary, sha256, major)
         return Libraries({file.name: file for file in folder.iterdir()}, self.env)
 
 
-@dataclass(frozen=True)
-class GpuDevice:
-    index: Index
-    name: str = "gpu"
+class GpuDevice(Device):
+    name, computes = "gpu", True
 
     def libraries(self, binary: Path, sha256: str, major: int) -> Libraries:
         """The host's own CUDA and cuDNN if it has all that is needed, else the locked wheels."""
@@ -63,18 +61,24 @@ class GpuDevice:
             [files[cuda.CUDNN].parent, *(f.parent for f in files.values()), *user_folders]
         )
         env = {"LD_LIBRARY_PATH": ":".join(map(str, folders)), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-        return Libraries({**files, cuda.DRIVER: Path(cuda.DRIVER)}, env)
+        return Libraries({**files, cuda.DRIVER: Path(cuda.DRIVER)}, env | self.env)
 
 
 def _find(sonames: list[str], prefixes: list[Path], first: list[Path]) -> dict[str, Path]:
     return {name: path for name in sonames if (path := cuda.find(name, prefixes, first))}
 
 
+DEVICES: dict[str, Callable[[Index], Device]] = {NullDevice.name: NullDevice, GpuDevice.name: GpuDevice}
+
+
 def choose(name: str, index: Index) -> Device:
-    if name == "null" or (name == "auto" and not machine.gpu()):
-        return NullDevice(index)
-    if not machine.gpu():
+    if name == "auto":
+        name = GpuDevice.name if machine.gpu() else NullDevice.name
+    if name not in DEVICES:
+        raise InputError(f"There is no device {name!r}.", suggest(name, ["auto", *DEVICES]))
+    device = DEVICES[name](index)
+    if device.computes and not machine.gpu():
         raise UnavailableError(
             "No NVIDIA GPU was found.", "Check `nvidia-smi`, or count without one: --device null."
         )
-    return GpuDevice(index)
+    return device

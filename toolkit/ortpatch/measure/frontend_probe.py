@@ -6,7 +6,6 @@ import shutil
 import statistics
 import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from ortpatch import process, progress, resources
@@ -48,22 +47,20 @@ def screen(device: Device, frontend: Tree, version: str, patches: Sequence[str])
             compile_probe(source, [Path(scratch, "include"), *includes], folder / "probe.so")
 
     probe = index.store.file("native", key_of("probe", inputs, os.environ.get("CXX")), fill)
-    job, env = launch.prepare(device, probe, index.store.digest(probe), major)
-    reply = launch.run_job(replace(job, probe=str(probe), probe_graphs=GRAPHS), env)
-    if error := reply.outcomes[0].error:
+    reply = launch.run_probe(device, probe, major, GRAPHS)
+    if error := reply.readings[0].error:
         raise OrtpatchError(f"Frontend {version} could not build a graph: {error}")
-    if not reply.live or not all(count for outcome in reply.outcomes for count in outcome.plans):
+    if not reply.live or not all(count for readings in reply.readings for count in readings.plans):
         raise NotObservableError(f"The counter did not see frontend {version} reach CUDA and cuDNN.")
-    without, with_version = reply.outcomes
-    timed = device.name != "null"
+    without, with_version = reply.readings
     return Screening(
         version=version,
         patches=list(patches),
         device=device.name,
         queries=sum(without.queries),
         queries_with_sm_version=sum(with_version.queries),
-        graph_ms=statistics.median(without.run_ms) if timed else None,
-        graph_ms_with_sm_version=statistics.median(with_version.run_ms) if timed else None,
+        graph_ms=statistics.median(without.run_ms) if device.computes else None,
+        graph_ms_with_sm_version=statistics.median(with_version.run_ms) if device.computes else None,
     )
 
 

@@ -29,10 +29,10 @@ def prove(index: Index, wheel: Path, binary: Binary, python: Path, scratch: Path
     for library in stand_ins:
         folder = cuda.pip_folder(library.name, binary.cuda_major)
         copy_file(library, (site / folder if folder else scratch / "driver") / library.name)
-    behaviour.save_one_convolution(scratch / "conv.onnx")
+    model = behaviour.one_convolution(index.store).model
     names = [library.name for library in stand_ins]
     finished = process.run(
-        [python, "-I", _SCRIPT, "conv.onnx", *names], cwd=scratch, env=_bare(names), timeout=_TIMEOUT_SECONDS
+        [python, "-I", _SCRIPT, model, *names], cwd=scratch, env=_bare(names), timeout=_TIMEOUT_SECONDS
     )
     if finished.returncode:
         raise OrtpatchError(

@@ -1,25 +1,34 @@
 """What the toolkit asks of a worker, and what comes back. Both sides import this, so it stays light."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from ortpatch.workloads.tensors import Fingerprint
+from ortpatch.workloads.tensors import Array, Fingerprint
 from ortpatch.workloads.trials import Trial
 
 
 @dataclass(frozen=True)
 class Job:
-    device: str
+    """Where a worker finds a device's libraries, and the ORT to run on them."""
+
+    computes: bool
     counter: str
     runtime: str
     query: str
     cudnn: str
     libraries: tuple[str, ...]
+    env: dict[str, str]
     site: str | None = None
     c_api: str | None = None
-    trials: tuple[Trial, ...] = ()
-    probe: str | None = None
-    probe_graphs: int = 0
-    breakdown: bool = False
+
+
+class Scenario(NamedTuple):
+    """A session for the recorder, and how its cuDNN and ORT's plan cache behave meanwhile."""
+
+    trial: Trial
+    tensor_core: int  # How many of the best candidates claim to use tensor cores.
+    refuse_fused: bool
+    cache_size: int
 
 
 @dataclass
@@ -40,11 +49,12 @@ class Readings:
     query_ms: float = 0
     cudnn_ms: dict[str, float] = field(default_factory=dict)
     outputs: list[Fingerprint] = field(default_factory=list)
+    kept: list[Array] = field(default_factory=list)  # Every output of every run, if the trial asks.
 
 
 @dataclass
 class Reply:
-    outcomes: list[Readings]
+    readings: list[Readings]
     live: bool  # The counter saw the query that every provider makes when it starts.
     libraries: list[str]
     query_us: float | None = None

@@ -11,6 +11,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from ortpatch import process
 from ortpatch.errors import InputError
 from ortpatch.fetch.index import Index
 from ortpatch.measure.launch import native_library
@@ -81,6 +82,7 @@ def _run_in_foreground(command: Sequence[str], env: dict[str, str], keep_stdout_
     """The program keeps the terminal and takes Ctrl-C itself, so a stopped server is still counted."""
     if not shutil.which(command[0]):
         raise InputError(f"{command[0]} is not a program that can be run.", "Check its name, path and mode.")
+    process.announce(command, env=env)
     stdout = sys.stderr.fileno() if keep_stdout_clean else None
     with subprocess.Popen(command, env=env, stdout=stdout, close_fds=False) as child:
         previous = {

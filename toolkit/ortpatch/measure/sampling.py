@@ -1,16 +1,19 @@
 """One sample of one cell. A count stands only if it was earned."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from ortpatch import process
 from ortpatch.errors import InputError, NotObservableError, OrtpatchError
+from ortpatch.host import machine
+from ortpatch.measure import launch
 from ortpatch.measure.devices import Device
-from ortpatch.measure.job import Readings, Reply
-from ortpatch.measure.launch import run_trials
+from ortpatch.measure.job import Job, Readings, Reply
 from ortpatch.records import Binary
-from ortpatch.results import Output, Sample, Timing
-from ortpatch.workloads.catalogue import SEARCH, Cell
+from ortpatch.results import Case, Output, Sample, Timing
+from ortpatch.workloads.cells import Cell, KnownAnswer
+from ortpatch.workloads.trials import SEARCH, Trial
 
 _CUDNN_MODES = {"HEURISTIC": "A", "EXHAUSTIVE": "B", "DEFAULT": "FALLBACK"}
 _CURES = {
@@ -24,9 +27,9 @@ _CURES = {
 
 
 def require_runnable(cell: Cell, device: Device) -> None:
-    if device.name == "null" and cell.model.computed_shape:
+    if cell.computed_shape and not device.computes:
         raise InputError(
-            f"{cell.model.path.name} cannot run on the null device: the shape of {cell.model.computed_shape} "
+            f"{cell.workload} cannot run on the null device: the shape of {cell.computed_shape} "
             "depends on values that the GPU computes, and the null device computes nothing.",
             "Measure it on a GPU, with --device gpu.",
         )
@@ -35,49 +38,81 @@ def require_runnable(cell: Cell, device: Device) -> None:
 def sample(
     device: Device, binary: Binary, cell: Cell, on_cpu: bool = False, breakdown: bool = False
 ) -> Sample:
-    reply = run_trials(device, binary, [cell.trial], on_cpu, breakdown)
-    (outcome,) = reply.outcomes
-    if outcome.error:
-        cure = next((cure for sign, cure in _CURES.items() if re.search(sign, outcome.error)), "")
-        raise OrtpatchError(f"ORT could not run {cell.workload}:\n{process.tail(outcome.error, 8)}", cure)
+    job = launch.prepare_ort(replace(device, env=device.env | cell.env), binary)
+    if cell.answers:
+        return _judged(job, cell)
+    reply = launch.run_trials(job, cell.trials, on_cpu, breakdown)
+    (readings,) = reply.readings
+    if readings.error:
+        cure = next((cure for sign, cure in _CURES.items() if re.search(sign, readings.error)), "")
+        raise OrtpatchError(f"ORT could not run {cell.workload}:\n{process.tail(readings.error, 8)}", cure)
     if not on_cpu:
-        require_earned(reply, outcome)
+        _require_earned(reply, readings)
         # A build that keeps plans for recurring shapes shows the change only as it warms up.
         # That vouches for the measured runs only if they repeat those shapes.
-        earlier = outcome.warmup_plans[1:] if cell.pattern == "alternating" else []
-        if cell.pattern != "fixed" and not any(earlier + outcome.plans + outcome.queries):
+        earlier = readings.warmup_plans[1:] if cell.pattern == "alternating" else []
+        if cell.pattern != "fixed" and not any(earlier + readings.plans + readings.queries):
             raise NotObservableError(
                 "No convolution built a plan for a new shape, so a zero would say nothing of this build.",
                 "Vary a dimension that reaches a Conv, or try --optimization basic.",
             )
-        wanted = _CUDNN_MODES.get(cell.trial.options.get(SEARCH, ""))
-        if wanted and outcome.search_modes and wanted not in outcome.search_modes:
+        wanted = _CUDNN_MODES.get(cell.options.get(SEARCH, ""))
+        if wanted and readings.search_modes and wanted not in readings.search_modes:
             raise OrtpatchError(
-                f"{SEARCH}={cell.trial.options[SEARCH]} did not reach cuDNN, which was asked for mode "
-                f"{', '.join(outcome.search_modes)} in place of {wanted}."
+                f"{SEARCH}={cell.options[SEARCH]} did not reach cuDNN, which was asked for mode "
+                f"{', '.join(readings.search_modes)} in place of {wanted}."
             )
-    timing = {name: getattr(outcome, name) for name in Timing.model_fields}
+    timing = {name: getattr(readings, name) for name in Timing.model_fields}
     return Sample(
-        queries=outcome.queries,
-        plans=outcome.plans,
-        search_modes=outcome.search_modes,
-        libraries=[] if device.name == "null" else reply.libraries,
-        timing=None if device.name == "null" else Timing(**timing),
-        outputs=outputs_of(outcome),
+        queries=readings.queries,
+        plans=readings.plans,
+        search_modes=readings.search_modes,
+        libraries=reply.libraries if device.computes else [],
+        timing=Timing(**timing) if device.computes else None,
+        outputs=_outputs(readings),
     )
 
 
-def outputs_of(outcome: Readings) -> list[Output]:
-    return [Output(**found._asdict()) for found in outcome.outputs if found.shapes]
+def _judged(job: Job, cell: Cell) -> Sample:
+    gpu = machine.gpu() if job.computes else None
+    cases, runnable = [], []
+    for answer, trial in zip(cell.answers, cell.trials, strict=True):
+        if why := answer.limit(gpu.arch if gpu else None):
+            cases.append(Case(name=answer.name, status="skipped", detail=why))
+        else:
+            runnable.append((answer, trial))
+    reply = launch.run_trials(job, [trial for _, trial in runnable])
+    if ran := next((readings for readings in reply.readings if not readings.error), None):
+        _require_earned(reply, ran)
+    return Sample(
+        queries=[count for readings in reply.readings for count in readings.queries],
+        plans=[count for readings in reply.readings for count in readings.plans],
+        libraries=reply.libraries if job.computes else [],
+        outputs=[output for readings in reply.readings for output in _outputs(readings)],
+        cases=cases
+        + [_case(*pair, readings) for pair, readings in zip(runnable, reply.readings, strict=True)],
+    )
 
 
-def require_earned(reply: Reply, outcome: Readings) -> None:
+def _case(answer: KnownAnswer, trial: Trial, readings: Readings) -> Case:
+    if readings.error:
+        return Case(name=answer.name, status="fail", detail=readings.error[:400])
+    if (ran := min(readings.executions)) < len(trial.outputs):
+        return Case(name=answer.name, status="fail", detail=f"cuDNN ran {ran} of {len(trial.outputs)} nodes")
+    return answer.judge(readings.kept) if readings.kept else Case(name=answer.name, status="ran")
+
+
+def _outputs(readings: Readings) -> list[Output]:
+    return [Output(**found._asdict()) for found in readings.outputs if found.shapes]
+
+
+def _require_earned(reply: Reply, readings: Readings) -> None:
     if not reply.live:
         raise NotObservableError(
             "The counter saw no query at all, not even the one at start-up, so queries are not observable.",
             "The build may carry a CUDA runtime of its own; use one that links libcudart.",
         )
-    if not all(outcome.executions):
+    if not all(readings.executions):
         raise OrtpatchError(
             "No convolution went to cuDNN, so a count would mean nothing.",
             "Check that the CUDA provider supports the model's convolutions and types.",

@@ -6,11 +6,10 @@ import operator
 from collections.abc import Hashable, Sequence
 from typing import Literal
 
-from ortpatch.results import Output, Sample
+from ortpatch.results import ROUNDING, Output, Sample
 
 Agreement = Literal["identical", "within spread", "within rounding", "different", "not comparable"]
 SPREAD_FACTOR = 4  # A few processes show only part of the baseline's spread.
-ROUNDING = 5e-3  # Two versions of ORT may choose other kernels, and TF32 rounds at 5e-4 in each layer.
 
 
 def compare(

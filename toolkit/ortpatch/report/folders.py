@@ -12,15 +12,15 @@ from ortpatch import progress
 from ortpatch.errors import InputError
 from ortpatch.files import digest, write_text
 from ortpatch.report import html, markdown
-from ortpatch.report.summary import Summary
+from ortpatch.report.summary import summarize
+from ortpatch.report.verdicts import Report
 from ortpatch.results import Result, Results, Run
 
 RESULTS = "results.json"
 
 
-def to_json(results: Results, summary: Summary) -> str:
-    """Verdicts and comparisons are derived, and are worked out again on every read."""
-    return json.dumps(results.model_dump(mode="json") | summary.judgement.model_dump(mode="json"))
+def to_json(report: Report) -> str:
+    return json.dumps(report.model_dump(mode="json"))
 
 
 def require_writable(folder: Path) -> None:
@@ -30,11 +30,13 @@ def require_writable(folder: Path) -> None:
         raise InputError(f"{folder} cannot be written to.", "Give another --out.")
 
 
-def write(folder: Path, results: Results, summary: Summary) -> None:
-    _keep_earlier(folder / RESULTS, results)
-    write_text(folder / RESULTS, to_json(results, summary))
+def write(folder: Path, report: Report) -> Report:
+    summary = summarize(report)
+    _keep_earlier(folder / RESULTS, report)
+    write_text(folder / RESULTS, to_json(report))
     write_text(folder / "report.md", markdown.render(summary))
     write_text(folder / "report.html", html.render(summary))
+    return report.model_copy(update={"folder": folder})
 
 
 def _keep_earlier(file: Path, results: Results) -> None:

@@ -7,9 +7,9 @@ from pathlib import PurePosixPath
 
 from ortpatch.report.findings import findings
 from ortpatch.report.statistics import Ratio, median_ms, percentile, timings
-from ortpatch.report.verdicts import Comparison, Judgement, judge
+from ortpatch.report.verdicts import Comparison, Report
 from ortpatch.report.wording import build_label, number, workload_labels
-from ortpatch.results import CONFORMANCE, Result, Results, Run
+from ortpatch.results import CASES, Result, Run
 
 _NULL_DEVICE = "the null device: real ORT code, counts only, no times or outputs"
 _PHASES = ("heuristic", "candidates", "plan", "descriptors", "execute")
@@ -37,34 +37,32 @@ class Section:
 
 @dataclass(frozen=True)
 class Summary:
-    judgement: Judgement
     verdicts: Table
     sections: list[Section]
 
 
-def summarize(results: Results) -> Summary:
-    judgement = judge(results)
+def summarize(report: Report) -> Summary:
     by_run: dict[str, list[Result]] = defaultdict(list)
     compared: dict[str, list[Comparison]] = defaultdict(list)
-    for result in results.results:
+    for result in report.results:
         by_run[result.run].append(result)
-    for comparison in judgement.comparisons:
+    for comparison in report.comparisons:
         compared[comparison.run].append(comparison)
-    ids = {run.id: run.id if len(results.invocations) > 1 else "" for run in results.invocations}
+    ids = {run.id: run.id if len(report.invocations) > 1 else "" for run in report.invocations}
     rows = [
         [v.build, v.verdict, ids[v.run], v.device, v.expected or "-", v.observed or "-", "; ".join(v.reasons)]
-        for v in judgement.verdicts
+        for v in report.verdicts
     ]
     verdicts = Table(
         "Verdicts", ["Build", "Verdict", "Run", "Device", "Expected", "Observed", "Why"], rows, 7
     )
-    sections = [_section(run, ids[run.id], by_run[run.id], compared[run.id]) for run in results.invocations]
-    return Summary(judgement, _without_empty_columns(verdicts), sections)
+    sections = [_section(run, ids[run.id], by_run[run.id], compared[run.id]) for run in report.invocations]
+    return Summary(_without_empty_columns(verdicts), sections)
 
 
 def _section(run: Run, shown_id: str, results: list[Result], comparisons: list[Comparison]) -> Section:
     labels = workload_labels(results)
-    measured = [result for result in results if result.workload != CONFORMANCE]
+    measured = [result for result in results if result.pattern != CASES]
     timed = [result for result in measured if timings(result)]
     lookup = {
         (r.build, r.workload, r.pattern, *sorted(r.options.items())): r for r in results if r.device != "cpu"
@@ -103,7 +101,7 @@ def _section(run: Run, shown_id: str, results: list[Result], comparisons: list[C
         Table(
             "Conformance",
             ["Build", "Cases", "Worst error, of its tolerance"],
-            [_conformance(result) for result in results if result.workload == CONFORMANCE and result.samples],
+            [_conformance(result) for result in results if result.pattern == CASES and result.samples],
             2,
         ),
     ]

@@ -3,14 +3,17 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Literal
+
+from pydantic import Field
 
 from ortpatch.errors import overall_status
 from ortpatch.records import Record
 from ortpatch.report import answers
 from ortpatch.report.statistics import Observation, TimeChange, compare
 from ortpatch.report.wording import workload_labels
-from ortpatch.results import CONFORMANCE, BuildRecord, Expectation, Result, Results, Run
+from ortpatch.results import CASES, BuildRecord, Expectation, Result, Results, Run
 
 CellKey = tuple[str, str, tuple[tuple[str, str], ...], str]
 Ruling = Literal["pass", "measured", "fail", "unavailable", "error"]
@@ -38,9 +41,12 @@ class Verdict(Record):
     reasons: list[str]
 
 
-class Judgement(Record):
+class Report(Results):
+    """Verdicts and comparisons are derived, and are worked out again on every read."""
+
     verdicts: list[Verdict]
     comparisons: list[Comparison]
+    folder: Path | None = Field(None, exclude=True)  # Where it was written.
 
     @property
     def exit_status(self) -> int:
@@ -51,7 +57,7 @@ def cell_key(result: Result) -> CellKey:
     return result.workload, result.pattern, tuple(sorted(result.options.items())), result.device
 
 
-def judge(results: Results) -> Judgement:
+def judge(results: Results) -> Report:
     by_build: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for result in results.results:
         if result.device != "cpu":
@@ -66,12 +72,12 @@ def judge(results: Results) -> Judgement:
             )
             comparisons += compared
             verdicts.append(_verdict(run, build, own, baseline, compared))
-    return Judgement(verdicts=verdicts, comparisons=comparisons)
+    return Report(**dict(results), verdicts=verdicts, comparisons=comparisons)
 
 
 def observe(results: Iterable[Result]) -> Expectation | None:
     """Regressed if queries grow with shape changes. None if no shape changed."""
-    counted = [r for r in results if r.queries is not None and r.runs and r.workload != CONFORMANCE]
+    counted = [r for r in results if r.queries is not None and r.runs and r.pattern != CASES]
     steady = {
         (r.workload, cell_key(r)[2]): (r.queries or 0) / r.runs for r in counted if r.pattern == "fixed"
     }
@@ -162,7 +168,7 @@ def _output_failures(compared: list[Comparison], baseline: list[Result]) -> list
     noisy = [
         (r.workload, r.pattern, r.options)
         for r in baseline
-        if r.workload != CONFORMANCE and not r.deterministic and answers.vary(r.samples)
+        if r.pattern != CASES and not r.deterministic and answers.vary(r.samples)
     ]
     advice = " (which vary too: check with --deterministic)"
     return [

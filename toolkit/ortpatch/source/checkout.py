@@ -211,6 +211,7 @@ def _git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) ->
     environment = {**_NO_PROMPTS, "GIT_CEILING_DIRECTORIES": str(folder.absolute().parent), **(env or {})}
     if not shutil.which("git"):
         raise OrtpatchError("git was not found.", "Install git.")
+    process.announce(command, folder, environment)
     # In a session of its own, ssh has no terminal to ask on.
     running = git.Git(folder).execute(
         command, as_process=True, env=environment, start_new_session=True, istream=subprocess.DEVNULL

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ortpatch import process
+from ortpatch.config.settings import MatrixSettings
 from ortpatch.errors import UnavailableError
 from ortpatch.fetch import download
 from ortpatch.fetch.index import Index
@@ -16,7 +17,7 @@ from ortpatch.fetch.index import Index
 class Locations:
     index: Index
     folder: Path  # What relative paths start from.
-    debian: str | None = None
+    matrix: MatrixSettings  # For its remotes and sources.
 
     def archive(self, url: str, expected: str) -> Path:
         """The file, after checking its SHA-1 or SHA-256."""
@@ -37,7 +38,7 @@ class Locations:
         return path
 
     def _debian_mirror(self) -> str:
-        if mirror := os.environ.get("ORTPATCH_DEBIAN_MIRROR") or self.debian:
+        if mirror := os.environ.get("ORTPATCH_DEBIAN_MIRROR") or self.matrix.remotes.debian:
             return mirror
         if shutil.which("apt-get"):
             listing = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]

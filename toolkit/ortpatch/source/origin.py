@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ortpatch import progress
 from ortpatch.cache.store import Store
-from ortpatch.config.settings import DEFAULT_REF, GitRemote, MatrixSettings, SourceSettings
+from ortpatch.config.settings import DEFAULT_REF, GitRemote, SourceSettings
 from ortpatch.errors import InputError, suggest
 from ortpatch.fetch import archives
 from ortpatch.files import key_of
@@ -52,16 +52,16 @@ def version(tree: Tree) -> str:
     return tree.text("VERSION_NUMBER").strip()
 
 
-def may_exist(locations: Locations, matrix: MatrixSettings, source: str) -> bool:
+def may_exist(locations: Locations, source: str) -> bool:
     """As far as can be told without fetching it."""
     path = locations.folder / os.path.expanduser(source)  # noqa: PTH111 - an unknown user is no error here.
-    return source in matrix.sources or bool(_URL.match(source)) or path.exists()
+    return source in locations.matrix.sources or bool(_URL.match(source)) or path.exists()
 
 
-def locate(locations: Locations, matrix: MatrixSettings, ref: str | None, source: str | None) -> Origin:
+def locate(locations: Locations, ref: str | None, source: str | None) -> Origin:
     store, source = locations.index.store, source and os.path.expanduser(source)  # noqa: PTH111 - it may be a URL.
     path = locations.folder / (source or "")
-    named = matrix.sources.get(source or "")
+    named = locations.matrix.sources.get(source or "")
     if source and (named or path.is_file()):
         if ref:
             raise InputError(f"{source} is an archive, so it has no ref {ref}.", "Leave the ref out.")
@@ -71,35 +71,36 @@ def locate(locations: Locations, matrix: MatrixSettings, ref: str | None, source
                 store, source, archive.sha256, lambda: locations.archive(archive.url, archive.sha256), named
             )
         sha256 = store.digest(path)
-        same = next((known for known in matrix.sources.values() if known.archive.sha256 == sha256), None)
+        same = next(
+            (known for known in locations.matrix.sources.values() if known.archive.sha256 == sha256), None
+        )
         return _archive(store, path.name, sha256, lambda: path, same)
     if source and path.is_dir() and not ref:
         require_ort(path, source)
         key = key_of(store.folder_contents(path))
         return Origin(path.resolve().name, str(path.resolve()), key, checkout.head(path), lambda: path)
     wanted = ref or DEFAULT_REF
-    commit, _ = with_commit(locations, matrix, wanted, source, lambda commit: None)
+    commit, _ = with_commit(locations, wanted, source, lambda commit: None)
     return Origin(
         label=f"{wanted} of {path.resolve().name if path.is_dir() else redact(source)}" if source else wanted,
         place=f"{source} {wanted}",
         key=commit,
         commit=commit,
-        root=lambda: with_commit(locations, matrix, wanted, source, lambda _: checkout.export(store, commit))[
-            1
-        ],
+        root=lambda: with_commit(locations, wanted, source, lambda _: checkout.export(store, commit))[1],
     )
 
 
-def with_commit(
-    locations: Locations, matrix: MatrixSettings, ref: str, source: str | None, use: Callable[[str], T]
-) -> tuple[str, T]:
+def with_commit(locations: Locations, ref: str, source: str | None, use: Callable[[str], T]) -> tuple[str, T]:
     """Fetches `ref` and hands its commit to `use`, once more if that finds the cache damaged."""
-    remotes, known = matrix.remotes.git, {**checkout.KNOWN_COMMITS, **matrix.remotes.commits}
+    remotes, known = (
+        locations.matrix.remotes.git,
+        {**checkout.KNOWN_COMMITS, **locations.matrix.remotes.commits},
+    )
     if source:
         if not (locations.folder / source).is_dir() and not _URL.match(source):
             raise InputError(
                 f"{source} is not a folder, an archive, a URL or a named source.",
-                suggest(source, matrix.sources),
+                suggest(source, locations.matrix.sources),
             )
         remotes = [GitRemote(url=source)]
     local = {remote.url: locations.folder / remote.url.removeprefix("file://") for remote in remotes}

@@ -1,22 +1,24 @@
-"""The generated workloads. To add one, write its function and list it in `BUILT_IN`."""
+"""The generated workloads. To add one, write its function and list it in `MODELS`."""
 
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from ortpatch.cache.store import Store
+from ortpatch.config.settings import WorkloadSettings
 from ortpatch.files import key_of
+from ortpatch.workloads.cells import Cell, of_model
+from ortpatch.workloads.feeds import WARMUP_RUNS
 from ortpatch.workloads.graphs import GraphBuilder
+from ortpatch.workloads.trials import SEARCH, Trial
 
 
-class BuiltIn(NamedTuple):
+class Generated(NamedTuple):
     write: Callable[[GraphBuilder, Path], None]
     shortest: int
     longest: int
     step: int  # Lengths this far apart give every convolution a new shape.
-
-    def shape(self, count: int) -> str:
-        return f"t={self.shortest}..{max(self.longest, self.shortest + self.step * count)}:{self.step}"
+    revision: int = 1  # Raise it when the model changes, or the cached one is used.
 
 
 def _fastconformer(graph: GraphBuilder, path: Path) -> None:
@@ -48,18 +50,38 @@ def _vocoder(graph: GraphBuilder, path: Path) -> None:
     graph.save(path, [1, 80, "t"], [graph.op("Tanh", graph.conv(x, [1, channels, 7]))])
 
 
-BUILT_IN = {
-    "fastconformer": BuiltIn(_fastconformer, 640, 1112, 8),
-    "vocoder": BuiltIn(_vocoder, 100, 400, 1),
+MODELS = {
+    "fastconformer": Generated(_fastconformer, 640, 1112, 8),
+    "vocoder": Generated(_vocoder, 100, 400, 1),
 }
 
 
 def model_file(store: Store, name: str, seed: int) -> Path:
-    recipe = [Path(__file__).with_name(file).read_bytes() for file in ("generated.py", "graphs.py")]
-    file = f"{name}.onnx"
-    folder = store.entry(
-        "models",
-        key_of(name, seed, recipe),
-        lambda folder: BUILT_IN[name].write(GraphBuilder(seed), folder / file),
-    )
-    return folder / file
+    file, model = f"{name}.onnx", MODELS[name]
+    key = key_of(name, seed, model.revision)
+    return store.entry("models", key, lambda folder: model.write(GraphBuilder(seed), folder / file)) / file
+
+
+def cells(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
+    which = settings.builtin or name
+    _, shortest, longest, step, _ = MODELS[which]
+    longest = max(longest, shortest + step * (settings.runs + WARMUP_RUNS))
+    # ORT's default search takes a second for each new shape, and lean builds need basic optimisation.
+    defaults = {
+        "model": model_file(store, which, settings.seed),
+        "shape": settings.shape or f"t={shortest}..{longest}:{step}",
+        "options": {SEARCH: ["HEURISTIC"], **settings.options},
+        "optimization": settings.optimization or "basic",
+    }
+    return of_model(store, name, settings.model_copy(update=defaults))
+
+
+def few_signatures(store: Store) -> Trial:
+    """Twelve Conv of two signatures, and two ConvTranspose of one, for stressing shared plans."""
+    graph, x = GraphBuilder(0), "x"
+    for _ in range(6):
+        y = graph.conv(graph.op("Relu", graph.conv(x, [64, 64, 3])), [64, 1, 5], group=64, gain=0.5)
+        x = graph.op("Add", x, y)
+    ups = [graph.op("ConvTranspose", x, graph.normal([64, 8, 2], 0.1), strides=[2]) for _ in range(2)]
+    outputs = (graph.op("Add", *ups),)
+    return Trial(graph.stored(store, [1, 64, "t"], outputs), outputs, (), (), {SEARCH: "HEURISTIC"})

@@ -9,6 +9,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from ortpatch.cache.store import Store
+from ortpatch.files import key_of
 from ortpatch.workloads.tensors import Array
 
 
@@ -65,6 +67,15 @@ class GraphBuilder:
                     file.write(tensor.raw_data)
                     tensor.ClearField("raw_data")
         path.write_bytes(model.SerializeToString())
+
+    def stored(self, store: Store, input_dims: Sequence[int | str], outputs: Sequence[str]) -> str:
+        """The path of a small model in the cache, where its content is its key."""
+        parts = [node.SerializeToString() for node in self._nodes]
+        weights = [(weight.shape, weight.tobytes()) for weight in self.weights.values()]
+        key, name = key_of(parts, weights, self._dtype, input_dims, outputs), "model.onnx"
+        return str(
+            store.entry("models", key, lambda folder: self.save(folder / name, input_dims, outputs)) / name
+        )
 
     def _add(self, values: Array) -> str:
         name = f"w{len(self.weights)}"

@@ -16,6 +16,7 @@ class Tensor:
 
 
 Feed = tuple[Tensor, ...]
+SEARCH = "cudnn_conv_algo_search"
 
 
 @dataclass(frozen=True)
@@ -29,5 +30,5 @@ class Trial:
     options: dict[str, str] = field(default_factory=dict)
     optimization: str = "basic"
     seed: int = 0
-    keep_outputs: str | None = None  # An .npz file to write.
+    keep_outputs: bool = False
     deterministic: bool = False

@@ -43,7 +43,7 @@ def _strings(texts: Iterable[str]) -> Any:
 
 
 class CApiSession:
-    def __init__(self, library: str, trial: Trial) -> None:
+    def __init__(self, library: str, trial: Trial, on_cpu: bool) -> None:
         get_base = ctypes.CDLL(library).OrtGetApiBase
         get_base.restype = c_void_p
         self._api = _function(get_base(), 0)(_API_VERSION)
@@ -54,7 +54,8 @@ class CApiSession:
         self._check("SetDeterministicCompute", options, ctypes.c_bool(trial.deterministic))
         keys, values = _strings(trial.options), _strings(trial.options.values())
         self._check("UpdateCUDAProviderOptions", cuda, keys, values, c_size_t(len(trial.options)))
-        self._check("SessionOptionsAppendExecutionProvider_CUDA_V2", options, cuda)
+        if not on_cpu:
+            self._check("SessionOptionsAppendExecutionProvider_CUDA_V2", options, cuda)
         self._session = self._create("CreateSession", environment, os.fsencode(trial.model), options)
         self._memory = self._create("CreateCpuMemoryInfo", 0, 0)
 

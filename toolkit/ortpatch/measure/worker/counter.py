@@ -1,7 +1,6 @@
 """Loads the device's libraries and attaches `native/counters/counter.c` to them."""
 
 import ctypes
-import os
 import re
 import time
 from pathlib import Path
@@ -29,16 +28,14 @@ class Counts(ctypes.Structure):
 
 
 class Counter:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, breakdown: bool = False, mode: int = ctypes.RTLD_LOCAL) -> None:
         # Loaded by path first, these win over any library of the same name that ORT would find.
-        # A probe is linked to nothing, so it needs them global.
-        mode = os.RTLD_GLOBAL if job.probe else os.RTLD_LOCAL
         self._runtime, self._cudnn = ctypes.CDLL(job.runtime, mode), ctypes.CDLL(job.cudnn, mode)
         for library in job.libraries:
             ctypes.CDLL(library, mode)
         self._uncounted_query = self._runtime[job.query]
         native = ctypes.CDLL(job.counter)
-        hooks = [(self._cudnn, name) for name in _ALWAYS + (_FOR_BREAKDOWN if job.breakdown else ())]
+        hooks = [(self._cudnn, name) for name in _ALWAYS + (_FOR_BREAKDOWN if breakdown else ())]
         for target, name in [(self._runtime, job.query), *hooks]:
             if not native.ortpatch_attach(ctypes.c_void_p(target._handle), name.encode()):
                 raise RuntimeError(f"The counter could not attach to {name}.")

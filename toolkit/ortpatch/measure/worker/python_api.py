@@ -19,7 +19,7 @@ def import_ort(site: str) -> None:
 
 
 class PythonSession:
-    def __init__(self, trial: Trial, on_cpu: bool) -> None:
+    def __init__(self, trial: Trial, on_cpu: bool = False, memory_patterns: bool = True) -> None:
         import onnxruntime as ort
 
         options = ort.SessionOptions()
@@ -27,6 +27,7 @@ class PythonSession:
         level = {"none": "DISABLE_ALL"}.get(trial.optimization, f"ENABLE_{trial.optimization.upper()}")
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{level}")
         options.use_deterministic_compute = trial.deterministic
+        options.enable_mem_pattern = memory_patterns
         if not on_cpu:
             options.intra_op_num_threads = 1  # Idle pool threads spin, and would count as user time.
         provider = ("CPUExecutionProvider", {}) if on_cpu else ("CUDAExecutionProvider", trial.options)

@@ -1,7 +1,7 @@
-"""What takes the space in the cache, and pruning it."""
+"""`cache`: what takes its space, and pruning it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ortpatch.cache.store import Store
@@ -35,7 +35,21 @@ class Usage(Record):
     bytes: int
 
 
-def usage(store: Store) -> list[Usage]:
+class Contents(Record):
+    path: Path
+    bytes: int
+    freed_bytes: int
+    kinds: list[Usage]
+
+
+def cache(prune: bool, kinds: Sequence[str], older_than: float) -> Contents:
+    store = Store.open()
+    freed = _prune(store, kinds, older_than) if prune else 0
+    rows = [row for row in _usage(store) if prune or not kinds or row.kind in kinds]
+    return Contents(path=store.root, bytes=sum(row.bytes for row in rows), freed_bytes=freed, kinds=rows)
+
+
+def _usage(store: Store) -> list[Usage]:
     rows = []
     for kind, holds in KINDS.items():
         entries = _entries(store, kind)
@@ -44,13 +58,13 @@ def usage(store: Store) -> list[Usage]:
     return sorted((row for row in rows if row.entries), key=lambda row: -row.bytes)
 
 
-def prune(store: Store, kinds: Sequence[str], older_than_days: float) -> int:
+def _prune(store: Store, kinds: Sequence[str], older_than_days: float) -> int:
     """Returns the bytes freed."""
     for kind in kinds:
         if kind not in KINDS:
             raise InputError(f"The cache has no kind {kind!r}.", suggest(kind, KINDS))
     cutoff, freed = time.time() - older_than_days * 86400, 0
-    with store.alone():
+    with store.in_use(alone=True):
         for paths in (paths for kind in kinds or KINDS for paths in _entries(store, kind).values()):
             if all(path.stat().st_mtime <= cutoff for path in paths if path.exists()):
                 for path in paths:
@@ -70,15 +84,11 @@ def _entries(store: Store, kind: str) -> dict[str, list[Path]]:
 
 
 def _size(path: Path) -> int:
-    return sum(_file_sizes(path))
-
-
-def _file_sizes(path: Path) -> Iterator[int]:
     try:
-        if path.is_dir() and not path.is_symlink():
-            for child in path.iterdir():
-                yield from _file_sizes(child)
-        else:
-            yield path.lstat().st_size
+        return (
+            sum(map(_size, path.iterdir()))
+            if path.is_dir() and not path.is_symlink()
+            else path.lstat().st_size
+        )
     except FileNotFoundError:  # Another run removed it meanwhile.
-        return
+        return 0

@@ -3,9 +3,16 @@
 import ctypes
 import itertools
 import mmap
+import os
+from collections.abc import Callable, Sequence
 from ctypes import c_int, c_int64, c_size_t, c_void_p
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from ortpatch.host.compilers import CCompiler
+from ortpatch.measure.job import Job, Scenario
+from ortpatch.measure.worker.python_api import PythonSession, import_ort
+from ortpatch.workloads.tensors import materialize
 
 # From cudnn_graph.h.
 HANDLE, POINTER, DESCRIPTOR = 0, 6, 15
@@ -14,23 +21,41 @@ HEURISTIC_GRAPH, HEURISTIC_RESULTS, CONFIG_ENGINE, PLAN_CONFIG, PLAN_WORKSPACE =
 OPERATIONS, TENSOR_DIMS, TENSOR_ID, NUMERICAL_NOTES = 801, 902, 906, 1303
 PACK_IDS, PACK_POINTERS, PACK_WORKSPACE = 1000, 1001, 1003
 NOT_SUPPORTED, TENSOR_CORE = 3000, 0
-
 MAP_NORESERVE = 0x4000
 
-_ATTACH = """#include "counters/redirect.h"
-int attach(void *function, const char *name, void *hook) { return redirect(function, name, hook); }
-"""
+Real = Callable[..., int]
+Descriptor = dict[int | str, Any]  # By attribute.
+Call = tuple[object, ...]
+_kept: list[object] = []  # The hooks, which ORT may call for as long as the process lives.
 
 
-def compile_attacher(index, folder):
-    return CCompiler.find(index).library(folder / "libattach.so", _ATTACH, ["-ldl"])
+def record(job: Job, attacher: str, scenarios: Sequence[Scenario]) -> list[list[Call]]:
+    """The calls of each session."""
+    recorder, recorded = Recorder(job, attacher), []
+    import_ort(str(job.site))
+    for trial, recorder.tensor_core, recorder.refuse_fused, capacity in scenarios:
+        os.environ["ORT_CUDA_CONV_PLAN_CACHE_SIZE"] = str(capacity)
+        session = PythonSession(replace(trial, options=trial.options | recorder.memory.options))
+        recorded.append(recorder.start_session())
+        try:
+            for feed in trial.runs:
+                session.run(materialize(feed, trial.seed))
+        except (
+            Exception
+        ) as error:  # Stock ORT cannot fuse a ConvTranspose's bias, and must fail alike when patched.
+            recorded[-1].append(("failure", str(error).partition("CUDNN_FE failure")[0]))
+    return recorded
 
 
-def _array(address, kind, count):
+def _array(address: int, kind: Any, count: int) -> Any:
     return (kind * count).from_address(address)
 
 
-def _sum_of_dims(descriptor):
+def _pointer(address: int) -> int:
+    return c_size_t.from_address(address).value
+
+
+def _sum_of_dims(descriptor: Descriptor) -> int:
     children = (child for value in descriptor.values() if isinstance(value, list) for child in value)
     return sum(memoryview(descriptor.get(TENSOR_DIMS, b"")).cast("q")) + sum(map(_sum_of_dims, children))
 
@@ -38,17 +63,17 @@ def _sum_of_dims(descriptor):
 class FreshMemory:
     """An allocator that never reuses an address. ORT's arena reuses them differently in every process."""
 
-    def __init__(self):
+    def __init__(self) -> None:
         self._memory = mmap.mmap(-1, 1 << 38, mmap.MAP_PRIVATE | MAP_NORESERVE)
         self._next = ctypes.addressof(c_int.from_buffer(self._memory))
-        self.sizes = {}
+        self.sizes: dict[int, int] = {}
         self._callbacks = {
             "gpu_external_alloc": ctypes.CFUNCTYPE(c_void_p, c_size_t)(self._allocate),
             "gpu_external_free": ctypes.CFUNCTYPE(None, c_void_p)(lambda address: None),
         }
         self.options = {name: str(ctypes.cast(f, c_void_p).value) for name, f in self._callbacks.items()}
 
-    def _allocate(self, size):
+    def _allocate(self, size: int) -> int:
         address, self._next = self._next, self._next + (size // 256 + 1) * 256
         self.sizes[address] = size
         return address
@@ -61,14 +86,15 @@ class Recorder:
     The best `tensor_core` candidates claim to use tensor cores, and `refuse_fused` makes fusions fail.
     """
 
-    def __init__(self, job, attacher):
-        self.calls, self.tensor_core, self.refuse_fused, self.memory = [], 0, False, FreshMemory()
-        self._descriptors, self._buffers, self._handles, self._hooks = {}, {}, itertools.count(1), []
+    def __init__(self, job: Job, attacher: str) -> None:
+        self.calls, self.tensor_core, self.refuse_fused, self.memory = list[Call](), 0, False, FreshMemory()
+        self._descriptors, self._buffers = dict[int, Any](), dict[int, int]()
+        self._handles = itertools.count(1)
         runtime, cudnn = ctypes.CDLL(job.runtime), ctypes.CDLL(job.cudnn)
-        for library in job.libraries:
-            ctypes.CDLL(library)
+        for path in job.libraries:
+            ctypes.CDLL(path)
         attach, word = ctypes.CDLL(attacher).attach, c_void_p
-        for library, name, method, arguments in [
+        hooks: list[tuple[ctypes.CDLL, str, Real, list[Any]]] = [
             (cudnn, "cudnnBackendCreateDescriptor", self._create, [c_int, word]),
             (cudnn, "cudnnBackendSetAttribute", self._set, [word, c_int, c_int, c_int64, word]),
             (cudnn, "cudnnBackendGetAttribute", self._get, [word, c_int, c_int, c_int64, word, word]),
@@ -79,25 +105,28 @@ class Recorder:
             (cudnn, "cudnnAddTensor", self._add, [word] * 7),
             (runtime, "cudaMemset", self._clear, [word, c_int, c_size_t]),
             (runtime, "cudaMemsetAsync", self._clear, [word, c_int, c_size_t]),  # Streams are not compared.
-        ]:
+        ]
+        for library, name, method, arguments in hooks:
             prototype = ctypes.CFUNCTYPE(c_int, *arguments)
             real = prototype((name, library))
-            self._hooks.append(prototype(lambda *given, method=method, real=real: method(real, *given)))
-            if not attach(real, name.encode(), self._hooks[-1]):
+            _kept.append(hook := prototype(partial(method, real)))
+            if not attach(real, name.encode(), hook):
                 raise RuntimeError(f"Could not attach to {name}.")
 
-    def start_session(self):
+    def start_session(self) -> list[Call]:
         self.calls, self._buffers = [], {}
+        return self.calls
 
-    def _buffer(self, address):
+    def _buffer(self, address: int) -> int:
         return self._buffers.setdefault(address, len(self._buffers))
 
-    def _create(self, real, kind, out):
+    def _create(self, real: Real, kind: int, out: int) -> int:
         status = real(kind, out)
-        self._descriptors[c_void_p.from_address(out).value] = {"kind": kind}
+        self._descriptors[_pointer(out)] = {"kind": kind}
         return status
 
-    def _set(self, real, descriptor, attribute, kind, count, values):
+    def _set(self, real: Real, descriptor: int, attribute: int, kind: int, count: int, values: int) -> int:
+        value: object
         if kind == DESCRIPTOR:
             value = [self._descriptors[child] for child in _array(values, c_void_p, count)]
         else:
@@ -105,16 +134,16 @@ class Recorder:
         self._descriptors[descriptor][attribute] = value
         return real(descriptor, attribute, kind, count, values)
 
-    def _get(self, real, descriptor, attribute, kind, wanted, count, values):
-        status, owner = (
-            real(descriptor, attribute, kind, wanted, count, values),
-            self._descriptors[descriptor],
-        )
+    def _get(
+        self, real: Real, descriptor: int, attribute: int, kind: int, wanted: int, count: int, values: int
+    ) -> int:
+        status = real(descriptor, attribute, kind, wanted, count, values)
+        owner = self._descriptors[descriptor]
         if attribute == HEURISTIC_RESULTS and values:
             for rank, config in enumerate(_array(values, c_void_p, c_int64.from_address(count).value)):
                 self._descriptors[config].update(heuristic=[owner], rank=rank)
         elif attribute == CONFIG_ENGINE:
-            self._descriptors[c_void_p.from_address(values).value]["rank"] = owner["rank"]
+            self._descriptors[_pointer(values)]["rank"] = owner["rank"]
         elif attribute == PLAN_WORKSPACE:
             c_int64.from_address(values).value = 256 * _sum_of_dims(owner)
         elif attribute == NUMERICAL_NOTES and owner["rank"] < self.tensor_core:
@@ -123,22 +152,22 @@ class Recorder:
                 c_int.from_address(values).value = TENSOR_CORE
         return status
 
-    def _finalize(self, real, descriptor):
+    def _finalize(self, real: Real, descriptor: int) -> int:
         for config in self._descriptors[descriptor].get(PLAN_CONFIG, ()):
             if self.refuse_fused and len(config["heuristic"][0][HEURISTIC_GRAPH][0][OPERATIONS]) > 1:
                 return NOT_SUPPORTED
         return real(descriptor)
 
-    def _execute(self, real, handle, plan, pack):
+    def _execute(self, real: Real, handle: int, plan: int, pack: int) -> int:
         ids, pointers = (
             memoryview(self._descriptors[pack][key]).cast("q") for key in (PACK_IDS, PACK_POINTERS)
         )
-        bound, virtual = dict(zip(ids, pointers, strict=True)), {}
+        bound, virtual = dict(zip(ids, pointers, strict=True)), dict[int, int]()
 
-        def describe(descriptor):
+        def describe(descriptor: Descriptor) -> object:
             return {str(key): show(key, descriptor[key]) for key in sorted(descriptor, key=str)}
 
-        def show(key, value):
+        def show(key: int | str, value: Any) -> object:
             if key == TENSOR_ID:
                 tensor = int.from_bytes(value, "little")
                 if tensor in bound:
@@ -150,19 +179,29 @@ class Recorder:
         self.calls.append(("execute", describe(self._descriptors[plan]), workspace))
         return 0
 
-    def _create_tensor(self, real, out):
+    def _create_tensor(self, real: Real, out: int) -> int:
         c_void_p.from_address(out).value = next(self._handles)  # The null device gives all the same one.
         return 0
 
-    def _set_tensor(self, real, tensor, kind, rank, dims, strides):
+    def _set_tensor(self, real: Real, tensor: int, kind: int, rank: int, dims: int, strides: int) -> int:
         self._descriptors[tensor] = (kind, *(list(_array(a, c_int, rank)) for a in (dims, strides)))
         return 0
 
-    def _add(self, real, handle, alpha, addend, addend_data, beta, total, total_data):
+    def _add(
+        self,
+        real: Real,
+        handle: int,
+        alpha: int,
+        addend: int,
+        addend_data: int,
+        beta: int,
+        total: int,
+        total_data: int,
+    ) -> int:
         tensors = [self._descriptors.get(tensor) for tensor in (addend, total)]
         self.calls.append(("add", tensors, self._buffer(addend_data), self._buffer(total_data)))
         return 0
 
-    def _clear(self, real, address, value, size):
+    def _clear(self, real: Real, address: int, value: int, size: int) -> int:
         self.calls.append(("clear", self._buffer(address), value, size))
         return 0

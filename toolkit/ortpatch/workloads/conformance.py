@@ -5,25 +5,20 @@ process. So a build that confuses two plans, within a session or between session
 """
 
 import itertools
-import tempfile
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 
-from ortpatch.host import machine
-from ortpatch.measure import launch
-from ortpatch.measure.devices import Device
-from ortpatch.measure.job import Readings
-from ortpatch.measure.sampling import outputs_of, require_earned
-from ortpatch.records import Binary
-from ortpatch.results import Case, Sample
+from ortpatch.cache.store import Store
+from ortpatch.config.settings import WorkloadSettings
+from ortpatch.files import key_of
+from ortpatch.results import CASES, Case
 from ortpatch.workloads import reference
-from ortpatch.workloads.catalogue import SEARCH
+from ortpatch.workloads.cells import Cell
 from ortpatch.workloads.graphs import GraphBuilder
 from ortpatch.workloads.reference import Geometry
 from ortpatch.workloads.tensors import Array, materialize
-from ortpatch.workloads.trials import Tensor, Trial
+from ortpatch.workloads.trials import SEARCH, Tensor, Trial
 
 # Relative L2 error. Rounding a result to half precision costs 2e-4, and adding a bias in it 3e-4;
 # accumulating these sums in half precision costs 7e-4 or more.
@@ -67,12 +62,6 @@ class Specimen:
     def tolerance(self) -> float:
         return TOLERANCE["tf32" if self.tf32 and self.dtype == "float32" else self.dtype]
 
-    def limit(self, arch: int | None) -> str | None:
-        """Why a GPU of this architecture cannot run the case. Nothing else is ever skipped."""
-        if self.dtype == "float16" and arch and arch < _LEAST_ARCH_FOR_FLOAT16:
-            return f"float16 needs compute capability 5.3, and this GPU is sm_{arch}"
-        return None
-
 
 SPECIMENS = [
     Specimen(*choice)
@@ -80,15 +69,14 @@ SPECIMENS = [
         ("Conv", "ConvTranspose"), ("float32", "float16"), (1, 2, 3), (True, False), (False, True)
     )
 ]
-RUNS = len(SPECIMENS) * len(_LENGTHS)
 
 
 class Siblings:
     """A case's model, and what it should compute."""
 
-    def __init__(self, specimen: Specimen, folder: Path) -> None:
+    def __init__(self, specimen: Specimen, store: Store) -> None:
         graph, rank, channels = GraphBuilder(0, specimen.dtype), specimen.rank, _CHANNELS[specimen.rank]
-        self.specimen = specimen
+        self.specimen, self.name = specimen, specimen.name
         self._nodes: list[tuple[Geometry, Array, Array | None]] = []
         outputs = []
         for geometry, biased in _SIBLINGS + (_LOPSIDED,) * (specimen.op == "Conv"):
@@ -104,10 +92,8 @@ class Siblings:
             weight, *bias = (graph.weights[name] for name in parameters)
             self._nodes.append((geometry, weight, bias[0] if bias else None))
         dims = [2, channels, *[6] * (rank - 1)]
-        path = folder / f"{specimen.name}.onnx"
-        graph.save(path, [*dims, "t"], outputs)
         self.trial = Trial(
-            model=str(path),
+            model=graph.stored(store, [*dims, "t"], outputs),
             outputs=tuple(outputs),
             warmup=(),
             runs=tuple((Tensor("x", specimen.dtype, (*dims, length)),) for length in _LENGTHS),
@@ -116,8 +102,13 @@ class Siblings:
                 "use_tf32": f"{specimen.tf32:d}",
                 "prefer_nhwc": f"{specimen.nhwc:d}",
             },
-            keep_outputs=str(path.with_suffix(".npz")),
+            keep_outputs=True,
         )
+
+    def limit(self, arch: int | None) -> str | None:
+        if self.specimen.dtype == "float16" and arch and arch < _LEAST_ARCH_FOR_FLOAT16:
+            return f"float16 needs compute capability 5.3, and this GPU is sm_{arch}"
+        return None
 
     def expected(self) -> list[Array]:
         compute = reference.conv if self.specimen.op == "Conv" else reference.conv_transpose
@@ -140,42 +131,13 @@ class Siblings:
         worst = int(np.argmax(errors))  # NaN counts as the largest.
         error, tolerance = float(np.nan_to_num(errors[worst], nan=1, posinf=1)), self.specimen.tolerance
         if error <= tolerance:
-            return Case(name=self.specimen.name, status="pass", error=error, tolerance=tolerance)
+            return Case(name=self.name, status="pass", error=error, tolerance=tolerance)
         detail = f"error {error:.1e} over {tolerance:.0e} with {self._nodes[worst % len(self._nodes)][0]}"
-        return Case(name=self.specimen.name, status="fail", detail=detail, error=error, tolerance=tolerance)
+        return Case(name=self.name, status="fail", detail=detail, error=error, tolerance=tolerance)
 
 
-def sample(device: Device, binary: Binary) -> Sample:
-    gpu = machine.gpu() if device.name == "gpu" else None
-    limits = {specimen: specimen.limit(gpu.arch if gpu else None) for specimen in SPECIMENS}
-    cases = [
-        Case(name=specimen.name, status="skipped", detail=why) for specimen, why in limits.items() if why
-    ]
-    with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
-        models = [Siblings(specimen, Path(scratch)) for specimen, why in limits.items() if not why]
-        job, env = launch.prepare_ort(device, binary)
-        reply = launch.run_job(
-            replace(job, trials=tuple(siblings.trial for siblings in models)), env | FILLED_HEAP
-        )
-        if ran := next((outcome for outcome in reply.outcomes if not outcome.error), None):
-            require_earned(reply, ran)
-        cases += [_case(siblings, outcome) for siblings, outcome in zip(models, reply.outcomes, strict=True)]
-    return Sample(
-        queries=[count for outcome in reply.outcomes for count in outcome.queries],
-        plans=[count for outcome in reply.outcomes for count in outcome.plans],
-        libraries=reply.libraries if gpu else [],
-        outputs=[output for outcome in reply.outcomes for output in outputs_of(outcome)],
-        cases=cases,
-    )
-
-
-def _case(siblings: Siblings, outcome: Readings) -> Case:
-    name, nodes = siblings.specimen.name, len(siblings.trial.outputs)
-    if outcome.error:
-        return Case(name=name, status="fail", detail=outcome.error[:400])
-    if min(outcome.executions) < nodes:
-        return Case(name=name, status="fail", detail=f"cuDNN ran {min(outcome.executions)} of {nodes} nodes")
-    if not outcome.outputs or not outcome.outputs[0].shapes:
-        return Case(name=name, status="ran")
-    with np.load(str(siblings.trial.keep_outputs)) as kept:
-        return siblings.judge([kept[f"arr_{number}"] for number in range(len(kept.files))])
+def cells(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
+    """The cases fix their own shapes and options."""
+    cases = [Siblings(specimen, store) for specimen in SPECIMENS]
+    trials = [case.trial for case in cases]
+    return [Cell(name, CASES, key_of(name, repr(trials)), trials, answers=list(cases), env=FILLED_HEAP)]

@@ -1,0 +1,41 @@
+"""Memory over 10,000 distinct shapes. On the null device only the host's figure means anything.
+
+python tests/benchmarks/plan_memory.py WHEEL
+"""
+
+import ctypes
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from ortpatch.cache.store import Store
+from ortpatch.fetch.index import Index
+from ortpatch.measure import devices, launch
+from ortpatch.measure.worker import stress
+from ortpatch.wheels.binary import open_binary
+from ortpatch.workloads import generated
+
+SHAPES = 10_000
+
+
+def soak(job, trial):
+    stress.load(job)
+    session, free, total = stress.open_session(trial), ctypes.c_size_t(), ctypes.c_size_t()
+    for done, length in enumerate(np.random.default_rng(0).permutation(SHAPES) + 16, 1):
+        stress.run(session, int(length))
+        if done % (SHAPES // 10) == 0:
+            ctypes.CDLL(job.runtime).cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total))
+            host, device = psutil.Process().memory_info().rss >> 20, (total.value - free.value) >> 20
+            print(f"{done} shapes: host {host} MB, device {device} MB")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    store = Store.open()
+    device = devices.choose("auto", Index(store))
+    job = launch.prepare_ort(device, open_binary(store, Path(sys.argv[1])), needs_module=True)
+    print(f"On the {device.name} device", flush=True)
+    print(launch.call(job, "plan_memory:soak", generated.few_signatures(store))[1], end="")

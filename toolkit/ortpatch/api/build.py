@@ -1,0 +1,60 @@
+"""`build`: a wheel from source."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ortpatch.builds.from_source import Check, Compilation
+from ortpatch.builds.project import Place, opened
+from ortpatch.config import reader
+from ortpatch.config.settings import DEFAULT_REF, BuildSettings
+from ortpatch.errors import InputError
+from ortpatch.files import copy_file
+from ortpatch.records import Record
+
+
+class Delivery(Record):
+    file: Path
+    sha256: str
+
+
+def build(
+    ref: str | None = None,
+    *,
+    source: Place | None = None,
+    patches: Place | Sequence[Place] = (),
+    frontend: str | None = None,
+    arch: int | str | Sequence[int | str] = (),
+    profile: str | None = None,
+    graft: bool = False,
+    python: str | None = None,
+    dependencies: Mapping[str, Place] | None = None,
+    jobs: int | None = None,
+    check: bool = False,
+    out: Place | None = None,
+    file: Place | None = None,
+    offline: bool = False,
+) -> Delivery | Check:
+    """Compiles a CUDA wheel and proves that it runs. With `check`, compiles only the patched files."""
+    if check and out:
+        raise InputError("--check makes no wheel.", "Leave out --out.")
+    with opened(file, offline) as project:
+        project.override(dict(dependencies or {}), jobs)
+        settings = reader.from_options(
+            BuildSettings,
+            ref=ref or (None if source else DEFAULT_REF),
+            source=project.local(source),
+            patches=project.patch_names(patches),
+            frontend=frontend,
+            arch=arch,
+            profile=profile,
+            graft=graft,
+            python=python,
+        )
+        compilation = Compilation.plan(project, settings)
+        if check:
+            return compilation.check()
+        wheel = compilation.wheel()
+        destination, sha256 = Path(out or "wheelhouse", wheel.name), project.store.digest(wheel)
+        if not destination.is_file() or project.store.digest(destination) != sha256:
+            copy_file(wheel, destination)
+        return Delivery(file=destination, sha256=sha256)

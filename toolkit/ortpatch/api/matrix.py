@@ -1,0 +1,89 @@
+"""`bench` and `matrix`: builds against workloads."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+from ortpatch.builds.project import Place, Project, many, opened
+from ortpatch.errors import InputError, suggest
+from ortpatch.matrix import export, rounds, selection
+from ortpatch.measure import devices
+from ortpatch.records import Record
+from ortpatch.report import folders
+from ortpatch.report.verdicts import Report, judge
+
+
+class Options(TypedDict, total=False):
+    device: str
+    workloads: str | Sequence[str]
+    model: Place
+    shape: str | Sequence[str]
+    inputs: Place | Sequence[Place]
+    patterns: str | Sequence[str]
+    options: Mapping[str, object]
+    optimization: str
+    deterministic: bool
+    runs: int
+    rounds: int
+    cpu: bool
+    breakdown: bool
+    python: str
+    out: Place
+    file: Place
+    offline: bool
+    command: str  # What the report shows under "To reproduce".
+
+
+class Listing(Record):
+    include: list[selection.Listed]
+
+
+class Export(Record):
+    file: Path
+
+
+def bench(*targets: Place | Sequence[Place], **given: Unpack[Options]) -> Report:
+    """Measures releases, wheels or folders, each against the first."""
+    with opened(given.get("file"), given.get("offline", False)) as project:
+        builds = selection.targets(many(targets), given.get("python"))
+        return _run(project, builds, "bench", many(targets), given)
+
+
+def run_matrix(*names: str | Sequence[str], **given: Unpack[Options]) -> Report:
+    """Measures groups or builds of the matrix file, and judges each build."""
+    with opened(given.get("file"), given.get("offline", False)) as project:
+        builds = selection.builds(project.matrix, many(names), given.get("python"))
+        return _run(project, builds, "run_matrix", many(names), given)
+
+
+def list_matrix(names: Sequence[str], file: Place | None) -> Listing:
+    with opened(file, True) as project:
+        return Listing(include=selection.listing(selection.builds(project.matrix, names)))
+
+
+def export_matrix(names: Sequence[str], folder: Path, **given: Unpack[Options]) -> Export:
+    with opened(given.get("file"), given.get("offline", False)) as project:
+        builds = selection.builds(project.matrix, names, given.get("python"))
+        return Export(file=export.export(project, builds, selection.workloads(project, given, True), folder))
+
+
+def _run(
+    project: Project, builds: selection.Builds, function: str, names: list[str], given: Options
+) -> Report:
+    for unknown in given.keys() - Options.__optional_keys__:
+        raise InputError(f"{function} takes no {unknown!r}.", suggest(unknown, Options.__optional_keys__))
+    words = [*map(repr, names), *(f"{name}={value!r}" for name, value in given.items())]
+    device = devices.choose(given.get("device", "auto"), project.index)
+    request = rounds.Request(
+        builds=builds,
+        workloads=selection.workloads(project, given, device.computes),
+        device=device,
+        command=given.get("command") or f"ortpatch.{function}({', '.join(words)})",
+        rounds=given.get("rounds"),
+        cpu=given.get("cpu", False),
+        breakdown=given.get("breakdown", False),
+        refuse_bad_binaries=function == "bench",
+    )
+    folders.require_writable(Path(given.get("out") or "results"))
+    results = rounds.run(project, request)
+    return folders.write(Path(given.get("out") or f"results/{results.invocations[0].id}"), judge(results))

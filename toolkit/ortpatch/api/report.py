@@ -1,0 +1,12 @@
+"""`report`: stored results. It works on any system."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ortpatch.report import folders
+from ortpatch.report.verdicts import Report, judge
+
+
+def report(paths: Sequence[Path], out: Path | None) -> Report:
+    merged = judge(folders.read(paths))
+    return folders.write(out, merged) if out else merged

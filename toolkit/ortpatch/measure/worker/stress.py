@@ -1,0 +1,66 @@
+"""Looks for races in a build's plans. A check gives, by title, its wrong runs and all its runs."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from ortpatch.measure.job import Job
+from ortpatch.measure.worker.counter import Counter
+from ortpatch.measure.worker.python_api import PythonSession, import_ort
+from ortpatch.results import ROUNDING
+from ortpatch.workloads.tensors import Array
+from ortpatch.workloads.trials import Trial
+
+_THREADS = 8
+_NOISE = np.random.default_rng(0).standard_normal(1 << 20, dtype=np.float32)
+Tallies = dict[str, tuple[int, int]]
+
+
+def load(job: Job) -> None:
+    Counter(job)
+    import_ort(str(job.site))
+
+
+def open_session(trial: Trial, **options: str) -> PythonSession:
+    # ORT keeps a memory pattern for every shape, without a bound.
+    return PythonSession(replace(trial, options=trial.options | options), memory_patterns=False)
+
+
+def run(session: PythonSession, length: int) -> Array:
+    return session.run({"x": np.resize(_NOISE[length % 1000 :][: 64 * length], (1, 64, length))})[0]
+
+
+def threads(job: Job, trial: Trial) -> Tallies:
+    load(job)
+    os.environ["ORT_CUDA_CONV_PLAN_CACHE_SIZE"] = "0"
+    alone, found = open_session(trial), Tallies()
+    expected = {length: run(alone, length).tobytes() for length in range(200, 212)}
+
+    def work(shared: PythonSession | None, number: int) -> int:
+        wrong = 0
+        for _ in range(2):  # Separate sessions come and go while the others run.
+            session = shared or open_session(trial)
+            order = np.random.default_rng(number).choice(list(expected), 100).tolist()
+            wrong += sum(run(session, length).tobytes() != expected[length] for length in order)
+        return wrong
+
+    for size in (512, 2):
+        os.environ["ORT_CUDA_CONV_PLAN_CACHE_SIZE"] = str(size)
+        for kind, shared in (("one session", open_session(trial)), ("separate sessions", None)):
+            with ThreadPoolExecutor(_THREADS) as pool:
+                wrong = sum(pool.map(partial(work, shared), range(_THREADS)))
+            found[f"{_THREADS} threads, {kind}, a cache of {size}"] = wrong, _THREADS * 200
+    return found
+
+
+def busy(job: Job, trial: Trial) -> Tallies:
+    """Inputs so long that the GPU falls behind the host, which exposes work issued on the wrong stream."""
+    load(job)
+    plain, fused = open_session(trial), open_session(trial, fuse_conv_bias="1")
+    feeds = [{"x": np.resize(_NOISE, (1, 64, length))} for length in (400_000, 400_008)]
+    pairs = 10 * [(feed, plain.run(feed)[0]) for feed in feeds]
+    near = [np.linalg.norm(fused.run(feed)[0] - y) <= ROUNDING * np.linalg.norm(y) for feed, y in pairs]
+    return {"Fused bias on a busy GPU": (len(near) - int(sum(near)), len(near))}

@@ -1,0 +1,90 @@
+"""Runs sessions, or a frontend probe, under the counter."""
+
+import ctypes
+import gc
+import resource
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+from ortpatch.measure.job import Job, Readings, Reply
+from ortpatch.measure.worker.c_api import CApiSession
+from ortpatch.measure.worker.counter import PHASES, SEARCH_MODES, Counter
+from ortpatch.measure.worker.python_api import PythonSession, import_ort
+from ortpatch.workloads.tensors import fingerprint, materialize
+from ortpatch.workloads.trials import Trial
+
+T = TypeVar("T")
+_sessions: list[object] = []  # Kept, so that later trials run beside the earlier sessions.
+
+
+def run(job: Job, trials: Sequence[Trial], on_cpu: bool, breakdown: bool) -> Reply:
+    counter, found = Counter(job, breakdown), []
+    gc.disable()
+    for trial in trials:
+        try:
+            found.append(_run_trial(job, trial, counter, on_cpu, breakdown))
+        except Exception as error:  # ORT's exceptions share no other base.
+            found.append(Readings(error=str(error) or type(error).__name__))
+    cost = counter.query_cost_us() if job.computes and not trials else None
+    return Reply(found, counter.read().queries > 0, counter.libraries(), cost)
+
+
+def _run_trial(job: Job, trial: Trial, counter: Counter, on_cpu: bool, breakdown: bool) -> Readings:
+    feeds = {feed: materialize(feed, trial.seed) for feed in {*trial.warmup, *trial.runs}}
+    found, warmup, at_start = Readings(), Readings(), counter.read()
+    if job.site:
+        import_ort(job.site)
+    session, found.session_ms = _timed(
+        lambda: PythonSession(trial, on_cpu) if job.site else CApiSession(str(job.c_api), trial, on_cpu)
+    )
+    _sessions.append(session)
+    for feed in trial.warmup:
+        _measured(partial(session.run, feeds[feed]), counter, warmup)
+    results = [_measured(partial(session.run, feeds[f]), counter, found, breakdown) for f in trial.runs]
+    found.first_run_ms, found.warmup_plans = (warmup.run_ms + found.run_ms)[0], warmup.plans
+    used = zip(SEARCH_MODES, at_start.search_modes, counter.read().search_modes, strict=True)
+    found.search_modes = sorted({mode for mode, before, after in used if after > before})
+    if job.computes:
+        found.outputs = [fingerprint(outputs) for outputs in results]
+        found.kept = [output for outputs in results for output in outputs if trial.keep_outputs]
+    return found
+
+
+def probe(job: Job, path: str, graphs: int) -> Reply:
+    """Builds frontend graphs, by turns without and with `set_sm_version`."""
+    counter = Counter(job, mode=ctypes.RTLD_GLOBAL)  # A probe is linked to nothing.
+    library, error = ctypes.CDLL(path), ctypes.create_string_buffer(2000)
+    report, found = (error, ctypes.c_size_t(len(error))), [Readings(), Readings()]
+    gc.disable()
+    failed = library.probe_start(*report) or library.probe_graph(*report, 64, 1)
+    for number in range(2 * graphs):
+        build = partial(library.probe_graph, *report, 100 + number, number % 2)
+        failed = failed or _measured(build, counter, found[number % 2])
+    if failed:
+        found = [Readings(error=error.value.decode(errors="replace"))]
+    return Reply(found, counter.read().queries > 0, counter.libraries())
+
+
+def _timed(action: Callable[[], T]) -> tuple[T, float]:
+    started = time.perf_counter()
+    result = action()
+    return result, (time.perf_counter() - started) * 1e3
+
+
+def _measured(action: Callable[[], T], counter: Counter, found: Readings, breakdown: bool = False) -> T:
+    before, usage_before = counter.read(), resource.getrusage(resource.RUSAGE_SELF)
+    result, elapsed = _timed(action)
+    usage, after = resource.getrusage(resource.RUSAGE_SELF), counter.read()
+    found.run_ms.append(elapsed)
+    found.queries.append(after.queries - before.queries)
+    found.plans.append(after.plans - before.plans)
+    found.executions.append(after.executions - before.executions)
+    found.query_ms += (after.query_ns - before.query_ns) / 1e6
+    found.user_ms += (usage.ru_utime - usage_before.ru_utime) * 1e3
+    found.system_ms += (usage.ru_stime - usage_before.ru_stime) * 1e3
+    for phase in PHASES if breakdown else ():
+        spent = (getattr(after, f"{phase}_ns") - getattr(before, f"{phase}_ns")) / 1e6
+        found.cudnn_ms[phase] = found.cudnn_ms.get(phase, 0) + spent
+    return result

@@ -1,0 +1,108 @@
+"""Writes a copy of a binary whose provider takes some of its imports from a library beside it."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from ortpatch import elf
+from ortpatch.errors import CheckFailedError
+from ortpatch.files import digest, key_of
+from ortpatch.records import Binary, PatchRecord, Provenance
+from ortpatch.version import __version__
+from ortpatch.wheels import binary as binaries
+from ortpatch.wheels import provenance, repack
+from ortpatch.wheels.patchelf import patchelf
+
+_UNTOUCHED_SECTIONS = (".text", ".rodata", ".nv_fatbin", ".data")
+
+
+class Rewrite(NamedTuple):
+    name: str
+    helper: Path
+    renames: dict[str, str]  # Each import, and the helper's function that takes its place.
+
+    def key(self, binary: Binary) -> str:
+        return key_of(self.name, __version__, binary.provider_sha256, digest(self.helper))[:10]
+
+
+def refusal(why: str) -> CheckFailedError:
+    return CheckFailedError(
+        f"The hotfix cannot repair this provider: it {why}. Nothing was written.",
+        "Compile a patched one: ortpatch build --patch set-sm-version.",
+    )
+
+
+def apply(rewrite: Rewrite, source: Path, binary: Binary, folder: Path) -> Path:
+    """Writes the repaired copy of `source` into `folder`."""
+    repaired = folder / binaries.PROVIDER
+    _redirect(rewrite, binary.provider, repaired)
+    real = binary.provider.resolve()
+    inner = binary.provider.relative_to(binary.root)
+    replaced = real.relative_to(binary.root.resolve()) if _is_relative_link(binary) else inner
+    earlier = provenance.read(binary)
+    fields = earlier.model_dump() if earlier else {"ort_commit": binaries.ort_commit(binary)}
+    fields |= {
+        "ortpatch": __version__,
+        "key": rewrite.key(binary),
+        "route": "hotfix",
+        "ort_version": binaries.ort_version(binary) or "unknown",
+        "patches": [
+            *(earlier.patches if earlier else []),
+            PatchRecord(name=rewrite.name, sha256=digest(rewrite.helper), status="applies"),
+        ],
+        "base_sha256": binary.provider_sha256,
+        "provider_sha256": digest(repaired),
+    }
+    # $ORIGIN depends on the name that is opened.
+    helpers = {str(path.with_name(rewrite.helper.name)): rewrite.helper for path in (inner, replaced)}
+    replacements = {str(replaced): repaired, **helpers}
+    copy = repack.repack(source, folder, replacements, Provenance.model_validate(fields), str(inner.parent))
+    repaired.unlink()
+    return copy
+
+
+def _is_relative_link(binary: Binary) -> bool:
+    """Whether the provider's chain of links will lead, in a copy, to that copy's own file."""
+    path = binary.provider
+    while path.is_symlink():
+        if path.readlink().is_absolute():
+            return False
+        path = path.parent / path.readlink()
+    return path.resolve().is_relative_to(binary.root.resolve())
+
+
+def _redirect(rewrite: Rewrite, provider: Path, output: Path) -> None:
+    before, renames = elf.linkage(provider), output.with_name("renames")
+    if _newest_glibc(elf.linkage(rewrite.helper).imports.values()) > _newest_glibc(before.imports.values()):
+        raise refusal("would need a newer glibc than it does now")
+    renames.write_text("".join(f"{old} {new}\n" for old, new in rewrite.renames.items()))
+    # A run path would change how every other library is found; a dependency with $ORIGIN does not.
+    needed = f"$ORIGIN/{rewrite.helper.name}"
+    cleared = [word for name in rewrite.renames for word in ("--clear-symbol-version", name)]
+    patchelf(
+        *cleared, "--rename-dynamic-symbols", renames, "--add-needed", needed, "--output", output, provider
+    )
+    renames.unlink()
+    output.chmod(0o755)
+    kept = {name: version for name, version in before.imports.items() if name not in rewrite.renames}
+    expected = ([needed, *before.needed], kept | dict.fromkeys(rewrite.renames.values()), before.runpath)
+    if elf.linkage(output) != expected or _code_digest(output) != _code_digest(provider):
+        raise refusal("did not come out of patchelf as expected")
+
+
+def _newest_glibc(versions: Iterable[str | None]) -> tuple[int, ...]:
+    matches = (re.fullmatch(r"GLIBC_([\d.]+)", version or "") for version in versions)
+    return max((tuple(map(int, match[1].split("."))) for match in matches if match), default=())
+
+
+def _code_digest(library: Path) -> bytes:
+    content = hashlib.sha256()
+    with library.open("rb") as file:
+        for section in _UNTOUCHED_SECTIONS:
+            start, end = elf.section_span(library, section)
+            file.seek(start)
+            for position in range(start, end, 1 << 20):
+                content.update(file.read(min(1 << 20, end - position)))
+    return content.digest()
