@@ -115,7 +115,7 @@ def repository(folder, server):
         "cmake/CMakeLists.txt": _CMAKE,
         "cmake/patches/eigen/own.patch": eigen_patch(1),
         "tools/ci_build/build.py": _BUILD_PY.format(wheel=str(wheel(folder / "packaged"))),
-        "provider.c": _PROVIDER + toy_ort._PROVIDER_SOURCE + toy_compiler._FATBIN,
+        "provider.c": _PROVIDER + toy_ort._PROVIDER_SOURCE + toy_compiler._AS_IF_COMPILED,
         "only_here.h": "\n",
         "onnxruntime/python/_ld_preload.py": "from_the_source = 1\n",
     }.items():

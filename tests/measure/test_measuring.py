@@ -358,10 +358,10 @@ def test_a_gpu_host_with_no_network_uses_its_own_libraries(store, tmp_path, monk
     monkeypatch.setattr("ortpatch.host.cuda.host_prefixes", list)
     monkeypatch.setenv("LD_LIBRARY_PATH", "lib")
     device = GpuDevice(Index(replace(store, offline=True)))
-    assert device.libraries(provider, "", 13).files["libcudnn.so.9"] == Path.cwd() / "lib/libcudnn.so.9"
+    assert device.libraries(provider, 13).files["libcudnn.so.9"] == Path.cwd() / "lib/libcudnn.so.9"
     Path("lib/libcudnn.so.9").unlink()
     with pytest.raises(UnavailableError, match=r"This host lacks libcudnn\.so\.9"):
-        device.libraries(provider, "", 13)
+        device.libraries(provider, 13)
 
 
 def test_stress_finds_an_output_that_depends_on_the_thread(ortpatch, tmp_path, null_as_gpu):

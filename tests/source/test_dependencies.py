@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from fakes import ort_tree, toy_ort
+from ortpatch.builds.project import Project
 from ortpatch.cache.store import Store
-from ortpatch.config.settings import DependencySettings
+from ortpatch.config.settings import DependencySettings, MatrixSettings, RemoteSettings
 from ortpatch.errors import InputError, OrtpatchError, UnavailableError
 from ortpatch.fetch import download
 from ortpatch.fetch.index import Index
@@ -34,9 +35,7 @@ def sha1(data):
 
 
 def prepared(store, root, frontend=None, supplied=None, patches=()):
-    return prepare.prepare(
-        Locations(Index(store), Path.cwd()), Tree(root=root), patches, frontend, supplied or {}, None
-    )
+    return prepare.prepare(Project(store).locations, Tree(root=root), patches, frontend, supplied or {}, None)
 
 
 @pytest.fixture
@@ -166,5 +165,9 @@ def test_a_404_is_not_retried(store, server):
 def test_a_debian_mirror_is_a_setting(store, server, monkeypatch):
     monkeypatch.delenv("ORTPATCH_DEBIAN_MIRROR", raising=False)
     server.answers["/debian/pool/a%2Bdfsg.tar.xz"] = [b"data"]
-    locations = Locations(Index(store), Path(), f"{server.url}/debian/")
+    locations = Locations(
+        Index(store),
+        Path(),
+        MatrixSettings.model_construct(remotes=RemoteSettings(debian=f"{server.url}/debian/")),
+    )
     assert locations.archive("debian:pool/a+dfsg.tar.xz", sha1(b"data")).read_bytes() == b"data"

@@ -103,11 +103,7 @@ def start(
 
 
 def run(
-    command: Command,
-    *,
-    cwd: Path | None = None,
-    env: Environment | None = None,
-    timeout: float | None = None,
+    command: Command, *, cwd: Path | None = None, env: Environment | None = None, timeout: float | None = None
 ) -> subprocess.CompletedProcess[str]:
     with start(command, cwd=cwd, env=env) as child:
         try:
@@ -118,12 +114,7 @@ def run(
 
 
 def check(
-    command: Command,
-    failure: str,
-    cure: str = "",
-    *,
-    cwd: Path | None = None,
-    env: Environment | None = None,
+    command: Command, failure: str, cure: str = "", *, cwd: Path | None = None, env: Environment | None = None
 ) -> str:
     """The command's output. If it fails, an error with `failure` and the end of that output."""
     finished = run(command, cwd=cwd, env=env)

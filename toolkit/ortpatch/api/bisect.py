@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from packaging.version import Version
 
 from ortpatch import progress
 from ortpatch.api.frontend import screen_version
 from ortpatch.architecture import THIS_PYTHON
-from ortpatch.builds.project import Place, Project, opened
+from ortpatch.builds.project import Project, opened
 from ortpatch.errors import CheckFailedError, InputError, OrtpatchError
 from ortpatch.files import key_of
 from ortpatch.measure import behaviour
@@ -31,9 +32,9 @@ class Bisection(Record):
     undecided: list[str]  # Skipped versions between the two; the change may be in any of them.
 
 
-def bisect(kind: str, good: str, bad: str, file: Place | None, offline: bool) -> Bisection:
+def bisect(kind: str, good: str, bad: str, **common: Any) -> Bisection:
     package = binary.PROJECT if kind == "releases" else frontend.PROJECT
-    with opened(file, offline) as project:
+    with opened(**common) as project:
         start, end = (Version(project.index.complete(package, version)) for version in (good, bad))
         if start == end:
             raise InputError(f"GOOD and BAD are both {start}.", "Give two different versions.")

@@ -4,17 +4,18 @@ import shlex
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from ortpatch.api.inspect import installed_ort
 from ortpatch.builds.inspection import Inspection, inspect_binary
-from ortpatch.builds.project import Place, Project, opened
+from ortpatch.builds.kinds import open_target
+from ortpatch.builds.project import Project, opened
 from ortpatch.compile import steps, toolchain
 from ortpatch.errors import OrtpatchError
 from ortpatch.host import compilers, machine
 from ortpatch.measure import launch
 from ortpatch.measure.devices import Device, GpuDevice, NullDevice
 from ortpatch.records import Record
-from ortpatch.wheels.binary import open_binary
 
 _NEEDED_GB = 7
 
@@ -34,42 +35,41 @@ class Diagnosis(Record):
     next: str
 
 
-def doctor(file: Place | None, offline: bool) -> Diagnosis:
-    with opened(file, offline) as project:
-        return _diagnose(project)
+def doctor(**common: Any) -> Diagnosis:
+    with opened(**common) as project:
+        installed, detail = _installed(project)
+        gpu, costs = machine.gpu(), list[float | None]()
 
+        def on_gpu() -> str:
+            if not gpu:
+                raise OrtpatchError("no NVIDIA GPU was found")
+            major = (installed and installed.cuda_major) or gpu.newest_cuda
+            costs.append(_start(GpuDevice(project.index), major))
+            return f"{gpu.name} (sm_{gpu.arch}), driver {gpu.driver}"
 
-def _diagnose(project: Project) -> Diagnosis:
-    gpu, costs, installed = machine.gpu(), list[float | None](), None
-    try:
-        folder = installed_ort()
-        installed = inspect_binary(project, open_binary(project.store, folder), str(folder))
-        state = {True: "affected", False: "not affected", None: "it could not be run, so it is unknown"}
-        detail = f"{installed.ort_version}: {state[installed.affected]}"
-    except OrtpatchError as error:
-        detail = error.cause
+        def on_null() -> str:
+            _start(NullDevice(project.index), 13)
+            return "works"
 
-    def on_gpu() -> str:
-        if not gpu:
-            raise OrtpatchError("no NVIDIA GPU was found")
-        costs.append(
-            _start(GpuDevice(project.index), (installed and installed.cuda_major) or gpu.newest_cuda)
+        return Diagnosis(
+            compile=_finding(lambda: _compile(project)),
+            null_device=_finding(on_null),
+            gpu=_finding(on_gpu),
+            query_us=costs[0] if costs else None,
+            installed=installed,
+            installed_detail=detail,
+            next=_next(installed),
         )
-        return f"{gpu.name} (sm_{gpu.arch}), driver {gpu.driver}"
 
-    def on_null() -> str:
-        _start(NullDevice(project.index), 13)
-        return "works"
 
-    return Diagnosis(
-        compile=_finding(lambda: _compile(project)),
-        null_device=_finding(on_null),
-        gpu=_finding(on_gpu),
-        query_us=costs[0] if costs else None,
-        installed=installed,
-        installed_detail=detail,
-        next=_next(installed),
-    )
+def _installed(project: Project) -> tuple[Inspection | None, str]:
+    try:
+        folder = str(installed_ort())
+        found = inspect_binary(project, open_target(project, folder), folder)
+    except OrtpatchError as error:
+        return None, error.cause
+    state = {True: "affected", False: "not affected", None: "it could not be run, so it is unknown"}
+    return found, f"{found.ort_version}: {state[found.affected]}"
 
 
 def _finding(attempt: Callable[[], str]) -> Finding:
@@ -82,9 +82,7 @@ def _finding(attempt: Callable[[], str]) -> Finding:
 def _start(device: Device, major: int) -> float | None:
     """Starts a worker with no ORT. Returns what a query costs, on a GPU."""
     counter = launch.native_library(device.index, "counter")
-    return launch.run_trials(
-        launch.prepare(device, counter, device.index.store.digest(counter), major), []
-    ).query_us
+    return launch.run_trials(launch.prepare(device, counter, major), []).query_us
 
 
 def _compile(project: Project) -> str:

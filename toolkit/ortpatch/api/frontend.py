@@ -1,8 +1,9 @@
 """`frontend`: what a frontend version, with any patches, would do in ORT."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from ortpatch.builds.project import Place, Project, opened
+from ortpatch.builds.project import Project, opened
 from ortpatch.errors import CheckFailedError, InputError, OrtpatchError, UnavailableError, overall_status
 from ortpatch.measure import frontend_probe
 from ortpatch.measure.devices import Device, choose
@@ -29,11 +30,9 @@ def screen_version(project: Project, device: Device, version: str, names: Sequen
     return frontend_probe.screen(device, tree, version, [patch.name for patch in patches])
 
 
-def screen(
-    versions: Sequence[str], patches: Sequence[str], device: str, file: Place | None, offline: bool
-) -> Screenings:
+def screen(versions: Sequence[str], patches: Sequence[str], device: str, **common: Any) -> Screenings:
     """One that fails does not stop the rest."""
-    with opened(file, offline) as project:
+    with opened(**common) as project:
         chosen, names, found = choose(device, project.index), project.patch_names(patches), []
         for version in versions:
             try:

@@ -34,8 +34,17 @@ class Options(TypedDict, total=False):
     command: str  # What the report shows under "To reproduce".
 
 
+class Listed(Record):
+    """One job of a GitHub Actions matrix."""
+
+    build: str
+    compiles: bool
+    baseline: str | None
+    expect: str | None
+
+
 class Listing(Record):
-    include: list[selection.Listed]
+    include: list[Listed]
 
 
 class Export(Record):
@@ -58,7 +67,9 @@ def run_matrix(*names: str | Sequence[str], **given: Unpack[Options]) -> Report:
 
 def list_matrix(names: Sequence[str], file: Place | None) -> Listing:
     with opened(file, True) as project:
-        return Listing(include=selection.listing(selection.builds(project.matrix, names)))
+        builds = selection.builds(project.matrix, names).items()
+    rows = [Listed(build=n, compiles=b.compiled, baseline=b.baseline, expect=b.expect) for n, b in builds]
+    return Listing(include=rows)
 
 
 def export_matrix(names: Sequence[str], folder: Path, **given: Unpack[Options]) -> Export:

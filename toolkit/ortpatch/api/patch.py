@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from ortpatch.builds.project import Place, Project, opened
+from ortpatch.builds.project import Project, opened
 from ortpatch.config.settings import DEFAULT_REF
 from ortpatch.errors import InputError
 from ortpatch.records import Record, Tree, Versioned
@@ -33,8 +34,8 @@ class Patchings(Versioned):
     results: list[Patching]
 
 
-def checkout(ref: str, source: str | None, out: Path | None, file: Place | None, offline: bool) -> Checkout:
-    with opened(file, offline) as project:
+def checkout(ref: str, source: str | None, out: Path | None, **common: Any) -> Checkout:
+    with opened(**common) as project:
         return _check_out(project, ref, project.local(source), out)
 
 
@@ -45,12 +46,11 @@ def patch(
     check: bool,
     version: str | None,
     out: Path | None,
-    file: Place | None,
-    offline: bool,
+    **common: Any,
 ) -> Patchings:
     if version and not check:
         raise InputError("--frontend goes with --check.", "To move the pin, use `build --frontend`.")
-    with opened(file, offline) as project:
+    with opened(**common) as project:
         source = project.local(source)
         loaded = patchfile.load(project.patch_names(patches) or [patchfile.FIX], project.folder)
         found = [

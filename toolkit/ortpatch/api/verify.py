@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 from ortpatch import progress
 from ortpatch.builds import kinds
-from ortpatch.builds.project import Place, Project, binary_build, opened
+from ortpatch.builds.project import opened
 from ortpatch.measure import devices, launch, requests
-from ortpatch.records import Binary, Record, Versioned
-from ortpatch.wheels.binary import open_binary
+from ortpatch.records import Record, Versioned
 from ortpatch.workloads import generated
 
 
@@ -30,9 +30,9 @@ class Stress(Versioned):
     results: list[Stressed]
 
 
-def verify(first: str, second: str, file: Place | None, offline: bool) -> Verification:
-    with opened(file, offline) as project:
-        builds = [(target, _open(project, target)) for target in (first, second)]
+def verify(first: str, second: str, **common: Any) -> Verification:
+    with opened(**common) as project:
+        builds = [(target, kinds.open_target(project, target)) for target in (first, second)]
         sessions, recorded = requests.scenarios(project.store), []
         for target, binary in builds:
             with progress.step(f"Recording {target} on the null device"):
@@ -44,18 +44,14 @@ def verify(first: str, second: str, file: Place | None, offline: bool) -> Verifi
     )
 
 
-def stress(target: str, checks: Sequence[str], device: str, file: Place | None, offline: bool) -> Stress:
-    with opened(file, offline) as project:
+def stress(target: str, checks: Sequence[str], device: str, **common: Any) -> Stress:
+    with opened(**common) as project:
         chosen, found = devices.choose(device, project.index), []
-        job = launch.prepare_ort(chosen, _open(project, target), needs_module=True)
+        job = launch.prepare_ort(chosen, kinds.open_target(project, target), needs_module=True)
+        trial = generated.few_signatures(project.store)
         for check in checks or ("threads", "busy"):
             with progress.step(f"Checking {check} on the {chosen.name} device"):
-                task = f"ortpatch.measure.worker.stress:{check}"
-                tallies, _ = launch.call(job, task, generated.few_signatures(project.store))
+                tallies, _ = launch.call(job, f"{launch.WORKER}.stress:{check}", trial)
             for title, (wrong, runs) in tallies.items():
                 found.append(Stressed(check=title, runs=runs, wrong=wrong if chosen.computes else None))
     return Stress(device=chosen.name, results=found)
-
-
-def _open(project: Project, target: str) -> Binary:
-    return open_binary(project.store, kinds.obtain(project, binary_build(target)))

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from ortpatch.architecture import THIS_PYTHON
 from ortpatch.builds.from_source import Compilation
-from ortpatch.builds.project import Project
+from ortpatch.builds.project import Project, binary_build
 from ortpatch.config.settings import BuildSettings
 from ortpatch.errors import CheckFailedError
+from ortpatch.records import Binary
 from ortpatch.wheels import binary
 from ortpatch.wheels.repairs import query_cache
 
@@ -28,3 +29,7 @@ def obtain(project: Project, settings: BuildSettings) -> Path:
     if not result.output:
         raise CheckFailedError(result.message, "Remove `hotfix` from this build.")
     return result.output
+
+
+def open_target(project: Project, target: str) -> Binary:
+    return binary.open_binary(project.store, obtain(project, binary_build(target)))

@@ -8,12 +8,7 @@ from pathlib import Path
 from ortpatch import architecture, progress, resources
 from ortpatch.cache.store import Store
 from ortpatch.config import reader, spelling
-from ortpatch.config.settings import (
-    BuildSettings,
-    DependencySettings,
-    MatrixSettings,
-    ToolchainSettings,
-)
+from ortpatch.config.settings import BuildSettings, DependencySettings, MatrixSettings, ToolchainSettings
 from ortpatch.errors import InputError, as_ours
 from ortpatch.fetch.index import Index
 from ortpatch.source.locations import Locations
@@ -33,9 +28,7 @@ def opened(file: Place | None, offline: bool) -> Iterator["Project"]:
 class Project:
     def __init__(self, store: Store, file: Path | None = None) -> None:
         self.store, self._file = store, file
-        self.folder = (
-            file.absolute().parent if file else Path.cwd()
-        )  # Relative patches and sources start here.
+        self.folder = file.absolute().parent if file else Path.cwd()  # For relative patches and sources.
         self.index = Index(store, lambda: self.matrix_for("remotes").remotes.index)
         if file:
             self.matrix = reader.read(file)
@@ -78,19 +71,13 @@ class Project:
         return str(Path(name).absolute() if self._file and Path(name).exists() else name) if name else None
 
     def patch_names(self, names: Place | Sequence[Place]) -> list[str]:
-        parts = (
-            part for name in many(names) for part in ([name] if Path(name).exists() else name.split(","))
-        )
+        parts = (p for name in many(names) for p in ([name] if Path(name).exists() else name.split(",")))
         return [self.local(part.strip()) or "" for part in parts]
 
 
 def many(values: object) -> list[str]:
     """One value serves as a list, as in the matrix file."""
-    return (
-        [text for value in values for text in many(value)]
-        if isinstance(values, list | tuple)
-        else [str(values)]
-    )
+    return [t for value in values for t in many(value)] if isinstance(values, list | tuple) else [str(values)]
 
 
 def binary_build(target: Place, **options: object) -> BuildSettings:

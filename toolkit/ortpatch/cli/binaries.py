@@ -65,7 +65,7 @@ def inspect(**given: Any) -> int:
 
 
 @click.command(cls=Command)
-@click.argument("kind", type=click.Choice(["releases", "frontend"], case_sensitive=False))
+@click.argument("kind", type=options.choice("releases", "frontend"))
 @click.argument("good", type=options.VERSION)
 @click.argument("bad", type=options.VERSION)
 def bisect(good: str, bad: str, **given: Any) -> None:

@@ -44,12 +44,8 @@ def run(arguments: Sequence[str]) -> int:
     """Runs a command in this process, and returns its exit status."""
     try:
         with as_ours():
-            return int(
-                ortpatch.main(
-                    list(arguments), "ortpatch", standalone_mode=False, obj={"arguments": arguments}
-                )
-                or 0
-            )
+            context = {"arguments": arguments}
+            return int(ortpatch.main(list(arguments), "ortpatch", standalone_mode=False, obj=context) or 0)
     except click.ClickException as error:
         usage = io.StringIO()
         error.show(usage)

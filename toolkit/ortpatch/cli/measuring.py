@@ -7,66 +7,29 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ortpatch.cli import options, output
-from ortpatch.cli.options import Command
+from ortpatch.cli.options import Command, flag, repeated
 
 if TYPE_CHECKING:
     from ortpatch.report.verdicts import Report
 
 _measurement = options.together(
     options.device,
-    click.option(
-        "--workload",
-        "workloads",
-        metavar="NAME",
-        multiple=True,
-        help="Built in, such as vocoder, or one of the matrix file.",
-    ),
+    repeated("--workload workloads", "NAME", "Built in, such as vocoder, or one of the matrix file."),
     click.option("--model", type=options.PATH, help="Your own ONNX model."),
-    click.option(
-        "--shape", metavar="SPEC", multiple=True, help="Its dimensions and inputs, like t=100..400."
-    ),
-    click.option(
-        "--inputs",
-        type=options.PATH,
-        metavar="NPZ",
-        multiple=True,
-        help="Recorded inputs, one file for each run.",
-    ),
-    click.option(
-        "--pattern",
-        "patterns",
-        metavar="NAME",
-        multiple=True,
-        help="fixed, alternating or unique. [default: all]",
-    ),
-    click.option(
-        "--option",
-        type=options.PAIR,
-        metavar="NAME=A,B",
-        multiple=True,
-        help="A CUDA provider option, and its values.",
-    ),
+    repeated("--shape", "SPEC", "Its dimensions and inputs, like t=100..400."),
+    repeated("--inputs", "NPZ", "Recorded inputs, one file for each run.", options.PATH),
+    repeated("--pattern patterns", "NAME", "fixed, alternating or unique. [default: all]"),
+    repeated("--option", "NAME=A,B", "A CUDA provider option, and its values.", options.PAIR),
     click.option(
         "--optimization",
         metavar="LEVEL",
         help="none, basic, extended or all. [default: basic; all for a --model]",
     ),
-    click.option(
-        "--deterministic",
-        is_flag=True,
-        default=None,
-        help="Ask ORT for repeatable kernels, so that outputs compare more sharply.",
-    ),
+    flag("--deterministic", "Ask ORT for repeatable kernels, so that outputs compare more sharply."),
     click.option("--runs", type=int, help="Measured runs in a process. [default: 20]"),
-    click.option(
-        "--rounds",
-        type=int,
-        help="Fresh processes for each case. [default: 5; 1 on the null device]",
-    ),
-    click.option("--cpu", is_flag=True, help="Also time the first build on the CPU."),
-    click.option(
-        "--breakdown", is_flag=True, help="Time each phase of cuDNN's work, at some cost to the totals."
-    ),
+    click.option("--rounds", type=int, help="Processes for each case. [default: 5; 1 on the null device]"),
+    flag("--cpu", "Also time the first build on the CPU."),
+    flag("--breakdown", "Time each phase of cuDNN's work, at some cost to the totals."),
     options.python,
     click.option("--out", type=options.FOLDER, help="Where results go. [default: results/TIME]"),
 )
@@ -90,10 +53,8 @@ def bench(targets: tuple[str, ...], **given: Any) -> int:
 
 @click.command(cls=Command)
 @click.argument("names", metavar="[GROUP|BUILD]...", nargs=-1)
-@click.option(
-    "--list", "only_list", is_flag=True, help="List the builds; with --json, as a GitHub Actions matrix."
-)
-@click.option("--schema", is_flag=True, help="Print the file's JSON schema, for editors.")
+@flag("--list only_list", "List the builds; with --json, as a GitHub Actions matrix.")
+@flag("--schema", "Print the file's JSON schema, for editors.")
 @click.option(
     "--export", type=options.FOLDER, help="Pack the builds into a folder, to measure on another host."
 )
@@ -130,7 +91,7 @@ def matrix(names: tuple[str, ...], only_list: bool, schema: bool, export: Path |
 @click.command(cls=Command)
 @click.argument("paths", metavar="DIR...", nargs=-1, required=True, type=options.PATH)
 @click.option("--out", type=options.FOLDER, help="Write the merged results, Markdown and HTML here.")
-@click.option("--markdown", is_flag=True, help="Print Markdown, to paste into an issue.")
+@flag("--markdown", "Print Markdown, to paste into an issue.")
 def report(paths: tuple[Path, ...], out: Path | None, markdown: bool, **_: Any) -> int:
     """Show stored results, merging several folders.
 
@@ -145,7 +106,7 @@ def report(paths: tuple[Path, ...], out: Path | None, markdown: bool, **_: Any) 
 
 @click.command(cls=Command, context_settings={"allow_interspersed_args": False})
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
-@click.option("--cache", is_flag=True, help="Answer repeated queries from a cache, as the hotfix does.")
+@flag("--cache", "Answer repeated queries from a cache, as the hotfix does.")
 @click.option(
     "--null", "null_for", metavar="TARGET", help="Run on the null device of this release, wheel or folder."
 )
@@ -169,6 +130,7 @@ def count(**given: Any) -> int:
 
 def _arguments(option: tuple[tuple[str, str], ...], **given: Any) -> dict[str, Any]:
     axes = {name: [values for other, values in option if other == name] for name, _ in option}
+    given["deterministic"] = given["deterministic"] or None  # Without the flag, the matrix file decides.
     return given | {"options": axes, "command": shlex.join(["ortpatch", *options.given("arguments")])}
 
 

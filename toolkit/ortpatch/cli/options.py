@@ -45,12 +45,12 @@ def _remember(context: click.Context, parameter: click.Parameter, value: object)
         context.obj[parameter.name] = value
 
 
-def _flag(text: str, *names: str) -> click.Option:
+def _remembered(text: str, *names: str) -> click.Option:
     return click.Option(names, is_flag=True, help=text, expose_value=False, callback=_remember)
 
 
-OFFLINE = _flag("Use only the cache and local files.", "--offline")
-VERBOSE = _flag("Show each command that is run.", "-v", "--verbose")
+OFFLINE = _remembered("Use only the cache and local files.", "--offline")
+VERBOSE = _remembered("Show each command that is run.", "-v", "--verbose")
 
 
 class Command(click.Command):
@@ -59,7 +59,7 @@ class Command(click.Command):
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         file = "The matrix file. [default: ./matrix.yaml, or the one shipped]"
-        json = _flag("Print one JSON document and nothing else.", "--json")
+        json = _remembered("Print one JSON document and nothing else.", "--json")
         self.params += [click.Option(["--file"], type=PATH, help=file), OFFLINE, json, VERBOSE]
 
     def invoke(self, context: click.Context) -> Any:
@@ -83,16 +83,20 @@ def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
-source = click.option(
-    "--source", metavar="URL|DIR|ARCHIVE", help="Where ORT's source is, or a name under `sources`."
-)
-patches = click.option(
-    "--patch", "patches", metavar="NAME", multiple=True, help="A patch, a series such as `fast`, or a file."
-)
+def flag(names: str, text: str) -> Callable[[F], F]:
+    return click.option(*names.split(), is_flag=True, help=text)
+
+
+def repeated(names: str, metavar: str | None, text: str, kind: Any = None) -> Callable[[F], F]:
+    return click.option(*names.split(), metavar=metavar, multiple=True, type=kind, help=text)
+
+
+def choice(*names: str) -> Any:
+    return click.Choice(names, case_sensitive=False)
+
+
+_SOURCE = "Where ORT's source is, or a name under `sources`."
+_DEVICE = "`null` counts without a GPU; `auto` takes the GPU if there is one."
+source = click.option("--source", metavar="URL|DIR|ARCHIVE", help=_SOURCE)
 python = click.option("--python", type=PYTHON, help="The Python that wheels are for. [default: this one]")
-device = click.option(
-    "--device",
-    type=click.Choice(["auto", "gpu", "null"], case_sensitive=False),
-    default="auto",
-    help="`null` counts without a GPU; `auto` takes the GPU if there is one.",
-)
+device = click.option("--device", type=choice("auto", "gpu", "null"), default="auto", help=_DEVICE)

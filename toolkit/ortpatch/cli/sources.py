@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from ortpatch.cli import options, output
-from ortpatch.cli.options import Command
+from ortpatch.cli.options import Command, flag, repeated
 
 _FRONTEND = "A frontend version, in place of the pinned one."
 
@@ -32,8 +32,8 @@ def checkout(**given: Any) -> None:
 @click.command(cls=Command)
 @click.argument("refs", metavar="[REF]...", nargs=-1, type=options.REF)
 @options.source
-@options.patches
-@click.option("--check", is_flag=True, help="Only classify; write nothing.")
+@repeated("--patch patches", "NAME", "A patch, a series such as `fast`, or a file.")
+@flag("--check", "Only classify; write nothing.")
 @click.option("--frontend", "version", type=options.VERSION, help=_FRONTEND)
 @click.option("--out", type=options.FOLDER, help="Where REF is checked out. [default: checkouts/REF]")
 def patch(**given: Any) -> int:
@@ -62,31 +62,19 @@ def patch(**given: Any) -> int:
 @click.command(cls=Command)
 @click.argument("ref", required=False, type=options.REF)
 @options.source
-@options.patches
+@repeated("--patch patches", "NAME", "A patch, a series such as `fast`, or a file.")
 @click.option("--frontend", type=options.VERSION, help=_FRONTEND)
+@repeated("--arch", None, "A GPU architecture. [default: this GPU's, or the matrix file's]", options.ARCH)
 @click.option(
-    "--arch",
-    type=options.ARCH,
-    multiple=True,
-    help="A GPU architecture. [default: this GPU's, or the matrix file's]",
+    "--profile", type=options.choice("full", "lean"), help="`lean` drops contrib and attention kernels."
 )
-@click.option(
-    "--profile",
-    type=click.Choice(["full", "lean"], case_sensitive=False),
-    help="`lean` drops contrib and attention kernels.",
-)
-@click.option("--graft", is_flag=True, help="Compile only the provider, into the official wheel.")
+@flag("--graft", "Compile only the provider, into the official wheel.")
 @options.python
-@click.option(
-    "--dependency",
-    "dependencies",
-    type=options.PAIR,
-    metavar="NAME=PATH",
-    multiple=True,
-    help="Supply a dependency as an archive, which CMake patches, or as a folder.",
+@repeated(
+    "--dependency dependencies", "NAME=PATH", "An archive, which CMake patches, or a folder.", options.PAIR
 )
 @click.option("--jobs", type=click.IntRange(min=1), help="Compile jobs. [default: as memory allows]")
-@click.option("--check", is_flag=True, help="Configure, compile only the patched files, and make no wheel.")
+@flag("--check", "Configure, compile only the patched files, and make no wheel.")
 @click.option("--out", type=options.FOLDER, help="Where to write it. [default: wheelhouse]")
 def build(**given: Any) -> None:
     """Compile a CUDA wheel, and prove that it runs.
@@ -120,7 +108,7 @@ def build(**given: Any) -> None:
 
 @click.command(cls=Command)
 @click.argument("versions", metavar="VERSION...", nargs=-1, required=True, type=options.VERSION)
-@click.option("--patch", "patches", metavar="NAME", multiple=True, help="A patch to the frontend.")
+@repeated("--patch patches", "NAME", "A patch to the frontend.")
 @options.device
 def frontend(**given: Any) -> int:
     """Screen cuDNN frontend versions without building ORT.

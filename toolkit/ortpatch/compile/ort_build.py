@@ -50,12 +50,8 @@ class OrtBuild:
         configuration: arguments.Configuration,
         settings: ToolchainSettings,
     ) -> None:
-        self._workspace, self._sources, self._tools, self._configuration = (
-            workspace,
-            sources,
-            tools,
-            configuration,
-        )
+        self._workspace, self._sources = workspace, sources
+        self._tools, self._configuration = tools, configuration
         root = workspace.root
         self._python = root / "venv/bin/python"
         self._arguments = arguments.build_py(root, sources, configuration)
@@ -186,23 +182,14 @@ class OrtBuild:
 
     def _ninja(self, title: str, *targets: str) -> None:
         ninja: process.Command = [self._python.with_name("ninja"), "-C", self._workspace.build]
-        self.compiled += steps.run(
-            title, lambda jobs: [*ninja, f"-j{jobs}", *targets], self._jobs, self._env, self._workspace.log
-        )
+        self._run(title, lambda jobs: [*ninja, f"-j{jobs}", *targets])
 
     def _build_py(self, title: str, *actions: str) -> None:
-        script: process.Command = [
-            self._python,
-            self._workspace.root / "src/tools/ci_build/build.py",
-            *actions,
-        ]
-        self.compiled += steps.run(
-            title,
-            lambda jobs: [*script, f"--parallel={jobs}", *self._arguments],
-            self._jobs,
-            self._env,
-            self._workspace.log,
-        )
+        script = [str(self._python), f"{self._workspace.root}/src/tools/ci_build/build.py", *actions]
+        self._run(title, lambda jobs: [*script, f"--parallel={jobs}", *self._arguments])
+
+    def _run(self, title: str, command: Callable[[int], process.Command]) -> None:
+        self.compiled += steps.run(title, command, self._jobs, self._env, self._workspace.log)
 
 
 def _holds(stamp: Path, key: str) -> bool:

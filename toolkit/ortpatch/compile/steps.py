@@ -70,9 +70,7 @@ def first_error(lines: list[str]) -> str:
 
 def _stream(command: process.Command, env: process.Environment, log: Path) -> tuple[int, list[str]]:
     lines: list[str] = []
-    recent: deque[float] = deque(
-        [time.monotonic()], maxlen=60
-    )  # Early steps are far smaller than later ones.
+    recent = deque([time.monotonic()], maxlen=60)  # Early steps are far smaller than later ones.
     with (
         log.open("a", encoding="utf-8", buffering=1) as file,
         process.start(command, cwd=log.parent, env=env) as child,

@@ -74,11 +74,7 @@ class Workspace:
         """A machine that goes down leaves files that are cut short, and that ninja takes for up to date."""
         for name, entry in list(walk(self.build)):
             file = Path(entry.path)
-            if (
-                name.endswith((".o", ".so"))
-                and entry.is_file(follow_symlinks=False)
-                and elf.is_cut_short(file)
-            ):
+            if name.endswith((".o", ".so")) and not entry.is_symlink() and elf.is_cut_short(file):
                 progress.note(f"{file.name} in the build tree is damaged; making it again.")
                 file.unlink()
 
@@ -95,9 +91,7 @@ class Workspace:
         libraries = f"{prefix}/lib:{prefix}/lib/{architecture.this().triplet}"
         script = f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {prefix}/bin/protoc "$@"\n'
         wrapper = self.root / "protoc"
-        if (
-            not wrapper.exists() or wrapper.read_text() != script
-        ):  # A newer file would regenerate every header.
+        if not wrapper.exists() or wrapper.read_text() != script:  # A newer one regenerates every header.
             write_text(wrapper, script)
         wrapper.chmod(0o755)
 

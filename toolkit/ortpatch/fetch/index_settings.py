@@ -24,13 +24,13 @@ def of_pip() -> dict[str, list[str]]:
     )
     # With no links to search, `no-index` can only prevent a download. It never changes one.
     names = "index-url|extra-index-url" + "|find-links|no-index" * (".find-links=" in listing)
-    return {
-        name: [
-            w if "://" in w or "links" not in name else str(Path(w).absolute())
-            for w in ast.literal_eval(value).split()
-        ]
-        for name, value in re.findall(rf"^(\S+\.(?:{names}))=(.*)", listing, re.MULTILINE)
-    }
+    settings = re.findall(rf"^(\S+\.(?:{names}))=(.*)", listing, re.MULTILINE)
+    return {name: [_place(word) for word in ast.literal_eval(value).split()] for name, value in settings}
+
+
+def _place(word: str) -> str:
+    """A relative path means another place in each working folder."""
+    return str(Path(word).absolute()) if "://" not in word and Path(word).exists() else word
 
 
 def of_uv() -> str | None:

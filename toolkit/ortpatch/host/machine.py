@@ -1,6 +1,8 @@
 """Facts about this machine."""
 
 import os
+import platform
+import re
 import shutil
 import sys
 from contextlib import suppress
@@ -12,6 +14,8 @@ import psutil
 
 from ortpatch import process
 from ortpatch.architecture import THIS_PYTHON
+from ortpatch.files import key_of
+from ortpatch.results import Machine
 
 
 class Gpu(NamedTuple):
@@ -78,3 +82,16 @@ def available_memory(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
                     with suppress(OSError, ValueError):  # No such file, or "max".
                         limits.append(int(file.read_text()))
     return min(limits)
+
+
+def described() -> Machine:
+    card = gpu()
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return Machine(
+        id=key_of(platform.node(), card)[:8],
+        system=f"Linux {platform.release()}, {' '.join(platform.libc_ver())}",
+        cpu=f"{model[1] if model else platform.machine()}, {cores()} cores",
+        python=platform.python_version(),
+        gpu=card.name if card else None,
+        driver=card.driver if card else None,
+    )

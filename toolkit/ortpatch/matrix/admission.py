@@ -19,12 +19,9 @@ def check_names(project: Project, chosen: Builds, known_workloads: set[str]) -> 
     """So that a typo in the last build does not wait for the first to compile."""
     for name, settings in chosen.items():
         patchfile.load(settings.patches, project.folder)
-        for unknown in settings.max_plans.keys() - known_workloads:
-            if unknown in project.matrix.workloads:
-                continue
-            raise InputError(
-                f"max_plans of {name} names no workload {unknown!r}.", suggest(unknown, known_workloads)
-            )
+        known = known_workloads.union(project.matrix.workloads if settings.max_plans else ())
+        for unknown in settings.max_plans.keys() - known:
+            raise InputError(f"max_plans of {name} names no workload {unknown!r}.", suggest(unknown, known))
 
 
 def missing_first(project: Project, chosen: Builds) -> list[str]:
@@ -48,24 +45,10 @@ def admit(
         raise OrtpatchError(
             f"The provider in {path.name} was changed after it was made.", "Make or install it again."
         )
-    if (
-        gpu
-        and claims
-        and claims.architectures
-        and not any(_runs_on(arch, gpu.arch) for arch in claims.architectures)
-    ):
+    built_for = claims.architectures if claims else []
+    if gpu and built_for and not any(arch // 10 == gpu.arch // 10 and arch <= gpu.arch for arch in built_for):
         raise OrtpatchError(f"{path.name} has no code for this GPU.", f"Build it with --arch {gpu.arch}.")
     launch.prepare_ort(device, binary)  # Whatever the workers share is made once, before they start.
     sha256 = binary.provider_sha256 if path.is_dir() else project.store.digest(path)
-    return record.model_copy(
-        update={
-            "file": path.name,
-            "sha256": sha256,
-            "provenance": claims,
-            "ort_version": binaries.ort_version(binary),
-        }
-    ), binary
-
-
-def _runs_on(code: int, gpu: int) -> bool:
-    return code // 10 == gpu // 10 and code <= gpu
+    facts = {"file": path.name, "sha256": sha256, "provenance": claims}
+    return record.model_copy(update=facts | {"ort_version": binaries.ort_version(binary)}), binary

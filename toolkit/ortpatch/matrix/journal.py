@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -12,26 +10,24 @@ from ortpatch.cache.store import Store
 from ortpatch.files import key_of, remove, write_text
 from ortpatch.results import Sample
 
-
-@dataclass(frozen=True)
-class Journal:
-    folder: Path
-
-    def sample(self, identity: object, measure: Callable[[], Sample]) -> Sample:
-        file = self.folder / f"{key_of(identity)}.json"
-        with suppress(FileNotFoundError, ValidationError):
-            return Sample.model_validate_json(file.read_bytes())
-        sample = measure()
-        write_text(file, sample.model_dump_json())
-        return sample
+Journal = Callable[[object, Callable[[], Sample]], Sample]  # The sample of this identity, or a new one.
 
 
 @contextmanager
 def keeping(store: Store, key: str) -> Iterator[Journal]:
     """The journal outlives an interruption, and nothing else: a finished run is measured afresh."""
     folder = store.path("journals", key)
+
+    def kept(identity: object, measure: Callable[[], Sample]) -> Sample:
+        file = folder / f"{key_of(identity)}.json"
+        with suppress(FileNotFoundError, ValidationError):
+            return Sample.model_validate_json(file.read_bytes())
+        sample = measure()
+        write_text(file, sample.model_dump_json())
+        return sample
+
     with store.lock("journals", key):
         if done := len(list(folder.glob("*.json"))):
             progress.note(f"Resuming an interrupted run, which had finished {done} sample(s).")
-        yield Journal(folder)
+        yield kept
         remove(folder)

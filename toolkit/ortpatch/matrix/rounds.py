@@ -1,6 +1,7 @@
 """Runs builds against workloads, in interleaved rounds. A build that fails does not stop the rest."""
 
 import datetime
+import os
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,9 +14,9 @@ from ortpatch.builds.project import Project
 from ortpatch.errors import InputError, NotObservableError, OrtpatchError, UnavailableError
 from ortpatch.files import key_of
 from ortpatch.host import machine
-from ortpatch.matrix import admission, journal
+from ortpatch.matrix import admission
+from ortpatch.matrix.journal import Journal, keeping
 from ortpatch.matrix.selection import Builds, Workloads
-from ortpatch.matrix.setting import environment, this_machine
 from ortpatch.measure import sampling
 from ortpatch.measure.devices import Device
 from ortpatch.records import Binary
@@ -26,6 +27,7 @@ from ortpatch.workloads import catalogue
 from ortpatch.workloads.cells import Cell
 
 TIMED_ROUNDS, MAX_ROUNDS = 5, 1000
+_CHOOSES_LIBRARIES = ("LD_", "CUDA", "CUDNN", "ORT_")
 
 
 @dataclass(frozen=True)
@@ -74,17 +76,10 @@ def run(project: Project, request: Request) -> Results:
             failures[name] = error
             progress.note(f"{name}: {error.cause}")
         records[name] = record
-    host = this_machine()
-    key = key_of(
-        __version__,
-        host,
-        environment(),
-        request.device.name,
-        request.breakdown,
-        [cell.key for cell in cells],
-        list(request.builds),
-    )
-    with journal.keeping(project.store, key) as kept:
+    host = machine.described()
+    variables = {name: value for name, value in os.environ.items() if name.startswith(_CHOOSES_LIBRARIES)}
+    work = (request.device.name, request.breakdown, [cell.key for cell in cells], list(request.builds))
+    with keeping(project.store, key_of(__version__, host, variables, work)) as kept:
         measured = _measure(request, list(_slots(request, cells, list(ready))), ready, kept)
     invocation = Run(
         id=f"{started:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}",
@@ -105,28 +100,22 @@ def run(project: Project, request: Request) -> Results:
 
 def _cells(project: Project, request: Request) -> list[Cell]:
     """Checks all that can be checked before anything long starts."""
-    if request.rounds is not None and not (
-        isinstance(request.rounds, int) and 1 <= request.rounds <= MAX_ROUNDS
-    ):
+    if request.rounds not in (None, *range(1, MAX_ROUNDS + 1)):
         raise InputError(f"{request.rounds!r} rounds cannot be run.", f"Give 1 to {MAX_ROUNDS}.")
     if request.cpu and not request.device.computes:
         raise InputError(
             "--cpu is a baseline for times, and the null device gives none.", "Use it with a GPU."
         )
     admission.check_names(project, request.builds, {*catalogue.BUILT_IN, *request.workloads})
-    cells = [
-        cell for name, w in request.workloads.items() for cell in catalogue.cells(project.store, name, w)
-    ]
+    cells = [cell for named in request.workloads.items() for cell in catalogue.cells(project.store, *named)]
     for cell in cells:
         sampling.require_runnable(cell, request.device)
     return cells
 
 
 def _entrants(request: Request, cell: Cell, on_cpu: list[str], names: list[str]) -> list[Entrant]:
-    return [
-        *map(Entrant, names),
-        *(Entrant(name, True) for name in on_cpu if request.cpu and not cell.answers),
-    ]
+    on_cpu = on_cpu if request.cpu and not cell.answers else []
+    return [*map(Entrant, names), *(Entrant(name, True) for name in on_cpu)]
 
 
 def _slots(request: Request, cells: list[Cell], names: list[str]) -> Iterator[Slot]:
@@ -142,29 +131,22 @@ def _slots(request: Request, cells: list[Cell], names: list[str]) -> Iterator[Sl
                 yield Slot(cell, entrant, number, control, number * len(lineup) + place)
 
 
-def _measure(
-    request: Request, slots: list[Slot], ready: dict[str, Binary], kept: journal.Journal
-) -> Measured:
+def _measure(request: Request, slots: list[Slot], ready: dict[str, Binary], kept: Journal) -> Measured:
     samples: dict[tuple[str, Entrant], list[Sample]] = defaultdict(list)
     errors: dict[tuple[str, Entrant], OrtpatchError] = {}
 
     def take(slot: Slot) -> None:
-        place, binary = (slot.cell.key, slot.entrant), ready[slot.entrant.build]
-        fresh = partial(
-            sampling.sample, request.device, binary, slot.cell, slot.entrant.on_cpu, request.breakdown
-        )
-        if place in errors:
-            return
+        cell, entrant, number, control, order = slot
+        place, binary = (cell.key, entrant), ready[entrant.build]
+        fresh = partial(sampling.sample, request.device, binary, cell, entrant.on_cpu, request.breakdown)
         try:
-            sample = kept.sample(
-                [place, binary.provider_sha256, binary.root, slot.round, slot.control], fresh
-            )
+            if place not in errors:
+                sample = kept([place, binary.provider_sha256, binary.root, number, control], fresh)
+                samples[place].append(
+                    sample.model_copy(update={"round": number, "control": control, "order": order})
+                )
         except OrtpatchError as error:
             errors[place] = error
-            return
-        samples[place].append(
-            sample.model_copy(update={"round": slot.round, "control": slot.control, "order": slot.order})
-        )
 
     # Counts do not disturb each other; times do.
     threads = 1 if request.device.computes else min(machine.cores(), 8)
@@ -198,7 +180,5 @@ def _result(invocation: Run, cell: Cell, entrant: Entrant, found: list[Sample] |
         return result.model_copy(update={"status": _status(found), "message": redact(str(found))})
     # The most in any process, so that a zero holds for all of them.
     counts = {name: max(sum(getattr(sample, name)) for sample in found) for name in ("queries", "plans")}
-    message = sampling.library_mix(found[0].libraries)
-    return result.model_copy(
-        update={"samples": found, "message": message, **({} if entrant.on_cpu else counts)}
-    )
+    whole = {"samples": found, "message": sampling.library_mix(found[0].libraries)}
+    return result.model_copy(update=whole if entrant.on_cpu else whole | counts)

@@ -9,20 +9,10 @@ from ortpatch.builds.project import Project, binary_build, many
 from ortpatch.config import reader
 from ortpatch.config.settings import BuildSettings, MatrixSettings, WorkloadSettings
 from ortpatch.errors import InputError, suggest
-from ortpatch.records import Record
 from ortpatch.workloads import catalogue
 
 Builds = dict[str, BuildSettings]
 Workloads = dict[str, WorkloadSettings]
-
-
-class Listed(Record):
-    """One job of a GitHub Actions matrix."""
-
-    build: str
-    compiles: bool
-    baseline: str | None
-    expect: str | None
 
 
 def builds(matrix: MatrixSettings, names: Sequence[str], python: str | None = None) -> Builds:
@@ -34,12 +24,8 @@ def builds(matrix: MatrixSettings, names: Sequence[str], python: str | None = No
             while baseline := matrix.builds[chain[-1]].baseline:
                 chain.append(baseline)
             chosen |= {build: matrix.builds[build] for build in reversed(chain)}
-    python = (
-        python and reader.from_options(BuildSettings, ref="main", python=python).python
-    )  # As it is spelt.
-    return {
-        name: build.model_copy(update={"python": python or build.python}) for name, build in chosen.items()
-    }
+    changes = {"python": python} if python else {}
+    return {n: reader.from_options(BuildSettings, **dict(build) | changes) for n, build in chosen.items()}
 
 
 def _members(matrix: MatrixSettings, name: str) -> list[str]:
@@ -51,13 +37,6 @@ def _members(matrix: MatrixSettings, name: str) -> list[str]:
     raise InputError(
         f"The matrix has no group or build {name!r}.", suggest(name, [*matrix.groups, *matrix.builds])
     )
-
-
-def listing(chosen: Builds) -> list[Listed]:
-    return [
-        Listed(build=name, compiles=b.compiled, baseline=b.baseline, expect=b.expect)
-        for name, b in chosen.items()
-    ]
 
 
 def targets(given: Sequence[str], python: str | None) -> Builds:

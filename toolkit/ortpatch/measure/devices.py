@@ -26,21 +26,21 @@ class Device(ABC):
     computes: ClassVar[bool]  # If not, it gives counts alone: no times and no outputs.
 
     @abstractmethod
-    def libraries(self, binary: Path, sha256: str, major: int) -> Libraries: ...
+    def libraries(self, binary: Path, major: int) -> Libraries: ...
 
 
 class NullDevice(Device):
     name, computes = "null", False
 
-    def libraries(self, binary: Path, sha256: str, major: int) -> Libraries:
-        folder = null.libraries(self.index, binary, sha256, major)
+    def libraries(self, binary: Path, major: int) -> Libraries:
+        folder = null.libraries(self.index, binary, major)
         return Libraries({file.name: file for file in folder.iterdir()}, self.env)
 
 
 class GpuDevice(Device):
     name, computes = "gpu", True
 
-    def libraries(self, binary: Path, sha256: str, major: int) -> Libraries:
+    def libraries(self, binary: Path, major: int) -> Libraries:
         """The host's own CUDA and cuDNN if it has all that is needed, else the locked wheels."""
         linked = [name for name in elf.linkage(binary).needed if name.startswith(("libcu", "libnvrtc"))]
         always = [cuda.runtime_soname(major), f"libcublasLt.so.{major}", f"libnvrtc.so.{major}", cuda.CUDNN]

@@ -21,9 +21,7 @@ _TIMEOUT_SECONDS = 600
 def prove(index: Index, wheel: Path, binary: Binary, python: Path, scratch: Path) -> None:
     """The null device's libraries stand where NVIDIA's wheels put the real ones."""
     assert binary.cuda_major
-    stand_ins = list(
-        null.libraries(index, binary.provider, binary.provider_sha256, binary.cuda_major).iterdir()
-    )
+    stand_ins = list(null.libraries(index, binary.provider, binary.cuda_major).iterdir())
     python = index.new_environment(python, scratch / "venv", _requirements(binary), wheel.name, [wheel])
     (site,) = scratch.glob("venv/lib/python*/site-packages")
     for library in stand_ins:

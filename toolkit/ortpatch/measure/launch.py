@@ -20,6 +20,7 @@ from ortpatch.records import Binary
 from ortpatch.workloads.trials import Trial
 
 TIMEOUT_SECONDS = 3600
+WORKER = "ortpatch.measure.worker"
 # -I keeps the working directory and PYTHON* variables out; the toolkit's own packages are then put back.
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from ortpatch.measure.worker import main; main()"
 
@@ -29,9 +30,9 @@ def native_library(index: Index, name: str) -> Path:
     return compilers.library(index, f"libortpatch_{name}.so", source, ["-ldl", "-lpthread", "-Wl,-Bsymbolic"])
 
 
-def prepare(device: Device, binary: Path, sha256: str, major: int) -> Job:
+def prepare(device: Device, binary: Path, major: int) -> Job:
     """For any library that calls CUDA."""
-    files, env = device.libraries(binary, sha256, major)
+    files, env = device.libraries(binary, major)
     return Job(
         computes=device.computes,
         counter=str(native_library(device.index, "counter")),
@@ -65,8 +66,7 @@ def prepare_ort(device: Device, binary: Binary, needs_module: bool = False) -> J
             f"{module.name} is not for Python {THIS_PYTHON}.",
             "Run ortpatch with the Python that the wheel is for, or use --device null.",
         )
-    job = prepare(device, binary.provider, binary.provider_sha256, binary.cuda_major)
-    return replace(job, site=site, c_api=str(binary.c_api))
+    return replace(prepare(device, binary.provider, binary.cuda_major), site=site, c_api=str(binary.c_api))
 
 
 def call(job: Job, task: str, *arguments: object) -> tuple[Any, str]:
@@ -85,7 +85,7 @@ def call(job: Job, task: str, *arguments: object) -> tuple[Any, str]:
 
 
 def run_trials(job: Job, trials: Sequence[Trial], on_cpu: bool = False, breakdown: bool = False) -> Reply:
-    result, printed = call(job, "ortpatch.measure.worker.trials:run", trials, on_cpu, breakdown)
+    result, printed = call(job, f"{WORKER}.trials:run", trials, on_cpu, breakdown)
     reply: Reply = result
     for readings in reply.readings:
         if readings.error and "fell back" in readings.error:
@@ -94,6 +94,5 @@ def run_trials(job: Job, trials: Sequence[Trial], on_cpu: bool = False, breakdow
 
 
 def run_probe(device: Device, probe: Path, major: int, graphs: int) -> Reply:
-    job = prepare(device, probe, device.index.store.digest(probe), major)
-    reply: Reply = call(job, "ortpatch.measure.worker.trials:probe", str(probe), graphs)[0]
+    reply: Reply = call(prepare(device, probe, major), f"{WORKER}.trials:probe", str(probe), graphs)[0]
     return reply

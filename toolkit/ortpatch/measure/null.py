@@ -11,7 +11,7 @@ from ortpatch.host import compilers, cuda
 _NVIDIA_SYMBOL = re.compile(r"(__)?(cuda|cudnn|cu|nvrtc)[A-Z]\w*")
 
 
-def libraries(index: Index, binary: Path, binary_sha256: str, major: int) -> Path:
+def libraries(index: Index, binary: Path, major: int) -> Path:
     """A folder with the stand-ins."""
     bodies = {
         cuda.runtime_soname(major): resources.native_source("null/null_cudart.c"),
@@ -26,7 +26,9 @@ def libraries(index: Index, binary: Path, binary_sha256: str, major: int) -> Pat
             flags = [f"-DCUDA_MAJOR={major}", "-fno-builtin", "-w"]
             compilers.compile_library(index, folder / soname, body + stubs, flags, versioned=True)
 
-    return index.store.entry("native", key_of("null", compilers.cc(), binary_sha256, bodies), fill)
+    return index.store.entry(
+        "native", key_of("null", compilers.cc(), index.store.digest(binary), bodies), fill
+    )
 
 
 def _wanted(binary: Path, major: int) -> dict[str, set[str]]:

@@ -62,7 +62,7 @@ def record(index: Index, binary: Binary, sessions: dict[str, Scenario]) -> dict[
     """Each session's calls. The first item of a call is its kind."""
     device = NullDevice(index, {"ORTPATCH_NULL_CANDIDATES": str(_CANDIDATES), **conformance.FILLED_HEAP})
     job = launch.prepare_ort(device, binary, needs_module=True)
-    attacher, task = str(launch.native_library(index, "attach")), "ortpatch.measure.worker.recorder:record"
+    attacher, task = str(launch.native_library(index, "attach")), f"{launch.WORKER}.recorder:record"
     recorded, printed = launch.call(job, task, attacher, list(sessions.values()))
     if "Traceback" in printed:  # ctypes only prints what a callback raises.
         raise OrtpatchError(f"The calls to cuDNN could not be recorded.\n{process.tail(printed, 3)}")

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ortpatch import process
 from ortpatch.errors import InputError, NotObservableError, OrtpatchError
@@ -63,14 +64,7 @@ def sample(
                 f"{', '.join(readings.search_modes)} in place of {wanted}."
             )
     timing = {name: getattr(readings, name) for name in Timing.model_fields}
-    return Sample(
-        queries=readings.queries,
-        plans=readings.plans,
-        search_modes=readings.search_modes,
-        libraries=reply.libraries if device.computes else [],
-        timing=Timing(**timing) if device.computes else None,
-        outputs=_outputs(readings),
-    )
+    return _sample(job, reply, search_modes=readings.search_modes, timing=timing if job.computes else None)
 
 
 def _judged(job: Job, cell: Cell) -> Sample:
@@ -84,13 +78,17 @@ def _judged(job: Job, cell: Cell) -> Sample:
     reply = launch.run_trials(job, [trial for _, trial in runnable])
     if ran := next((readings for readings in reply.readings if not readings.error), None):
         _require_earned(reply, ran)
+    cases += [_case(*pair, readings) for pair, readings in zip(runnable, reply.readings, strict=True)]
+    return _sample(job, reply, cases=cases)
+
+
+def _sample(job: Job, reply: Reply, **rest: Any) -> Sample:
     return Sample(
         queries=[count for readings in reply.readings for count in readings.queries],
         plans=[count for readings in reply.readings for count in readings.plans],
         libraries=reply.libraries if job.computes else [],
-        outputs=[output for readings in reply.readings for output in _outputs(readings)],
-        cases=cases
-        + [_case(*pair, readings) for pair, readings in zip(runnable, reply.readings, strict=True)],
+        outputs=[Output(**o._asdict()) for readings in reply.readings for o in readings.outputs if o.shapes],
+        **rest,
     )
 
 
@@ -100,10 +98,6 @@ def _case(answer: KnownAnswer, trial: Trial, readings: Readings) -> Case:
     if (ran := min(readings.executions)) < len(trial.outputs):
         return Case(name=answer.name, status="fail", detail=f"cuDNN ran {ran} of {len(trial.outputs)} nodes")
     return answer.judge(readings.kept) if readings.kept else Case(name=answer.name, status="ran")
-
-
-def _outputs(readings: Readings) -> list[Output]:
-    return [Output(**found._asdict()) for found in readings.outputs if found.shapes]
 
 
 def _require_earned(reply: Reply, readings: Readings) -> None:

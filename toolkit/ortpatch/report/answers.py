@@ -4,11 +4,12 @@ import itertools
 import math
 import operator
 from collections.abc import Hashable, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from ortpatch.results import ROUNDING, Output, Sample
 
-Agreement = Literal["identical", "within spread", "within rounding", "different", "not comparable"]
+# The worst comes first.
+Agreement = Literal["different", "not comparable", "within rounding", "within spread", "identical"]
 SPREAD_FACTOR = 4  # A few processes show only part of the baseline's spread.
 
 
@@ -33,14 +34,7 @@ def compare(
         agreement = _compare_run(mine, reference, steady)
         excused = agreement == "different" and not same_version and _is_near(mine, reference[0])
         found.add("within rounding" if excused else agreement)
-    worst_first: tuple[Agreement, ...] = (
-        "different",
-        "not comparable",
-        "within rounding",
-        "within spread",
-        "identical",
-    )
-    return next(agreement for agreement in worst_first if agreement in found)
+    return min(found, key=get_args(Agreement).index)
 
 
 def vary(samples: Sequence[Sample]) -> bool:

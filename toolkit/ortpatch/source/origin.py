@@ -81,13 +81,12 @@ def locate(locations: Locations, ref: str | None, source: str | None) -> Origin:
         return Origin(path.resolve().name, str(path.resolve()), key, checkout.head(path), lambda: path)
     wanted = ref or DEFAULT_REF
     commit, _ = with_commit(locations, wanted, source, lambda commit: None)
-    return Origin(
-        label=f"{wanted} of {path.resolve().name if path.is_dir() else redact(source)}" if source else wanted,
-        place=f"{source} {wanted}",
-        key=commit,
-        commit=commit,
-        root=lambda: with_commit(locations, wanted, source, lambda _: checkout.export(store, commit))[1],
-    )
+
+    def export() -> Path:
+        return with_commit(locations, wanted, source, lambda _: checkout.export(store, commit))[1]
+
+    label = f"{wanted} of {path.resolve().name if path.is_dir() else redact(source)}" if source else wanted
+    return Origin(label, f"{source} {wanted}", commit, commit, export)
 
 
 def with_commit(locations: Locations, ref: str, source: str | None, use: Callable[[str], T]) -> tuple[str, T]:

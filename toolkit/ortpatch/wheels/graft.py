@@ -49,11 +49,6 @@ def require_same_interfaces(official: Binary, provider: Path) -> None:
         theirs, ours = vtables.slots(official.provider, name), vtables.slots(provider, name)
         if theirs is None or theirs != ours:
             raise _refusal(f"{name} has {ours} virtual functions here, and {theirs} in the official provider")
-    theirs_abseil, ours_abseil = (
-        binaries.abseil_versions(official.provider),
-        binaries.abseil_versions(provider),
-    )
-    if theirs_abseil != ours_abseil:
-        raise _refusal(
-            f"Abseil is {sorted(ours_abseil)} here, and {sorted(theirs_abseil)} in the official wheel"
-        )
+    its, own = (sorted(binaries.abseil_versions(library)) for library in (official.provider, provider))
+    if its != own:
+        raise _refusal(f"Abseil is {own} here, and {its} in the official wheel")

@@ -60,18 +60,8 @@ def rewrite(source: Path, destination: Path, members: Mapping[str, Content]) -> 
                 raise InputError(
                     f"{source.name} is too large to rewrite.", "The limits are 4 GB and 65,534 files."
                 )
-            fields = (
-                _VERSION_2,
-                _UTF8_NAMES,
-                written.method,
-                clock,
-                date,
-                written.crc,
-                end - data_start,
-                written.size,
-                len(encoded),
-                0,
-            )
+            sizes = (end - data_start, written.size, len(encoded), 0)
+            fields = (_VERSION_2, _UTF8_NAMES, written.method, clock, date, written.crc, *sizes)
             output.seek(start)
             output.write(_LOCAL.pack(b"PK\3\4", *fields) + encoded)
             output.seek(end)
