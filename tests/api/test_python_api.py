@@ -1,13 +1,18 @@
 """The functions of `ortpatch` do what the commands do, and leave the caller's process alone."""
 
 import re
+import subprocess
+import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 import ortpatch as api
 from fakes import toy_ort
+from ortpatch.files import replacing
 
 QUICK = {"device": "null", "workloads": "vocoder", "patterns": "unique", "runs": 3}
 
@@ -53,6 +58,10 @@ def test_each_returns_what_json_prints_and_prints_nothing(ortpatch, toy_build, t
         (lambda: api.hotfix("1.28.0", python="two"), "is not a Python version"),
         (lambda: api.build(arch="ninety"), "is not a GPU architecture"),
         (lambda: api.build(jobs=0), "jobs: "),
+        (lambda: api.inspect(1.28), "1.28 cannot be an argument"),
+        (lambda: api.bench("1.28.0", options="use_tf32=0"), "cannot be options"),
+        (lambda: api.build(patch="fast", dependencies=None), "Did you mean 'patches'?"),
+        (lambda: api.inspect("https://me:secret@host.invalid/a.whl?sig=secret"), "sig=***"),
         (lambda: api.bench(), "no build to measure"),
         (lambda: api.bench("1.28.0", workload="vocoder"), "Did you mean 'workloads'?"),
         (lambda: api.bench("1.28.0", device="nul"), "Did you mean 'null'?"),
@@ -62,6 +71,24 @@ def test_each_returns_what_json_prints_and_prints_nothing(ortpatch, toy_build, t
 def test_bad_input_raises_our_error(call, message):
     with pytest.raises(api.InputError, match=re.escape(message)):
         call()
+
+
+def test_a_call_leaves_the_environment_alone(tmp_path):
+    program = "import os, sys, ortpatch; was = dict(os.environ); ortpatch.inspect(sys.argv[1]); assert os.environ == was"
+    subprocess.run([sys.executable, "-c", program, toy_ort.wheel(tmp_path)], check=True)
+
+
+def test_two_threads_may_write_one_file():
+    both = threading.Barrier(2, timeout=60)
+
+    def write(text):
+        with replacing(Path("file")) as temporary:
+            temporary.write_text(text)
+            both.wait()
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(write, "ab"))
+    assert [file.read_text() for file in Path().iterdir()] in (["a"], ["b"])
 
 
 def test_two_calls_keep_their_own_progress_and_children(tmp_path):

@@ -98,7 +98,14 @@ def test_verbose_shows_commands_that_can_be_typed(ortpatch, tree):
     assert "LD_PRELOAD=" in shown
 
 
-FOREIGN = [b"builds: [linux, windows]\n", b"- a\n- b\n", b"{{ template }}: [\n", b"\xff\x00\xfe", b""]
+FOREIGN = [
+    b"builds: [linux, windows]\n",
+    b"- a\n- b\n",
+    b"logging:\n  sources: [a]\n",
+    b"{{ template }}: [\n",
+    b"\xff\x00\xfe",
+    b"",
+]
 
 
 @pytest.mark.parametrize("text", FOREIGN)

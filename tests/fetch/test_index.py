@@ -36,5 +36,10 @@ def test_every_place_that_pip_looks_in_is_part_of_the_key(store, monkeypatch):
         f"[download]\nindex-url={url}",
         f"[global]\nquiet=1\nextra-index-url={url}",
     ]
-    assert len({identity(text) for text in ["", *places]}) == 4
-    assert identity(places[0]) == identity(places[0].replace("secret", "renewed") + "\ntimeout=5")
+    assert len({identity(text) for text in ["", *places]}) == 3
+    assert identity("[global]\nextra-index-url=https://feed.invalid/t/token") != identity("")
+    assert (
+        identity(places[0])
+        == identity(places[1])
+        == identity(places[0].replace("secret", "renewed") + "\ntimeout=5")
+    )

@@ -369,6 +369,8 @@ def test_stress_finds_an_output_that_depends_on_the_thread(ortpatch, tmp_path, n
     sound, wrong = (
         ortpatch("stress", toy_ort.wheel(tmp_path, on_run=code), "threads") for code in ("pass", racy)
     )
+    unearned = ortpatch("stress", toy_ort.wheel(tmp_path, on_cudnn=False), "threads")
+    assert (unearned.status, "No convolution went to cuDNN" in unearned.err) == (3, True)
     assert (sound.status, sound.out.count(", 0 wrong"), wrong.status, ", 0 wrong" in wrong.out) == (
         0,
         4,

@@ -15,6 +15,7 @@ from fakes import toy_ort
 from ortpatch import elf
 from ortpatch.builds import repairing
 from ortpatch.builds.project import Project
+from ortpatch.fetch import archives
 from ortpatch.fetch.index import Index
 from ortpatch.files import digest
 from ortpatch.host import compilers, cuda
@@ -176,9 +177,17 @@ def test_a_second_repair_is_one_entry(ortpatch, store, tmp_path, monkeypatch):
 
 def test_metadata_is_kept_as_it_was_written(ortpatch, tmp_path):
     rest = (
-        "Author: José\nLicense: one\n        two\nSummary: " + "long " * 40 + "end\n\nFrom here\nVersion: 9\n"
+        "Author: José\u2028Ruiz\nLicense: one\n        two\nSummary: "
+        + "long " * 40
+        + "end\n\nFrom here\nVersion: 9\n"
     )
     members = toy_ort.files(tmp_path)
     output = ortpatch("hotfix", toy_ort.pack(tmp_path, members, more_metadata=rest), "--json").json["output"]
     with WheelFile.open(output) as wheel:
         assert wheel.read_dist_info("METADATA").endswith(f"Version: {wheel.version}\n{rest}")
+
+
+def test_a_member_that_is_not_wanted_may_lead_anywhere(tmp_path):
+    archive = tar_with(tmp_path / "a.tgz", name="licence", type=tarfile.SYMTYPE, linkname="/usr/share/GPL")
+    archives.extract(archive, Path(), lambda name: name != "licence")
+    assert list(Path().iterdir()) == []

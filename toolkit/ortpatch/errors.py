@@ -5,6 +5,8 @@ import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from ortpatch.redact import redact
+
 
 class OrtpatchError(Exception):
     """Something needed was missing or broke."""
@@ -12,9 +14,8 @@ class OrtpatchError(Exception):
     exit_status = 3
 
     def __init__(self, cause: str, cure: str = "") -> None:
-        super().__init__(f"{cause}\n{cure}" if cure else cause)
-        self.cause = cause
-        self.cure = cure
+        self.cause, self.cure = redact(cause), redact(cure)
+        super().__init__(f"{self.cause}\n{self.cure}" if cure else self.cause)
 
 
 class UnavailableError(OrtpatchError):

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+import threading
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -53,11 +54,11 @@ def replacing(destination: Path) -> Iterator[Path]:
 def temporary_beside(destination: Path) -> Iterator[Path]:
     """An unused name, which is removed afterwards, or by the next run if this one is killed."""
     prefix = f".{destination.name[:200]}.partial-"
+    temporary = destination.with_name(f"{prefix}{os.getpid()}-{threading.get_native_id()}")
     for leftover in destination.parent.glob(f"{glob.escape(prefix)}*"):
-        owner = leftover.name.removeprefix(prefix)
-        if owner.isdecimal() and (int(owner) == os.getpid() or not psutil.pid_exists(int(owner))):
+        owner = leftover.name.removeprefix(prefix).partition("-")[0]
+        if leftover == temporary or (owner.isdecimal() and not psutil.pid_exists(int(owner))):
             remove(leftover)
-    temporary = destination.with_name(f"{prefix}{os.getpid()}")
     try:
         yield temporary
     finally:

@@ -38,12 +38,15 @@ class Facts(Record):
     missing: list[str] = []  # What the profile promises, and these architectures leave out.
 
 
-class Provenance(Facts, Versioned):
-    """How a binary was made. Stored in it as `ortpatch.json`."""
-
+class _Maker(Versioned):
     ortpatch: str
     key: str
     route: Literal["hotfix", "graft", "whole"]
+
+
+class Provenance(Facts, _Maker):
+    """How a binary was made. Stored in it as `ortpatch.json`, so the fields' order is part of its hash."""
+
     base_sha256: str | None = None
     provider_sha256: str
 

@@ -4,10 +4,10 @@ import re
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s]+@")
 _SECRET_PARAMETER = re.compile(
-    r"(?i)([?&][\w.-]{0,40}(?:token|key|sig|secret|pass|auth|cred)[\w.-]*=)[^&\s'\"]+"
+    r"(?i)([?&][\w.-]{0,40}(?:token|key|sig|secret|pass|auth|cred)[\w.-]*=)[^&\s'\"\\]+"
 )
 _CCACHE_TOKEN = re.compile(r"(bearer-token=)[^|\s'\"]+")
-_CONDA_TOKEN = re.compile(r"(://[^/\s]+/t/)[^/\s]+")
+_CONDA_TOKEN = re.compile(r"(://[^/\s]+/t/)[^/\s'\"\\]+")
 
 
 def redact(text: str) -> str:

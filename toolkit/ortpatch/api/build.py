@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ortpatch.api.arguments import checked
 from ortpatch.builds.from_source import Check, Compilation
 from ortpatch.builds.project import Place, opened
 from ortpatch.config import reader
@@ -17,6 +18,7 @@ class Delivery(Record):
     sha256: str
 
 
+@checked
 def build(
     ref: str | None = None,
     *,
@@ -38,7 +40,7 @@ def build(
     if check and out:
         raise InputError("--check makes no wheel.", "Leave out --out.")
     with opened(file, offline) as project:
-        project.override(dict(dependencies or {}), jobs)
+        project.override(dependencies or {}, jobs)
         settings = reader.from_options(
             BuildSettings,
             ref=ref or (None if source else DEFAULT_REF),

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from ortpatch.api.arguments import checked
 from ortpatch.builds import kinds
 from ortpatch.builds.project import Place, binary_build, opened
 from ortpatch.builds.repairing import Hotfix, repaired
@@ -11,6 +12,7 @@ from ortpatch.files import copy_file, remove, replacing
 from ortpatch.wheels.repairs import query_cache
 
 
+@checked
 def hotfix(
     target: Place,
     *,

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from ortpatch import process
+from ortpatch.api.arguments import checked
 from ortpatch.builds import kinds
 from ortpatch.builds.inspection import Inspection, inspect_binary
 from ortpatch.builds.project import Place, Project, binary_build, opened
@@ -17,6 +18,7 @@ from ortpatch.wheels import binary as binaries
 _FIND_ORT = "import importlib.util as u; s = u.find_spec('onnxruntime'); print(s and s.origin or '')"
 
 
+@checked
 def inspect(
     target: Place | None = None,
     *,

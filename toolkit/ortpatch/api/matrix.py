@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import Annotated, Unpack
 
+from pydantic import Field
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12.
+
+from ortpatch.api.arguments import checked
 from ortpatch.builds.project import Place, Project, many, opened
-from ortpatch.errors import InputError, suggest
 from ortpatch.matrix import export, rounds, selection
 from ortpatch.measure import devices
 from ortpatch.records import Record
@@ -24,7 +27,7 @@ class Options(TypedDict, total=False):
     optimization: str
     deterministic: bool
     runs: int
-    rounds: int
+    rounds: Annotated[int, Field(ge=1, le=1000)]
     cpu: bool
     breakdown: bool
     python: str
@@ -51,6 +54,7 @@ class Export(Record):
     file: Path
 
 
+@checked
 def bench(*targets: Place | Sequence[Place], **given: Unpack[Options]) -> Report:
     """Measures releases, wheels or folders, each against the first."""
     with opened(given.get("file"), given.get("offline", False)) as project:
@@ -58,6 +62,7 @@ def bench(*targets: Place | Sequence[Place], **given: Unpack[Options]) -> Report
         return _run(project, builds, "bench", many(targets), given)
 
 
+@checked
 def run_matrix(*names: str | Sequence[str], **given: Unpack[Options]) -> Report:
     """Measures groups or builds of the matrix file, and judges each build."""
     with opened(given.get("file"), given.get("offline", False)) as project:
@@ -81,10 +86,8 @@ def export_matrix(names: Sequence[str], folder: Path, **given: Unpack[Options]) 
 def _run(
     project: Project, builds: selection.Builds, function: str, names: list[str], given: Options
 ) -> Report:
-    for unknown in given.keys() - Options.__optional_keys__:
-        raise InputError(f"{function} takes no {unknown!r}.", suggest(unknown, Options.__optional_keys__))
     words = [*map(repr, names), *(f"{name}={value!r}" for name, value in given.items())]
-    device = devices.choose(given.get("device", "auto"), project.index)
+    device = devices.choose(given.get("device", "auto").lower(), project.index)
     request = rounds.Request(
         builds=builds,
         workloads=selection.workloads(project, given, device.computes),

@@ -7,6 +7,7 @@ from typing import Any
 from ortpatch import progress
 from ortpatch.builds import kinds
 from ortpatch.builds.project import opened
+from ortpatch.errors import NotObservableError
 from ortpatch.measure import devices, launch, requests
 from ortpatch.records import Record, Versioned
 from ortpatch.workloads import generated
@@ -51,7 +52,9 @@ def stress(target: str, checks: Sequence[str], device: str, **common: Any) -> St
         trial = generated.few_signatures(project.store)
         for check in checks or ("threads", "busy"):
             with progress.step(f"Checking {check} on the {chosen.name} device"):
-                tallies, _ = launch.call(job, f"{launch.WORKER}.stress:{check}", trial)
+                (tallies, executions), _ = launch.call(job, f"{launch.WORKER}.stress:check", check, trial)
+            if not executions:
+                raise NotObservableError("No convolution went to cuDNN, so agreement would mean nothing.")
             for title, (wrong, runs) in tallies.items():
                 found.append(Stressed(check=title, runs=runs, wrong=wrong if chosen.computes else None))
     return Stress(device=chosen.name, results=found)

@@ -59,10 +59,9 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _fail(error: OrtpatchError, arguments: Sequence[str]) -> int:
-    click.echo(redact(f"error: {error}"), err=True)
+    click.echo(f"error: {error}", err=True)
     if "--json" in (arguments[: arguments.index("--")] if "--" in arguments else arguments):
-        fields = {"error": redact(error.cause), "cure": redact(error.cure), "exit_status": error.exit_status}
-        click.echo(json.dumps(fields))
+        click.echo(json.dumps({"error": error.cause, "cure": error.cure, "exit_status": error.exit_status}))
     return error.exit_status
 
 

@@ -76,7 +76,7 @@ def patch(**given: Any) -> int:
 @click.option("--jobs", type=click.IntRange(min=1), help="Compile jobs. [default: as memory allows]")
 @flag("--check", "Configure, compile only the patched files, and make no wheel.")
 @click.option("--out", type=options.FOLDER, help="Where to write it. [default: wheelhouse]")
-def build(**given: Any) -> None:
+def build(dependencies: tuple[tuple[str, str], ...], **given: Any) -> None:
     """Compile a CUDA wheel, and prove that it runs.
 
     REF is v1.28.2 unless --source is a folder or an archive. With no --patch the build is stock.
@@ -89,7 +89,7 @@ def build(**given: Any) -> None:
     """
     from ortpatch.api.build import Delivery, build
 
-    made = build(**given)
+    made = build(dependencies=dict(dependencies), **given)
     if output.as_json(made):
         return
     if isinstance(made, Delivery):

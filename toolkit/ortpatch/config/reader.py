@@ -21,7 +21,8 @@ def seems_to_set(path: Path, keys: Iterable[str]) -> bool:
     """For a file that cannot be read, in any encoding."""
     with path.open("rb") as file:
         text = file.read(MAX_BYTES).replace(b"\0", b"")
-    return any(re.search(rb"\b%s\W*:" % key.encode(), text) for key in keys)
+    top_level = rb"\b" if text.lstrip().startswith(b"{") else rb"(?m)^[^\w\s]*"
+    return any(re.search(rb"%s%s\W*:" % (top_level, key.encode()), text) for key in keys)
 
 
 def read(path: Path) -> MatrixSettings:

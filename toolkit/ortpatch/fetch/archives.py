@@ -60,8 +60,8 @@ def extract(archive: Path, destination: Path, wanted: Callable[[str], bool] = la
             member.name = posixpath.normpath(member.name)
             if member.name.startswith("/"):  # The filter would only drop the slash.
                 raise tarfile.AbsolutePathError(member)
-            tarfile.data_filter(member, str(destination))
             if wanted(member.name):
+                tarfile.data_filter(member, str(destination))
                 target = destination / member.name
                 target.parent.mkdir(parents=True, exist_ok=True)
                 if member.issym():

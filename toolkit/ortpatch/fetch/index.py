@@ -30,8 +30,7 @@ class Index:
     @cached_property
     def _url(self) -> str | None:
         """The index to use in place of pip's."""
-        pip_has_one = any(name.endswith(".index-url") for name in self._of_pip)
-        return self.configured() or (None if pip_has_one else index_settings.of_uv())
+        return self.configured() or (None if "index-url" in self._of_pip else index_settings.of_uv())
 
     @property
     def identity(self) -> str:

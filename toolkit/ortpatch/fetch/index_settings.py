@@ -15,17 +15,19 @@ from ortpatch import process
 
 PIP = (sys.executable, "-P", "-m", "pip")
 AUDIBLE = {"PIP_QUIET": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}  # A quiet pip prints no answers.
+_PLACES = "index-url|extra-index-url|find-links|no-index"
 
 
 def of_pip() -> dict[str, list[str]]:
-    """By section and name, such as `global.find-links`, and without credentials."""
-    listing = process.check(
-        [*PIP, "config", "list"], "pip cannot read its settings.", "Mend them.", env=AUDIBLE
-    )
-    # With no links to search, `no-index` can only prevent a download. It never changes one.
-    names = "index-url|extra-index-url" + "|find-links|no-index" * (".find-links=" in listing)
-    settings = re.findall(rf"^(\S+\.(?:{names}))=(.*)", listing, re.MULTILINE)
-    return {name: [_place(word) for word in ast.literal_eval(value).split()] for name, value in settings}
+    """The settings that decide where `pip download` looks, without credentials."""
+    listing = process.check([*PIP, "config", "list"], "pip cannot read its settings.", env=AUDIBLE)
+    found = {}
+    for section in ("global", "download", ":env:"):  # Each overrides the one before.
+        for name, value in re.findall(rf"(?m)^{section}\.({_PLACES})=(.{{3,}})", listing):
+            found[name] = [_place(word) for word in ast.literal_eval(value).split()]
+    if "find-links" not in found:
+        found.pop("no-index", None)  # It can then only prevent a download, and never changes one.
+    return found
 
 
 def _place(word: str) -> str:

@@ -26,7 +26,7 @@ from ortpatch.version import __version__
 from ortpatch.workloads import catalogue
 from ortpatch.workloads.cells import Cell
 
-TIMED_ROUNDS, MAX_ROUNDS = 5, 1000
+TIMED_ROUNDS = 5
 _CHOOSES_LIBRARIES = ("LD_", "CUDA", "CUDNN", "ORT_")
 
 
@@ -100,8 +100,6 @@ def run(project: Project, request: Request) -> Results:
 
 def _cells(project: Project, request: Request) -> list[Cell]:
     """Checks all that can be checked before anything long starts."""
-    if request.rounds not in (None, *range(1, MAX_ROUNDS + 1)):
-        raise InputError(f"{request.rounds!r} rounds cannot be run.", f"Give 1 to {MAX_ROUNDS}.")
     if request.cpu and not request.device.computes:
         raise InputError(
             "--cpu is a baseline for times, and the null device gives none.", "Use it with a GPU."
@@ -177,7 +175,7 @@ def _result(invocation: Run, cell: Cell, entrant: Entrant, found: list[Sample] |
         convolutions=cell.convolutions,
     )
     if isinstance(found, OrtpatchError):
-        return result.model_copy(update={"status": _status(found), "message": redact(str(found))})
+        return result.model_copy(update={"status": _status(found), "message": str(found)})
     # The most in any process, so that a zero holds for all of them.
     counts = {name: max(sum(getattr(sample, name)) for sample in found) for name in ("queries", "plans")}
     whole = {"samples": found, "message": sampling.library_mix(found[0].libraries)}

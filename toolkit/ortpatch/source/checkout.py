@@ -16,8 +16,12 @@ from ortpatch.errors import InputError, OrtpatchError, UnavailableError
 from ortpatch.files import key_of, remove, replacing
 from ortpatch.redact import redact
 
+_was_set = "GIT_PYTHON_REFRESH" in os.environ
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # A missing git is reported when it is needed.
-import git
+import git  # noqa: E402
+
+if not _was_set:
+    del os.environ["GIT_PYTHON_REFRESH"]
 
 KNOWN_COMMITS = {
     "v1.27.0": "8f0278c77bf44b0cc83c098c6c722b92a36ac4b5",

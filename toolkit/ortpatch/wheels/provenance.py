@@ -12,7 +12,8 @@ FILE = "ortpatch.json"
 
 
 def dump(provenance: Provenance) -> bytes:
-    return provenance.model_dump_json(indent=2).encode() + b"\n"
+    unused = None if provenance.missing else {"missing"}  # A hotfix keeps the bytes that users pinned.
+    return provenance.model_dump_json(indent=2, exclude=unused).encode() + b"\n"
 
 
 def of_wheel(wheel: Path) -> Provenance:

@@ -66,7 +66,7 @@ def wheel(
                 f"{source} is not a wheel: it needs one whole .dist-info folder.", "Download it again."
             )
         metadata, about = (
-            email.message_from_string(zipped.read(f"{infos[0]}/{name}").decode(), policy=_UNFOLDED)
+            email.message_from_bytes(zipped.read(f"{infos[0]}/{name}"), policy=_UNFOLDED)
             for name in ("METADATA", "WHEEL")
         )
         listing = zipped.read(f"{infos[0]}/RECORD").decode()
@@ -74,9 +74,9 @@ def wheel(
         for name in original.keys() - hashes.keys():
             hashes[name] = _record_hash(zipped.read(name))
     try:
-        project = canonicalize_name(metadata.get("Name", ""), validate=True).replace("-", "_")
+        project = canonicalize_name(metadata.get("Name", "").strip(), validate=True).replace("-", "_")
         version = Version(f"{Version(metadata.get('Version', '')).public}+{_label(record)}")
-        tags = [str(tag).split("-") for line in about.get_all("Tag", [""]) for tag in parse_tag(line)]
+        tags = [str(tag).split("-") for line in about.get_all("Tag", [""]) for tag in parse_tag(line.strip())]
     except ValueError:
         raise InputError(f"{source} has no valid name, version and tags.", "Download it again.") from None
     old, new = infos[0].removesuffix(".dist-info"), f"{project}-{version}"
@@ -88,7 +88,7 @@ def wheel(
         if not name.startswith(f"{old}.dist-info/RECORD")
     }
     members |= replacements
-    members[f"{new}.dist-info/METADATA"] = metadata.as_string().encode()
+    members[f"{new}.dist-info/METADATA"] = metadata.as_bytes()
     members[f"{new}.dist-info/{provenance.FILE}"] = provenance.dump(record)
     members = dict(sorted(members.items(), key=lambda item: (".dist-info/" in item[0], item[0])))
     rows = io.StringIO()

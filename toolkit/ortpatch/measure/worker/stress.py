@@ -19,9 +19,16 @@ _NOISE = np.random.default_rng(0).standard_normal(1 << 20, dtype=np.float32)
 Tallies = dict[str, tuple[int, int]]
 
 
-def load(job: Job) -> None:
-    Counter(job)
+def load(job: Job) -> Counter:
+    counter = Counter(job)
     import_ort(str(job.site))
+    return counter
+
+
+def check(job: Job, name: str, trial: Trial) -> tuple[Tallies, int]:
+    """With the number of convolutions that cuDNN ran."""
+    counter = load(job)
+    return {"threads": _threads, "busy": _busy}[name](trial), counter.read().executions
 
 
 def open_session(trial: Trial, **options: str) -> PythonSession:
@@ -33,8 +40,7 @@ def run(session: PythonSession, length: int) -> Array:
     return session.run({"x": np.resize(_NOISE[length % 1000 :][: 64 * length], (1, 64, length))})[0]
 
 
-def threads(job: Job, trial: Trial) -> Tallies:
-    load(job)
+def _threads(trial: Trial) -> Tallies:
     os.environ["ORT_CUDA_CONV_PLAN_CACHE_SIZE"] = "0"
     alone, found = open_session(trial), Tallies()
     expected = {length: run(alone, length).tobytes() for length in range(200, 212)}
@@ -56,9 +62,8 @@ def threads(job: Job, trial: Trial) -> Tallies:
     return found
 
 
-def busy(job: Job, trial: Trial) -> Tallies:
+def _busy(trial: Trial) -> Tallies:
     """Inputs so long that the GPU falls behind the host, which exposes work issued on the wrong stream."""
-    load(job)
     plain, fused = open_session(trial), open_session(trial, fuse_conv_bias="1")
     feeds = [{"x": np.resize(_NOISE, (1, 64, length))} for length in (400_000, 400_008)]
     pairs = 10 * [(feed, plain.run(feed)[0]) for feed in feeds]
