@@ -52,7 +52,8 @@ class Compilation:
         if source.settings and not settings.graft:
             patches += patchfile.load(source.settings.packaging_patches, project.folder)
         if settings.profile == "lean":
-            progress.note(" ".join([arguments.LEAN_COSTS, *[arguments.LEAN_GRAFT_COSTS] * settings.graft]))
+            more = arguments.LEAN_GRAFT_COSTS if settings.graft else arguments.LEAN_WHOLE_COSTS
+            progress.note(f"{arguments.LEAN_COSTS} {more}")
         gpu = None if settings.arch else machine.gpu()
         return cls(
             project=project,

@@ -16,6 +16,7 @@ LEAN_COSTS = (
 LEAN_GRAFT_COSTS = (
     "Its official core still fuses into contrib operators, so create sessions with ORT_ENABLE_BASIC."
 )
+LEAN_WHOLE_COSTS = "Its core lacks the NHWC operators, so prefer_nhwc=1 fails, and so does conformance."
 _LEAN_OFF = (
     "FLASH_ATTENTION",
     "LEAN_ATTENTION",
