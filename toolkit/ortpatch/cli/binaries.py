@@ -102,10 +102,10 @@ def verify(**given: Any) -> int:
 
     found = verify(**given)
     if not output.as_json(found):
-        click.echo(
-            f"On the null device, A makes {sum(found.calls.values()):,} calls in {found.sessions} sessions."
-        )
-        click.echo(f"B differs in {len(found.differing) or 'none'} of those sessions.")
+        calls, failures = sum(found.calls.values()), found.calls.get("failure", 0)
+        click.echo(f"On the null device, A makes {calls:,} calls in {found.sessions} sessions.")
+        click.echo(f"{failures} of those end in an error of ORT's, which B must repeat.")
+        click.echo(f"B differs in {len(found.differing) or 'none'} of the sessions.")
         for name in found.differing[:10]:
             click.echo(f"  {name}")
     return int(bool(found.differing))

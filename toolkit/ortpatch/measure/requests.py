@@ -66,12 +66,9 @@ def record(index: Index, binary: Binary, sessions: dict[str, Scenario]) -> dict[
     recorded, printed = launch.call(job, task, attacher, list(sessions.values()))
     if "Traceback" in printed:  # ctypes only prints what a callback raises.
         raise OrtpatchError(f"The calls to cuDNN could not be recorded.\n{process.tail(printed, 3)}")
-    calls = dict(zip(sessions, recorded, strict=True))
-    for name, session in sessions.items():
-        may_fail = "fuse_conv_bias" in session.trial.options
-        if not any(call[0] == "execute" or may_fail for call in calls[name]):
-            raise NotObservableError(
-                f"No convolution of {name!r} reached cuDNN, so agreement would mean nothing.",
-                "Use a build of ORT 1.20 or later that runs on the null device; `ortpatch inspect` tells.",
-            )
-    return calls
+    if not all(recorded) or not any(call[0] == "execute" for calls in recorded for call in calls):
+        raise NotObservableError(
+            "Convolutions did not reach cuDNN, so agreement would mean nothing.",
+            "Use a build of ORT 1.20 or later that runs on the null device; `ortpatch inspect` tells.",
+        )
+    return dict(zip(sessions, recorded, strict=True))

@@ -35,14 +35,12 @@ def record(job: Job, attacher: str, scenarios: Sequence[Scenario]) -> list[list[
     import_ort(str(job.site))
     for trial, recorder.tensor_core, recorder.refuse_fused, capacity in scenarios:
         os.environ["ORT_CUDA_CONV_PLAN_CACHE_SIZE"] = str(capacity)
-        session = PythonSession(replace(trial, options=trial.options | recorder.memory.options))
         recorded.append(recorder.start_session())
         try:
+            session = PythonSession(replace(trial, options=trial.options | recorder.memory.options))
             for feed in trial.runs:
                 session.run(materialize(feed, trial.seed))
-        except (
-            Exception
-        ) as error:  # Stock ORT cannot fuse a ConvTranspose's bias, and must fail alike when patched.
+        except Exception as error:  # What the first build cannot do, such as a fusion, must fail alike.
             recorded[-1].append(("failure", str(error).partition("CUDNN_FE failure")[0]))
     return recorded
 
