@@ -11,10 +11,9 @@ def ortpatch(session: nox.Session, *arguments: str) -> None:
     session.run("ortpatch", *arguments)
 
 
-def check(session: nox.Session, *commands: list[str]) -> None:
+def check(session: nox.Session, *command: str) -> None:
     session.install("-e", ".[dev]")
-    for command in commands:
-        session.run(*command)
+    session.run(*command)
 
 
 @nox.session
@@ -62,16 +61,19 @@ def matrix(session: nox.Session) -> None:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Run ruff and the import rules."""
-    check(session, ["ruff", "check", "."], ["ruff", "format", "--check", "."], ["lint-imports"])
+    session.install("ruff", "import-linter>=2.6")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports", env={"PYTHONPATH": "toolkit"})
 
 
 @nox.session
 def typecheck(session: nox.Session) -> None:
     """Run strict mypy on the source."""
-    check(session, ["mypy"])
+    check(session, "mypy")
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests, real wheels on the null device among them."""
-    check(session, ["pytest", "-n", "2", "--dist", "loadfile", *session.posargs])
+    check(session, "pytest", "-n", "2", "--dist", "loadfile", *session.posargs)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fakes import ort_tree, toy_ort
+from fakes import ort_tree, toy_compiler, toy_ort
 from ortpatch import resources
 from ortpatch.builds.from_source import Compilation
 from ortpatch.builds.project import Project
@@ -16,7 +16,8 @@ from ortpatch.records import File, Sources, Tree
 
 
 @pytest.fixture
-def build(ortpatch, toy_build):
+def build(ortpatch, toy_build, tmp_path, monkeypatch):
+    toy_compiler.skip_pip(tmp_path, monkeypatch)
     return lambda *more: ortpatch("build", "--source", toy_build.source, "--json", *more)
 
 

@@ -1,7 +1,9 @@
 """Stand-ins for nvcc, ninja and ORT's build.py, so that `ortpatch build` runs in a second."""
 
 import os
+import shutil
 import sys
+import venv
 import zipfile
 from pathlib import Path
 from typing import NamedTuple
@@ -130,3 +132,20 @@ def install(root, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setenv("ORTPATCH_WORK", str(root / "plain"))
     return ToyBuild(source, cuda, fault)
+
+
+def skip_pip(root, monkeypatch):
+    """pip takes two thirds of a toy build. test_cmake_route.py and test_faults.py keep it."""
+
+    def new_environment(index, python, folder, requirements, name, wheels=()):
+        venv.create(folder, symlinks=True)
+        (site,) = folder.glob("lib/*/site-packages")
+        for wheel in wheels or (root / "index").glob("*.whl"):
+            if wheels or not wheel.name.startswith("onnxruntime"):
+                shutil.unpack_archive(wheel, site, "zip")
+        for script in site.glob("*.data/scripts/*"):
+            script.rename(folder / "bin" / script.name).chmod(0o755)
+        return folder / "bin/python"
+
+    monkeypatch.setattr("ortpatch.fetch.index.Index.new_environment", new_environment)
+    monkeypatch.setattr("ortpatch.fetch.index_settings.of_pip", dict)
