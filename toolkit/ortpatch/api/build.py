@@ -5,17 +5,11 @@ from pathlib import Path
 
 from ortpatch.api.arguments import checked
 from ortpatch.builds.from_source import Check, Compilation
+from ortpatch.builds.kinds import Delivery, deliver
 from ortpatch.builds.project import Place, opened
 from ortpatch.config import reader
 from ortpatch.config.settings import DEFAULT_REF, BuildSettings
 from ortpatch.errors import InputError
-from ortpatch.files import copy_file
-from ortpatch.records import Record
-
-
-class Delivery(Record):
-    file: Path
-    sha256: str
 
 
 @checked
@@ -55,8 +49,4 @@ def build(
         compilation = Compilation.plan(project, settings)
         if check:
             return compilation.check()
-        wheel = compilation.wheel()
-        destination, sha256 = Path(out or "wheelhouse", wheel.name), project.store.digest(wheel)
-        if not destination.is_file() or project.store.digest(destination) != sha256:
-            copy_file(wheel, destination)
-        return Delivery(file=destination, sha256=sha256)
+        return deliver(project, compilation.wheel(), Path(out or "wheelhouse"))

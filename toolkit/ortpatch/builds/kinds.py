@@ -8,9 +8,15 @@ from ortpatch.builds.from_source import Compilation
 from ortpatch.builds.project import Project, binary_build
 from ortpatch.config.settings import BuildSettings
 from ortpatch.errors import CheckFailedError
-from ortpatch.records import Binary
+from ortpatch.files import copy_file
+from ortpatch.records import Binary, Record
 from ortpatch.wheels import binary
 from ortpatch.wheels.repairs import query_cache
+
+
+class Delivery(Record):
+    file: Path
+    sha256: str
 
 
 def obtain(project: Project, settings: BuildSettings) -> Path:
@@ -33,3 +39,11 @@ def obtain(project: Project, settings: BuildSettings) -> Path:
 
 def open_target(project: Project, target: str) -> Binary:
     return binary.open_binary(project.store, obtain(project, binary_build(target)))
+
+
+def deliver(project: Project, file: Path, out: Path) -> Delivery:
+    """Copies a file out of the cache, unless it is there already."""
+    destination, sha256 = out / file.name, project.store.digest(file)
+    if not destination.is_file() or project.store.digest(destination) != sha256:
+        copy_file(file, destination)
+    return Delivery(file=destination, sha256=sha256)

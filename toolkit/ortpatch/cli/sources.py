@@ -8,6 +8,9 @@ from ortpatch.cli import options, output
 from ortpatch.cli.options import Command, flag, repeated
 
 _FRONTEND = "A frontend version, in place of the pinned one."
+_patches = click.option(
+    "--patch", "patches", metavar="NAME", multiple=True, help="A patch, a series such as `fast`, or a file."
+)
 
 
 @click.command(cls=Command)
@@ -32,7 +35,7 @@ def checkout(**given: Any) -> None:
 @click.command(cls=Command)
 @click.argument("refs", metavar="[REF]...", nargs=-1, type=options.REF)
 @options.source
-@repeated("--patch patches", "NAME", "A patch, a series such as `fast`, or a file.")
+@_patches
 @flag("--check", "Only classify; write nothing.")
 @click.option("--frontend", "version", type=options.VERSION, help=_FRONTEND)
 @click.option("--out", type=options.FOLDER, help="Where REF is checked out. [default: checkouts/REF]")
@@ -62,7 +65,7 @@ def patch(**given: Any) -> int:
 @click.command(cls=Command)
 @click.argument("ref", required=False, type=options.REF)
 @options.source
-@repeated("--patch patches", "NAME", "A patch, a series such as `fast`, or a file.")
+@_patches
 @click.option("--frontend", type=options.VERSION, help=_FRONTEND)
 @repeated("--arch", None, "A GPU architecture. [default: this GPU's, or the matrix file's]", options.ARCH)
 @click.option(
@@ -87,7 +90,8 @@ def build(dependencies: tuple[tuple[str, str], ...], **given: Any) -> None:
       ortpatch build main --patch my.patch --check
       ortpatch build --source debian-1.21.0 --frontend 1.24.0 --profile lean --graft --patch fast
     """
-    from ortpatch.api.build import Delivery, build
+    from ortpatch.api.build import build
+    from ortpatch.builds.kinds import Delivery
 
     made = build(dependencies=dict(dependencies), **given)
     if output.as_json(made):

@@ -20,7 +20,7 @@ def behaviour(index: Index, binary: Binary) -> Behaviour:
     sample = sampling.sample(NullDevice(index), binary, cell)
     return Behaviour(
         convolutions=cell.convolutions,
-        shape_changes=_CHECK_RUNS,
+        shape_changes=len(cell.trials[0].runs),
         queries=sum(sample.queries),
         plans=sum(sample.plans),
     )

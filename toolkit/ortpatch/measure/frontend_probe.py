@@ -80,7 +80,8 @@ def compile_probe(source: Path, includes: Sequence[Path], output: Path) -> None:
 
 def cuda_headers(index: Index) -> tuple[list[Path], int]:
     """Include folders for CUDA and cuDNN, the host's if it has them all, and their CUDA major version."""
-    found = {header: cuda.find(header, cuda.host_prefixes()) for header in _HEADERS}
+    prefixes = cuda.host_prefixes()
+    found = {header: cuda.find(header, prefixes) for header in _HEADERS}
     if runtime := found["cuda_runtime.h"]:
         version = re.search(
             r"define CUDART_VERSION\s+(1[23])\d{3}", runtime.with_name("cuda_runtime_api.h").read_text()

@@ -91,10 +91,8 @@ def locate(locations: Locations, ref: str | None, source: str | None) -> Origin:
 
 def with_commit(locations: Locations, ref: str, source: str | None, use: Callable[[str], T]) -> tuple[str, T]:
     """Fetches `ref` and hands its commit to `use`, once more if that finds the cache damaged."""
-    remotes, known = (
-        locations.matrix.remotes.git,
-        {**checkout.KNOWN_COMMITS, **locations.matrix.remotes.commits},
-    )
+    remotes = locations.matrix.remotes.git
+    known = {**checkout.KNOWN_COMMITS, **locations.matrix.remotes.commits}
     if source:
         if not (locations.folder / source).is_dir() and not _URL.match(source):
             raise InputError(

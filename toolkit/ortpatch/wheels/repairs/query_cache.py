@@ -7,9 +7,8 @@ from ortpatch.records import Behaviour, Binary
 from ortpatch.wheels.repairs.rewriting import Rewrite, refusal
 
 NAME = "hotfix"
-_HELPER = (
-    "libonnxruntime_providers_cuda_hotfix.so"  # Build scripts that copy `libonnxruntime*` take it along.
-)
+# Build scripts that copy `libonnxruntime*` take it along.
+_HELPER = "libonnxruntime_providers_cuda_hotfix.so"
 _REPLACEMENT = "ortpatch_cached_properties_cu{major}"
 
 
