@@ -13,7 +13,7 @@ NATIVE = _PACKAGE / "native"
 
 
 def native_source(name: str) -> str:
-    """With our headers written out in it, so that the text is all that a key needs."""
+    """With our own includes written out in it, so that the text is all that a key needs."""
     return re.sub(
-        r'#include "(\w+/\w+\.h)"', lambda found: native_source(found[1]), (NATIVE / name).read_text()
+        r'#include "(\w+/\w+\.[ch])"', lambda found: native_source(found[1]), (NATIVE / name).read_text()
     )
