@@ -1,6 +1,7 @@
 """What a shared library asks of the loader."""
 
 import mmap
+import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -82,3 +83,8 @@ def section_span(library: Path, name: str) -> tuple[int, int]:
     with opened(library) as elf:
         section = elf.get_section_by_name(name)
         return (section["sh_offset"], section["sh_offset"] + section["sh_size"]) if section else (0, 0)
+
+
+def strings(library: Path, pattern: bytes, section: str = ".rodata") -> list[str]:
+    with mapped(library) as data:
+        return [found.decode() for found in re.compile(pattern).findall(data, *section_span(library, section))]

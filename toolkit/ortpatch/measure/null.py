@@ -9,6 +9,7 @@ from ortpatch.files import key_of
 from ortpatch.host import compilers, cuda
 
 _NVIDIA_SYMBOL = re.compile(r"(__)?(cuda|cudnn|cu|nvrtc)[A-Z]\w*")
+_BY_NAME = r"cu(?:dnn)?[A-Z]\w+(?=\0)"
 
 
 def libraries(index: Index, binary: Path, major: int) -> Path:
@@ -26,9 +27,8 @@ def libraries(index: Index, binary: Path, major: int) -> Path:
             flags = [f"-DCUDA_MAJOR={major}", "-fno-builtin", "-w"]
             compilers.compile_library(index, folder / soname, body + stubs, flags, versioned=True)
 
-    return index.store.entry(
-        "native", key_of("null", compilers.cc(), index.store.digest(binary), bodies), fill
-    )
+    key = key_of("null", compilers.cc(), index.store.digest(binary), bodies, _BY_NAME)
+    return index.store.entry("native", key, fill)
 
 
 def _wanted(binary: Path, major: int) -> dict[str, set[str]]:
@@ -42,8 +42,7 @@ def _wanted(binary: Path, major: int) -> dict[str, set[str]]:
             wanted[version].add(name)
         elif match := _NVIDIA_SYMBOL.fullmatch(name):
             wanted[{"cuda": runtime, "cudnn": cuda.CUDNN}.get(match[2], cuda.DRIVER)].add(name)
-    # Since 1.28 ORT finds cuDNN's functions by name, at run time.
-    with elf.mapped(binary) as data:
-        names = re.compile(rb"cudnn[A-Z]\w+(?=\0)").findall(data, *elf.section_span(binary, ".rodata"))
-    wanted[cuda.CUDNN].update(name.decode() for name in names)
+    # ORT finds cuDNN's functions by name since 1.28, and up to 1.22 the driver's, as it loads.
+    for name in elf.strings(binary, _BY_NAME.encode()):
+        wanted[cuda.CUDNN if name.startswith("cudnn") else cuda.DRIVER].add(name)
     return wanted

@@ -63,14 +63,8 @@ def ort_version(binary: Binary) -> str | None:
         match = re.search(r'^__version__ = "([^"]+)"', package.read_text(errors="replace"), re.MULTILINE)
         if match:
             return match[1]
-    if binary.c_api:
-        with elf.mapped(binary.c_api) as data:
-            exported = re.compile(rb"VERS_(\d+\.\d+\.\d+)\0").findall(
-                data, *elf.section_span(binary.c_api, ".dynstr")
-            )
-        if exported:
-            return str(exported[0].decode())
-    return None
+    exported = elf.strings(binary.c_api, rb"VERS_(\d+\.\d+\.\d+)\0", ".dynstr") if binary.c_api else []
+    return exported[0] if exported else None
 
 
 def ort_commit(binary: Binary) -> str | None:
@@ -83,13 +77,7 @@ def abseil_versions(library: Path | None) -> set[str]:
 
 
 def _search(library: Path | None, pattern: bytes) -> list[str]:
-    if not library:
-        return []
-    with elf.mapped(library) as data:
-        return [
-            found.decode()
-            for found in re.compile(pattern).findall(data, *elf.section_span(library, ".rodata"))
-        ]
+    return elf.strings(library, pattern) if library else []
 
 
 def architectures(provider: Path) -> list[int]:

@@ -28,7 +28,8 @@ API size_t cudnnGetVersion(void) { return 91300; }
 API size_t cudnnGetCudartVersion(void) { return CUDA_MAJOR * 1000; }
 API const char *cudnnGetErrorString(void) { return "an error of the null device"; }
 API void cudnnGetLastErrorString(char *message, size_t size) { if (size) *message = 0; }
-API int cudnnCreate(void **out) { return give_handle(out); }
+API int cudnnCreate(void **out) { return *out = malloc(1), 0; }
+API int cudnnDestroy(void *handle) { return free(handle), 0; }
 API int cudnnCreateTensorDescriptor(void **out) { return give_handle(out); }
 API int cudnnGetStream(void *handle, void **out) { return *out = NULL, 0; }
 API int cudnnBackendExecute(void) { return 0; }
