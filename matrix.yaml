@@ -6,6 +6,8 @@ builds:
   1.28:         {release: 1.28.0, expect: regressed}
   1.28-hotfix:  {release: 1.28.0, hotfix: true, baseline: 1.28, expect: clean}
   1.32:         {release: 1.32.0, expect: clean}
+  1.32-fast:    {release: 1.32.0, hotfix: fast, baseline: 1.32, max_plans: {fastconformer: 8}}
+  1.32-fastest: {release: 1.32.0, hotfix: fastest, baseline: 1.32, max_plans: {fastconformer: 8}}
 
   1.27-source:  {ref: v1.27.1, expect: clean}
   1.28-stock:   {ref: v1.28.2, expect: regressed}
@@ -23,7 +25,8 @@ builds:
     {<<: *mirror, patches: [set-sm-version], graft: false, baseline: 1.21-stock, expect: clean}
 
 groups:
-  default: [1.27, 1.28, 1.28-hotfix, 1.32]               # Needs a package index, and nothing else.
+  default: [1.27, 1.28, 1.28-hotfix, 1.32, 1.32-fast]    # Needs a package index, and nothing else.
+  repairs: [1.32-fast, 1.32-fastest]                     # The same, and a GPU to show times.
   source: [1.27-source, 1.28-stock, 1.28-patched, main]  # Needs GitHub, and hours.
   mirror: [1.21-stock, 1.21-patched]                     # Needs a package index and a Debian mirror.
   speed: [1.28, 1.32, 1.21-patched, 1.21-fast]           # The same, and a GPU to show times.

@@ -87,4 +87,6 @@ def section_span(library: Path, name: str) -> tuple[int, int]:
 
 def strings(library: Path, pattern: bytes, section: str = ".rodata") -> list[str]:
     with mapped(library) as data:
-        return [found.decode() for found in re.compile(pattern).findall(data, *section_span(library, section))]
+        return [
+            found.decode() for found in re.compile(pattern).findall(data, *section_span(library, section))
+        ]

@@ -8,6 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ortpatch.files import walk
 
+Speed = Literal["fast", "fastest"]  # The levels of the speed repair.
+Level = Literal["queries", Speed]  # What a hotfix repairs.
+SPEED_VARIABLE, CACHE_SIZE_VARIABLE = "ORTPATCH_SPEED", "ORT_CUDA_CONV_PLAN_CACHE_SIZE"
+
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, populate_by_name=True, serialize_by_alias=True, defer_build=True)
@@ -60,6 +64,7 @@ class Binary(Record):
     cuda_major: int | None  # None when the provider links no shared CUDA runtime.
     c_api: Path | None
     python_module: Path | None
+    speed: Speed | None = None
 
     @property
     def core(self) -> Path | None:
@@ -73,6 +78,10 @@ class Behaviour(Record):
     shape_changes: int
     queries: int
     plans: int
+
+    @property
+    def shares_plans(self) -> bool:
+        return self.plans < self.convolutions * self.shape_changes
 
 
 class File(Record):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from ortpatch.records import Provenance, Record, Versioned
+from ortpatch.records import Provenance, Record, Speed, Versioned
 
 Pattern = Literal["fixed", "alternating", "unique"]
 Expectation = Literal["clean", "regressed"]
@@ -86,6 +86,7 @@ class BuildRecord(Record):
     sha256: str | None = None
     ort_version: str | None = None
     provenance: Provenance | None = None
+    speed: Speed | None = None
 
 
 class Machine(Record):

@@ -1,6 +1,5 @@
 """`verify` and `stress`: checks of a build that shares or skips cuDNN's work."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ class Verification(Versioned):
     sessions: int
     calls: dict[str, int]  # The first build's, by kind.
     differing: list[str]
+    held_to_heuristic: bool = False  # One build is `fastest`, so the other ran ORT's HEURISTIC search.
 
 
 class Stressed(Record):
@@ -33,16 +33,11 @@ class Stress(Versioned):
 
 def verify(first: str, second: str, **common: Any) -> Verification:
     with opened(**common) as project:
-        builds = [(target, kinds.open_target(project, target)) for target in (first, second)]
-        sessions, recorded = requests.scenarios(project.store), []
-        for target, binary in builds:
-            with progress.step(f"Recording {target} on the null device"):
-                recorded.append(requests.record(project.index, binary, sessions))
-    return Verification(
-        sessions=len(sessions),
-        calls=Counter(call[0] for calls in recorded[0].values() for call in calls),
-        differing=[name for name in sessions if recorded[0][name] != recorded[1][name]],
-    )
+        builds = kinds.open_target(project, first), kinds.open_target(project, second)
+        sessions = requests.scenarios(project.store)
+        with progress.step("Recording both on the null device"):
+            compared = requests.compare(project.index, *builds, sessions)
+    return Verification(sessions=len(sessions), **compared._asdict())
 
 
 def stress(target: str, checks: Sequence[str], device: str, **common: Any) -> Stress:

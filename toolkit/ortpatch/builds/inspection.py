@@ -3,7 +3,7 @@
 from ortpatch.builds.project import Project
 from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.measure import behaviour
-from ortpatch.records import Behaviour, Binary, Provenance, Record
+from ortpatch.records import Behaviour, Binary, Level, Provenance, Record
 from ortpatch.source import series
 from ortpatch.source.patchfile import FIX
 from ortpatch.wheels import binary as binaries
@@ -23,7 +23,9 @@ class Inspection(Record):
     architectures: list[int] = []
     affected: bool | None = None
     patches: list[str] = []
+    hotfix: Level | None = None  # Here None means that it has none.
     queries: int | None = None  # On the null device, over `shape_changes` runs of `convolutions` nodes.
+    plans: int | None = None
     shape_changes: int | None = None
     convolutions: int | None = None
     provenance: Provenance | None = None
@@ -46,7 +48,8 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
     except OrtpatchError as error:
         notes.append(str(error))
     patches = [patch.name for patch in claims.patches] if claims else []
-    patches += [name for name, repair in REPAIRS.items() if name not in patches and repair.present(binary)]
+    level = next((level for level, repair in reversed(REPAIRS.items()) if repair.present(binary)), None)
+    patches += [REPAIRS[level].NAME] if level and REPAIRS[level].NAME not in patches else []
     found = Inspection(
         target=label,
         kind="binary",
@@ -57,9 +60,10 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
         architectures=binaries.architectures(binary.provider),
         affected=counts.queries > 0 if counts else None,
         patches=patches,
+        hotfix=level,
         provenance=claims,
         notes=notes,
-        **(counts.model_dump(exclude={"plans"}) if counts else {}),
+        **(counts.model_dump() if counts else {}),
     )
     wrong = _discrepancies(binary, found, claims, counts) if claims else []
     return found.model_copy(update={"discrepancies": wrong})
@@ -79,7 +83,9 @@ def _discrepancies(
         wrong.append(f"It claims sm_{missing[0]}, but has no code for it.")
     # Only a patch that adds set_sm_version can be unknown, and this count settles it.
     cures = {FIX, *(patch.name for patch in claims.patches if patch.status == series.UNKNOWN)}
+    repairs = {repair.NAME: repair for repair in REPAIRS.values()}
     for name in found.patches:
-        if counts and (REPAIRS[name].needed(counts) if name in REPAIRS else name in cures and counts.queries):
-            wrong.append(f"It claims {name}, but made {found.queries} queries on the null device.")
+        if counts and (repairs[name].needed(counts) if name in repairs else name in cures and counts.queries):
+            did = f"made {counts.queries} queries" if counts.queries else f"built {counts.plans} plans"
+            wrong.append(f"It claims {name}, but {did} on the null device.")
     return wrong

@@ -11,7 +11,6 @@ from ortpatch.errors import CheckFailedError
 from ortpatch.files import copy_file
 from ortpatch.records import Binary, Record
 from ortpatch.wheels import binary
-from ortpatch.wheels.repairs import query_cache
 
 
 class Delivery(Record):
@@ -31,7 +30,7 @@ def obtain(project: Project, settings: BuildSettings) -> Path:
         return path
     from ortpatch.builds.repairing import repaired  # Late, as it brings numpy and onnx.
 
-    result = repaired(project, path, query_cache.NAME)
+    result = repaired(project, path, "queries" if settings.hotfix is True else settings.hotfix)
     if not result.output:
         raise CheckFailedError(result.message, "Remove `hotfix` from this build.")
     return result.output

@@ -1,17 +1,20 @@
-"""A repair with its proof: counts on the null device, before against after."""
+"""A repair with its proof on the null device: counts before against after, and the same work for cuDNN."""
 
 from pathlib import Path
 from typing import Literal
 
 from ortpatch import progress
 from ortpatch.builds.project import Project
+from ortpatch.errors import InputError
 from ortpatch.files import key_of
+from ortpatch.measure import requests
 from ortpatch.measure.behaviour import behaviour
-from ortpatch.records import Behaviour, Record
+from ortpatch.records import Behaviour, Binary, Level, Record
 from ortpatch.wheels import binary, zipping
 from ortpatch.wheels.repairs import REPAIRS, rewriting
 
 _PROOF = "proof.json"
+_IN_A_JAR = "ai/onnxruntime/native/"
 
 
 class Hotfix(Record):
@@ -21,30 +24,41 @@ class Hotfix(Record):
     device: str = "null"
     before: Behaviour
     after: Behaviour | None = None
+    level: Level = "queries"
 
 
-def repaired(project: Project, source: Path, name: str) -> Hotfix:
+def repaired(project: Project, source: Path, level: Level) -> Hotfix:
     """Any output is in the cache."""
-    store, index, repair = project.store, project.index, REPAIRS[name]
+    store, index, repair = project.store, project.index, REPAIRS[level]
     original = binary.open_binary(store, source)
-    rewrite = None if repair.present(original) else repair.rewrite(index, original)
-    before = behaviour(index, original)
-    if not rewrite and repair.needed(before):
-        raise rewriting.refusal(f"has the {name} already, and still needs it")
-    if not rewrite:
-        return Hotfix(
-            status="already repaired", message=f"{source.name} has the {name} already.", before=before
+    if source.is_file() and _IN_A_JAR in str(original.provider):
+        raise InputError(
+            f"Java unpacks the libraries of {source.name} by name, and would leave the repair's own behind.",
+            f"Unpack it, repair its folder under {_IN_A_JAR}, and run Java with "
+            "-Donnxruntime.native.path set to the repaired folder.",
         )
-    if not repair.needed(before):
-        message = f"{source.name} is not affected, and needs no repair."
-        return Hotfix(status="unaffected", message=message, before=before)
+    rewrite = None if repair.present(original) else repair.rewrite(index, original)
+    before = behaviour(index, original, speed=not rewrite)
+    if not rewrite and repair.needed(before):
+        raise rewriting.refusal(f"has the {repair.NAME} already, and still needs it")
+    if not rewrite:
+        message = f"{source.name} has the {repair.NAME} already."
+        return Hotfix(status="already repaired", message=message, before=before, level=level)
+    # A build that shares plans in its source still gains from the quick heuristic, or can give it up.
+    if not repair.needed(before) and "fastest" not in (level, original.speed):
+        why = "is not affected" if level == "queries" else "shares its plans already"
+        message = f"{source.name} {why}, and needs no repair."
+        return Hotfix(status="unaffected", message=message, before=before, level=level)
 
     def fill(folder: Path) -> None:
         with progress.step(f"Repairing {source.name}"):
             copy = rewriting.apply(rewrite, source, original, folder)
         with progress.step("Proving the repair on the null device"):
-            after = behaviour(index, binary.open_binary(store, copy))
-        repair.prove(before, after)
+            changed = binary.open_binary(store, copy)
+            after = behaviour(index, changed)
+            repair.prove(before, after)
+            if changed.speed:
+                _require_same_work(project, original, changed)
         (folder / _PROOF).write_text(after.model_dump_json())
 
     content = store.folder_contents(source) if source.is_dir() else store.digest(source)
@@ -52,6 +66,13 @@ def repaired(project: Project, source: Path, name: str) -> Hotfix:
     folder = store.entry("hotfixes", key, fill)
     after = Behaviour.model_validate_json((folder / _PROOF).read_bytes())
     copy = next(path for path in folder.iterdir() if path.name != _PROOF)
-    return Hotfix(
-        status="repaired", message=repair.prove(before, after), output=copy, before=before, after=after
-    )
+    message = repair.prove(before, after)
+    return Hotfix(status="repaired", message=message, output=copy, before=before, after=after, level=level)
+
+
+def _require_same_work(project: Project, original: Binary, changed: Binary) -> None:
+    stock = original.model_copy(update={"speed": None})  # Any earlier level is turned off.
+    if differing := requests.compare(
+        project.index, stock, changed, requests.choices(project.store)
+    ).differing:
+        raise rewriting.refusal(f"would ask cuDNN for other work than it does now ({differing[0]})")

@@ -7,9 +7,27 @@ import click
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
 
+_ADVICE = {
+    "queries": "A new shape's time goes mostly into cuDNN plans. --fast or --fastest repairs that.\n",
+    "fast": "It asked cuDNN for the same work as before, so outputs do not change.\n",
+    "fastest": (
+        "It asked cuDNN for the work of ORT's HEURISTIC search, less the engines that compile at run time.\n"
+        "Outputs may differ from those of ORT's default search: by a relative 3e-4 to 4e-2 on the models\n"
+        "measured. Check yours with `ortpatch bench STOCK REPAIRED --model M`, or use --fast.\n"
+    ),
+}
+_LEVELS = {
+    None: "none",
+    "queries": "the queries only",
+    "fast": "fast (shared plans, the same outputs)",
+    "fastest": "fastest (shared plans, the quick heuristic)",
+}
+
 
 @click.command(cls=Command)
 @click.argument("target", metavar="VERSION|WHEEL|ARCHIVE|DIR")
+@options.flag("--fast", "Also speed up new shapes. Outputs stay the same, byte for byte.")
+@options.flag("--fastest", "Speed them up most. Outputs are rounded as with ORT's HEURISTIC search.")
 @options.python
 @click.option(
     "--out", type=options.FOLDER, default="wheelhouse", show_default=True, help="Where to write it."
@@ -17,8 +35,11 @@ from ortpatch.cli.options import Command
 def hotfix(**given: Any) -> None:
     """Write a repaired copy of an ORT binary, with no compile.
 
+    With neither --fast nor --fastest, it repairs only the device queries of ORT 1.28 to 1.31.
+
     \b
     Examples:
+      ortpatch hotfix 1.32.0 --fastest
       ortpatch hotfix 1.28.0 --out wheelhouse
       ortpatch hotfix onnxruntime-linux-x64-gpu_cuda13-1.28.0.tgz --out fixed
     """
@@ -27,6 +48,7 @@ def hotfix(**given: Any) -> None:
     result = hotfix(**given)
     if not output.as_json(result):
         click.echo(result.message)
+        click.echo(_ADVICE[result.level] * (result.level == "queries" or bool(result.output)), nl=False)
         click.echo(f"Wrote {result.output}" if result.output else "Nothing was written.")
 
 
@@ -59,6 +81,9 @@ def inspect(**given: Any) -> int:
                 "Architectures": [f"sm_{arch}" for arch in found.architectures] or None,
             }
         rows["Affected"] = output.word(found.affected) + evidence * (found.queries is not None)
+        if found.kind == "binary":
+            rows["Hotfix"] = _LEVELS[found.hotfix]
+            rows["Plans"] = "" if found.plans is None else f"{found.plans} in the same runs"
         extras = {"False claims": "\n".join(found.discrepancies), "Notes": "\n".join(found.notes)}
         output.fields(rows | {"Patches": found.patches} | extras)
     return found.exit_status
@@ -92,7 +117,7 @@ def bisect(good: str, bad: str, **given: Any) -> None:
 def verify(**given: Any) -> int:
     """Say whether two builds ask cuDNN for the same work, with no GPU.
 
-    Each is a release number, a wheel or a folder. The exit status is 1 if they differ.
+    Each is a release number, a wheel, an archive or a folder. The exit status is 1 if they differ.
 
     \b
     Example:
@@ -105,6 +130,8 @@ def verify(**given: Any) -> int:
         calls, failures = sum(found.calls.values()), found.calls.get("failure", 0)
         click.echo(f"On the null device, A makes {calls:,} calls in {found.sessions} sessions.")
         click.echo(f"{failures} of those end in an error of ORT's, which B must repeat.")
+        if found.held_to_heuristic:
+            click.echo("One is `fastest`, so the other ran ORT's HEURISTIC search in place of the default.")
         click.echo(f"B differs in {len(found.differing) or 'none'} of the sessions.")
         for name in found.differing[:10]:
             click.echo(f"  {name}")

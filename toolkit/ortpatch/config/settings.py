@@ -3,12 +3,20 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationInfo,
+    model_validator,
+)
 
 from ortpatch.config import spelling
-from ortpatch.records import Record
+from ortpatch.records import Record, Speed
 from ortpatch.results import PATTERNS, Expectation, Pattern
 
 T = TypeVar("T")
@@ -49,6 +57,15 @@ def _option(text: str) -> str:
     return _BOOLEANS.get(text.lower(), text)
 
 
+def _hotfix(text: str) -> bool | str:
+    if (word := text.strip().lower()) in get_args(Speed):
+        return word
+    try:
+        return TypeAdapter(bool).validate_python(word)
+    except ValueError:
+        raise ValueError(f"{text[:70]!r} is not allowed. Use true, false, fast or fastest") from None
+
+
 _LOWER = _from_text(lambda text: text.strip().lower())
 Many = Annotated[
     list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
@@ -71,7 +88,9 @@ class BuildSettings(Settings):
     wheel: LocalPath | None = Field(None, description="A local wheel, C API archive or folder.")
     ref: Ref | None = Field(None, description="A tag, branch or commit to compile.")
     source: str | None = Field(None, description="A name under `sources`, a git URL, a folder or an archive.")
-    hotfix: bool = False
+    hotfix: Annotated[bool | Speed, _from_text(_hotfix)] = Field(
+        False, description="true repairs the queries; fast and fastest also speed up new shapes."
+    )
     patches: Many[str] = []
     frontend: Version | None = Field(None, description="Overrides the cuDNN frontend pin.")
     profile: Annotated[Literal["full", "lean"], _LOWER] = "full"

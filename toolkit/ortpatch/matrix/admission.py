@@ -50,5 +50,5 @@ def admit(
         raise OrtpatchError(f"{path.name} has no code for this GPU.", f"Build it with --arch {gpu.arch}.")
     launch.prepare_ort(device, binary)  # Whatever the workers share is made once, before they start.
     sha256 = binary.provider_sha256 if path.is_dir() else project.store.digest(path)
-    facts = {"file": path.name, "sha256": sha256, "provenance": claims}
+    facts = {"file": path.name, "sha256": sha256, "provenance": claims, "speed": binary.speed}
     return record.model_copy(update=facts | {"ort_version": binaries.ort_version(binary)}), binary

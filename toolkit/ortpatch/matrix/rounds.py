@@ -19,7 +19,7 @@ from ortpatch.matrix.journal import Journal, keeping
 from ortpatch.matrix.selection import Builds, Workloads
 from ortpatch.measure import sampling
 from ortpatch.measure.devices import Device
-from ortpatch.records import Binary
+from ortpatch.records import SPEED_VARIABLE, Binary
 from ortpatch.redact import redact
 from ortpatch.results import BuildRecord, Result, Results, Run, Sample, Status
 from ortpatch.version import __version__
@@ -27,7 +27,7 @@ from ortpatch.workloads import catalogue
 from ortpatch.workloads.cells import Cell
 
 TIMED_ROUNDS = 5
-_CHOOSES_LIBRARIES = ("LD_", "CUDA", "CUDNN", "ORT_")
+_CHOOSES_LIBRARIES = ("LD_", "CUDA", "CUDNN", "ORT_", SPEED_VARIABLE)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from ortpatch.config.settings import WorkloadSettings
 from ortpatch.fetch.index import Index
 from ortpatch.measure import launch, sampling
 from ortpatch.measure.devices import NullDevice
-from ortpatch.records import Behaviour, Binary
+from ortpatch.records import CACHE_SIZE_VARIABLE, SPEED_VARIABLE, Behaviour, Binary
 from ortpatch.workloads import catalogue
 from ortpatch.workloads.graphs import GraphBuilder
 from ortpatch.workloads.trials import Tensor, Trial
@@ -15,9 +15,11 @@ from ortpatch.workloads.trials import Tensor, Trial
 _CHECK_RUNS = 4
 
 
-def behaviour(index: Index, binary: Binary) -> Behaviour:
+def behaviour(index: Index, binary: Binary, speed: bool = True) -> Behaviour:
+    """With any speed repair on or off, whatever the caller's environment says."""
+    env = {SPEED_VARIABLE: "" if speed else "off", CACHE_SIZE_VARIABLE: ""}
     (cell,) = catalogue.cells(index.store, "vocoder", WorkloadSettings(patterns=["unique"], runs=_CHECK_RUNS))
-    sample = sampling.sample(NullDevice(index), binary, cell)
+    sample = sampling.sample(NullDevice(index, env), binary, cell)
     return Behaviour(
         convolutions=cell.convolutions,
         shape_changes=len(cell.trials[0].runs),

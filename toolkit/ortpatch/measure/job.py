@@ -22,13 +22,24 @@ class Job:
     c_api: str | None = None
 
 
-class Scenario(NamedTuple):
-    """A session for the recorder, and how its cuDNN and ORT's plan cache behave meanwhile."""
+@dataclass(frozen=True)
+class Conditions:
+    """How the recorder's cuDNN, and ORT's plan cache, behave during a session."""
 
+    candidates: int = 3
+    # How many of the best candidates ...
+    tensor_core: int = 1  # claim to use tensor cores,
+    compiled: int = 0  # claim to compile at run time,
+    suspect: int = 0  # claim every other note and a vast workspace,
+    unsized: int = 0  # cannot tell their workspace,
+    refused: int = 0  # and fail to build.
+    refuse_fused: bool = False
+    cache_size: int = 512
+
+
+class Scenario(NamedTuple):
     trial: Trial
-    tensor_core: int  # How many of the best candidates claim to use tensor cores.
-    refuse_fused: bool
-    cache_size: int
+    conditions: Conditions
 
 
 @dataclass

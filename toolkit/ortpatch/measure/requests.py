@@ -1,51 +1,102 @@
 """The work that a build asks of cuDNN, call for call, on the null device."""
 
 import itertools
+from collections import Counter
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 from onnx import TensorProto
 
 from ortpatch import process
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
-from ortpatch.errors import NotObservableError, OrtpatchError
+from ortpatch.errors import InputError, NotObservableError, OrtpatchError
 from ortpatch.fetch.index import Index
 from ortpatch.measure import launch
 from ortpatch.measure.devices import NullDevice
-from ortpatch.measure.job import Scenario
-from ortpatch.records import Binary
+from ortpatch.measure.job import Conditions, Job, Scenario
+from ortpatch.records import SPEED_VARIABLE, Binary
 from ortpatch.workloads import catalogue, conformance
 from ortpatch.workloads.graphs import GraphBuilder
 from ortpatch.workloads.trials import SEARCH, Tensor, Trial
 
-_CANDIDATES = 3
-# Provider options, then the other fields of a `Scenario`.
-_CONDITIONS: dict[str, tuple[dict[str, str], int, bool, int]] = {
-    "plain": ({}, 1, False, 512),
-    "padded 1-D, a cache of 2": ({"cudnn_conv1d_pad_to_nc1d": "1"}, 1, False, 2),
-    "no cache": ({}, 1, False, 0),
-    "ORT's default search": ({SEARCH: "EXHAUSTIVE"}, 1, False, 512),
-    "only tensor core plans": ({}, _CANDIDATES, False, 512),
-    "fused bias": ({"fuse_conv_bias": "1"}, 1, False, 512),
-    "fusions fail": ({"fuse_conv_bias": "1"}, 1, True, 512),
+Sessions = dict[str, Scenario]
+Calls = list[tuple[str, ...]]  # The first item of a call is its kind.
+_FUSED = {"fuse_conv_bias": "1"}
+# Provider options, and how cuDNN behaves.
+_FOR_WORKLOADS: dict[str, tuple[dict[str, str], Conditions]] = {
+    "plain": ({}, Conditions()),
+    "padded 1-D, a cache of 2": ({"cudnn_conv1d_pad_to_nc1d": "1"}, Conditions(cache_size=2)),
+    "no cache": ({}, Conditions(cache_size=0)),
+    "ORT's default search": ({SEARCH: "EXHAUSTIVE"}, Conditions()),
+    "only tensor core plans": ({}, Conditions(tensor_core=3)),
+    "fused bias": (_FUSED, Conditions()),
+    "fusions fail": (_FUSED, Conditions(refuse_fused=True)),
+}
+_FOR_CHOICES = _FOR_WORKLOADS | {
+    "the quick search": ({SEARCH: "HEURISTIC"}, Conditions(tensor_core=2)),
+    "the best is refused": ({}, Conditions(tensor_core=2, refused=1)),
+    "nine are refused": ({}, Conditions(candidates=12, tensor_core=10, refused=9)),
+    "all are refused": ({}, Conditions(refused=3)),
+    "no candidate": ({}, Conditions(candidates=0)),
+    "the best has no size": ({}, Conditions(unsized=1)),
+    "the best compile": ({}, Conditions(compiled=2)),
+    "all compile": ({}, Conditions(compiled=3)),
+    "the best are suspect": ({"cudnn_conv_use_max_workspace": "0"}, Conditions(suspect=2)),
 }
 
 
-def scenarios(store: Store) -> dict[str, Scenario]:
-    """Every built-in workload under every condition."""
+class Compared(NamedTuple):
+    calls: dict[str, int]  # The first build's, by kind.
+    differing: list[str]
+    held_to_heuristic: bool
+
+
+def scenarios(store: Store) -> Sessions:
+    """Every built-in workload under the usual conditions, and `choices`."""
     trials = {"lookalikes": _lookalikes(store)}
     for name in catalogue.BUILT_IN:
         (cell,) = catalogue.cells(store, name, WorkloadSettings(patterns=["alternating"], runs=2))
         trials |= zip([answer.name for answer in cell.answers] or [name], cell.trials, strict=True)
+    return _crossed(trials, _FOR_WORKLOADS) | choices(store)
+
+
+def choices(store: Store) -> Sessions:
+    """A small model under every condition that could change which candidate ORT takes."""
+    trial = _near_twins(store)
+    trials = {
+        f"twins, TF32 {on}": replace(trial, options={"use_tf32": f"{on == 'on':d}"}) for on in ("on", "off")
+    }
+    return _crossed(trials, _FOR_CHOICES)
+
+
+def _crossed(trials: dict[str, Trial], conditions: dict[str, tuple[dict[str, str], Conditions]]) -> Sessions:
     found = {}
-    for (condition, (options, *rest)), (name, trial) in itertools.product(
-        _CONDITIONS.items(), trials.items()
-    ):
+    for (title, (options, condition)), (name, trial) in itertools.product(conditions.items(), trials.items()):
         # The last shape comes twice, as a run that changes nothing relies on what the one before left.
         runs = (*trial.warmup, *trial.runs, trial.runs[-1])
-        changed = replace(trial, runs=runs, options=trial.options | options)
-        found[f"{name}; {condition}"] = Scenario._make([changed, *rest])
+        changed = replace(
+            trial, runs=runs, options=trial.options | options, deterministic=condition.suspect > 0
+        )
+        found[f"{name}; {title}"] = Scenario(changed, condition)
     return found
+
+
+def _near_twins(store: Store) -> Trial:
+    """Nodes with a bias and one output shape: two that are the same, and others that differ in one thing."""
+    graph, outputs = GraphBuilder(0), []
+    for op, kind, attributes in (
+        *[("Conv", TensorProto.FLOAT, {"pads": [1, 1]})] * 2,
+        ("Conv", TensorProto.FLOAT, {"pads": [2, 2], "dilations": [2]}),
+        ("Conv", TensorProto.FLOAT16, {"pads": [1, 1]}),
+        ("ConvTranspose", TensorProto.FLOAT, {"pads": [1, 1]}),
+    ):
+        names = ("x", graph.normal([8, 8, 3], 1), graph.normal([8], 1))
+        inputs = (graph.op("Cast", name, to=kind) for name in names)
+        outputs.append(graph.op("Cast", graph.op(op, *inputs, **attributes), to=TensorProto.FLOAT))
+    return _on_three_lengths(store, graph, outputs)
 
 
 def _lookalikes(store: Store) -> Trial:
@@ -54,16 +105,50 @@ def _lookalikes(store: Store) -> Trial:
     for op, kind in itertools.product(("Conv", "ConvTranspose"), (TensorProto.FLOAT, TensorProto.FLOAT16)):
         inputs = (graph.op("Cast", name, to=kind) for name in ("x", graph.normal([8, 8, 3], 1)))
         outputs.append(graph.op("Cast", graph.op(op, *inputs, pads=[1, 1]), to=TensorProto.FLOAT))
+    return _on_three_lengths(store, graph, outputs)
+
+
+def _on_three_lengths(store: Store, graph: GraphBuilder, outputs: list[str]) -> Trial:
     runs = tuple((Tensor("x", "float32", (1, 8, length)),) for length in (12, 9, 12))
     return Trial(graph.stored(store, [1, 8, "t"], outputs), tuple(outputs), (), runs)
 
 
-def record(index: Index, binary: Binary, sessions: dict[str, Scenario]) -> dict[str, list[tuple[str, ...]]]:
-    """Each session's calls. The first item of a call is its kind."""
-    device = NullDevice(index, {"ORTPATCH_NULL_CANDIDATES": str(_CANDIDATES), **conformance.FILLED_HEAP})
-    job = launch.prepare_ort(device, binary, needs_module=True)
-    attacher, task = str(launch.native_library(index, "attach")), f"{launch.WORKER}.recorder:record"
-    recorded, printed = launch.call(job, task, attacher, list(sessions.values()))
+def compare(index: Index, first: Binary, second: Binary, sessions: Sessions) -> Compared:
+    """If only one is `fastest`, the other is asked for what that level promises."""
+    builds = (first, second)
+    envs = ({SPEED_VARIABLE: build.speed or "off", **conformance.FILLED_HEAP} for build in builds)
+    jobs = [launch.prepare_ort(NullDevice(index, env), b) for env, b in zip(envs, builds, strict=True)]
+    if not all(job.site for job in jobs):  # The two interfaces allocate differently, so both must use one.
+        if not (first.c_api and second.c_api):
+            raise InputError(
+                "One build has no module for this Python, and the other has no libonnxruntime.so.",
+                "Give two wheels for this Python, or two C API archives.",
+            )
+        jobs = [replace(job, site=None) for job in jobs]
+    uneven = (first.speed == "fastest") != (second.speed == "fastest")
+    asked = [
+        [_as_fastest(s) if uneven and build.speed != "fastest" else s for s in sessions.values()]
+        for build in builds
+    ]
+    with process.pool(2) as pool:
+        ours, theirs = pool.map(partial(_record, launch.native_library(index, "attach")), jobs, asked)
+    differing = [name for name, one, other in zip(sessions, ours, theirs, strict=True) if one != other]
+    return Compared(Counter(call[0] for calls in ours for call in calls), differing, uneven)
+
+
+def _as_fastest(scenario: Scenario) -> Scenario:
+    """The quick heuristic, and no candidate that compiles if another is left."""
+    trial, conditions = scenario
+    if trial.options.get(SEARCH, "EXHAUSTIVE") == "EXHAUSTIVE":
+        trial = replace(trial, options=trial.options | {SEARCH: "HEURISTIC"})
+    if conditions.compiled < conditions.candidates:
+        conditions = replace(conditions, refused=max(conditions.refused, conditions.compiled))
+    return Scenario(trial, conditions)
+
+
+def _record(attacher: Path, job: Job, sessions: list[Scenario]) -> list[Calls]:
+    result, printed = launch.call(job, f"{launch.WORKER}.recorder:record", str(attacher), sessions)
+    recorded: list[Calls] = result
     if "Traceback" in printed:  # ctypes only prints what a callback raises.
         raise OrtpatchError(f"The calls to cuDNN could not be recorded.\n{process.tail(printed, 3)}")
     if not all(recorded) or not any(call[0] == "execute" for calls in recorded for call in calls):
@@ -71,4 +156,4 @@ def record(index: Index, binary: Binary, sessions: dict[str, Scenario]) -> dict[
             "Convolutions did not reach cuDNN, so agreement would mean nothing.",
             "Use a build of ORT 1.20 or later that runs on the null device; `ortpatch inspect` tells.",
         )
-    return dict(zip(sessions, recorded, strict=True))
+    return recorded

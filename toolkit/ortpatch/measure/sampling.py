@@ -58,7 +58,8 @@ def sample(
                 "Vary a dimension that reaches a Conv, or try --optimization basic.",
             )
         wanted = _CUDNN_MODES.get(cell.options.get(SEARCH, ""))
-        if wanted and readings.search_modes and wanted not in readings.search_modes:
+        allowed = {wanted, "A"} if wanted == "B" and binary.speed == "fastest" else {wanted}
+        if wanted and readings.search_modes and allowed.isdisjoint(readings.search_modes):
             raise OrtpatchError(
                 f"{SEARCH}={cell.options[SEARCH]} did not reach cuDNN, which was asked for mode "
                 f"{', '.join(readings.search_modes)} in place of {wanted}."

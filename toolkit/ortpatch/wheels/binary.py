@@ -3,13 +3,14 @@
 import re
 import struct
 from pathlib import Path
+from typing import get_args
 
 from ortpatch import elf, progress
 from ortpatch.cache.store import Store
 from ortpatch.errors import InputError
 from ortpatch.fetch import archives
 from ortpatch.files import digest, key_of, walk
-from ortpatch.records import Binary
+from ortpatch.records import Binary, Speed
 
 PROJECT = "onnxruntime-gpu"
 PROVIDER = "libonnxruntime_providers_cuda.so"
@@ -23,7 +24,9 @@ def open_binary(store: Store, path: Path) -> Binary:
         )
     root = path.absolute() if path.is_dir() else _unpacked(store, path)
     provider = _provider(root, path)
-    linked = (re.fullmatch(r"libcudart\.so\.(\d+).*", name) for name in elf.linkage(provider).needed)
+    linkage = elf.linkage(provider)
+    linked = (re.fullmatch(r"libcudart\.so\.(\d+).*", name) for name in linkage.needed)
+    levels = (s for s in get_args(Speed) if any(n.startswith(speed_prefix(s)) for n in linkage.imports))
     folder = provider.parent
     return Binary(
         root=root,
@@ -32,7 +35,13 @@ def open_binary(store: Store, path: Path) -> Binary:
         cuda_major=next((int(match[1]) for match in linked if match), None),
         c_api=next(filter(Path.exists, sorted(folder.glob("libonnxruntime.so*"))), None),
         python_module=next(iter(sorted(folder.glob("onnxruntime_pybind11_state*.so"))), None),
+        speed=next(levels, None),
     )
+
+
+def speed_prefix(level: Speed) -> str:
+    """It starts the imports that the speed repair renames, so a provider loads only with its own level."""
+    return f"ortpatch_{level}_"
 
 
 def _unpacked(store: Store, archive: Path) -> Path:

@@ -10,17 +10,20 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ortpatch.measure.job import Job, Scenario
+from ortpatch.measure.job import Conditions, Job, Scenario
+from ortpatch.measure.worker.c_api import CApiSession
 from ortpatch.measure.worker.python_api import PythonSession, import_ort
+from ortpatch.records import CACHE_SIZE_VARIABLE
 from ortpatch.workloads.tensors import materialize
 
 # From cudnn_graph.h.
 HANDLE, POINTER, DESCRIPTOR = 0, 6, 15
 WIDTHS = {HANDLE: 8, 2: 1, 3: 8, 5: 8, POINTER: 8, DESCRIPTOR: 8, 24: 1}  # The other types take 4 bytes.
 HEURISTIC_GRAPH, HEURISTIC_RESULTS, CONFIG_ENGINE, PLAN_CONFIG, PLAN_WORKSPACE = 201, 202, 300, 401, 402
-OPERATIONS, TENSOR_DIMS, TENSOR_ID, NUMERICAL_NOTES = 801, 902, 906, 1303
+CONFIG_WORKSPACE, OPERATIONS, TENSOR_DIMS, TENSOR_ID = 303, 801, 902, 906
+NUMERICAL_NOTES, BEHAVIOUR_NOTES = 1303, 1305
 PACK_IDS, PACK_POINTERS, PACK_WORKSPACE = 1000, 1001, 1003
-NOT_SUPPORTED, TENSOR_CORE = 3000, 0
+NOT_SUPPORTED, TENSOR_CORE, RUNTIME_COMPILATION, OTHER_NUMERICAL_NOTES = 3000, 0, 0, range(1, 9)
 MAP_NORESERVE = 0x4000
 
 Real = Callable[..., int]
@@ -32,12 +35,19 @@ _kept: list[object] = []  # The hooks, which ORT may call for as long as the pro
 def record(job: Job, attacher: str, scenarios: Sequence[Scenario]) -> list[list[Call]]:
     """The calls of each session."""
     recorder, recorded = Recorder(job, attacher), []
-    import_ort(str(job.site))
-    for trial, recorder.tensor_core, recorder.refuse_fused, capacity in scenarios:
-        os.environ["ORT_CUDA_CONV_PLAN_CACHE_SIZE"] = str(capacity)
-        recorded.append(recorder.start_session())
+    if job.site:
+        import_ort(job.site)
+    for trial, conditions in scenarios:
+        os.environ[CACHE_SIZE_VARIABLE] = str(conditions.cache_size)
+        os.environ["ORTPATCH_NULL_CANDIDATES"] = str(conditions.candidates)
+        os.environ["ORTPATCH_NULL_REJECTED"] = str(conditions.refused)
+        recorded.append(recorder.start_session(conditions))
         try:
-            session = PythonSession(replace(trial, options=trial.options | recorder.memory.options))
+            session: PythonSession | CApiSession = (
+                PythonSession(replace(trial, options=trial.options | recorder.memory.options))
+                if job.site
+                else CApiSession(str(job.c_api), trial, on_cpu=False)
+            )
             for feed in trial.runs:
                 session.run(materialize(feed, trial.seed))
         except Exception as error:  # What the first build cannot do, such as a fusion, must fail alike.
@@ -66,12 +76,12 @@ class FreshMemory:
         self._next = ctypes.addressof(c_int.from_buffer(self._memory))
         self.sizes: dict[int, int] = {}
         self._callbacks = {
-            "gpu_external_alloc": ctypes.CFUNCTYPE(c_void_p, c_size_t)(self._allocate),
+            "gpu_external_alloc": ctypes.CFUNCTYPE(c_void_p, c_size_t)(self.allocate),
             "gpu_external_free": ctypes.CFUNCTYPE(None, c_void_p)(lambda address: None),
         }
         self.options = {name: str(ctypes.cast(f, c_void_p).value) for name, f in self._callbacks.items()}
 
-    def _allocate(self, size: int) -> int:
+    def allocate(self, size: int) -> int:
         address, self._next = self._next, self._next + (size // 256 + 1) * 256
         self.sizes[address] = size
         return address
@@ -81,11 +91,10 @@ class Recorder:
     """`calls` gets each execution, with its whole plan, and each addition of a bias and clearing.
 
     Addresses and tensor ids differ between processes, so buffers are numbered as they first appear.
-    The best `tensor_core` candidates claim to use tensor cores, and `refuse_fused` makes fusions fail.
     """
 
     def __init__(self, job: Job, attacher: str) -> None:
-        self.calls, self.tensor_core, self.refuse_fused, self.memory = list[Call](), 0, False, FreshMemory()
+        self.calls, self.conditions, self.memory = list[Call](), Conditions(), FreshMemory()
         self._descriptors, self._buffers = dict[int, Any](), dict[int, int]()
         self._handles = itertools.count(1)
         runtime, cudnn = ctypes.CDLL(job.runtime), ctypes.CDLL(job.cudnn)
@@ -101,6 +110,9 @@ class Recorder:
             (cudnn, "cudnnCreateTensorDescriptor", self._create_tensor, [word]),
             (cudnn, "cudnnSetTensorNdDescriptor", self._set_tensor, [word, c_int, c_int, word, word]),
             (cudnn, "cudnnAddTensor", self._add, [word] * 7),
+            # The C API takes no allocator. On memory that never moves, ORT's arena repeats itself.
+            (runtime, "cudaMalloc", self._allocate, [word, c_size_t]),
+            (runtime, "cudaFree", lambda real, address: 0, [word]),
             (runtime, "cudaMemset", self._clear, [word, c_int, c_size_t]),
             (runtime, "cudaMemsetAsync", self._clear, [word, c_int, c_size_t]),  # Streams are not compared.
         ]
@@ -111,9 +123,13 @@ class Recorder:
             if not attach(real, name.encode(), hook):
                 raise RuntimeError(f"Could not attach to {name}.")
 
-    def start_session(self) -> list[Call]:
-        self.calls, self._buffers = [], {}
+    def start_session(self, conditions: Conditions) -> list[Call]:
+        self.calls, self.conditions, self._buffers = [], conditions, {}
         return self.calls
+
+    def _allocate(self, real: Real, out: int, size: int) -> int:
+        c_void_p.from_address(out).value = self.memory.allocate(size)
+        return 0
 
     def _buffer(self, address: int) -> int:
         return self._buffers.setdefault(address, len(self._buffers))
@@ -144,15 +160,26 @@ class Recorder:
             self._descriptors[_pointer(values)]["rank"] = owner["rank"]
         elif attribute == PLAN_WORKSPACE:
             c_int64.from_address(values).value = 256 * _sum_of_dims(owner)
-        elif attribute == NUMERICAL_NOTES and owner["rank"] < self.tensor_core:
-            c_int64.from_address(count).value = 1
-            if values and wanted:
-                c_int.from_address(values).value = TENSOR_CORE
+        elif attribute == CONFIG_WORKSPACE:
+            c_int64.from_address(values).value = (owner["rank"] < self.conditions.suspect) << 40
+            return NOT_SUPPORTED if owner["rank"] < self.conditions.unsized else status
+        elif attribute in (NUMERICAL_NOTES, BEHAVIOUR_NOTES):
+            notes = self._notes(attribute, owner["rank"])
+            c_int64.from_address(count).value = len(notes)
+            if values:
+                _array(values, c_int, len(notes))[:] = notes
         return status
+
+    def _notes(self, attribute: int, rank: int) -> list[int]:
+        best = self.conditions
+        if attribute == BEHAVIOUR_NOTES:
+            return [RUNTIME_COMPILATION] * (rank < best.compiled)
+        return [TENSOR_CORE] * (rank < best.tensor_core) + [*OTHER_NUMERICAL_NOTES] * (rank < best.suspect)
 
     def _finalize(self, real: Real, descriptor: int) -> int:
         for config in self._descriptors[descriptor].get(PLAN_CONFIG, ()):
-            if self.refuse_fused and len(config["heuristic"][0][HEURISTIC_GRAPH][0][OPERATIONS]) > 1:
+            operations = config["heuristic"][0][HEURISTIC_GRAPH][0][OPERATIONS]
+            if self.conditions.refuse_fused and len(operations) > 1:
                 return NOT_SUPPORTED
         return real(descriptor)
 
@@ -173,8 +200,9 @@ class Recorder:
                 return f"virtual {virtual.setdefault(tensor, len(virtual))}"
             return list(map(describe, value)) if isinstance(value, list) else value
 
-        workspace = self.memory.sizes.get(int.from_bytes(self._descriptors[pack][PACK_WORKSPACE], "little"))
-        self.calls.append(("execute", describe(self._descriptors[plan]), workspace))
+        workspace = int.from_bytes(self._descriptors[pack][PACK_WORKSPACE], "little")
+        work = describe(self._descriptors[plan])
+        self.calls.append(("execute", work, self._buffer(workspace), self.memory.sizes.get(workspace)))
         return 0
 
     def _create_tensor(self, real: Real, out: int) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from ortpatch.measure.job import Job
 from ortpatch.measure.worker.counter import Counter
 from ortpatch.measure.worker.python_api import PythonSession, import_ort
+from ortpatch.records import CACHE_SIZE_VARIABLE
 from ortpatch.results import ROUNDING
 from ortpatch.workloads.tensors import Array
 from ortpatch.workloads.trials import Trial
@@ -41,7 +42,7 @@ def run(session: PythonSession, length: int) -> Array:
 
 
 def _threads(trial: Trial) -> Tallies:
-    os.environ["ORT_CUDA_CONV_PLAN_CACHE_SIZE"] = "0"
+    os.environ[CACHE_SIZE_VARIABLE] = "0"
     alone, found = open_session(trial), Tallies()
     expected = {length: run(alone, length).tobytes() for length in range(200, 212)}
 
@@ -54,7 +55,7 @@ def _threads(trial: Trial) -> Tallies:
         return wrong
 
     for size in (512, 2):
-        os.environ["ORT_CUDA_CONV_PLAN_CACHE_SIZE"] = str(size)
+        os.environ[CACHE_SIZE_VARIABLE] = str(size)
         for kind, shared in (("one session", open_session(trial)), ("separate sessions", None)):
             with ThreadPoolExecutor(_THREADS) as pool:
                 wrong = sum(pool.map(partial(work, shared), range(_THREADS)))

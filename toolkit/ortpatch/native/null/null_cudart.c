@@ -91,6 +91,8 @@ API int cudaFreeHost(void *block) { return release(block); }
 API int cudaFreeAsync(void *block) { return release(block); }
 API int cudaMemcpy(void *to, const void *from, size_t bytes) { return copy(to, from, bytes); }
 API int cudaMemcpyAsync(void *to, const void *from, size_t bytes) { return copy(to, from, bytes); }
+API int cudaMemset(void) { return 0; }
+API int cudaMemsetAsync(void) { return 0; }
 
 API int cudaStreamCreate(void **out) { return give_handle(out); }
 API int cudaStreamCreateWithFlags(void **out) { return give_handle(out); }

@@ -3,13 +3,15 @@
 from typing import Protocol
 
 from ortpatch.fetch.index import Index
-from ortpatch.records import Behaviour, Binary
+from ortpatch.records import Behaviour, Binary, Level
 from ortpatch.wheels.repairs import query_cache
 from ortpatch.wheels.repairs.rewriting import Rewrite
+from ortpatch.wheels.repairs.speed import SpeedRepair
 
 
 class Repair(Protocol):
-    NAME: str
+    @property
+    def NAME(self) -> str: ...
 
     def needed(self, counts: Behaviour) -> bool: ...
 
@@ -22,4 +24,9 @@ class Repair(Protocol):
         """What the counts show. Raises if the repair did not work."""
 
 
-REPAIRS: dict[str, Repair] = {query_cache.NAME: query_cache}
+# By level. Each includes those before it.
+REPAIRS: dict[Level, Repair] = {
+    "queries": query_cache,
+    "fast": SpeedRepair("fast"),
+    "fastest": SpeedRepair("fastest"),
+}

@@ -2,13 +2,11 @@
 
 from ortpatch import elf, resources
 from ortpatch.fetch.index import Index
-from ortpatch.host import compilers, cuda
+from ortpatch.host import cuda
 from ortpatch.records import Behaviour, Binary
-from ortpatch.wheels.repairs.rewriting import Rewrite, refusal
+from ortpatch.wheels.repairs.rewriting import Rewrite, helper, refusal, stand_in
 
 NAME = "hotfix"
-# Build scripts that copy `libonnxruntime*` take it along.
-_HELPER = "libonnxruntime_providers_cuda_hotfix.so"
 _REPLACEMENT = "ortpatch_cached_properties_cu{major}"
 
 
@@ -20,16 +18,19 @@ def present(binary: Binary) -> bool:
     return _REPLACEMENT.format(major=binary.cuda_major) in elf.linkage(binary.provider).imports
 
 
-def rewrite(index: Index, binary: Binary) -> Rewrite:
+def renames(binary: Binary) -> dict[str, str]:
     major = binary.cuda_major
     if major is None or cuda.QUERY.get(major) not in elf.linkage(binary.provider).imports:
         raise refusal("does not import the query from a shared CUDA 12 or 13 runtime")
-    # Linking to a stand-in gives the import its version, so that it binds to this runtime and no other.
-    stand_in = f"int {cuda.QUERY[major]}(void) {{ return 0; }}"
-    runtime = compilers.library(index, cuda.runtime_soname(major), stand_in, versioned=True)
-    flags = [f"-DCUDA_MAJOR={major}", "-fno-stack-protector", "-U_FORTIFY_SOURCE", str(runtime)]
-    helper = compilers.library(index, _HELPER, resources.native_source("shipped/hotfix.c"), flags)
-    return Rewrite(NAME, helper, {cuda.QUERY[major]: _REPLACEMENT.format(major=major)})
+    return {cuda.QUERY[major]: _REPLACEMENT.format(major=major)}
+
+
+def rewrite(index: Index, binary: Binary) -> Rewrite:
+    replaced, major = renames(binary), binary.cuda_major
+    assert major
+    runtime = stand_in(index, cuda.runtime_soname(major), replaced)
+    source = resources.native_source("shipped/hotfix.c")
+    return Rewrite(NAME, helper(index, source, {"CUDA_MAJOR": major}, [runtime]), replaced)
 
 
 def prove(before: Behaviour, after: Behaviour) -> str:

@@ -2,19 +2,23 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from ortpatch import elf
 from ortpatch.errors import CheckFailedError
+from ortpatch.fetch.index import Index
 from ortpatch.files import digest, key_of
+from ortpatch.host import compilers
 from ortpatch.records import Binary, PatchRecord, Provenance
 from ortpatch.version import __version__
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import provenance, repack
 from ortpatch.wheels.patchelf import patchelf
 
+# Build scripts that copy `libonnxruntime*` take it along. A later repair replaces it.
+_HELPER = "libonnxruntime_providers_cuda_hotfix.so"
 _UNTOUCHED_SECTIONS = (".text", ".rodata", ".nv_fatbin", ".data")
 
 
@@ -34,6 +38,18 @@ def refusal(why: str) -> CheckFailedError:
     )
 
 
+def stand_in(index: Index, soname: str, functions: Iterable[str]) -> Path:
+    """Linking to it gives a helper's imports their version, so they bind to this library and no other."""
+    source = "\n".join(f"int {name}(void) {{ return 0; }}" for name in sorted(functions))
+    return compilers.library(index, soname, source, versioned=True)
+
+
+def helper(index: Index, source: str, defines: Mapping[str, object], stand_ins: Iterable[Path]) -> Path:
+    flags = [f"-D{name}={value}" for name, value in defines.items()]
+    flags += ["-fno-stack-protector", "-U_FORTIFY_SOURCE", *map(str, stand_ins)]
+    return compilers.library(index, _HELPER, source, flags)
+
+
 def apply(rewrite: Rewrite, source: Path, binary: Binary, folder: Path) -> Path:
     """Writes the repaired copy of `source` into `folder`."""
     repaired = folder / binaries.PROVIDER
@@ -41,7 +57,8 @@ def apply(rewrite: Rewrite, source: Path, binary: Binary, folder: Path) -> Path:
     real = binary.provider.resolve()
     inner = binary.provider.relative_to(binary.root)
     replaced = real.relative_to(binary.root.resolve()) if _is_relative_link(binary) else inner
-    earlier = provenance.read(binary)
+    earlier, old_helper = provenance.read(binary), binary.provider.with_name(_HELPER)
+    superseded = digest(old_helper) if old_helper.is_file() else None
     fields = earlier.model_dump() if earlier else {"ort_commit": binaries.ort_commit(binary)}
     fields |= {
         "ortpatch": __version__,
@@ -49,7 +66,7 @@ def apply(rewrite: Rewrite, source: Path, binary: Binary, folder: Path) -> Path:
         "route": "hotfix",
         "ort_version": binaries.ort_version(binary) or "unknown",
         "patches": [
-            *(earlier.patches if earlier else []),
+            *(patch for patch in (earlier.patches if earlier else []) if patch.sha256 != superseded),
             PatchRecord(name=rewrite.name, sha256=digest(rewrite.helper), status="applies"),
         ],
         "base_sha256": binary.provider_sha256,
@@ -79,15 +96,14 @@ def _redirect(rewrite: Rewrite, provider: Path, output: Path) -> None:
         raise refusal("would need a newer glibc than it does now")
     renames.write_text("".join(f"{old} {new}\n" for old, new in rewrite.renames.items()))
     # A run path would change how every other library is found; a dependency with $ORIGIN does not.
-    needed = f"$ORIGIN/{rewrite.helper.name}"
-    cleared = [word for name in rewrite.renames for word in ("--clear-symbol-version", name)]
-    patchelf(
-        *cleared, "--rename-dynamic-symbols", renames, "--add-needed", needed, "--output", output, provider
-    )
+    added = [name for name in [f"$ORIGIN/{rewrite.helper.name}"] if name not in before.needed]
+    edits = [word for name in rewrite.renames for word in ("--clear-symbol-version", name)]
+    edits += [word for name in added for word in ("--add-needed", name)]
+    patchelf(*edits, "--rename-dynamic-symbols", renames, "--output", output, provider)
     renames.unlink()
     output.chmod(0o755)
     kept = {name: version for name, version in before.imports.items() if name not in rewrite.renames}
-    expected = ([needed, *before.needed], kept | dict.fromkeys(rewrite.renames.values()), before.runpath)
+    expected = ([*added, *before.needed], kept | dict.fromkeys(rewrite.renames.values()), before.runpath)
     if elf.linkage(output) != expected or _code_digest(output) != _code_digest(provider):
         raise refusal("did not come out of patchelf as expected")
 
