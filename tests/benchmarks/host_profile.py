@@ -1,6 +1,8 @@
-"""Where fastconformer's runs spend their wall time, by the call that ORT is in. Needs a GPU.
+"""Where a workload's runs spend their wall time, by the call that ORT is in. Needs a GPU.
 
-python tests/benchmarks/host_profile.py WHEEL
+python tests/benchmarks/host_profile.py WHEEL [MATRIX_FILE WORKLOAD]
+
+The default is the built-in fastconformer.
 """
 
 import collections
@@ -14,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from ortpatch.cache.store import Store
+from ortpatch.config import reader
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.fetch.index import Index
 from ortpatch.host import compilers
@@ -26,8 +29,8 @@ from ortpatch.workloads.tensors import materialize
 
 SAMPLER = Path(__file__).parents[1] / "native" / "sampler.c"
 PATTERNS = ("unique", "alternating", "fixed")  # `unique` first, while the process has seen no shape.
-PROCESSES = 8
-INTERVAL_NS = 500_000
+PROCESSES = 4
+INTERVAL_NS = 250_000
 DEPTH = 128
 NVIDIA = re.compile(r"libcu(dnn|dart|da|blas)")
 
@@ -56,6 +59,8 @@ def activity(stack):
             return function or library
     for library, _ in stack:
         if "onnxruntime" in library:
+            if "hotfix" in library:
+                return "The repair"
             return "ORT's CUDA provider" if "providers_cuda" in library else "ORT's core"
     return "Python"
 
@@ -79,8 +84,9 @@ def sample(job, sampler_file, trials):
     return found
 
 
-def profile(device, wheel):
-    cells = catalogue.cells(device.index.store, "fastconformer", WorkloadSettings(patterns=list(PATTERNS)))
+def profile(device, wheel, file=None, name="fastconformer"):
+    settings = reader.read(Path(file)).workloads[name] if file else WorkloadSettings()
+    cells = catalogue.cells(device.index.store, name, settings.model_copy(update={"patterns": PATTERNS}))
     trials = [cell.trials[0] for cell in cells]
     sampler = compilers.library(device.index, "sampler.so", SAMPLER.read_text(), ["-lrt"])
     job = launch.prepare_ort(device, open_binary(device.index.store, Path(wheel)), needs_module=True)
@@ -100,6 +106,6 @@ def show(processes):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) not in (2, 4):
         sys.exit(__doc__)
-    show(profile(devices.choose("gpu", Index(Store.open())), sys.argv[1]))
+    show(profile(devices.choose("gpu", Index(Store.open())), *sys.argv[1:]))

@@ -1,4 +1,6 @@
-"""Memory over 10,000 distinct shapes. On the null device only the host's figure means anything.
+"""Memory over 10,000 distinct shapes, and over 1,000 sessions made and closed.
+
+On the null device only the host's figure means anything.
 
 python tests/benchmarks/plan_memory.py WHEEL
 """
@@ -17,18 +19,31 @@ from ortpatch.measure.worker import stress
 from ortpatch.wheels.binary import open_binary
 from ortpatch.workloads import generated
 
-SHAPES = 10_000
+SHAPES, SESSIONS = 10_000, 1_000
 
 
-def soak(job, trial):
+def show(job, what):
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    ctypes.CDLL(job.runtime).cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total))
+    host, device = psutil.Process().memory_info().rss >> 20, (total.value - free.value) >> 20
+    print(f"{what}: host {host} MB, device {device} MB")
+
+
+def shapes(job, trial):
     stress.load(job)
-    session, free, total = stress.open_session(trial), ctypes.c_size_t(), ctypes.c_size_t()
+    session = stress.open_session(trial)
     for done, length in enumerate(np.random.default_rng(0).permutation(SHAPES) + 16, 1):
         stress.run(session, int(length))
         if done % (SHAPES // 10) == 0:
-            ctypes.CDLL(job.runtime).cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total))
-            host, device = psutil.Process().memory_info().rss >> 20, (total.value - free.value) >> 20
-            print(f"{done} shapes: host {host} MB, device {device} MB")
+            show(job, f"{done} shapes")
+
+
+def sessions(job, trial):
+    stress.load(job)
+    for done in range(1, SESSIONS + 1):
+        stress.run(stress.open_session(trial), 200 + done)
+        if done % (SESSIONS // 10) == 0:
+            show(job, f"{done} sessions")
 
 
 if __name__ == "__main__":
@@ -38,4 +53,5 @@ if __name__ == "__main__":
     device = devices.choose("auto", Index(store))
     job = launch.prepare_ort(device, open_binary(store, Path(sys.argv[1])), needs_module=True)
     print(f"On the {device.name} device", flush=True)
-    print(launch.call(job, "plan_memory:soak", generated.few_signatures(store))[1], end="")
+    for soak in ("shapes", "sessions"):
+        print(launch.call(job, f"plan_memory:{soak}", generated.few_signatures(store))[1], end="")

@@ -22,6 +22,8 @@ class Timing(Record):
     system_ms: float
     query_ms: float
     cudnn_ms: dict[str, float] = {}
+    host_mb: float | None = None  # The peaks of memory, in MiB.
+    gpu_mb: float | None = None
 
 
 class Output(Record):

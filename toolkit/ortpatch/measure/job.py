@@ -20,6 +20,7 @@ class Job:
     env: dict[str, str]
     site: str | None = None
     c_api: str | None = None
+    gpu: str | None = None  # Its UUID.
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,8 @@ class Readings:
     system_ms: float = 0
     query_ms: float = 0
     cudnn_ms: dict[str, float] = field(default_factory=dict)
+    host_mb: float | None = None
+    gpu_mb: float | None = None
     outputs: list[Fingerprint] = field(default_factory=list)
     kept: list[Array] = field(default_factory=list)  # Every output of every run, if the trial asks.
 

@@ -13,7 +13,7 @@ from ortpatch import process, resources
 from ortpatch.architecture import THIS_PYTHON
 from ortpatch.errors import InputError, NotObservableError, OrtpatchError
 from ortpatch.fetch.index import Index
-from ortpatch.host import compilers, cuda
+from ortpatch.host import compilers, cuda, machine
 from ortpatch.measure.devices import Device
 from ortpatch.measure.job import Job, Reply
 from ortpatch.records import Binary
@@ -33,6 +33,7 @@ def native_library(index: Index, name: str) -> Path:
 def prepare(device: Device, binary: Path, major: int) -> Job:
     """For any library that calls CUDA."""
     files, env = device.libraries(binary, major)
+    gpu = machine.gpu() if device.computes else None
     return Job(
         computes=device.computes,
         counter=str(native_library(device.index, "counter")),
@@ -41,6 +42,7 @@ def prepare(device: Device, binary: Path, major: int) -> Job:
         cudnn=str(files[cuda.CUDNN]),
         libraries=tuple(map(str, files.values())),
         env={**env, "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"},
+        gpu=gpu.uuid if gpu else None,
     )
 
 

@@ -9,7 +9,9 @@ from typing import Literal, get_args
 from ortpatch.results import ROUNDING, Output, Sample
 
 # The worst comes first.
-Agreement = Literal["different", "not comparable", "within rounding", "within spread", "identical"]
+Agreement = Literal[
+    "different", "other engines", "not comparable", "within rounding", "within spread", "identical"
+]
 SPREAD_FACTOR = 4  # A few processes show only part of the baseline's spread.
 
 
@@ -35,6 +37,25 @@ def compare(
         excused = agreement == "different" and not same_version and _is_near(mine, reference[0])
         found.add("within rounding" if excused else agreement)
     return min(found, key=get_args(Agreement).index)
+
+
+def difference(build: Sequence[Sample], baseline: Sequence[Sample]) -> float | None:
+    """The largest relative distance between the first processes, over the runs whose shapes agree."""
+    pairs = [
+        pair
+        for one, other in zip(build[:1], baseline, strict=False)
+        for pair in zip(one.outputs, other.outputs, strict=False)
+    ]
+    gaps = [gap for a, b in pairs if _kind(a) == _kind(b) for gap in _distances(a, b, _sizes([b]))]
+    return max(filter(math.isfinite, gaps), default=None)
+
+
+def same_specials(build: Sequence[Sample], baseline: Sequence[Sample]) -> bool:
+    """Whether each run has its baseline's strings, infinities and NaNs."""
+    ours, theirs = (
+        {pair for s in side for pair in enumerate(o.exact for o in s.outputs)} for side in (build, baseline)
+    )
+    return ours <= theirs
 
 
 def vary(samples: Sequence[Sample]) -> bool:

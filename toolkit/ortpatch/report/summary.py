@@ -87,6 +87,12 @@ def _section(run: Run, shown_id: str, results: list[Result], comparisons: list[C
             3,
         ),
         Table(
+            "Peak memory (MiB)",
+            [*head, "Host", "GPU"],
+            [names(result) + _memory(result) for result in timed if timings(result)[0].host_mb is not None],
+            3,
+        ),
+        Table(
             "Time inside cuDNN (ms a run)",
             [*head, *(phase.capitalize() for phase in _PHASES), "Whole run"],
             [names(result) + _breakdown(result) for result in timed if timings(result)[0].cudnn_ms],
@@ -100,9 +106,9 @@ def _section(run: Run, shown_id: str, results: list[Result], comparisons: list[C
         ),
         Table(
             "Conformance",
-            ["Build", "Cases", "Worst error, of its tolerance"],
-            [_conformance(result) for result in results if result.pattern == CASES and result.samples],
-            2,
+            ["Build", "Workload", "Cases", "Worst error, of its tolerance"],
+            [names(r)[:2] + _conformance(r) for r in results if r.pattern == CASES and r.samples],
+            3,
         ),
     ]
     warnings = dict.fromkeys(f"{r.build}: {r.message}" for r in results if r.status == "ok" and r.message)
@@ -147,6 +153,14 @@ def _times(result: Result) -> list[str]:
     return [number(value) for value in (median_ms(result), tail, *per_run, *once)]
 
 
+def _memory(result: Result) -> list[str]:
+    peaks = (
+        [mb for t in timings(result) if (mb := getattr(t, name)) is not None]
+        for name in ("host_mb", "gpu_mb")
+    )
+    return [number(round(statistics.median(mbs))) if mbs else "-" for mbs in peaks]
+
+
 def _breakdown(result: Result) -> list[str]:
     samples = timings(result)
     phases = [
@@ -166,7 +180,10 @@ def _interval(ratio: Ratio | None) -> str:
 def _against(comparison: Comparison) -> list[str]:
     time = comparison.time
     ratios = [_interval(time.ratio), _interval(time.control)] if time else ["-", "-"]
-    return [comparison.baseline, time.outcome if time else "-", comparison.outputs or "-", *ratios]
+    outputs = (comparison.outputs or "-") + (
+        f" ({comparison.difference:.0e})" if comparison.difference else ""
+    )
+    return [comparison.baseline, time.outcome if time else "-", outputs, *ratios]
 
 
 def _conformance(result: Result) -> list[str]:
@@ -175,7 +192,6 @@ def _conformance(result: Result) -> list[str]:
     statuses = Counter(words.get(case.status, f"skipped ({case.detail})") for case in cases)
     shares = [case.error / case.tolerance for case in cases if case.error is not None and case.tolerance]
     return [
-        result.build,
         ", ".join(f"{n} {word}" for word, n in statuses.items()),
         f"{max(shares):.0%}" if shares else "-",
     ]

@@ -14,6 +14,7 @@ from ortpatch.report import answers
 from ortpatch.report.statistics import Observation, TimeChange, compare
 from ortpatch.report.wording import workload_labels
 from ortpatch.results import CASES, BuildRecord, Expectation, Result, Results, Run
+from ortpatch.workloads.trials import SEARCH
 
 CellKey = tuple[str, str, tuple[tuple[str, str], ...], str]
 Ruling = Literal["pass", "measured", "fail", "unavailable", "error"]
@@ -29,6 +30,7 @@ class Comparison(Record):
     options: dict[str, str]
     time: TimeChange | None
     outputs: answers.Agreement | None
+    difference: float | None = None  # Relative, and estimated from the outputs' projections.
 
 
 class Verdict(Record):
@@ -64,12 +66,10 @@ def judge(results: Results) -> Report:
             by_build[result.run, result.build].append(result)
     verdicts, comparisons = [], []
     for run in results.invocations:
-        versions = {build.name: build.ort_version for build in run.builds}
+        builds = {build.name: build for build in run.builds}
         for build in run.builds:
             own, baseline = by_build[run.id, build.name], by_build[run.id, build.baseline or ""]
-            compared = list(
-                _comparisons(own, baseline, build.ort_version == versions.get(build.baseline or ""))
-            )
+            compared = list(_comparisons(own, baseline, build, builds.get(build.baseline or "", build)))
             comparisons += compared
             verdicts.append(_verdict(run, build, own, baseline, compared))
     return Report(**dict(results), verdicts=verdicts, comparisons=comparisons)
@@ -97,7 +97,7 @@ def _observations(result: Result, control: bool) -> list[Observation]:
 
 
 def _comparisons(
-    own: Sequence[Result], baseline: Sequence[Result], same_version: bool
+    own: Sequence[Result], baseline: Sequence[Result], build: BuildRecord, base: BuildRecord
 ) -> Iterator[Comparison]:
     references = {cell_key(result): result for result in baseline if result.status == "ok"}
     for result in own:
@@ -109,8 +109,28 @@ def _comparisons(
             **result.model_dump(include={"run", "build", "workload", "pattern", "options"}),
             baseline=reference.build,
             time=compare(*times) if times[0] else None,
-            outputs=answers.compare(result.samples, reference.samples, same_version),
+            outputs=_agreement(result, reference, build, base),
+            difference=answers.difference(result.samples, reference.samples),
         )
+
+
+def _agreement(
+    result: Result, reference: Result, build: BuildRecord, base: BuildRecord
+) -> answers.Agreement | None:
+    """In ORT's default search `fastest` takes other engines, and a model may magnify their rounding."""
+    uneven = (build.speed == "fastest") != (base.speed == "fastest")
+    found = answers.compare(
+        result.samples, reference.samples, build.ort_version == base.ort_version and not uneven
+    )
+    by_default = result.pattern != CASES and result.options.get(SEARCH, "EXHAUSTIVE") == "EXHAUSTIVE"
+    if (
+        found == "different"
+        and uneven
+        and by_default
+        and answers.same_specials(result.samples, reference.samples)
+    ):
+        return "other engines"
+    return found
 
 
 def _verdict(
@@ -142,6 +162,10 @@ def _verdict(
     notes += [
         f"max_plans for {workload} was not tested" for workload in build.max_plans if workload not in ran
     ]
+    if any(comparison.outputs == "other engines" for comparison in compared):
+        notes.append(
+            f"`fastest` rounds differently here; to check its outputs, add --option {SEARCH}=HEURISTIC"
+        )
     if failures:
         outcome = "fail"
     elif broken:

@@ -5,7 +5,7 @@ process. So a build that confuses two plans, within a session or between session
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -137,7 +137,10 @@ class Siblings:
 
 
 def cells(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
-    """The cases fix their own shapes and options."""
-    cases = [Siblings(specimen, store) for specimen in SPECIMENS]
-    trials = [case.trial for case in cases]
-    return [Cell(name, CASES, key_of(name, repr(trials)), trials, answers=list(cases), env=FILLED_HEAP)]
+    """The cases fix their own shapes and options, except for the search."""
+    cases, found = [Siblings(specimen, store) for specimen in SPECIMENS], []
+    for options in [{SEARCH: search} for search in dict.fromkeys(settings.options.get(SEARCH, []))] or [{}]:
+        trials = [replace(case.trial, options=case.trial.options | options) for case in cases]
+        key = key_of(name, repr(trials))
+        found.append(Cell(name, CASES, key, trials, options, answers=list(cases), env=FILLED_HEAP))
+    return found

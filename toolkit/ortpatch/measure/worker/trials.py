@@ -11,6 +11,7 @@ from typing import TypeVar
 from ortpatch.measure.job import Job, Readings, Reply
 from ortpatch.measure.worker.c_api import CApiSession
 from ortpatch.measure.worker.counter import PHASES, SEARCH_MODES, Counter
+from ortpatch.measure.worker.memory import Peaks
 from ortpatch.measure.worker.python_api import PythonSession, import_ort
 from ortpatch.workloads.tensors import fingerprint, materialize
 from ortpatch.workloads.trials import Trial
@@ -20,18 +21,21 @@ _sessions: list[object] = []  # Kept, so that later trials run beside the earlie
 
 
 def run(job: Job, trials: Sequence[Trial], on_cpu: bool, breakdown: bool) -> Reply:
+    peaks = Peaks(job.gpu)
     counter, found = Counter(job, breakdown), []
     gc.disable()
     for trial in trials:
         try:
-            found.append(_run_trial(job, trial, counter, on_cpu, breakdown))
+            found.append(_run_trial(job, trial, counter, peaks, on_cpu, breakdown))
         except Exception as error:  # ORT's exceptions share no other base.
             found.append(Readings(error=str(error) or type(error).__name__))
     cost = counter.query_cost_us() if job.computes and not trials else None
     return Reply(found, counter.read().queries > 0, counter.libraries(), cost)
 
 
-def _run_trial(job: Job, trial: Trial, counter: Counter, on_cpu: bool, breakdown: bool) -> Readings:
+def _run_trial(
+    job: Job, trial: Trial, counter: Counter, peaks: Peaks, on_cpu: bool, breakdown: bool
+) -> Readings:
     feeds = {feed: materialize(feed, trial.seed) for feed in {*trial.warmup, *trial.runs}}
     found, warmup, at_start = Readings(), Readings(), counter.read()
     if job.site:
@@ -43,6 +47,8 @@ def _run_trial(job: Job, trial: Trial, counter: Counter, on_cpu: bool, breakdown
     for feed in trial.warmup:
         _measured(partial(session.run, feeds[feed]), counter, warmup)
     results = [_measured(partial(session.run, feeds[f]), counter, found, breakdown) for f in trial.runs]
+    peaks.sample()
+    found.host_mb, found.gpu_mb = peaks.host_mb(), peaks.gpu_mb()
     found.first_run_ms, found.warmup_plans = (warmup.run_ms + found.run_ms)[0], warmup.plans
     used = zip(SEARCH_MODES, at_start.search_modes, counter.read().search_modes, strict=True)
     found.search_modes = sorted({mode for mode, before, after in used if after > before})

@@ -13,7 +13,7 @@ struct proxy {
   uint8_t kind, role, length; /* `length` counts the words of `log`. */
   uint8_t mode;               /* A heuristic's. */
   uint8_t convolutions, pointwises; /* The operations that it is or holds. */
-  uint8_t without_tensor_cores, workspace_asked; /* A candidate's. */
+  uint8_t without_tensor_cores, engine_asked, workspace_asked; /* A candidate's. */
   uint64_t hash;
   void *real;
   struct cache *cache;     /* That of the handle which it names. A heuristic's is its graph's. */

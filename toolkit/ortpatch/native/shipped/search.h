@@ -8,7 +8,7 @@
 enum level { OFF, FAST, FASTEST };
 static enum level level;
 
-enum { STAND_INS = 2, MOST_NOTES = 64 };
+enum { STAND_INS = 2, MOST_NOTES = 64, REFUSED = -2 };
 
 struct ranking {
   void *heuristic, **candidates;
@@ -207,8 +207,8 @@ static int64_t offer_candidates(struct proxy *heuristic, int64_t room, void **va
 
 #define QUESTION(kind, attribute, type) ((int64_t)(kind) << 40 | (int64_t)(uint32_t)(attribute) << 8 | (uint8_t)(type))
 
-/* Answers what the frontend asks on its way to a plan, with the number of values or NOT_RECORDED. It only holds a
- * candidate's needs against limits that ORT never sets, and only logs its knobs. */
+/* Answers what the frontend asks on its way to a plan, with the number of values, REFUSED or NOT_RECORDED.
+ * It only holds a candidate's needs against limits that ORT never sets, and only logs its knobs. */
 static int64_t answer(struct proxy *proxy, int attribute, int type, int64_t room, void *values) {
   if (proxy->role != (proxy->kind == HEURISTIC ? DESCRIBED : STANDING_IN)) return NOT_RECORDED;
   int wanted = values && room > 0;
@@ -217,6 +217,10 @@ static int64_t answer(struct proxy *proxy, int attribute, int type, int64_t room
       return offer_candidates(proxy, room, values);
     case QUESTION(CONFIG, CONFIG_ENGINE, TYPE_DESCRIPTOR):
       if (!wanted || !is_blank(*(void **)values, ENGINE)) return NOT_RECORDED;
+      /* Asked again before the plan is built, it is for a name to log. That costs the frontend 43 descriptors, twice,
+       * and it does without when refused. */
+      if (proxy->engine_asked && !proxy->plan) return REFUSED;
+      proxy->engine_asked = 1;
       stand_in_for(*(void **)values, proxy);
       return 1;
     case QUESTION(CONFIG, CONFIG_KNOBS, TYPE_DESCRIPTOR):

@@ -108,6 +108,7 @@ int REPLACING(cudnnBackendGetAttribute)(void *descriptor, int attribute, int typ
                                         void *values) {
   struct proxy *proxy = proxy_of(descriptor);
   int64_t answered = proxy ? answer(proxy, attribute, type, room, values) : NOT_RECORDED;
+  if (answered == REFUSED) return NOT_SUPPORTED;
   if (answered != NOT_RECORDED) {
     if (count) *count = answered;
     return OK;
