@@ -1,0 +1,170 @@
+/* A cuDNN and CUDA runtime that abort on misuse. Their answers follow from a graph's content and device alone. */
+#include <pthread.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define CHECK(truth) ((truth) ? (void)0 : (fprintf(stderr, "%s:%d: %s\n", __func__, __LINE__, #truth), abort()))
+#define COUNT(counter, step) __atomic_add_fetch(&counter, step, __ATOMIC_RELAXED) /* A lock would hide races. */
+
+/* The numbers are from cudnn_graph.h. */
+enum { OK, BAD_PARAM = 2000, NOT_SUPPORTED = 3000, NO_DEVICE_MEMORY = 4004 };
+enum { POINTWISE, CONVOLUTION, ENGINE, CONFIG, HEURISTIC, PLAN, KNOB = 7, FORWARD_OPERATION = 10,
+       BACKWARD_OPERATION = 12, POINTWISE_OPERATION, GRAPH = 15, PACK, TENSOR, MATMUL_OPERATION = 19 };
+enum { HANDLE, DATA_TYPE, BOOLEAN, INT64, FLOAT, DOUBLE, POINTER, CONVOLUTION_MODE, MODE, NUMERICAL_NOTE = 11,
+       POINTWISE_MODE = 14, DESCRIPTOR, BEHAVIOUR_NOTE = 19, INT32 = 23 };
+enum { HEURISTIC_MODE = 200, HEURISTIC_GRAPH, RESULTS, SM_TARGET, CONFIG_ENGINE = 300, KNOBS = 302, CONFIG_WORKSPACE,
+       SHARED_MEMORY, PLAN_HANDLE = 400, PLAN_CONFIG, PLAN_WORKSPACE, KNOB_VALUE = 601, GRAPH_HANDLE = 800, OPERATIONS,
+       DIMENSIONS = 902, PACK_POINTERS = 1001, ENGINE_INDEX = 1301, NUMERICAL_NOTES = 1303, BEHAVIOUR_NOTES = 1305 };
+enum { MODE_B = 1, MODE_FALLBACK, MODE_A };
+enum { MOST_CANDIDATES = 12, MOST_PARTS = 4, MOST_HANDLES = 32 };
+
+static struct handle { int open, device; } handles[MOST_HANDLES]; /* A pool, so that addresses come back at once. */
+struct descriptor {
+  int kind, finalized, invalid, mode, device, part_count, executions;
+  uint64_t content, candidate;
+  struct handle *handle;
+  struct descriptor *parts[MOST_PARTS];
+};
+struct clear { void *address, *stream; size_t bytes, count; };
+
+static pthread_mutex_t handles_lock = PTHREAD_MUTEX_INITIALIZER;
+static int live_descriptors, unloaded, slow_heuristics, property_queries;
+static int plans_built[2], candidates_fetched[2]; /* By `through_library`. */
+static __thread int through_library, current_device, last_error, out_of_memory_for = -1;
+static __thread struct clear cleared;
+static __thread struct { uint64_t content, candidate; struct clear cleared; } executed;
+
+static uint64_t scramble(uint64_t state, uint64_t word) {
+  state = (state * 31 + word + 1) * 0xd6e8feb86659fd93u;
+  state = (state ^ state >> 29) * 0xd6e8feb86659fd93u;
+  return state ^ state >> 31;
+}
+static int has_trait(const struct descriptor *d, int trait, int one_in) {
+  return scramble(d->candidate, trait) % one_in == 0;
+}
+#define HAS_TENSOR_CORES(d) has_trait(d, 1, 2)
+#define COMPILES(d) has_trait(d, 2, 3)
+#define IS_REFUSED(d) has_trait(d, 3, 2)
+#define HIDES_WORKSPACE(d) has_trait(d, 4, 6)
+
+static size_t size_of(int type) {
+  if (type == BOOLEAN) return 1;
+  return type == HANDLE || type == INT64 || type == DOUBLE || type == POINTER || type == DESCRIPTOR ? 8 : 4;
+}
+static int fail(int status) { return last_error = status; }
+static int candidate_count(const struct descriptor *heuristic) {
+  return heuristic->parts[0]->content % (MOST_CANDIDATES + 1);
+}
+/* cuDNN may look at anything that a descriptor was made from. */
+static void check_whole(const struct descriptor *d) {
+  CHECK(d->finalized);
+  for (int i = 0; i < d->part_count; i++) check_whole(d->parts[i]);
+}
+
+int cudnnCreate(void **handle) {
+  pthread_mutex_lock(&handles_lock);
+  struct handle *unused = handles;
+  while (unused->open) unused++;
+  *unused = (struct handle){1, current_device};
+  *handle = unused;
+  return pthread_mutex_unlock(&handles_lock);
+}
+int cudnnDestroy(void *handle) {
+  pthread_mutex_lock(&handles_lock);
+  CHECK(((struct handle *)handle)->open--);
+  return pthread_mutex_unlock(&handles_lock);
+}
+int cudnnGetStream(void *handle, void **stream) { return *stream = handle, OK; }
+int cudnnBackendCreateDescriptor(int kind, void **descriptor) {
+  COUNT(live_descriptors, 1);
+  *descriptor = memcpy(malloc(sizeof(struct descriptor)), &(struct descriptor){kind}, sizeof(struct descriptor));
+  return OK;
+}
+int cudnnBackendDestroyDescriptor(void *descriptor) {
+  CHECK(descriptor && !unloaded);
+  COUNT(live_descriptors, -1);
+  return free(descriptor), OK;
+}
+
+int cudnnBackendSetAttribute(void *descriptor, int attribute, int type, int64_t count, const void *values) {
+  struct descriptor *d = descriptor;
+  CHECK(!d->finalized);
+  uint64_t content = scramble(attribute, type);
+  for (int i = 0; i < count; i++) {
+    uint64_t value = 0;
+    memcpy(&value, (const char *)values + i * size_of(type), size_of(type));
+    if (type == HANDLE) d->handle = (void *)value, value = d->device = d->handle->device;
+    if (type == DESCRIPTOR) {
+      struct descriptor *part = d->parts[d->part_count++] = (void *)value;
+      value = part->content;
+    }
+    if (type == MODE) d->mode = value;
+    d->invalid |= attribute == DIMENSIONS && !value;
+    content = scramble(content, value);
+  }
+  d->content += content; /* The order of attributes means nothing. */
+  return OK;
+}
+
+int cudnnBackendFinalize(void *descriptor) {
+  struct descriptor *d = descriptor, *source = d->parts[0];
+  CHECK(!d->finalized && (!d->handle || d->handle->open));
+  if (d->invalid) return fail(BAD_PARAM);
+  if (d->kind == PLAN && IS_REFUSED(source)) return fail(NOT_SUPPORTED);
+  if (d->kind == out_of_memory_for) return out_of_memory_for = -1, fail(NO_DEVICE_MEMORY);
+  if (d->kind == HEURISTIC) {
+    CHECK(source->kind == GRAPH && source->handle->open);
+    if (d->mode == MODE_B && through_library) slow_heuristics++; /* A race, unless they take turns. */
+    if (!candidate_count(d) && fail(NOT_SUPPORTED) && source->content & 1) return NOT_SUPPORTED;
+  }
+  if (d->kind == PLAN) {
+    CHECK(source->kind == CONFIG && (!d->handle || d->device == source->parts[0]->device));
+    d->candidate = source->candidate;
+    COUNT(plans_built[through_library], 1);
+  }
+  d->finalized = 1;
+  return check_whole(d), OK;
+}
+
+static void fill(struct descriptor *blank, int kind, struct descriptor *graph, uint64_t candidate) {
+  CHECK(blank->kind == kind && !blank->finalized);
+  *blank = (struct descriptor){kind, .finalized = 1, .part_count = 1, .parts = {graph}, .candidate = candidate};
+}
+
+int cudnnBackendGetAttribute(void *descriptor, int attribute, int type, int64_t room, int64_t *count, void *values) {
+  struct descriptor *d = descriptor, **blanks = values;
+  int64_t found = 1, answers[2] = {d->candidate % 1000};
+  check_whole(d);
+  if (attribute == CONFIG_WORKSPACE && HIDES_WORKSPACE(d)) return fail(NOT_SUPPORTED);
+  if (attribute == RESULTS) found = candidate_count(d);
+  if (attribute == NUMERICAL_NOTES || attribute == BEHAVIOUR_NOTES) {
+    answers[0] = 2; /* A note that means nothing to ORT. The one that does is 0. */
+    found += attribute == NUMERICAL_NOTES ? HAS_TENSOR_CORES(d) : COMPILES(d);
+  }
+  if (values && room && found > room) found = room;
+  for (int i = 0; values && room && i < found; i++) {
+    if (attribute == RESULTS) COUNT(candidates_fetched[through_library], 1);
+    if (attribute == RESULTS) fill(blanks[i], CONFIG, d->parts[0], scramble(d->content, i));
+    else if (type == DESCRIPTOR) fill(blanks[i], attribute == KNOBS ? KNOB : ENGINE, d->parts[0], d->candidate);
+    else memcpy((char *)values + i * size_of(type), &answers[i], size_of(type));
+  }
+  if (count) *count = found;
+  return OK;
+}
+
+int cudnnBackendExecute(void *handle, void *descriptor, void *pack) {
+  struct descriptor *plan = descriptor, *graph = plan->parts[0]->parts[0];
+  check_whole(plan), check_whole(pack);
+  CHECK(plan->kind == PLAN && ((struct handle *)handle)->open && ((struct handle *)handle)->device == graph->device);
+  plan->executions++; /* A race, if two threads run one plan. */
+  executed = (__typeof__(executed)){graph->content, plan->candidate, cleared};
+  return OK;
+}
+
+int cudaMemsetAsync(void *address, int value, size_t bytes, void *stream) {
+  return cleared = (struct clear){address, stream, bytes, cleared.count + 1}, OK;
+}
+int cudaMemset(void *address, int value, size_t bytes) { return cudaMemsetAsync(address, value, bytes, NULL); }
+int cudaGetDeviceProperties(void *properties, int device) { return property_queries++, OK; }
