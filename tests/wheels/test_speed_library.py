@@ -89,7 +89,6 @@ def test_a_failed_node_does_not_clear_what_is_now_anothers_memory(play):
     assert play("fast", "abandoned_clear", "fast") == ""
 
 
-@pytest.mark.xfail(strict=True, reason="the next cudaMemset is taken for the convolution's")
 def test_a_fused_plan_that_never_runs_does_not_swallow_other_clears(play):
     assert play("fast", "abandoned_plan", "fast") == ""
 

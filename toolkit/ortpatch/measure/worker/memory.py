@@ -8,14 +8,23 @@ import psutil
 
 
 class Peaks:
-    """Make it before CUDA starts, so that the GPU's figure includes CUDA's context.
-
-    A container cannot tell whose GPU memory is whose, so that figure is the whole card's growth.
-    """
+    """Make it before CUDA starts, so that the GPU's figure includes CUDA's context."""
 
     def __init__(self, gpu: str | None) -> None:
-        self._gpu, self._host_bytes = gpu, 0
-        self._idle = self._most = self._in_use()
+        self._gpu = gpu
+        self._idle = self._in_use()
+
+    def gpu_mb(self) -> float | None:
+        """The whole card's growth, as a container cannot tell whose memory is whose.
+
+        ORT's arena keeps all that it takes, so what is in use now is the peak."""
+        now = self._in_use()
+        return None if now is None or self._idle is None else max(now - self._idle, 0) / 2**20
+
+    def host_mb(self) -> float:
+        # getrusage would give the parent's peak, if that was greater. A sandbox may keep no peak at all.
+        kept = re.findall(rb"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes())
+        return max([int(psutil.Process().memory_info().rss), *(int(kb) << 10 for kb in kept)]) / 2**20
 
     def _in_use(self) -> int | None:
         if not self._gpu:
@@ -26,17 +35,3 @@ class Peaks:
             pynvml.nvmlInit()
             return int(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(self._gpu)).used)
         return None
-
-    def sample(self) -> None:
-        """After the last run is enough, since ORT's arena keeps all that it takes."""
-        self._host_bytes = max(self._host_bytes, psutil.Process().memory_info().rss)
-        if self._most is not None:
-            self._most = max(self._most, self._in_use() or 0)
-
-    def gpu_mb(self) -> float | None:
-        return None if self._most is None or self._idle is None else (self._most - self._idle) / 2**20
-
-    def host_mb(self) -> float:
-        # getrusage would give the parent's peak, if that was greater. Sandboxes may keep no peak at all.
-        kept = re.findall(rb"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes())
-        return max([self._host_bytes, *(int(kb) << 10 for kb in kept)]) / 2**20

@@ -2,10 +2,13 @@
 
 import ctypes
 import gc
+import pickle
 import resource
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 
 from ortpatch.measure.job import Job, Readings, Reply
@@ -46,15 +49,20 @@ def _run_trial(
     _sessions.append(session)
     for feed in trial.warmup:
         _measured(partial(session.run, feeds[feed]), counter, warmup)
-    results = [_measured(partial(session.run, feeds[f]), counter, found, breakdown) for f in trial.runs]
-    peaks.sample()
-    found.host_mb, found.gpu_mb = peaks.host_mb(), peaks.gpu_mb()
+    # Outputs wait on disk. In memory they would add to the peak, and give each run new pages to fault in.
+    with tempfile.TemporaryFile(dir=Path.cwd()) as waiting:
+        for feed in trial.runs:
+            outputs = _measured(partial(session.run, feeds[feed]), counter, found, breakdown)
+            pickle.dump(outputs if job.computes else [], waiting, pickle.HIGHEST_PROTOCOL)
+            del outputs
+        found.host_mb, found.gpu_mb = peaks.host_mb(), peaks.gpu_mb()
+        waiting.seek(0)
+        for outputs in (pickle.load(waiting) for _ in trial.runs if job.computes):
+            found.outputs.append(fingerprint(outputs))
+            found.kept += outputs if trial.keep_outputs else []
     found.first_run_ms, found.warmup_plans = (warmup.run_ms + found.run_ms)[0], warmup.plans
     used = zip(SEARCH_MODES, at_start.search_modes, counter.read().search_modes, strict=True)
     found.search_modes = sorted({mode for mode, before, after in used if after > before})
-    if job.computes:
-        found.outputs = [fingerprint(outputs) for outputs in results]
-        found.kept = [output for outputs in results for output in outputs if trial.keep_outputs]
     return found
 
 

@@ -12,8 +12,9 @@ struct proxy {
   int references;
   uint8_t kind, role, length; /* `length` counts the words of `log`. */
   uint8_t mode;               /* A heuristic's. */
-  uint8_t convolutions, pointwises; /* The operations that it is or holds. */
+  uint8_t convolutions;       /* The operations of that kind that it is or holds. */
   uint8_t without_tensor_cores, engine_asked, workspace_asked; /* A candidate's. */
+  int failure;                /* A heuristic's, once a search has failed. */
   uint64_t hash;
   void *real;
   struct cache *cache;     /* That of the handle which it names. A heuristic's is its graph's. */
@@ -63,6 +64,8 @@ static struct proxy *proxy_of(const void *descriptor) {
   return (uintptr_t)descriptor & 1 ? (struct proxy *)((uintptr_t)descriptor - 1) : NULL;
 }
 
+static void *descriptor_of(struct proxy *proxy) { return (char *)proxy + 1; }
+
 #define EACH_ENTRY(entry, proxy)                                          \
   for (const struct entry *entry = (const void *)(proxy)->log;            \
        (const uint64_t *)entry < (proxy)->log + (proxy)->length; entry += 1 + entry->words)
@@ -89,7 +92,7 @@ static int create_proxy(int kind, void **descriptor) {
   struct proxy *proxy = malloc(sizeof *proxy + (understood[kind].last ? LOG_WORDS * 8 : 0));
   if (!proxy) return OUT_OF_MEMORY;
   *proxy = (struct proxy){.references = 1, .kind = (uint8_t)kind};
-  *descriptor = (char *)proxy + 1;
+  *descriptor = descriptor_of(proxy);
   return OK;
 }
 
@@ -142,7 +145,6 @@ static int record(struct proxy *proxy, int attribute, int type, int64_t count, c
     if (!held) continue;
     retain(&held->references);
     proxy->convolutions += held->convolutions;
-    proxy->pointwises += held->pointwises;
   }
   return OK;
 }
@@ -216,5 +218,4 @@ static void accept_description(struct proxy *proxy) {
     __atomic_store_n(&accepted_hashes[proxy->hash % REMEMBERED_HASHES], proxy->hash, __ATOMIC_RELAXED);
   proxy->role = DESCRIBED;
   if (proxy->kind == FORWARD_OPERATION || proxy->kind == BACKWARD_OPERATION) proxy->convolutions++;
-  if (proxy->kind == POINTWISE_OPERATION) proxy->pointwises++;
 }

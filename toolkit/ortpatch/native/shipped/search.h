@@ -36,7 +36,8 @@ static int fetch(struct ranking *ranking, int64_t wanted) {
   int status = OK;
   int64_t count = 0;
   for (int64_t i = 0; status == OK && i < wanted; i++) status = cudnn.create(CONFIG, &candidates[i]);
-  if (status == OK) status = cudnn.get(ranking->heuristic, HEURISTIC_RESULTS, TYPE_DESCRIPTOR, wanted, &count, candidates);
+  if (status == OK)
+    status = cudnn.get(ranking->heuristic, HEURISTIC_RESULTS, TYPE_DESCRIPTOR, wanted, &count, candidates);
   count = status != OK ? 0 : count < wanted ? count : wanted;
   discard(candidates, count, wanted);
   discard(ranking->candidates, 0, ranking->count);
@@ -65,7 +66,7 @@ static int rank_candidates(struct proxy *heuristic) {
   struct ranking *ranking = heuristic->ranking = calloc(1, sizeof *ranking);
   if (!ranking) return OUT_OF_MEMORY;
   void *graph;
-  int status = real_of((char *)only_part(heuristic) + 1, &graph);
+  int status = real_of(descriptor_of(only_part(heuristic)), &graph);
   if (status == OK) status = cudnn.create(HEURISTIC, &ranking->heuristic);
   if (status == OK) status = cudnn.set(ranking->heuristic, HEURISTIC_GRAPH, TYPE_DESCRIPTOR, 1, &graph);
   if (status == OK) status = cudnn.set(ranking->heuristic, HEURISTIC_MODE, TYPE_HEURISTIC_MODE, 1, &mode);
@@ -79,9 +80,9 @@ static int rank_candidates(struct proxy *heuristic) {
 /* Whether to answer for this heuristic. If cuDNN has no candidate, it is left to say so itself. */
 static int takes_over(struct proxy *heuristic) {
   const struct proxy *graph = only_part(heuristic);
-  int entries = 0;
-  EACH_ENTRY(entry, heuristic) entries += entry->type == TYPE_HEURISTIC_MODE ? 1 : entry->type == TYPE_DESCRIPTOR ? 0 : 2;
-  if (!graph || !graph->cache || graph->convolutions != 1 || entries != 1) return 0;
+  int entries = 0, modes = 0;
+  EACH_ENTRY(entry, heuristic) entries++, modes += entry->type == TYPE_HEURISTIC_MODE;
+  if (!graph || !graph->cache || graph->convolutions != 1 || entries != 2 || modes != 1) return 0;
   if (!was_accepted(heuristic) && rank_candidates(heuristic) != OK) return 0;
   retain(&(heuristic->cache = graph->cache)->references);
   return 1;
@@ -145,6 +146,7 @@ static int build_best(struct plan *plan, const struct proxy *stand_in, void *han
 static int resolve(struct proxy *stand_in, void *handle) {
   struct proxy *heuristic = stand_in->source;
   int status = OK, lasting = 1;
+  if (heuristic->failure) return heuristic->failure; /* Or the frontend would go on to the second stand-in. */
   if (!stand_in->plan) stand_in->plan = find_plan(heuristic, stand_in->without_tensor_cores);
   if (!stand_in->plan) {
     struct plan *plan = calloc(1, sizeof *plan);
@@ -158,6 +160,7 @@ static int resolve(struct proxy *stand_in, void *handle) {
       stand_in->plan = plan;
       if (lasting) keep_plan(plan);
     } else {
+      heuristic->failure = status;
       free(plan);
     }
   }
@@ -165,7 +168,12 @@ static int resolve(struct proxy *stand_in, void *handle) {
   return status;
 }
 
+/* To name a plan the frontend makes 43 knobs, straight after asking for its engine. A stand-in fills in none. */
+static __thread int naming_a_plan;
+static struct proxy unused_knob = {.kind = KNOB, .role = STANDING_IN};
+
 static int real_of_stand_in(struct proxy *proxy, void **real) {
+  if (proxy == &unused_knob) return BAD_PARAM;
   if (proxy->kind == PLAN) return *real = proxy->plan->real, OK;
   struct proxy *candidate = proxy->kind == ENGINE ? proxy->source : proxy;
   int status = resolve(candidate, NULL);
@@ -221,9 +229,12 @@ static int64_t answer(struct proxy *proxy, int attribute, int type, int64_t room
        * and it does without when refused. */
       if (proxy->engine_asked && !proxy->plan) return REFUSED;
       proxy->engine_asked = 1;
+      naming_a_plan = !!proxy->plan;
       stand_in_for(*(void **)values, proxy);
       return 1;
     case QUESTION(CONFIG, CONFIG_KNOBS, TYPE_DESCRIPTOR):
+      naming_a_plan = 0;
+      return 0;
     case QUESTION(ENGINE, ENGINE_BEHAVIOUR_NOTES, TYPE_BEHAVIOUR_NOTE):
       return 0;
     case QUESTION(CONFIG, CONFIG_WORKSPACE, TYPE_INT64):

@@ -49,13 +49,16 @@ int REPLACING(cudnnDestroy)(void *handle) {
 }
 
 int REPLACING(cudnnBackendCreateDescriptor)(int kind, void **descriptor) {
-  return level != OFF && descriptor && has_proxy(kind) ? create_proxy(kind, descriptor) : cudnn.create(kind, descriptor);
+  if (level == OFF || !descriptor || !has_proxy(kind)) return cudnn.create(kind, descriptor);
+  if (kind == KNOB && naming_a_plan) return *descriptor = descriptor_of(&unused_knob), OK;
+  naming_a_plan = 0;
+  return create_proxy(kind, descriptor);
 }
 
 int REPLACING(cudnnBackendDestroyDescriptor)(void *descriptor) {
   struct proxy *proxy = proxy_of(descriptor);
   if (!proxy) return cudnn.destroy(descriptor);
-  release_proxy(proxy);
+  if (proxy != &unused_knob) release_proxy(proxy);
   return OK;
 }
 
@@ -74,7 +77,7 @@ int REPLACING(cudnnBackendSetAttribute)(void *descriptor, int attribute, int typ
 static int finalize_recorded(struct proxy *proxy) {
   if (proxy->kind == PLAN) {
     int status = finalize_plan(proxy);
-    if (status == OK) clearing.expected = proxy->plan->heuristic->pointwises > 0;
+    if (status == OK) clearing.expected = fused_elements(proxy->plan->heuristic);
     return status;
   }
   if (!proxy->length || (proxy->kind == HEURISTIC && !takes_over(proxy))) return NOT_RECORDED;
@@ -125,10 +128,10 @@ int REPLACING(cudnnBackendGetAttribute)(void *descriptor, int attribute, int typ
 
 int REPLACING(cudnnBackendExecute)(void *handle, void *plan, void *pack) {
   void *real;
-  int status = clear_before_execution(handle);
+  struct plan *shared = proxy_of(plan) ? proxy_of(plan)->plan : NULL;
+  int status = clear_before_execution(handle, shared);
   if (status == OK) status = real_of(plan, &real);
   if (status != OK) return status;
-  struct plan *shared = proxy_of(plan) ? proxy_of(plan)->plan : NULL;
   if (shared) pthread_mutex_lock(&shared->running);
   status = cudnn.execute(handle, real, pack);
   if (shared) pthread_mutex_unlock(&shared->running);
