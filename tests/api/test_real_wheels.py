@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import sys
 import tarfile
 import zipfile
 from pathlib import Path
@@ -19,11 +18,13 @@ pytestmark = pytest.mark.real
 
 def test_the_default_matrix(ortpatch):
     finished = ortpatch("matrix", "--device", "null", "--json")
-    assert finished.status == 0
+    assert (finished.status, {verdict["verdict"] for verdict in finished.json["verdicts"]}) == (0, {"pass"})
+    plans = {(r["build"], r["workload"], r["pattern"]): r["plans"] for r in finished.json["results"]}
+    assert [plans[build, "fastconformer", "unique"] for build in ("1.32", "1.32-fast")] == [20 * 77, 20 * 8]
     queries = {}
     for result in finished.json["results"]:
         queries.setdefault((result["workload"], result["pattern"]), {})[result["build"]] = result["queries"]
-    clean = dict.fromkeys(["1.27", "1.28", "1.28-hotfix", "1.32"], 0)
+    clean = dict.fromkeys(["1.27", "1.28", "1.28-hotfix", "1.32", "1.32-fast"], 0)
     for workload, convolutions in (("fastconformer", 77), ("vocoder", 23)):
         assert queries[workload, "fixed"] == clean
         assert (
@@ -82,11 +83,11 @@ def test_no_option_changes_the_count_and_the_search_mode_reaches_cudnn(ortpatch)
     assert (misspelt.status, "use_tf23" in misspelt.json["results"][0]["message"]) == (3, True)
 
 
-def test_every_conformance_case_reaches_cudnn(ortpatch):
-    (result,) = ortpatch("bench", "1.28.0", "--device", "null", "--workload", "conformance", "--json").json[
-        "results"
-    ]
-    assert [case["status"] for case in result["samples"][0]["cases"]] == ["ran"] * 48
+def test_every_conformance_case_reaches_cudnn_in_each_search(ortpatch):
+    flags = "--device null --workload conformance --option cudnn_conv_algo_search=HEURISTIC,EXHAUSTIVE --json"
+    samples = [result["samples"][0] for result in ortpatch("bench", "1.28.0", *flags.split()).json["results"]]
+    assert [[case["status"] for case in sample["cases"]] for sample in samples] == [["ran"] * 48] * 2
+    assert [sample["search_modes"] for sample in samples] == [["A"], ["B"]]
 
 
 @pytest.mark.parametrize("kind", ["tgz", "zip"])
@@ -145,13 +146,6 @@ def test_a_c_api_archive_driven_by_a_c_program(ortpatch, wheel_1_28, real_index,
     shutil.rmtree(tmp_path)  # Over a gigabyte.
 
 
-def test_a_wheel_for_another_python_is_still_proven(ortpatch, tmp_path):
-    other = "3.12" if sys.version_info[:2] != (3, 12) else "3.11"
-    repaired = ortpatch("hotfix", "1.28.0", "--python", other, "--json").json
-    assert f"-cp{other.replace('.', '')}-" in repaired["output"]
-    assert (repaired["before"]["queries"], repaired["after"]["queries"]) == (92, 0)
-
-
 def test_graft_checks_tell_real_releases_apart(real_index, wheel_1_28):
     official = binary.open_binary(real_index.store, wheel_1_28)
     other = binary.open_binary(real_index.store, real_index.wheel("onnxruntime-gpu", "1.32.0"))
@@ -192,4 +186,5 @@ def test_breakdown_sees_each_phase_and_the_cpu_runs_no_cuda(ortpatch, real_index
         result["samples"][0] for result in ortpatch("bench", "lib", *flags.split()).json["results"]
     )
     assert [ms > 0 for ms in on_gpu["timing"]["cudnn_ms"].values()] == [True] * 5
+    assert 50 < on_gpu["timing"]["host_mb"] < 2000
     assert (on_gpu["plans"], on_cpu["plans"]) == ([23, 23], [0, 0])

@@ -70,6 +70,9 @@ def main():
     measure("wheel unpack, patchelf, wheel pack", ["sh", "-c", BY_HAND, BIN, wheel])
     measure("rewrite", [sys.executable, "-c", REWRITE, wheel], empty_cache=True)
     measure("hotfix with its proof", [ORTPATCH, "hotfix", wheel], empty_cache=True)
+    for release in ("1.32.0", "1.20.0"):  # The newest, and the largest.
+        command = [ORTPATCH, "hotfix", index.wheel("onnxruntime-gpu", release), "--fastest"]
+        measure(f"hotfix {release} --fastest with its proof", command, empty_cache=True)
 
     with tempfile.TemporaryDirectory() as scratch:
         runtime = ctypes.CDLL(toy_ort.library(Path(scratch, "runtime.so"), COUNTER_COST))

@@ -88,6 +88,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for 
         ("builds: {../x: {release: 1.28.0}}", "cannot be a name"),
         ("builds: {<script>: {release: 1.28.0}}", "cannot be a name"),
         ("builds: {a: {release: '1,28'}}", "write it like 1.28.0"),
+        ("builds: {a: {release: 1.28.0, hotfix: faster}}", "Use true, false, fast or fastest"),
+        ("builds: {a: {release: 1.28.0, hotfix: [fast]}}", "Use true, false, fast or fastest"),
         ("builds: {a: {release: 1.28.0, baseline: a}}", "cycle: a -> a"),
         (f"version: 2\n{CLEAN}", "upgrade it"),
         ("builds: &loop {a: *loop}", "alias that repeats itself"),

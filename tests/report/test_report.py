@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import sync_playwright
 
+from fakes import samples
 from fakes.samples import pair
 from ortpatch.report import folders
+from ortpatch.report.summary import summarize
 from ortpatch.report.verdicts import judge
 
 HOSTILE = "<img src=x onerror=alert(1)> | [bold]*a*"
@@ -118,3 +120,19 @@ def test_the_workflows_pass_actionlint():
     workflows = sorted((REPOSITORY / ".github/workflows").glob("*.yml"))
     finished = subprocess.run([need("actionlint"), *workflows], capture_output=True, text=True)
     assert (bool(workflows), finished.returncode, finished.stdout) == (True, 0, "")
+
+
+@pytest.mark.parametrize(("gpu_mb", "shown"), [(1190.8, "1,191"), (None, "-")])
+def test_peak_memory_is_shown_where_it_was_measured(gpu_mb, shown):
+    def memory_rows(sample):
+        (section,) = summarize(
+            judge(samples.document([samples.result("a", [sample])], {"name": "a"}))
+        ).sections
+        return [row[3:] for table in section.tables if "memory" in table.title for row in table.rows]
+
+    older = samples.sample()
+    timing = older.timing.model_copy(update={"host_mb": 876.2, "gpu_mb": gpu_mb})
+    assert (memory_rows(older), memory_rows(older.model_copy(update={"timing": timing}))) == (
+        [],
+        [["876", shown]],
+    )

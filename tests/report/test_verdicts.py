@@ -196,3 +196,31 @@ def test_a_noisy_output_excuses_only_rounding_in_a_steady_one(factor, agreement)
 def test_lengths_that_vary_do_not_excuse_nans():
     baseline = [process([AUDIO]), process([AUDIO], 1.01), process([AUDIO[1:]])]
     assert answers.compare([process([AUDIO], np.nan)], baseline) == "different"
+
+
+@pytest.mark.parametrize(
+    ("speed", "search", "gap", "exact", "outputs"),
+    [
+        ("fast", "EXHAUSTIVE", 1e-4, "", "different"),
+        ("fastest", "EXHAUSTIVE", 1e-4, "", "within rounding"),
+        ("fastest", "EXHAUSTIVE", 4e-2, "", "other engines"),
+        ("fastest", "EXHAUSTIVE", 4e-2, "a NaN", "different"),
+        ("fastest", "HEURISTIC", 4e-2, "", "different"),
+    ],
+)
+def test_only_fastest_may_round_otherwise_and_freely_only_in_the_default_search(
+    speed, search, gap, exact, outputs
+):
+    theirs = sample(sketch=1.0)
+    ours = theirs.model_copy(
+        update={"outputs": [Output(sha256="", shapes=[[4]], sketch=[1 + gap], exact=exact)] * 20}
+    )
+    options = {"options": {"cudnn_conv_algo_search": search}}
+    results = [
+        result(*both).model_copy(update=options) for both in (("stock", [theirs] * 2), ("repaired", [ours]))
+    ]
+    judged = judge(
+        document(results, {"name": "stock"}, {"name": "repaired", "baseline": "stock", "speed": speed})
+    )
+    assert (judged.comparisons[0].outputs, judged.comparisons[0].difference) == (outputs, pytest.approx(gap))
+    assert judged.exit_status == (outputs == "different")

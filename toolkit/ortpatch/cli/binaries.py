@@ -8,12 +8,12 @@ from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
 
 _ADVICE = {
-    "queries": "A new shape's time goes mostly into cuDNN plans. --fast or --fastest repairs that.\n",
-    "fast": "It asked cuDNN for the same work as before, so outputs do not change.\n",
+    "queries": "A new shape's time goes mostly into cuDNN plans. --fast or --fastest repairs that.",
+    "fast": "It asked cuDNN for the same work as before, so outputs do not change.",
     "fastest": (
         "It asked cuDNN for the work of ORT's HEURISTIC search, less the engines that compile at run time.\n"
         "Outputs may differ from those of ORT's default search: by a relative 3e-4 to 4e-2 on the models\n"
-        "measured. Check yours with `ortpatch bench STOCK REPAIRED --model M`, or use --fast.\n"
+        "measured. Check yours with `ortpatch bench STOCK REPAIRED --model M`, or use --fast."
     ),
 }
 _LEVELS = {
@@ -48,7 +48,8 @@ def hotfix(**given: Any) -> None:
     result = hotfix(**given)
     if not output.as_json(result):
         click.echo(result.message)
-        click.echo(_ADVICE[result.level] * (result.level == "queries" or bool(result.output)), nl=False)
+        if result.output or (result.level == "queries" and not result.before.shares_plans):
+            click.echo(_ADVICE[result.level])
         click.echo(f"Wrote {result.output}" if result.output else "Nothing was written.")
 
 

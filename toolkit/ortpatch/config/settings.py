@@ -57,13 +57,13 @@ def _option(text: str) -> str:
     return _BOOLEANS.get(text.lower(), text)
 
 
-def _hotfix(text: str) -> bool | str:
-    if (word := text.strip().lower()) in get_args(Speed):
+def _hotfix(value: object) -> bool | str:
+    if (word := str(value).strip().lower()) in get_args(Speed):
         return word
     try:
         return TypeAdapter(bool).validate_python(word)
     except ValueError:
-        raise ValueError(f"{text[:70]!r} is not allowed. Use true, false, fast or fastest") from None
+        raise ValueError(f"{str(value)[:70]!r} is not allowed. Use true, false, fast or fastest") from None
 
 
 _LOWER = _from_text(lambda text: text.strip().lower())
@@ -88,7 +88,7 @@ class BuildSettings(Settings):
     wheel: LocalPath | None = Field(None, description="A local wheel, C API archive or folder.")
     ref: Ref | None = Field(None, description="A tag, branch or commit to compile.")
     source: str | None = Field(None, description="A name under `sources`, a git URL, a folder or an archive.")
-    hotfix: Annotated[bool | Speed, _from_text(_hotfix)] = Field(
+    hotfix: Annotated[bool | Speed, BeforeValidator(_hotfix)] = Field(
         False, description="true repairs the queries; fast and fastest also speed up new shapes."
     )
     patches: Many[str] = []

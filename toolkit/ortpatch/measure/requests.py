@@ -115,25 +115,34 @@ def _on_three_lengths(store: Store, graph: GraphBuilder, outputs: list[str]) -> 
 
 def compare(index: Index, first: Binary, second: Binary, sessions: Sessions) -> Compared:
     """If only one is `fastest`, the other is asked for what that level promises."""
-    builds = (first, second)
-    envs = ({SPEED_VARIABLE: build.speed or "off", **conformance.FILLED_HEAP} for build in builds)
-    jobs = [launch.prepare_ort(NullDevice(index, env), b) for env, b in zip(envs, builds, strict=True)]
-    if not all(job.site for job in jobs):  # The two interfaces allocate differently, so both must use one.
-        if not (first.c_api and second.c_api):
+    uneven = (first.speed == "fastest") != (second.speed == "fastest")
+    asked = [
+        (build, [_as_fastest(s) if uneven and build.speed != "fastest" else s for s in sessions.values()])
+        for build in (first, second)
+    ]
+    ours, theirs = record(index, asked)
+    differing = [name for name, one, other in zip(sessions, ours, theirs, strict=True) if one != other]
+    return Compared(Counter(call[0] for calls in ours for call in calls), differing, uneven)
+
+
+def record(index: Index, asked: list[tuple[Binary, list[Scenario]]]) -> list[list[Calls]]:
+    """For each build, the calls of each of its sessions."""
+    jobs = [
+        launch.prepare_ort(
+            NullDevice(index, {SPEED_VARIABLE: b.speed or "off", **conformance.FILLED_HEAP}), b
+        )
+        for b, _ in asked
+    ]
+    if not all(job.site for job in jobs):  # The two interfaces allocate differently, so all must use one.
+        if not all(build.c_api for build, _ in asked):
             raise InputError(
                 "One build has no module for this Python, and the other has no libonnxruntime.so.",
                 "Give two wheels for this Python, or two C API archives.",
             )
         jobs = [replace(job, site=None) for job in jobs]
-    uneven = (first.speed == "fastest") != (second.speed == "fastest")
-    asked = [
-        [_as_fastest(s) if uneven and build.speed != "fastest" else s for s in sessions.values()]
-        for build in builds
-    ]
-    with process.pool(2) as pool:
-        ours, theirs = pool.map(partial(_record, launch.native_library(index, "attach")), jobs, asked)
-    differing = [name for name, one, other in zip(sessions, ours, theirs, strict=True) if one != other]
-    return Compared(Counter(call[0] for calls in ours for call in calls), differing, uneven)
+    one = partial(_record, launch.native_library(index, "attach"))
+    with process.pool(len(jobs)) as pool:
+        return list(pool.map(one, jobs, [sessions for _, sessions in asked]))
 
 
 def _as_fastest(scenario: Scenario) -> Scenario:

@@ -80,7 +80,8 @@ def _judged(job: Job, cell: Cell) -> Sample:
     if ran := next((readings for readings in reply.readings if not readings.error), None):
         _require_earned(reply, ran)
     cases += [_case(*pair, readings) for pair, readings in zip(runnable, reply.readings, strict=True)]
-    return _sample(job, reply, cases=cases)
+    modes = sorted({mode for readings in reply.readings for mode in readings.search_modes})
+    return _sample(job, reply, cases=cases, search_modes=modes)
 
 
 def _sample(job: Job, reply: Reply, **rest: Any) -> Sample:

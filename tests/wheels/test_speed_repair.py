@@ -1,0 +1,131 @@
+"""`hotfix --fast` and `--fastest`: on official wheels and the null device, and their refusals on toys."""
+
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import ortpatch as api
+from fakes import toy_ort
+from ortpatch import elf, resources
+from ortpatch.measure import requests
+from ortpatch.wheels import binary, provenance
+
+real = pytest.mark.real
+VOCODER = ("--device", "null", "--workload", "vocoder", "--runs", "2", "--json")
+NODES, SIGNATURES = 23, 14
+
+
+def counted(ortpatch, wheel, *flags):
+    (result,) = ortpatch("bench", wheel, *VOCODER, *flags).json["results"]
+    return result["samples"][0]["plans"], result["samples"][0]["search_modes"]
+
+
+@real
+def test_a_cuda_12_wheel_that_imports_cudnn(ortpatch):
+    """Its frontend is 1.7.0, and its provider looks up the driver's functions as it loads."""
+    done = ortpatch("hotfix", "1.22.0", "--fast", "--json").json
+    assert (done["level"], done["before"]["plans"], done["after"]["plans"]) == (
+        "fast",
+        4 * NODES,
+        4 * SIGNATURES,
+    )
+    found = ortpatch("inspect", done["output"], "--json").json
+    assert (found["hotfix"], found["patches"], found["discrepancies"]) == ("fast", ["hotfix-fast"], [])
+    assert (found["cuda_major"], found["cudnn_frontend"]) == (12, "1.7.0")
+
+
+@real
+def test_fastest_and_its_two_variables(ortpatch, real_index, monkeypatch):
+    monkeypatch.setenv("ORTPATCH_SPEED", "off")  # The proof does not depend on the caller's environment.
+    done = api.hotfix("1.32.0", fastest=True)
+    assert (done.after.plans, api.inspect(done.output).hotfix) == (4 * SIGNATURES, "fastest")
+    default_search = ("--pattern", "unique", "--option", "cudnn_conv_algo_search=EXHAUSTIVE")
+    for level, plans, mode in (("off", NODES, "B"), ("fast", SIGNATURES, "B"), ("", SIGNATURES, "A")):
+        monkeypatch.setenv("ORTPATCH_SPEED", level)
+        assert counted(ortpatch, done.output, *default_search) == ([plans] * 2, [mode])
+    monkeypatch.setenv("ORT_CUDA_CONV_PLAN_CACHE_SIZE", "0")
+    assert counted(ortpatch, done.output, *default_search) == ([NODES] * 2, ["A"])
+
+    provider = binary.open_binary(real_index.store, done.output).provider
+    needed = elf.linkage(provider.with_name("libonnxruntime_providers_cuda_hotfix.so")).needed
+    assert all(name.startswith(("libc.", "ld-", "libdl.", "libpthread.", "libcudart.")) for name in needed)
+
+
+@real
+def test_a_repair_replaces_an_earlier_one_and_is_proven_through_the_c_api(ortpatch):
+    other = "3.12" if sys.version_info[:2] != (3, 12) else "3.11"
+    plain = ortpatch("hotfix", "1.28.0", "--python", other, "--json").json
+    assert (plain["before"]["queries"], plain["after"]["queries"]) == (4 * NODES, 0)
+    fast = ortpatch("hotfix", plain["output"], "--fast", "--json").json
+    assert f"-cp{other.replace('.', '')}-" in fast["output"]
+    assert (fast["after"]["queries"], fast["after"]["plans"]) == (0, 4 * SIGNATURES)
+    assert [patch.name for patch in provenance.of_wheel(Path(fast["output"])).patches] == ["hotfix-fast"]
+    assert ortpatch("hotfix", fast["output"], "--fast", "--json").json["status"] == "already repaired"
+
+
+@real
+def test_a_library_that_chooses_another_candidate_is_not_delivered(ortpatch, monkeypatch):
+    source = resources.native_source
+    right, wrong = "->without_tensor_cores = (uint8_t)i;", "->without_tensor_cores = 1;"
+    assert right in source("shipped/speed.c")
+    monkeypatch.setattr(resources, "native_source", lambda name: source(name).replace(right, wrong))
+    finished = ortpatch("hotfix", "1.27.0", "--fast")
+    assert (finished.status, "other work" in finished.err, Path("wheelhouse").exists()) == (1, True, False)
+
+
+@real
+def test_each_condition_of_the_proof_leads_stock_to_its_own_candidate(real_index, wheel_1_28):
+    """Otherwise agreement under that condition would show nothing."""
+    stock, sessions = binary.open_binary(real_index.store, wheel_1_28), requests.choices(real_index.store)
+    (calls,) = requests.record(real_index, [(stock, list(sessions.values()))])
+    first = (next(call for call in made if call[0] in ("execute", "failure")) for made in calls)
+    ranks = {
+        name: call[0] == "execute" and call[1]["401"][0]["rank"] + 1
+        for name, call in zip(sessions, first, strict=True)
+    }
+    expected = {  # With TF32, and without. 0 is an error.
+        "plain": (1, 2),
+        "only tensor core plans": (1, 1),
+        "the best is refused": (2, 3),
+        "nine are refused": (10, 11),
+        "the best has no size": (2, 2),
+        "all are refused": (0, 0),
+        "no candidate": (0, 0),
+    }
+    found = {title: tuple(ranks[f"twins, TF32 {on}; {title}"] for on in ("on", "off")) for title in expected}
+    assert found == expected
+
+
+def test_a_provider_that_builds_no_plans_is_refused(ortpatch, tmp_path):
+    finished = ortpatch("hotfix", toy_ort.wheel(tmp_path), "--fast")
+    assert (finished.status, "1.20 and later" in finished.err, Path("wheelhouse").exists()) == (
+        1,
+        True,
+        False,
+    )
+
+
+def test_a_provider_that_would_hand_a_proxy_to_cudnn_is_refused(ortpatch, tmp_path):
+    names = "Finalize GetAttribute DestroyDescriptor Execute CreateDescriptor SetAttribute PopulateCudaGraph"
+    texts = [f'"cudnnBackend{name}"' for name in names.split()] + ['"cudnnCreate"', '"cudnnDestroy"']
+    toy_ort.library(Path("lib", binary.PROVIDER), f"const char *names[] = {{{', '.join(texts)}}};")
+    finished = ortpatch("hotfix", "lib", "--fast")
+    assert (finished.status, "cudnnBackendPopulateCudaGraph" in finished.err) == (1, True)
+
+
+def test_one_level_at_a_time(ortpatch):
+    finished = ortpatch("hotfix", "1.32.0", "--fast", "--fastest")
+    assert (finished.status, "Give one" in finished.err) == (2, True)
+
+
+def test_the_plain_hotfix_points_to_the_others(ortpatch, tmp_path):
+    assert "--fastest" in ortpatch("hotfix", toy_ort.wheel(tmp_path, affected=False)).out
+
+
+def test_a_jar_is_refused_as_java_would_not_unpack_the_library(ortpatch, tmp_path):
+    with zipfile.ZipFile("ort.jar", "w") as jar:
+        jar.write(toy_ort.provider(tmp_path), f"ai/onnxruntime/native/linux-x64/{binary.PROVIDER}")
+    finished = ortpatch("hotfix", "ort.jar")
+    assert (finished.status, "onnxruntime.native.path" in finished.err) == (2, True)
