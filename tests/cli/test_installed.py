@@ -31,8 +31,10 @@ def test_it_runs_from_an_sdist_in_an_odd_path_with_no_compiler(tmp_path, real_in
     (home / "bin").mkdir()
     (home / "bin/git").symlink_to(shutil.which("git"))
     zig = real_index.wheel("ziglang", "0.14.1").parent
-    for version in ("1.27.0", "1.28.0", "1.32.0"):
+    for version in ("1.27.0", "1.28.0"):
         toy_ort.wheel(home / "index", version, affected=version == "1.28.0")
+    official = real_index.wheel("onnxruntime-gpu", "1.32.0")  # So that Zig compiles the speed repair too.
+    (home / "index" / official.name).symlink_to(official)
     env = os.environ | {
         "PATH": str(home / "bin"),
         "PYTHONPATH": str(home / "site"),
@@ -50,9 +52,21 @@ def test_it_runs_from_an_sdist_in_an_odd_path_with_no_compiler(tmp_path, real_in
 
     assert run("-c", "import ortpatch; print(ortpatch.__file__)").startswith(str(home))
     verdicts = json.loads(
-        run("-m", "ortpatch", "matrix", "--device", "null", "--workload", "vocoder", "--json")
+        run(
+            "-m",
+            "ortpatch",
+            "matrix",
+            "--device",
+            "null",
+            "--workload",
+            "fastconformer",
+            "--runs",
+            "2",
+            "--json",
+        )
     )["verdicts"]
-    assert [verdict["verdict"] for verdict in verdicts] == ["pass"] * 4
+    assert [verdict["verdict"] for verdict in verdicts] == ["pass"] * 5
     assert "4 before, 0 after" in run("-m", "ortpatch", "hotfix", "1.28.0")
     assert "applies" in run("-m", "ortpatch", "patch", "--source", ort_tree.write(home / "ort"))
     assert run("-m", "ortpatch", "count", "--", sys.executable, "-V").startswith("Python")
+    shutil.rmtree(home)  # Over a gigabyte.

@@ -222,5 +222,8 @@ def test_only_fastest_may_round_otherwise_and_freely_only_in_the_default_search(
     judged = judge(
         document(results, {"name": "stock"}, {"name": "repaired", "baseline": "stock", "speed": speed})
     )
-    assert (judged.comparisons[0].outputs, judged.comparisons[0].difference) == (outputs, pytest.approx(gap))
+    assert (judged.comparisons[0].outputs, judged.comparisons[0].difference) == (
+        outputs,
+        None if exact else pytest.approx(gap),
+    )
     assert judged.exit_status == (outputs == "different")

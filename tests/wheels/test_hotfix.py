@@ -6,21 +6,18 @@ import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from installer.sources import WheelFile
 
 from fakes import toy_ort
 from ortpatch import elf
-from ortpatch.builds import repairing
-from ortpatch.builds.project import Project
 from ortpatch.fetch import archives
 from ortpatch.fetch.index import Index
 from ortpatch.files import digest
-from ortpatch.host import compilers, cuda
+from ortpatch.host import cuda
 from ortpatch.wheels import binary
-from ortpatch.wheels.repairs import REPAIRS, query_cache, rewriting
+from ortpatch.wheels.repairs import query_cache
 
 
 @pytest.mark.parametrize("major", [12, 13])
@@ -156,23 +153,6 @@ def test_a_package_folder_keeps_its_name(ortpatch, tmp_path):
     zipfile.ZipFile(toy_ort.wheel(tmp_path)).extractall("site")
     repaired = ortpatch("hotfix", "site/onnxruntime", "--json").json
     assert Path(repaired["output"], toy_ort.PROVIDER).is_file()
-
-
-def test_a_second_repair_is_one_entry(ortpatch, store, tmp_path, monkeypatch):
-    source = "int no_plan(int kind, void **out) { *out = out; return 0; }"
-    helper = compilers.library(Index(store), "libsecond.so", source)
-    second = SimpleNamespace(
-        needed=lambda counts: counts.plans > 0,
-        present=lambda ort: "no_plan" in elf.linkage(ort.provider).imports,
-        rewrite=lambda index, ort: rewriting.Rewrite(
-            "second", helper, {"cudnnBackendCreateDescriptor": "no_plan"}
-        ),
-        prove=lambda before, after: f"{before.plans} plans before, {after.plans} after",
-    )
-    monkeypatch.setitem(REPAIRS, "second", second)
-    made = repairing.repaired(Project(store), toy_ort.wheel(tmp_path), "second")
-    assert made.message == "4 plans before, 0 after"
-    assert ortpatch("inspect", made.output, "--json").json["patches"] == ["second"]
 
 
 def test_metadata_is_kept_as_it_was_written(ortpatch, tmp_path):

@@ -48,7 +48,8 @@ def hotfix(**given: Any) -> None:
     result = hotfix(**given)
     if not output.as_json(result):
         click.echo(result.message)
-        if result.output or (result.level == "queries" and not result.before.shares_plans):
+        is_fast = result.status == "already repaired" and result.before.shares_plans
+        if result.output or (result.level == "queries" and not is_fast):
             click.echo(_ADVICE[result.level])
         click.echo(f"Wrote {result.output}" if result.output else "Nothing was written.")
 
