@@ -1,9 +1,11 @@
 """A zero must be earned. These builds go wrong on purpose."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -377,3 +379,11 @@ def test_stress_finds_an_output_that_depends_on_the_thread(ortpatch, tmp_path, n
         1,
         False,
     )
+
+
+def test_an_untagged_module_is_for_the_python_that_its_wheel_names(ortpatch, tmp_path):
+    members = {re.sub(r"\.cpython.*", ".so", name): data for name, data in toy_ort.files(tmp_path).items()}
+    zipfile.ZipFile(toy_ort.pack(tmp_path, members)).extractall("site")
+    assert ortpatch("inspect", "site", "--json").json["affected"] is True
+    next(Path("site").glob("*.dist-info/WHEEL")).write_text("Tag: cp399-cp399-linux_x86_64\n")
+    assert "neither a module for Python" in ortpatch("inspect", "site", "--json").json["notes"][0]

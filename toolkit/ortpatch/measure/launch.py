@@ -1,6 +1,7 @@
 """Starts a worker in a fresh process, and collects its reply."""
 
 import pickle
+import re
 import signal
 import sys
 import tempfile
@@ -53,7 +54,7 @@ def prepare_ort(device: Device, binary: Binary, needs_module: bool = False) -> J
             "Use a build that links libcudart dynamically, as the official ones do.",
         )
     module, site = binary.python_module, None
-    if module and (f"cpython-{THIS_PYTHON.replace('.', '')}-" in module.name or "cpython" not in module.name):
+    if module and _is_for_this_python(module):
         site = str(module.parents[2])
     elif needs_module:
         raise InputError(f"This needs a wheel for Python {THIS_PYTHON}.", "Give one, or a release number.")
@@ -69,6 +70,15 @@ def prepare_ort(device: Device, binary: Binary, needs_module: bool = False) -> J
             "Run ortpatch with the Python that the wheel is for, or use --device null.",
         )
     return replace(prepare(device, binary.provider, binary.cuda_major), site=site, c_api=str(binary.c_api))
+
+
+def _is_for_this_python(module: Path) -> bool:
+    """The module of a compiled wheel has no tag in its name, but the wheel has one."""
+    about = module.parents[2].glob("onnxruntime*.dist-info/WHEEL")
+    tags = re.findall(r"cpython-(\d+)", module.name) or [
+        tag for file in about for tag in re.findall(r"Tag: cp(\d+)-cp", file.read_text(errors="replace"))
+    ]
+    return not tags or THIS_PYTHON.replace(".", "") in tags
 
 
 def call(job: Job, task: str, *arguments: object) -> tuple[Any, str]:
