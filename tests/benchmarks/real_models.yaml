@@ -8,9 +8,10 @@ builds:
 
 workloads:
   fastconformer: &usual
-    {optimization: all, patterns: [unique], runs: 5, options: {cudnn_conv_algo_search: EXHAUSTIVE}}
+    {optimization: all, patterns: [unique], runs: 10, options: {cudnn_conv_algo_search: EXHAUSTIVE}}
   piper:
     <<: *usual
+    runs: 5  # Stock takes 2 s for each.
     model: en_US-ljspeech-medium.onnx
     shape: phonemes=60..199 input=1..120 input_lengths=phonemes scales=0,1,0
   detector:
