@@ -41,6 +41,14 @@ def test_verify_tells_the_same_work_from_other_work(ortpatch, wheel_1_28, real_i
     assert {name.partition("; ")[2] for name in other.json["differing"]} == {"fused bias", "fusions fail"}
 
 
+def test_through_the_c_api_a_build_equals_itself(ortpatch, wheel_1_28, real_index, few_sessions):
+    Path("lib").mkdir()
+    for library in open_binary(real_index.store, wheel_1_28).provider.parent.glob("libonnxruntime*"):
+        Path("lib", library.name).symlink_to(library)
+    same = ortpatch("verify", "lib", "lib", "--json").json
+    assert (same["differing"], same["calls"]["clear"] > 0) == ([], True)
+
+
 def test_stress_claims_no_outputs_on_the_null_device(ortpatch):
     (result,) = ortpatch("stress", "1.28.0", "busy", "--device", "null", "--json").json["results"]
     assert (result["runs"], result["wrong"]) == (20, None)

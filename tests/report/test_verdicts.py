@@ -205,6 +205,7 @@ def test_lengths_that_vary_do_not_excuse_nans():
         ("fastest", "EXHAUSTIVE", 1e-4, "", "within rounding"),
         ("fastest", "EXHAUSTIVE", 4e-2, "", "other engines"),
         ("fastest", "EXHAUSTIVE", 4e-2, "a NaN", "different"),
+        ("fastest", "EXHAUSTIVE", 1.0, "", "different"),
         ("fastest", "HEURISTIC", 4e-2, "", "different"),
     ],
 )

@@ -50,6 +50,7 @@ def test_fastest_and_its_two_variables(ortpatch, real_index, monkeypatch):
 
     provider = binary.open_binary(real_index.store, done.output).provider
     needed = elf.linkage(provider.with_name("libonnxruntime_providers_cuda_hotfix.so")).needed
+    assert "libdl.so.2" in needed  # An older glibc looks for dlsym nowhere else.
     assert all(name.startswith(("libc.", "ld-", "libdl.", "libpthread.", "libcudart.")) for name in needed)
 
 
@@ -66,9 +67,13 @@ def test_a_repair_replaces_an_earlier_one_and_is_proven_through_the_c_api(ortpat
 
 
 @real
-def test_a_library_that_chooses_another_candidate_is_not_delivered(ortpatch, monkeypatch):
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [("->without_tensor_cores = (uint8_t)i;", "->without_tensor_cores = 1;"), ("uses > 1;", "uses > 2;")],
+    ids=["another candidate", "a lost clearing"],
+)
+def test_a_library_that_asks_for_other_work_is_not_delivered(ortpatch, monkeypatch, right, wrong):
     source = resources.native_source
-    right, wrong = "->without_tensor_cores = (uint8_t)i;", "->without_tensor_cores = 1;"
     assert right in source("shipped/speed.c")
     monkeypatch.setattr(resources, "native_source", lambda name: source(name).replace(right, wrong))
     finished = ortpatch("hotfix", "1.27.0", "--fast")
@@ -96,6 +101,11 @@ def test_each_condition_of_the_proof_leads_stock_to_its_own_candidate(real_index
     }
     found = {title: tuple(ranks[f"twins, TF32 {on}; {title}"] for on in ("on", "off")) for title in expected}
     assert found == expected
+    kinds = {
+        name.removeprefix("twins, TF32 on; "): {call[0] for call in made}
+        for name, made in zip(sessions, calls, strict=True)
+    }
+    assert (kinds["fused bias"], kinds["fusions fail"]) == ({"clear", "execute"}, {"add", "execute"})
 
 
 def test_a_provider_that_builds_no_plans_is_refused(ortpatch, tmp_path):

@@ -17,13 +17,16 @@ class Architecture(NamedTuple):
     relative_relocation: int
     cuda_target: str
     protoc: str  # Its name in deps.txt.
+    first_glibc: str  # The version of its oldest symbols.
 
     @property
     def triplet(self) -> str:
         return f"{self.machine}-linux-gnu"
 
 
-SUPPORTED = [Architecture("x86_64", "x86-64", "EM_X86_64", 8, "x86_64-linux", "protoc_linux_x64")]
+SUPPORTED = [
+    Architecture("x86_64", "x86-64", "EM_X86_64", 8, "x86_64-linux", "protoc_linux_x64", "GLIBC_2.2.5")
+]
 
 
 def this() -> Architecture:

@@ -69,7 +69,11 @@ def _installed(project: Project) -> tuple[Inspection | None, str]:
     except OrtpatchError as error:
         return None, error.cause
     state = {True: "affected", False: "not affected", None: "it could not be run, so it is unknown"}
-    return found, f"{found.ort_version}: {state[found.affected]}"
+    return (
+        found,
+        f"{found.ort_version}: {state[found.affected]}"
+        + f", with the hotfix ({found.hotfix})" * bool(found.hotfix),
+    )
 
 
 def _finding(attempt: Callable[[], str]) -> Finding:

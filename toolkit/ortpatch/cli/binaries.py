@@ -9,7 +9,7 @@ from ortpatch.cli.options import Command
 
 _ADVICE = {
     "queries": "A new shape's time goes mostly into cuDNN plans. --fast or --fastest repairs that.",
-    "fast": "It asked cuDNN for the same work as before, so outputs do not change.",
+    "fast": "It asked cuDNN for the same work as the unrepaired build, so it gives that build's outputs.",
     "fastest": (
         "It asked cuDNN for the work of ORT's HEURISTIC search, less the engines that compile at run time.\n"
         "Outputs may differ from those of ORT's default search: by a relative 3e-4 to 4e-2 on the models\n"

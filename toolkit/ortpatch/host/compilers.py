@@ -47,18 +47,18 @@ def cxx_version() -> str:
     return version.strip()
 
 
-def library(index: Index, name: str, source: str, flags: Sequence[str] = (), versioned: bool = False) -> Path:
+def library(index: Index, name: str, source: str, flags: Sequence[str] = (), version: str = "") -> Path:
     """What `compile_library` makes, in the cache."""
-    key = key_of(cc(), name, source, list(flags), versioned)
+    key = key_of(cc(), name, source, list(flags), version)
     return index.store.file(
-        "native", key, lambda to: compile_library(index, to / name, source, flags, versioned)
+        "native", key, lambda to: compile_library(index, to / name, source, flags, version)
     )
 
 
 def compile_library(
-    index: Index, output: Path, source: str, flags: Sequence[str] = (), versioned: bool = False
+    index: Index, output: Path, source: str, flags: Sequence[str] = (), version: str = ""
 ) -> None:
-    """With Zig's compiler if the system has none. If `versioned`, symbols carry its name, as NVIDIA's do."""
+    """With Zig's compiler if the system has none. Its symbols carry any `version`."""
     folder, name, command, env = output.parent, output.name, cc(), {}
     if not command:
         zig = index.tools("a C compiler (Zig)", [_ZIG]) / "ziglang" / "zig"
@@ -66,12 +66,12 @@ def compile_library(
         env = {
             f"ZIG_{kind}_CACHE_DIR": str(index.store.path("native", "zig")) for kind in ("GLOBAL", "LOCAL")
         }
-    inputs = {folder / f"{name}.c": source, folder / f"{name}.map": f"{name} {{ global: *; }};"}
+    inputs = {folder / f"{name}.c": source, folder / f"{name}.map": f"{version} {{ global: *; }};"}
     for path, text in inputs.items():
         path.write_text(text)
     # Relative names, and no build id, keep the bytes independent of where this runs.
     command += ["-shared", "-fPIC", "-O2", "-s", "-Wl,--build-id=none", f"-Wl,-soname,{name}"]
-    command += [f"-Wl,--version-script={name}.map"] * versioned
+    command += [f"-Wl,--version-script={name}.map"] * bool(version)
     process.check(
         [*command, "-o", name, f"{name}.c", *flags],
         f"The C compiler could not build {name}.",

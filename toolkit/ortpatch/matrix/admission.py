@@ -1,5 +1,8 @@
 """Whether a build may be measured: checked cheaply for all of them first, then once it is made."""
 
+import os
+
+from ortpatch import progress
 from ortpatch.builds import kinds
 from ortpatch.builds.project import Project
 from ortpatch.config.settings import BuildSettings
@@ -8,7 +11,7 @@ from ortpatch.host import machine
 from ortpatch.matrix.selection import Builds
 from ortpatch.measure import launch
 from ortpatch.measure.devices import Device
-from ortpatch.records import Binary
+from ortpatch.records import SPEED_VARIABLE, Binary
 from ortpatch.results import BuildRecord
 from ortpatch.source import origin, patchfile
 from ortpatch.wheels import binary as binaries
@@ -48,6 +51,8 @@ def admit(
     built_for = claims.architectures if claims else []
     if gpu and built_for and not any(arch // 10 == gpu.arch // 10 and arch <= gpu.arch for arch in built_for):
         raise OrtpatchError(f"{path.name} has no code for this GPU.", f"Build it with --arch {gpu.arch}.")
+    if binary.speed and (setting := os.environ.get(SPEED_VARIABLE)):
+        progress.note(f"{record.name} runs with {SPEED_VARIABLE}={setting}, which may lower its level.")
     launch.prepare_ort(device, binary)  # Whatever the workers share is made once, before they start.
     sha256 = binary.provider_sha256 if path.is_dir() else project.store.digest(path)
     facts = {"file": path.name, "sha256": sha256, "provenance": claims, "speed": binary.speed}

@@ -25,7 +25,7 @@ def libraries(index: Index, binary: Path, major: int) -> Path:
             defined = set(re.findall(r"^API .*?(\w+)\(", body, re.MULTILINE))
             stubs = "".join(f"int {name}(void) {{ return 0; }}\n" for name in sorted(names - defined))
             flags = [f"-DCUDA_MAJOR={major}", "-fno-builtin", "-w"]
-            compilers.compile_library(index, folder / soname, body + stubs, flags, versioned=True)
+            compilers.compile_library(index, folder / soname, body + stubs, flags, version=soname)
 
     key = key_of("null", compilers.cc(), index.store.digest(binary), bodies, _BY_NAME)
     return index.store.entry("native", key, fill)

@@ -85,7 +85,7 @@ def _crossed(trials: dict[str, Trial], conditions: dict[str, tuple[dict[str, str
 
 
 def _near_twins(store: Store) -> Trial:
-    """Nodes with a bias and one output shape: two that are the same, and others that differ in one thing."""
+    """Nodes with one output shape: two that are the same, and others that differ in one thing."""
     graph, outputs = GraphBuilder(0), []
     for op, kind, attributes in (
         *[("Conv", TensorProto.FLOAT, {"pads": [1, 1]})] * 2,
@@ -93,7 +93,8 @@ def _near_twins(store: Store) -> Trial:
         ("Conv", TensorProto.FLOAT16, {"pads": [1, 1]}),
         ("ConvTranspose", TensorProto.FLOAT, {"pads": [1, 1]}),
     ):
-        names = ("x", graph.normal([8, 8, 3], 1), graph.normal([8], 1))
+        # ORT fails a whole session that would fuse the bias of a ConvTranspose.
+        names = ("x", graph.normal([8, 8, 3], 1), *[graph.normal([8], 1)] * (op == "Conv"))
         inputs = (graph.op("Cast", name, to=kind) for name in names)
         outputs.append(graph.op("Cast", graph.op(op, *inputs, **attributes), to=TensorProto.FLOAT))
     return _on_three_lengths(store, graph, outputs)

@@ -55,7 +55,8 @@ def sample(
         if cell.pattern != "fixed" and not any(earlier + readings.plans + readings.queries):
             raise NotObservableError(
                 "No convolution built a plan for a new shape, so a zero would say nothing of this build.",
-                "Vary a dimension that reaches a Conv, or try --optimization basic.",
+                "Vary a dimension that reaches a Conv, or try --optimization basic. "
+                "ORT before 1.20 builds no plans, and needs no repair.",
             )
         wanted = _CUDNN_MODES.get(cell.options.get(SEARCH, ""))
         allowed = {wanted, "A"} if wanted == "B" and binary.speed == "fastest" else {wanted}

@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, get_args
 
 from ortpatch.results import ROUNDING, Output, Sample
@@ -12,6 +12,7 @@ from ortpatch.results import ROUNDING, Output, Sample
 Agreement = Literal[
     "different", "other engines", "not comparable", "within rounding", "within spread", "identical"
 ]
+MAGNIFIED_ROUNDING = 0.2  # A deep model can magnify rounding. Piper does so a hundred times.
 SPREAD_FACTOR = 4  # A few processes show only part of the baseline's spread.
 
 
@@ -50,12 +51,19 @@ def difference(build: Sequence[Sample], baseline: Sequence[Sample]) -> float | N
     return max(filter(math.isfinite, gaps), default=None)
 
 
-def same_specials(build: Sequence[Sample], baseline: Sequence[Sample]) -> bool:
-    """Whether each run has its baseline's strings, infinities and NaNs."""
-    ours, theirs = (
-        {pair for s in side for pair in enumerate(o.exact for o in s.outputs)} for side in (build, baseline)
-    )
-    return ours <= theirs
+def with_other_engines(build: Sequence[Sample], baseline: Sequence[Sample]) -> Agreement:
+    """For outputs that differ by more than rounding, where the engines are meant to differ."""
+
+    def by_run(side: Sequence[Sample], part: Callable[[Output], Hashable]) -> set[tuple[int, Hashable]]:
+        return {pair for sample in side for pair in enumerate(map(part, sample.outputs))}
+
+    exact = operator.attrgetter("exact")
+    if (
+        by_run(build, exact) - by_run(baseline, exact)
+        or (difference(build, baseline) or 0) > MAGNIFIED_ROUNDING
+    ):
+        return "different"
+    return "not comparable" if by_run(build, _kind) - by_run(baseline, _kind) else "other engines"
 
 
 def vary(samples: Sequence[Sample]) -> bool:

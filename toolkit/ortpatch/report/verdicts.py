@@ -123,13 +123,8 @@ def _agreement(
         result.samples, reference.samples, build.ort_version == base.ort_version and not uneven
     )
     by_default = result.pattern != CASES and result.options.get(SEARCH, "EXHAUSTIVE") == "EXHAUSTIVE"
-    if (
-        found == "different"
-        and uneven
-        and by_default
-        and answers.same_specials(result.samples, reference.samples)
-    ):
-        return "other engines"
+    if found == "different" and uneven and by_default:
+        return answers.with_other_engines(result.samples, reference.samples)
     return found
 
 

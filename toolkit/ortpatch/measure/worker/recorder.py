@@ -48,7 +48,8 @@ def record(job: Job, attacher: str, scenarios: Sequence[Scenario]) -> list[list[
                 if job.site
                 else CApiSession(str(job.c_api), trial, on_cpu=False)
             )
-            for feed in trial.runs:
+            # A fused node that repeats a shape reads a stale buffer, which under an arena may be any.
+            for feed in trial.runs if job.site else (feed for feed, _ in itertools.groupby(trial.runs)):
                 session.run(materialize(feed, trial.seed))
         except Exception as error:  # What the first build cannot do, such as a fusion, must fail alike.
             recorded[-1].append(("failure", str(error).partition("CUDNN_FE failure")[0]))
@@ -76,12 +77,12 @@ class FreshMemory:
         self._next = ctypes.addressof(c_int.from_buffer(self._memory))
         self.sizes: dict[int, int] = {}
         self._callbacks = {
-            "gpu_external_alloc": ctypes.CFUNCTYPE(c_void_p, c_size_t)(self.allocate),
+            "gpu_external_alloc": ctypes.CFUNCTYPE(c_void_p, c_size_t)(self._allocate),
             "gpu_external_free": ctypes.CFUNCTYPE(None, c_void_p)(lambda address: None),
         }
         self.options = {name: str(ctypes.cast(f, c_void_p).value) for name, f in self._callbacks.items()}
 
-    def allocate(self, size: int) -> int:
+    def _allocate(self, size: int) -> int:
         address, self._next = self._next, self._next + (size // 256 + 1) * 256
         self.sizes[address] = size
         return address
@@ -91,12 +92,13 @@ class Recorder:
     """`calls` gets each execution, with its whole plan, and each addition of a bias and clearing.
 
     Addresses and tensor ids differ between processes, so buffers are numbered as they first appear.
+    The C API takes no allocator in place of the arena, so there the numbers hold only within one operation.
     """
 
     def __init__(self, job: Job, attacher: str) -> None:
         self.calls, self.conditions, self.memory = list[Call](), Conditions(), FreshMemory()
         self._descriptors, self._buffers = dict[int, Any](), dict[int, int]()
-        self._handles = itertools.count(1)
+        self._handles, self._has_arena = itertools.count(1), not job.site
         runtime, cudnn = ctypes.CDLL(job.runtime), ctypes.CDLL(job.cudnn)
         for path in job.libraries:
             ctypes.CDLL(path)
@@ -110,9 +112,6 @@ class Recorder:
             (cudnn, "cudnnCreateTensorDescriptor", self._create_tensor, [word]),
             (cudnn, "cudnnSetTensorNdDescriptor", self._set_tensor, [word, c_int, c_int, word, word]),
             (cudnn, "cudnnAddTensor", self._add, [word] * 7),
-            # The C API takes no allocator. On memory that never moves, ORT's arena repeats itself.
-            (runtime, "cudaMalloc", self._allocate, [word, c_size_t]),
-            (runtime, "cudaFree", lambda real, address: 0, [word]),
             (runtime, "cudaMemset", self._clear, [word, c_int, c_size_t]),
             (runtime, "cudaMemsetAsync", self._clear, [word, c_int, c_size_t]),  # Streams are not compared.
         ]
@@ -127,8 +126,10 @@ class Recorder:
         self.calls, self.conditions, self._buffers = [], conditions, {}
         return self.calls
 
-    def _allocate(self, real: Real, out: int, size: int) -> int:
-        c_void_p.from_address(out).value = self.memory.allocate(size)
+    def _ran(self, *call: object) -> int:
+        self.calls.append(call)
+        if self._has_arena:
+            self._buffers.clear()
         return 0
 
     def _buffer(self, address: int) -> int:
@@ -201,9 +202,7 @@ class Recorder:
             return list(map(describe, value)) if isinstance(value, list) else value
 
         workspace = int.from_bytes(self._descriptors[pack][PACK_WORKSPACE], "little")
-        work = describe(self._descriptors[plan])
-        self.calls.append(("execute", work, self._buffer(workspace), self.memory.sizes.get(workspace)))
-        return 0
+        return self._ran("execute", describe(self._descriptors[plan]), self.memory.sizes.get(workspace))
 
     def _create_tensor(self, real: Real, out: int) -> int:
         c_void_p.from_address(out).value = next(self._handles)  # The null device gives all the same one.
@@ -225,8 +224,7 @@ class Recorder:
         total_data: int,
     ) -> int:
         tensors = [self._descriptors.get(tensor) for tensor in (addend, total)]
-        self.calls.append(("add", tensors, self._buffer(addend_data), self._buffer(total_data)))
-        return 0
+        return self._ran("add", tensors, self._buffer(addend_data), self._buffer(total_data))
 
     def _clear(self, real: Real, address: int, value: int, size: int) -> int:
         self.calls.append(("clear", self._buffer(address), value, size))

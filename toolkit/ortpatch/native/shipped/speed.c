@@ -149,9 +149,6 @@ int REPLACING(cudaMemsetAsync)(void *address, int value, size_t bytes, void *str
 
 #if BY_DLSYM
 #include <dlfcn.h>
-#if defined __x86_64__ && !defined __SANITIZE_ADDRESS__ && !defined __SANITIZE_THREAD__
-__asm__(".symver dlsym,dlsym@GLIBC_2.2.5"); /* The newer version would need glibc 2.34. */
-#endif
 
 /* Takes all of cuDNN's functions from the library that the provider first finds one in. Returns whether `found` is the
  * function that we call in that `slot`. */

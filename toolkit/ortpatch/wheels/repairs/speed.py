@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ortpatch import elf, resources
+from ortpatch import architecture, elf, resources
 from ortpatch.errors import CheckFailedError
 from ortpatch.fetch.index import Index
 from ortpatch.host import cuda
@@ -49,7 +49,10 @@ class SpeedRepair:
         major, prefix = binary.cuda_major, speed_prefix(self.level)
         assert major
         libraries = [stand_in(index, cuda.runtime_soname(major), {cuda.QUERY[major], *_CLEARING})]
-        libraries += [] if by_dlsym else [stand_in(index, cuda.CUDNN, {*_CUDNN, "cudnnGetStream"})]
+        if by_dlsym:  # As an older glibc has it. A newer one still serves that.
+            libraries.append(stand_in(index, "libdl.so.2", ["dlsym"], architecture.this().first_glibc))
+        else:
+            libraries.append(stand_in(index, cuda.CUDNN, {*_CUDNN, "cudnnGetStream"}))
         defines = {
             "CUDA_MAJOR": major,
             "LEVEL": self.level.upper(),
@@ -64,7 +67,7 @@ class SpeedRepair:
         queries = query_cache.prove(before, after)
         if not after.shares_plans or after.plans > before.plans:
             raise refusal(f"built {before.plans} plans before, and still builds {after.plans}")
-        return f"{queries} Plans: {before.plans} before, {after.plans} after."
+        return f"{queries} Plans: {before.plans} unrepaired, {after.plans} now."
 
 
 def _is_bound_by_dlsym(binary: Binary, imports: set[str]) -> bool:
