@@ -29,8 +29,8 @@ from ortpatch.workloads.tensors import materialize
 
 SAMPLER = Path(__file__).parents[1] / "native" / "sampler.c"
 PATTERNS = ("unique", "alternating", "fixed")  # `unique` first, while the process has seen no shape.
-PROCESSES = 4
-INTERVAL_NS = 250_000
+PROCESSES = 8
+INTERVAL_NS = 500_000
 DEPTH = 128
 NVIDIA = re.compile(r"libcu(dnn|dart|da|blas)")
 

@@ -2,7 +2,7 @@
 
 On the null device only the host's figure means anything.
 
-python tests/benchmarks/plan_memory.py WHEEL
+python tests/benchmarks/plan_memory.py WHEEL [shapes|sessions]
 """
 
 import ctypes
@@ -47,11 +47,11 @@ def sessions(job, trial):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
     store = Store.open()
     device = devices.choose("auto", Index(store))
     job = launch.prepare_ort(device, open_binary(store, Path(sys.argv[1])), needs_module=True)
     print(f"On the {device.name} device", flush=True)
-    for soak in ("shapes", "sessions"):
+    for soak in sys.argv[2:] or ("shapes", "sessions"):
         print(launch.call(job, f"plan_memory:{soak}", generated.few_signatures(store))[1], end="")

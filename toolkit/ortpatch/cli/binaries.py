@@ -12,7 +12,7 @@ _ADVICE = {
     "fast": "It asked cuDNN for the same work as the unrepaired build, so it gives that build's outputs.",
     "fastest": (
         "It asked cuDNN for the work of ORT's HEURISTIC search, less the engines that compile at run time.\n"
-        "Outputs may differ from those of ORT's default search: by a relative 3e-4 to 4e-2 on the models\n"
+        "Outputs may differ from those of ORT's default search: by a relative 3e-4 to 2e-2 on the models\n"
         "measured. Check yours with `ortpatch bench STOCK REPAIRED --model M`, or use --fast."
     ),
 }

@@ -12,7 +12,7 @@ from ortpatch.results import ROUNDING, Output, Sample
 Agreement = Literal[
     "different", "other engines", "not comparable", "within rounding", "within spread", "identical"
 ]
-MAGNIFIED_ROUNDING = 0.2  # A deep model can magnify rounding. Piper does so a hundred times.
+MAGNIFIED_ROUNDING = 0.2  # A deep model can magnify rounding. Piper does so forty times.
 SPREAD_FACTOR = 4  # A few processes show only part of the baseline's spread.
 
 
