@@ -48,7 +48,7 @@ def difference(build: Sequence[Sample], baseline: Sequence[Sample]) -> float | N
         for pair in zip(one.outputs, other.outputs, strict=False)
     ]
     gaps = [gap for a, b in pairs if _kind(a) == _kind(b) for gap in _distances(a, b, _sizes([b]))]
-    return max(filter(math.isfinite, gaps), default=None)
+    return max((gap if math.isfinite(gap) else 1.0 for gap in gaps), default=None)  # Or the baseline is 0.
 
 
 def with_other_engines(build: Sequence[Sample], baseline: Sequence[Sample]) -> Agreement:
