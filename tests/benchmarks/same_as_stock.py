@@ -14,8 +14,8 @@ from onnx import TensorProto, helper, numpy_helper
 from ortpatch.cache.store import Store
 from ortpatch.fetch.index import Index
 from ortpatch.measure import devices, launch
+from ortpatch.measure.job import CACHE_SIZE_VARIABLE
 from ortpatch.measure.worker import stress
-from ortpatch.records import CACHE_SIZE_VARIABLE
 from ortpatch.wheels.binary import open_binary
 from ortpatch.workloads import generated
 

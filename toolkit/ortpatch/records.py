@@ -10,7 +10,7 @@ from ortpatch.files import walk
 
 Speed = Literal["fast", "fastest"]  # The levels of the speed repair.
 Level = Literal["queries", Speed]  # What a hotfix repairs.
-SPEED_VARIABLE, CACHE_SIZE_VARIABLE = "ORTPATCH_SPEED", "ORT_CUDA_CONV_PLAN_CACHE_SIZE"
+SPEED_VARIABLE = "ORTPATCH_SPEED"
 
 
 class Record(BaseModel):

@@ -7,7 +7,8 @@ from ortpatch.config.settings import WorkloadSettings
 from ortpatch.fetch.index import Index
 from ortpatch.measure import launch, sampling
 from ortpatch.measure.devices import NullDevice
-from ortpatch.records import CACHE_SIZE_VARIABLE, SPEED_VARIABLE, Behaviour, Binary
+from ortpatch.measure.job import CACHE_SIZE_VARIABLE
+from ortpatch.records import SPEED_VARIABLE, Behaviour, Binary
 from ortpatch.workloads import catalogue
 from ortpatch.workloads.graphs import GraphBuilder
 from ortpatch.workloads.trials import Tensor, Trial

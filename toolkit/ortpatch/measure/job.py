@@ -6,6 +6,8 @@ from typing import NamedTuple
 from ortpatch.workloads.tensors import Array, Fingerprint
 from ortpatch.workloads.trials import Trial
 
+CACHE_SIZE_VARIABLE = "ORT_CUDA_CONV_PLAN_CACHE_SIZE"
+
 
 @dataclass(frozen=True)
 class Job:

@@ -48,6 +48,26 @@ _FOR_CHOICES = _FOR_WORKLOADS | {
 }
 
 
+class _Node(NamedTuple):
+    op: str
+    kind: int = TensorProto.FLOAT
+    biased: bool = False
+    dilation: int = 1
+
+
+# They differ only in direction or type.
+_LOOKALIKES = [
+    _Node(op, kind) for op in ("Conv", "ConvTranspose") for kind in (TensorProto.FLOAT, TensorProto.FLOAT16)
+]
+# Two that are the same, and others that differ in one thing.
+_NEAR_TWINS = [
+    *[_Node("Conv", biased=True)] * 2,
+    _Node("Conv", biased=True, dilation=2),
+    _Node("Conv", TensorProto.FLOAT16, biased=True),
+    _Node("ConvTranspose"),  # ORT fails a whole session that would fuse its bias.
+]
+
+
 class Compared(NamedTuple):
     calls: dict[str, int]  # The first build's, by kind.
     differing: list[str]
@@ -56,7 +76,7 @@ class Compared(NamedTuple):
 
 def scenarios(store: Store) -> Sessions:
     """Every built-in workload under the usual conditions, and `choices`."""
-    trials = {"lookalikes": _lookalikes(store)}
+    trials = {"lookalikes": _side_by_side(store, _LOOKALIKES)}
     for name in catalogue.BUILT_IN:
         (cell,) = catalogue.cells(store, name, WorkloadSettings(patterns=["alternating"], runs=2))
         trials |= zip([answer.name for answer in cell.answers] or [name], cell.trials, strict=True)
@@ -65,7 +85,7 @@ def scenarios(store: Store) -> Sessions:
 
 def choices(store: Store) -> Sessions:
     """A small model under every condition that could change which candidate ORT takes."""
-    trial = _near_twins(store)
+    trial = _side_by_side(store, _NEAR_TWINS)
     trials = {
         f"twins, TF32 {on}": replace(trial, options={"use_tf32": f"{on == 'on':d}"}) for on in ("on", "off")
     }
@@ -84,32 +104,15 @@ def _crossed(trials: dict[str, Trial], conditions: dict[str, tuple[dict[str, str
     return found
 
 
-def _near_twins(store: Store) -> Trial:
-    """Nodes with one output shape: two that are the same, and others that differ in one thing."""
+def _side_by_side(store: Store, nodes: list[_Node]) -> Trial:
+    """A model whose nodes all read its input, and give one output shape."""
     graph, outputs = GraphBuilder(0), []
-    for op, kind, attributes in (
-        *[("Conv", TensorProto.FLOAT, {"pads": [1, 1]})] * 2,
-        ("Conv", TensorProto.FLOAT, {"pads": [2, 2], "dilations": [2]}),
-        ("Conv", TensorProto.FLOAT16, {"pads": [1, 1]}),
-        ("ConvTranspose", TensorProto.FLOAT, {"pads": [1, 1]}),
-    ):
-        # ORT fails a whole session that would fuse the bias of a ConvTranspose.
-        names = ("x", graph.normal([8, 8, 3], 1), *[graph.normal([8], 1)] * (op == "Conv"))
+    for op, kind, biased, dilation in nodes:
+        names = ["x", graph.normal([8, 8, 3], 1), *([graph.normal([8], 1)] if biased else [])]
         inputs = (graph.op("Cast", name, to=kind) for name in names)
-        outputs.append(graph.op("Cast", graph.op(op, *inputs, **attributes), to=TensorProto.FLOAT))
-    return _on_three_lengths(store, graph, outputs)
-
-
-def _lookalikes(store: Store) -> Trial:
-    """Nodes with equal dimensions, that differ only in direction or type."""
-    graph, outputs = GraphBuilder(0), []
-    for op, kind in itertools.product(("Conv", "ConvTranspose"), (TensorProto.FLOAT, TensorProto.FLOAT16)):
-        inputs = (graph.op("Cast", name, to=kind) for name in ("x", graph.normal([8, 8, 3], 1)))
-        outputs.append(graph.op("Cast", graph.op(op, *inputs, pads=[1, 1]), to=TensorProto.FLOAT))
-    return _on_three_lengths(store, graph, outputs)
-
-
-def _on_three_lengths(store: Store, graph: GraphBuilder, outputs: list[str]) -> Trial:
+        dilations = {"dilations": [dilation]} if dilation > 1 else {}
+        result = graph.op(op, *inputs, pads=[dilation] * 2, **dilations)
+        outputs.append(graph.op("Cast", result, to=TensorProto.FLOAT))
     runs = tuple((Tensor("x", "float32", (1, 8, length)),) for length in (12, 9, 12))
     return Trial(graph.stored(store, [1, 8, "t"], outputs), tuple(outputs), (), runs)
 

@@ -10,10 +10,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ortpatch.measure.job import Conditions, Job, Scenario
+from ortpatch.measure.job import CACHE_SIZE_VARIABLE, Conditions, Job, Scenario
 from ortpatch.measure.worker.c_api import CApiSession
 from ortpatch.measure.worker.python_api import PythonSession, import_ort
-from ortpatch.records import CACHE_SIZE_VARIABLE
 from ortpatch.workloads.tensors import materialize
 
 # From cudnn_graph.h.

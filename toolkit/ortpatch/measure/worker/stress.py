@@ -7,10 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from ortpatch.measure.job import Job
+from ortpatch.measure.job import CACHE_SIZE_VARIABLE, Job
 from ortpatch.measure.worker.counter import Counter
 from ortpatch.measure.worker.python_api import PythonSession, import_ort
-from ortpatch.records import CACHE_SIZE_VARIABLE
 from ortpatch.results import ROUNDING
 from ortpatch.workloads.tensors import Array
 from ortpatch.workloads.trials import Trial

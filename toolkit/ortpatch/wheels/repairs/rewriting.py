@@ -41,9 +41,8 @@ def refusal(why: str) -> CheckFailedError:
 def stand_in(index: Index, soname: str, functions: Iterable[str], version: str = "") -> Path:
     """Linking to it gives a helper's imports their version, so they bind to this library and no other."""
     source = "\n".join(f"int {name}(void) {{ return 0; }}" for name in sorted(functions))
-    return compilers.library(
-        index, soname, source, version=version or soname
-    )  # NVIDIA's versions are its sonames.
+    # NVIDIA's versions are its sonames.
+    return compilers.library(index, soname, source, version=version or soname)
 
 
 def helper(index: Index, source: str, defines: Mapping[str, object], stand_ins: Iterable[Path]) -> Path:
