@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import Mock
 
 import hypothesis
 import platformdirs
@@ -16,6 +17,7 @@ from ortpatch.cli import main
 from ortpatch.errors import UnavailableError
 from ortpatch.fetch import download
 from ortpatch.fetch.index import Index
+from ortpatch.host import compilers
 from ortpatch.source import origin
 
 hypothesis.settings.register_profile(
@@ -52,6 +54,7 @@ def isolated(request, tmp_path, monkeypatch):
     if not request.node.get_closest_marker("real"):
         monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("PIP_NO_INDEX", "1")
+        monkeypatch.setattr(compilers, "_zig", Mock(side_effect=UnavailableError("Zig is not to be had.")))
 
 
 @pytest.fixture

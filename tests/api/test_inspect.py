@@ -71,7 +71,9 @@ def test_the_installed_ort_is_the_default_and_doctor_says_what_to_run(ortpatch, 
     assert ortpatch("inspect", "--json").json["affected"] is True
     diagnosis = ortpatch("doctor", "--json").json
     assert diagnosis["null_device"]["ok"]
-    assert diagnosis["next"] == "ortpatch hotfix 1.28.0 --out wheelhouse"
+    assert diagnosis["next"].startswith("ortpatch hotfix --install --fastest --env ")
+    assert "4 device queries" in diagnosis["conclusion"][0]
+    assert (diagnosis["gain"], "counts only" in diagnosis["conclusion"][-1]) == (None, True)
 
 
 def test_a_pin_whose_name_and_hash_disagree(ortpatch, tmp_path):

@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 
 from fakes import ort_tree, toy_ort
+from ortpatch.files import digest
 
 REPOSITORY = Path(__file__).parents[2]
 
 
 @pytest.mark.real
-def test_it_runs_from_an_sdist_in_an_odd_path_with_no_compiler(tmp_path, real_index):
+def test_it_runs_from_an_sdist_in_an_odd_path_with_no_compiler(ortpatch, tmp_path, real_index):
     home = tmp_path / "mon dossier é"
     # `build` makes the sdist, and the wheel from that.
     subprocess.run(
@@ -51,22 +52,19 @@ def test_it_runs_from_an_sdist_in_an_odd_path_with_no_compiler(tmp_path, real_in
         return finished.stdout
 
     assert run("-c", "import ortpatch; print(ortpatch.__file__)").startswith(str(home))
-    verdicts = json.loads(
-        run(
-            "-m",
-            "ortpatch",
-            "matrix",
-            "--device",
-            "null",
-            "--workload",
-            "fastconformer",
-            "--runs",
-            "2",
-            "--json",
-        )
-    )["verdicts"]
-    assert [verdict["verdict"] for verdict in verdicts] == ["pass"] * 5
+    flags = ["--device", "null", "--workload", "fastconformer", "--runs", "2", "--json"]
+    report = json.loads(run("-m", "ortpatch", "matrix", *flags))
+    assert [verdict["verdict"] for verdict in report["verdicts"]] == ["pass"] * 5
     assert "4 before, 0 after" in run("-m", "ortpatch", "hotfix", "1.28.0")
+    # With GCC, another cache and another folder, the same inputs give the same wheels.
+    made = {build["name"]: build["sha256"] for build in report["invocations"][0]["builds"]}
+    for name, arguments in (
+        ("1.28-hotfix", home.glob("index/*1.28.0*.whl")),
+        ("1.32-fast", ["1.32.0", "--fast"]),
+    ):
+        assert (
+            digest(Path(ortpatch("hotfix", *arguments, "--out", home, "--json").json["output"])) == made[name]
+        )
     assert "applies" in run("-m", "ortpatch", "patch", "--source", ort_tree.write(home / "ort"))
     assert run("-m", "ortpatch", "count", "--", sys.executable, "-V").startswith("Python")
     shutil.rmtree(home)  # Over a gigabyte.

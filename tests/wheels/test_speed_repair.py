@@ -1,7 +1,6 @@
 """`hotfix --fast` and `--fastest`: on official wheels and the null device, and their refusals on toys."""
 
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -132,10 +131,3 @@ def test_one_level_at_a_time(ortpatch):
 
 def test_the_plain_hotfix_points_to_the_others(ortpatch, tmp_path):
     assert "--fastest" in ortpatch("hotfix", toy_ort.wheel(tmp_path, affected=False)).out
-
-
-def test_a_jar_is_refused_as_java_would_not_unpack_the_library(ortpatch, tmp_path):
-    with zipfile.ZipFile("ort.jar", "w") as jar:
-        jar.write(toy_ort.provider(tmp_path), f"ai/onnxruntime/native/linux-x64/{binary.PROVIDER}")
-    finished = ortpatch("hotfix", "ort.jar")
-    assert (finished.status, "onnxruntime.native.path" in finished.err) == (2, True)

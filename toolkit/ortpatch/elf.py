@@ -78,6 +78,12 @@ def linkage(library: Path) -> Linkage:
     )
 
 
+def exports(library: Path, name: str) -> bool:
+    with opened(library) as elf:
+        symbols = elf.get_section_by_name(".dynsym").get_symbol_by_name(name) or ()
+        return any(symbol["st_shndx"] != "SHN_UNDEF" for symbol in symbols)
+
+
 def section_span(library: Path, name: str) -> tuple[int, int]:
     """Where a section lies in the file. Empty if there is none."""
     with opened(library) as elf:

@@ -7,6 +7,10 @@ from contextlib import contextmanager
 
 from ortpatch.redact import redact
 
+FREEZE_AGAIN = (
+    "Run `ortpatch hotfix --install` in the environment that it is frozen from, and freeze it again."
+)
+
 
 class OrtpatchError(Exception):
     """Something needed was missing or broke."""

@@ -64,6 +64,7 @@ class Binary(Record):
     cuda_major: int | None  # None when the provider links no shared CUDA runtime.
     c_api: Path | None
     python_module: Path | None
+    python: Path | None = None  # That of the environment where it is installed.
     speed: Speed | None = None
 
     @property

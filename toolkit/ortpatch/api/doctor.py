@@ -1,21 +1,20 @@
 """`doctor`: what this host can do, and what to run next."""
 
-import shlex
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ortpatch.api.inspect import installed_ort
+from ortpatch.builds.advice import Advice, Gain, advise
 from ortpatch.builds.inspection import Inspection, inspect_binary
-from ortpatch.builds.kinds import open_target
 from ortpatch.builds.project import Project, opened
 from ortpatch.compile import steps, toolchain
 from ortpatch.errors import OrtpatchError
-from ortpatch.host import compilers, machine
+from ortpatch.host import compilers, environments, machine
 from ortpatch.measure import launch
 from ortpatch.measure.devices import Device, GpuDevice, NullDevice
 from ortpatch.records import Record
+from ortpatch.wheels.binary import open_binary
 
 _NEEDED_GB = 7
 
@@ -32,13 +31,15 @@ class Diagnosis(Record):
     query_us: float | None
     installed: Inspection | None
     installed_detail: str
+    conclusion: list[str]
+    gain: Gain | None
     next: str
 
 
-def doctor(**common: Any) -> Diagnosis:
+def doctor(env: Path | None, **common: Any) -> Diagnosis:
     with opened(**common) as project:
-        installed, detail = _installed(project)
         gpu, costs = machine.gpu(), list[float | None]()
+        installed, detail, advice = _installed(project, env, bool(gpu))
 
         def on_gpu() -> str:
             if not gpu:
@@ -58,22 +59,23 @@ def doctor(**common: Any) -> Diagnosis:
             query_us=costs[0] if costs else None,
             installed=installed,
             installed_detail=detail,
-            next=_next(installed),
+            **advice._asdict(),
         )
 
 
-def _installed(project: Project) -> tuple[Inspection | None, str]:
+def _installed(project: Project, env: Path | None, on_gpu: bool) -> tuple[Inspection | None, str, Advice]:
+    if env:
+        environments.named(env)  # A wrong --env is bad input, and no finding.
     try:
-        folder = str(installed_ort())
-        found = inspect_binary(project, open_target(project, folder), folder)
+        environment, folder = environments.with_ort(env)
+        ort = open_binary(project.store, folder)
+        found = inspect_binary(project, ort, str(folder))
     except OrtpatchError as error:
-        return None, error.cause
+        return None, error.cause, Advice([error.cure], "ortpatch matrix")
     state = {True: "affected", False: "not affected", None: "it could not be run, so it is unknown"}
-    return (
-        found,
-        f"{found.ort_version}: {state[found.affected]}"
-        + f", with the hotfix ({found.hotfix})" * bool(found.hotfix),
-    )
+    detail = f"{found.ort_version}: {state[found.affected]}"
+    detail += f", with the hotfix ({found.hotfix})" * bool(found.hotfix)
+    return found, detail, advise(project, environment, ort, found, on_gpu)
 
 
 def _finding(attempt: Callable[[], str]) -> Finding:
@@ -101,20 +103,3 @@ def _compile(project: Project) -> str:
         f"{steps.jobs_for(memory, False)} job(s), "
         f"{memory >> 30} GB of memory, {free} GB of disk, {'with' if shutil.which('ccache') else 'no'} ccache"
     )
-
-
-def _next(installed: Inspection | None) -> str:
-    if not installed:
-        return "ortpatch matrix"
-    if installed.affected is None:
-        return "ortpatch inspect"
-    if not installed.affected:
-        return f"ortpatch bench {shlex.quote(installed.target)}"
-    # PyPI's release replaces only a build of the same source for the same CUDA.
-    from_pypi = (
-        installed.cuda_major == 13
-        and not installed.provenance
-        and "site-packages" in Path(installed.target).parts
-    )
-    target = installed.ort_version if from_pypi else shlex.quote(installed.target)
-    return f"ortpatch hotfix {target} --out wheelhouse"

@@ -1,49 +1,48 @@
 """`inspect`: what a binary, a source tree or the installed ORT is."""
 
-import shutil
-import sys
 from pathlib import Path
+from typing import Literal
 
-from ortpatch import process
 from ortpatch.api.arguments import checked
 from ortpatch.builds import kinds
 from ortpatch.builds.inspection import Inspection, inspect_binary
-from ortpatch.builds.project import Place, Project, binary_build, opened
-from ortpatch.errors import OrtpatchError, UnavailableError
+from ortpatch.builds.project import Place, Project, opened
+from ortpatch.errors import CheckFailedError, InputError, OrtpatchError
 from ortpatch.fetch import archives
 from ortpatch.records import Tree
 from ortpatch.source import fix, frontend, origin, patchfile, pin, series
 from ortpatch.wheels import binary as binaries
-
-_FIND_ORT = "import importlib.util as u; s = u.find_spec('onnxruntime'); print(s and s.origin or '')"
+from ortpatch.wheels import packagings
 
 
 @checked
 def inspect(
     target: Place | None = None,
     *,
+    env: Place | None = None,
+    expect: Literal["clean", "fast", "fastest"] | None = None,
     python: str | None = None,
     file: Place | None = None,
     offline: bool = False,
 ) -> Inspection:
     """Says what a release, a binary or a source tree is. The default is the installed ORT."""
+    if env and (target or python):
+        raise InputError(f"{target or '--python'} and --env were both given.", "Give one of them.")
     with opened(file, offline) as project:
-        path = kinds.obtain(project, binary_build(target, python=python)) if target else installed_ort()
-        label = str(target or path)
-        if (path / pin.DEPS).is_file() or _is_source_archive(path):
-            return inspect_source(project, origin.locate(project.locations, None, str(path)), label)
-        return inspect_binary(project, binaries.open_binary(project.store, path), label)
+        try:
+            found = _inspect(project, kinds.locate(project, target, env, python), target)
+        except OrtpatchError as error:
+            if not expect or target:
+                raise
+            raise CheckFailedError(f"A {expect} ORT was expected. {error.cause}", error.cure) from None
+    return found.held_to(expect) if expect else found
 
 
-def installed_ort() -> Path:
-    """The package of the active Python, or else of ortpatch's own."""
-    for python in filter(None, (shutil.which("python3"), sys.executable)):
-        found = process.run([python, "-c", _FIND_ORT], cwd=Path("/"))
-        if found.returncode == 0 and found.stdout.strip().endswith("__init__.py"):
-            return Path(found.stdout.splitlines()[-1]).parent
-    raise UnavailableError(
-        "No onnxruntime is installed here.", "Name a target, for example: ortpatch inspect 1.28.0"
-    )
+def _inspect(project: Project, path: Path, target: Place | None) -> Inspection:
+    label = str(target or path)
+    if (path / pin.DEPS).is_file() or _is_source_archive(path):
+        return inspect_source(project, origin.locate(project.locations, None, str(path)), label)
+    return inspect_binary(project, binaries.open_binary(project.store, path), label)
 
 
 def inspect_source(project: Project, source: origin.Origin, label: str) -> Inspection:
@@ -85,4 +84,7 @@ def _source_is_affected(project: Project, tree: Tree) -> tuple[bool | None, str]
 
 
 def _is_source_archive(path: Path) -> bool:
-    return path.is_file() and path.suffix != ".whl" and archives.holds(path, pin.DEPS)
+    if not path.is_file() or path.suffix == ".whl":
+        return False
+    packagings.require_archive(path)
+    return archives.holds(path, pin.DEPS)

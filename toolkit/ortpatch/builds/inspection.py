@@ -1,14 +1,17 @@
 """The truth about a binary, read or measured, and checked against what it claims."""
 
+import os
+
 from ortpatch.builds.project import Project
 from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.measure import behaviour
-from ortpatch.records import Behaviour, Binary, Level, Provenance, Record
+from ortpatch.records import SPEED_VARIABLE, Behaviour, Binary, Level, Provenance, Record
 from ortpatch.source import series
 from ortpatch.source.patchfile import FIX
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import provenance
 from ortpatch.wheels.repairs import REPAIRS
+from ortpatch.wheels.repairs.rewriting import HELPER
 
 
 class Inspection(Record):
@@ -31,10 +34,32 @@ class Inspection(Record):
     provenance: Provenance | None = None
     discrepancies: list[str] = []
     notes: list[str] = []
+    unmet: str | None = None  # Why it is not what was expected.
 
     @property
     def exit_status(self) -> int:
-        return int(bool(self.discrepancies))
+        return int(bool(self.discrepancies or self.unmet))
+
+    @property
+    def shares_plans(self) -> bool:
+        return self.plans is not None and self.plans < (self.convolutions or 0) * (self.shape_changes or 0)
+
+    def held_to(self, expected: str) -> "Inspection":
+        """Each of clean, fast and fastest includes those before it. Only a run can show any."""
+        lowered = os.environ.get(SPEED_VARIABLE, "") if self.hotfix in ("fast", "fastest") else ""
+        if self.queries is None:
+            why = "it could not be run"
+        elif self.queries:
+            why = "it queries the device on each new shape"
+        elif expected != "clean" and not self.shares_plans:
+            why = "it builds a plan for every convolution on each new shape"
+        elif expected == "fastest" and self.hotfix != "fastest":
+            why = "it is only fast"
+        elif expected != "clean" and lowered.lower() not in ("", "fastest", expected):
+            why = f"{SPEED_VARIABLE}={lowered} lowers it here"
+        else:
+            return self
+        return self.model_copy(update={"unmet": f"It is not {expected}: {why}."})
 
 
 def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
@@ -66,6 +91,8 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
         **(counts.model_dump() if counts else {}),
     )
     wrong = _discrepancies(binary, found, claims, counts) if claims else []
+    if level and not binary.provider.with_name(HELPER).is_file():
+        wrong.append(f"It has lost {HELPER}, so its CUDA provider cannot load. Repair it again.")
     return found.model_copy(update={"discrepancies": wrong})
 
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from ortpatch.architecture import THIS_PYTHON
 from ortpatch.builds.from_source import Compilation
-from ortpatch.builds.project import Project, binary_build
+from ortpatch.builds.project import Place, Project, binary_build
 from ortpatch.config.settings import BuildSettings
 from ortpatch.errors import CheckFailedError
 from ortpatch.files import copy_file
+from ortpatch.host import environments
 from ortpatch.records import Binary, Record
 from ortpatch.wheels import binary
 
@@ -36,8 +37,21 @@ def obtain(project: Project, settings: BuildSettings) -> Path:
     return result.output
 
 
+def locate(project: Project, target: Place | None, env: Place | None, python: str | None = None) -> Path:
+    """What a command is about. With no target it is the ORT in `env`, or else in the active environment."""
+    if not target:
+        return environments.with_ort(Path(env) if env else None)[1]
+    return obtain(
+        project, binary_build(target, python=environments.named(Path(env)).python if env else python)
+    )
+
+
+def is_environment(path: Place) -> bool:
+    return Path(path, "pyvenv.cfg").is_file() or Path(path, "conda-meta").is_dir()
+
+
 def open_target(project: Project, target: str) -> Binary:
-    return binary.open_binary(project.store, obtain(project, binary_build(target)))
+    return binary.open_binary(project.store, locate(project, target, None))
 
 
 def deliver(project: Project, file: Path, out: Path) -> Delivery:

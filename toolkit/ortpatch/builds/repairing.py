@@ -5,38 +5,36 @@ from typing import Literal
 
 from ortpatch import progress
 from ortpatch.builds.project import Project
-from ortpatch.errors import InputError
 from ortpatch.files import key_of
 from ortpatch.measure import requests
 from ortpatch.measure.behaviour import behaviour
 from ortpatch.records import Behaviour, Binary, Level, Record
-from ortpatch.wheels import binary, zipping
+from ortpatch.wheels import binary, packagings, zipping
 from ortpatch.wheels.repairs import REPAIRS, rewriting
 
 _PROOF = "proof.json"
-_IN_A_JAR = "ai/onnxruntime/native/"
+_PACKING = 2  # Raise it when a copy's name or bytes change for the same repair.
 
 
 class Hotfix(Record):
-    status: Literal["repaired", "already repaired", "unaffected"]
+    status: Literal["repaired", "already repaired", "unaffected", "restored", "nothing to undo"]
     message: str
     output: Path | None = None
     device: str = "null"
-    before: Behaviour
+    before: Behaviour | None = None  # An undo counts nothing.
     after: Behaviour | None = None
     level: Level = "queries"
+    installed: bool = False  # Then `output` is the folder that was repaired in place.
 
 
-def repaired(project: Project, source: Path, level: Level) -> Hotfix:
-    """Any output is in the cache."""
+def repaired(project: Project, source: Path, level: Level, python: Path | None = None) -> Hotfix:
+    """Any output is in the cache. `python` runs a source that was copied out of its environment."""
     store, index, repair = project.store, project.index, REPAIRS[level]
     original = binary.open_binary(store, source)
-    if source.is_file() and _IN_A_JAR in str(original.provider):
-        raise InputError(
-            f"Java unpacks the libraries of {source.name} by name, and would leave the repair's own behind.",
-            f"Unpack it, repair its folder under {_IN_A_JAR}, and run Java with "
-            "-Donnxruntime.native.path set to the repaired folder.",
-        )
+    python = python or original.python
+    original = original.model_copy(update={"python": python})
+    if source.is_file():
+        packagings.require_repairable(source, original.root, original.provider)
     rewrite = None if repair.present(original) else repair.rewrite(index, original)
     before = behaviour(index, original, speed=not rewrite)
     if not rewrite and repair.needed(before):
@@ -54,7 +52,7 @@ def repaired(project: Project, source: Path, level: Level) -> Hotfix:
         with progress.step(f"Repairing {source.name}"):
             copy = rewriting.apply(rewrite, source, original, folder)
         with progress.step("Proving the repair on the null device"):
-            changed = binary.open_binary(store, copy)
+            changed = binary.open_binary(store, copy).model_copy(update={"python": python})
             after = behaviour(index, changed)
             repair.prove(before, after)
             if changed.speed:
@@ -62,7 +60,7 @@ def repaired(project: Project, source: Path, level: Level) -> Hotfix:
         (folder / _PROOF).write_text(after.model_dump_json())
 
     content = store.folder_contents(source) if source.is_dir() else store.digest(source)
-    key = key_of(rewrite.key(original), source.resolve().name, content, zipping.timestamp())
+    key = key_of(_PACKING, rewrite.key(original), source.resolve().name, content, zipping.timestamp())
     folder = store.entry("hotfixes", key, fill)
     after = Behaviour.model_validate_json((folder / _PROOF).read_bytes())
     copy = next(path for path in folder.iterdir() if path.name != _PROOF)

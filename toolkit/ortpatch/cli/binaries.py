@@ -1,5 +1,6 @@
 """Commands that work on binaries."""
 
+import shlex
 from typing import Any
 
 import click
@@ -25,47 +26,69 @@ _LEVELS = {
 
 
 @click.command(cls=Command)
-@click.argument("target", metavar="VERSION|WHEEL|ARCHIVE|DIR")
+@click.argument("target", metavar="[VERSION|WHEEL|ARCHIVE|DIR]", required=False)
 @options.flag("--fast", "Also speed up new shapes. Outputs stay the same, byte for byte.")
 @options.flag("--fastest", "Speed them up most. Outputs are rounded as with ORT's HEURISTIC search.")
+@options.flag("--install", "Repair the installed ORT, or the folder DIR, in place.")
+@options.flag("--undo", "Restore what --install changed.")
+@options.env
 @options.python
-@click.option(
-    "--out", type=options.FOLDER, default="wheelhouse", show_default=True, help="Where to write it."
-)
+@click.option("--out", type=options.FOLDER, help="Where to write the copy. [default: wheelhouse]")
 def hotfix(**given: Any) -> None:
-    """Write a repaired copy of an ORT binary, with no compile.
+    """Repair an ORT binary with no compile, as a copy or in place.
 
     With neither --fast nor --fastest, it repairs only the device queries of ORT 1.28 to 1.31.
 
     \b
     Examples:
+      ortpatch hotfix --install --fastest --env .venv
       ortpatch hotfix 1.32.0 --fastest
-      ortpatch hotfix 1.28.0 --out wheelhouse
       ortpatch hotfix onnxruntime-linux-x64-gpu_cuda13-1.28.0.tgz --out fixed
     """
     from ortpatch.api.hotfix import hotfix
 
     result = hotfix(**given)
-    if not output.as_json(result):
-        click.echo(result.message)
-        is_fast = result.status == "already repaired" and result.before.shares_plans
-        if result.output or (result.level == "queries" and not is_fast):
-            click.echo(_ADVICE[result.level])
-        click.echo(f"Wrote {result.output}" if result.output else "Nothing was written.")
+    if output.as_json(result):
+        return
+    click.echo(result.message)
+    if not result.before:
+        return
+    is_fast = result.status == "already repaired" and result.before.shares_plans
+    if result.output or (result.level == "queries" and not is_fast):
+        click.echo(_ADVICE[result.level])
+    if result.installed:
+        where = shlex.quote(str(result.output))
+        click.echo(f"Repaired {result.output} in place. Installing ORT again removes the repair.")
+        click.echo(
+            f"  To check it:  ortpatch inspect {where} --expect {result.level.replace('queries', 'clean')}"
+        )
+        click.echo(f"  To restore:   ortpatch hotfix {where} --undo")
+    elif result.output:
+        output.how_to_pin(result.output)
+        click.echo(f"Wrote {result.output}")
+    else:
+        click.echo("Nothing was written.")
 
 
 @click.command(cls=Command)
 @click.argument("target", required=False)
+@options.env
+@click.option(
+    "--expect",
+    type=options.choice("clean", "fast", "fastest"),
+    help="Exit with 1 unless it is at least that.",
+)
 @options.python
 def inspect(**given: Any) -> int:
     """Say what an ORT is, and whether it is affected.
 
     TARGET is a release number, a wheel, an archive, a folder or a source tree. The default is the installed
-    ORT. The exit status is 1 if it claims something that is not so.
+    ORT. The exit status is 1 if it claims something that is not so, or is less than was expected.
 
     \b
-    Example:
+    Examples:
       ortpatch inspect 1.28.0
+      ortpatch inspect --env .venv --expect fastest
     """
     from ortpatch.api.inspect import inspect
 
@@ -87,7 +110,7 @@ def inspect(**given: Any) -> int:
             rows["Hotfix"] = _LEVELS[found.hotfix]
             rows["Plans"] = "" if found.plans is None else f"{found.plans} in the same runs"
         extras = {"False claims": "\n".join(found.discrepancies), "Notes": "\n".join(found.notes)}
-        output.fields(rows | {"Patches": found.patches} | extras)
+        output.fields(rows | {"Patches": found.patches} | extras | {"Expected": found.unmet or ""})
     return found.exit_status
 
 

@@ -99,4 +99,7 @@ _SOURCE = "Where ORT's source is, or a name under `sources`."
 _DEVICE = "`null` counts without a GPU; `auto` takes the GPU if there is one."
 source = click.option("--source", metavar="URL|DIR|ARCHIVE", help=_SOURCE)
 python = click.option("--python", type=PYTHON, help="The Python that wheels are for. [default: this one]")
+env = click.option(
+    "--env", type=PATH, metavar="DIR", help="A venv or conda folder. [default: the active one]"
+)
 device = click.option("--device", type=choice("auto", "gpu", "null"), default="auto", help=_DEVICE)

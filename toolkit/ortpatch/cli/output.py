@@ -1,7 +1,9 @@
 """Answers on standard output: JSON if it was asked for, else text."""
 
 import json
+import shlex
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -32,6 +34,14 @@ def fields(rows: Mapping[str, object]) -> None:
     width = max(map(len, rows)) + 2
     for name, value in rows.items():
         click.echo(f"{name + ':':<{width}}" + word(value).replace("\n", "\n" + " " * width))
+
+
+def how_to_pin(file: Path) -> None:
+    if file.suffix == ".whl":
+        path = shlex.quote(str(file) if file.is_absolute() else f"./{file}")
+        click.echo("To use it, run one of these. uv and poetry pin the file, so keep it with your project.")
+        for installer in ("pip install", "uv add", "poetry add"):
+            click.echo(f"  {installer} {path}")
 
 
 def table(title: str, columns: list[str], rows: Iterable[Iterable[object]], text_columns: int) -> None:

@@ -98,6 +98,7 @@ def build(dependencies: tuple[tuple[str, str], ...], **given: Any) -> None:
         return
     if isinstance(made, Delivery):
         output.fields({"Wheel": made.file, "SHA-256": made.sha256})
+        output.how_to_pin(made.file)
         return
     rows = {
         "Source": f"{made.source} (ORT {made.ort_version}, frontend {made.cudnn_frontend})",

@@ -4,17 +4,18 @@ from typing import Any
 
 import click
 
-from ortpatch.cli import output
+from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
 
 
 @click.command(cls=Command)
+@options.env
 def doctor(**given: Any) -> None:
-    """Say what this host can do, and what to run next.
+    """Say what this host can do, what is slow in its ORT, and what to run next.
 
     \b
     Example:
-      ortpatch doctor
+      ortpatch doctor --env .venv
     """
     from ortpatch.api.doctor import doctor
 
@@ -28,7 +29,8 @@ def doctor(**given: Any) -> None:
             if found.query_us
             else "not measured"
         )
-        output.fields(rows | {"One query": cost, "Installed ORT": found.installed_detail, "Next": found.next})
+        rows |= {"One query": cost, "Installed ORT": found.installed_detail}
+        output.fields(rows | {"Conclusion": "\n".join(found.conclusion), "Next": found.next})
 
 
 @click.command(cls=Command)

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from ortpatch import architecture, process
+from ortpatch import architecture, process, progress
 from ortpatch.errors import OrtpatchError, UnavailableError
 from ortpatch.fetch.index import Index
 from ortpatch.files import key_of
@@ -55,22 +55,54 @@ def library(index: Index, name: str, source: str, flags: Sequence[str] = (), ver
     )
 
 
+def portable_library(index: Index, name: str, source: str, flags: Sequence[str]) -> Path:
+    """The same bytes on any machine, from one version of Zig with its own headers and linker."""
+    try:
+        return index.store.file(
+            "native",
+            key_of(_ZIG, name, source, list(flags)),
+            lambda to: _compile(*_zig(index), to / name, source, flags),
+        )
+    except UnavailableError as error:
+        if not cc():
+            raise
+        progress.note(
+            f"{error.cause.splitlines()[0]} Using this machine's compiler, so another machine may give "
+            "this repair another version and other bytes."
+        )
+        return library(index, name, source, flags)
+
+
 def compile_library(
     index: Index, output: Path, source: str, flags: Sequence[str] = (), version: str = ""
 ) -> None:
     """With Zig's compiler if the system has none. Its symbols carry any `version`."""
-    folder, name, command, env = output.parent, output.name, cc(), {}
-    if not command:
-        zig = index.tools("a C compiler (Zig)", [_ZIG]) / "ziglang" / "zig"
-        command = [str(zig), "cc", "-target", f"{architecture.this().triplet}.2.17"]
-        env = {
-            f"ZIG_{kind}_CACHE_DIR": str(index.store.path("native", "zig")) for kind in ("GLOBAL", "LOCAL")
-        }
+    system = cc()
+    command, env = (system, {}) if system else _zig(index)
+    _compile(command, env, output, source, flags, version)
+
+
+def _zig(index: Index) -> tuple[list[str], process.Environment]:
+    zig = index.tools("a C compiler (Zig)", [_ZIG]) / "ziglang" / "zig"
+    caches = {f"ZIG_{kind}_CACHE_DIR": str(index.store.path("native", "zig")) for kind in ("GLOBAL", "LOCAL")}
+    others = dict.fromkeys(["CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "ZIG_LIBC", "ZIG_LIB_DIR"])
+    return [str(zig), "cc", "-target", f"{architecture.this().triplet}.2.17"], {**others, **caches}
+
+
+def _compile(
+    compiler: list[str],
+    env: process.Environment,
+    output: Path,
+    source: str,
+    flags: Sequence[str],
+    version: str = "",
+) -> None:
+    folder, name = output.parent, output.name
     inputs = {folder / f"{name}.c": source, folder / f"{name}.map": f"{version} {{ global: *; }};"}
     for path, text in inputs.items():
         path.write_text(text)
     # Relative names, and no build id, keep the bytes independent of where this runs.
-    command += ["-shared", "-fPIC", "-O2", "-s", "-Wl,--build-id=none", f"-Wl,-soname,{name}"]
+    command = [*compiler, "-shared", "-fPIC", "-O2", "-s", "-Wl,--build-id=none", f"-Wl,-soname,{name}"]
     command += [f"-Wl,--version-script={name}.map"] * bool(version)
     process.check(
         [*command, "-o", name, f"{name}.c", *flags],

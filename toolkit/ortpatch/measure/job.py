@@ -22,6 +22,7 @@ class Job:
     env: dict[str, str]
     site: str | None = None
     c_api: str | None = None
+    python: str | None = None  # That of the ORT's own environment, if ours cannot load it.
     gpu: str | None = None  # Its UUID.
 
 

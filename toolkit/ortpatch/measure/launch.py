@@ -12,9 +12,9 @@ from typing import Any
 
 from ortpatch import process, resources
 from ortpatch.architecture import THIS_PYTHON
-from ortpatch.errors import InputError, NotObservableError, OrtpatchError
+from ortpatch.errors import FREEZE_AGAIN, InputError, NotObservableError, OrtpatchError
 from ortpatch.fetch.index import Index
-from ortpatch.host import compilers, cuda, machine
+from ortpatch.host import compilers, cuda, environments, machine
 from ortpatch.measure.devices import Device
 from ortpatch.measure.job import Job, Reply
 from ortpatch.records import Binary
@@ -23,7 +23,7 @@ from ortpatch.workloads.trials import Trial
 TIMEOUT_SECONDS = 3600
 WORKER = "ortpatch.measure.worker"
 # -I keeps the working directory and PYTHON* variables out; the toolkit's own packages are then put back.
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from ortpatch.measure.worker import main; main()"
+_BOOTSTRAP = "import sys; sys.path[{}:] = sys.argv[1:]; from ortpatch.measure.worker import main; main()"
 
 
 def native_library(index: Index, name: str) -> Path:
@@ -53,23 +53,35 @@ def prepare_ort(device: Device, binary: Binary, needs_module: bool = False) -> J
             "The provider links no shared CUDA 12 or 13 runtime, so its queries are not observable.",
             "Use a build that links libcudart dynamically, as the official ones do.",
         )
-    module, site = binary.python_module, None
-    if module and _is_for_this_python(module):
-        site = str(module.parents[2])
-    elif needs_module:
+    for site in binary.provider.parents[2:3]:
+        environments.require_not_overwritten(site)
+    module, job = binary.python_module, prepare(device, binary.provider, binary.cuda_major)
+    if module and (module.parents[1] / "__init__.py").is_file():
+        conda = environments.conda_prefix(binary.python) if binary.python else None
+        if _is_for_this_python(module) and not conda:
+            return replace(job, site=str(module.parents[2]), c_api=str(binary.c_api))
+        if binary.python and not needs_module:
+            return replace(job, site=str(module.parents[2]), python=str(binary.python))
+    elif module and not binary.c_api:
+        raise NotObservableError(
+            f"{binary.root} has ORT's module without its Python files, as a frozen application does.",
+            FREEZE_AGAIN,
+        )
+    if needs_module:
         raise InputError(f"This needs a wheel for Python {THIS_PYTHON}.", "Give one, or a release number.")
-    elif not binary.c_api:
+    if not binary.c_api:
         raise NotObservableError(
             f"{binary.root} has neither a module for Python {THIS_PYTHON} nor libonnxruntime.so, "
             "so it cannot run.",
-            "Give the whole folder or wheel, or run ortpatch with the Python that it is for.",
+            "Put the libonnxruntime.so of the same release beside the provider. "
+            "For a wheel of another Python, install it, and name that environment with --env.",
         )
-    elif device.computes and module:
+    if device.computes and module:
         raise InputError(
             f"{module.name} is not for Python {THIS_PYTHON}.",
-            "Run ortpatch with the Python that the wheel is for, or use --device null.",
+            "Install it and give its environment's folder, or use --device null.",
         )
-    return replace(prepare(device, binary.provider, binary.cuda_major), site=site, c_api=str(binary.c_api))
+    return replace(job, c_api=str(binary.c_api))
 
 
 def _is_for_this_python(module: Path) -> bool:
@@ -84,7 +96,9 @@ def _is_for_this_python(module: Path) -> bool:
 def call(job: Job, task: str, *arguments: object) -> tuple[Any, str]:
     """Runs `task(job, *arguments)`, named as module:function. Returns its result, and what was printed."""
     paths = [path for path in sys.path if path and Path(path).resolve() != Path.cwd()]
-    command = [sys.executable, "-I", "-B", "-c", _BOOTSTRAP, *paths, str(resources.NATIVE.parents[1])]
+    # Another Python keeps its own packages first, since our numpy would not load in it.
+    python, flag, kept = (job.python, "-E", "len(sys.path)") if job.python else (sys.executable, "-I", "")
+    command = [python, flag, "-B", "-c", _BOOTSTRAP.format(kept), *paths, str(resources.NATIVE.parents[1])]
     with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
         Path(scratch, "job").write_bytes(pickle.dumps((task, job, *arguments)))
         finished = process.run(command, cwd=Path(scratch), env=job.env, timeout=TIMEOUT_SECONDS)

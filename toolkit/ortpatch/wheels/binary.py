@@ -10,10 +10,12 @@ from ortpatch.cache.store import Store
 from ortpatch.errors import InputError
 from ortpatch.fetch import archives
 from ortpatch.files import digest, key_of, walk
+from ortpatch.host import environments
 from ortpatch.records import Binary, Speed
+from ortpatch.wheels import packagings
+from ortpatch.wheels.packagings import PROVIDER as PROVIDER
 
 PROJECT = "onnxruntime-gpu"
-PROVIDER = "libonnxruntime_providers_cuda.so"
 _FATBIN_MAGIC = 0xBA55ED50
 
 
@@ -27,16 +29,24 @@ def open_binary(store: Store, path: Path) -> Binary:
     linkage = elf.linkage(provider)
     linked = (re.fullmatch(r"libcudart\.so\.(\d+).*", name) for name in linkage.needed)
     levels = (s for s in get_args(Speed) if any(n.startswith(speed_prefix(s)) for n in linkage.imports))
-    folder = provider.parent
+    module = next(iter(sorted(provider.parent.glob("onnxruntime_pybind11_state*.so"))), None)
     return Binary(
         root=root,
         provider=provider,
         provider_sha256=digest(provider),  # Never remembered: this is what a measurement is of.
         cuda_major=next((int(match[1]) for match in linked if match), None),
-        c_api=next(filter(Path.exists, sorted(folder.glob("libonnxruntime.so*"))), None),
-        python_module=next(iter(sorted(folder.glob("onnxruntime_pybind11_state*.so"))), None),
+        c_api=_c_api(provider.parent),
+        python_module=module,
+        python=environments.python_of(module.parents[2]) if module else None,
         speed=next(levels, None),
     )
+
+
+def _c_api(folder: Path) -> Path | None:
+    """Those who bundle ORT often rename its core."""
+    usual, others = sorted(folder.glob("libonnxruntime.so*")), sorted(folder.glob("lib*onnxruntime*.so*"))
+    candidates = (file for file in usual + others if file.is_file() and "_providers_" not in file.name)
+    return next((file for file in candidates if file in usual or elf.exports(file, "OrtGetApiBase")), None)
 
 
 def speed_prefix(level: Speed) -> str:
@@ -45,6 +55,8 @@ def speed_prefix(level: Speed) -> str:
 
 
 def _unpacked(store: Store, archive: Path) -> Path:
+    packagings.require_archive(archive)
+
     def fill(folder: Path) -> None:
         with progress.step(f"Unpacking {archive.name}"):
             archives.extract(archive, folder)
@@ -58,12 +70,9 @@ def _provider(root: Path, given: Path) -> Path:
     providers = [root / name for name in names if Path(name).name == PROVIDER and (root / name).is_file()]
     if len({provider.resolve() for provider in providers}) > 1:
         raise InputError(f"{given} holds {len(providers)} CUDA providers.", "Give the folder of one of them.")
-    if providers:
-        return providers[0]
-    if any(name.endswith((".dll", ".pyd", ".dylib")) for name in names):
-        raise InputError(f"{given} is for Windows or macOS.", "ortpatch works on Linux builds.")
-    what = "is a CPU-only ORT: it" if any("onnxruntime" in name for name in names) else "is not ORT: it"
-    raise InputError(f"{given} {what} has no {PROVIDER}.", f"Use {PROJECT}, or a C API archive for GPUs.")
+    if not providers:
+        raise packagings.why_no_provider(given, names)
+    return providers[0]
 
 
 def ort_version(binary: Binary) -> str | None:

@@ -1,17 +1,20 @@
 """Writes a copy of a wheel, an archive or a folder with some files replaced, and with provenance."""
 
 import base64
+import bz2
 import csv
 import email.policy
 import gzip
 import hashlib
 import io
+import lzma
 import posixpath
 import re
 import shutil
 import tarfile
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from email.message import Message
 from pathlib import Path
 
@@ -34,18 +37,16 @@ def repack(source: Path, folder: Path, replacements: Replacements, record: Prove
     if source.suffix == ".whl":
         return wheel(source, folder, replacements, record)
     added = {**replacements, posixpath.normpath(f"{beside}/{provenance.FILE}"): provenance.dump(record)}
-    stem = re.sub(
-        r"(\.tar)?\.(tgz|gz|xz|bz2|zip|tar)$", "", source.resolve().name if source.is_dir() else source.name
-    )
-    name = f"{stem}+{_label(record)}"
     if source.is_dir():
+        stem = source.resolve().name
+        copy = folder / f"{stem}+{_label(record)}"
         # A Python package can be imported only under its own name.
-        _folder(source, folder / name / stem if (source / "__init__.py").is_file() else folder / name, added)
-        return folder / name
-    if archives.is_zip(source):
-        zipping.rewrite(source, folder / f"{name}.zip", dict(sorted({**_members(source), **added}.items())))
-        return folder / f"{name}.zip"
-    return _tar(source, folder / f"{name}.tgz", added)
+        _folder(source, copy / stem if (source / "__init__.py").is_file() else copy, added)
+        return copy
+    stem, extension = re.split(r"((?:\.tar)?\.[A-Za-z]\w*)?$", source.name, maxsplit=1)[:2]
+    copy = folder / f"{stem}+{_label(record)}{extension or ''}"
+    (_zip if archives.is_zip(source) else _tar)(source, copy, added)
+    return copy
 
 
 def wheel(
@@ -72,7 +73,7 @@ def wheel(
         listing = zipped.read(f"{infos[0]}/RECORD").decode()
         hashes = {row[0]: row[1] for row in csv.reader(listing.splitlines()) if len(row) == 3 and row[1]}
         for name in original.keys() - hashes.keys():
-            hashes[name] = _record_hash(zipped.read(name))
+            hashes[name] = record_hash(zipped.read(name))
     try:
         project = canonicalize_name(metadata.get("Name", "").strip(), validate=True).replace("-", "_")
         version = Version(f"{Version(metadata.get('Version', '')).public}+{_label(record)}")
@@ -97,12 +98,13 @@ def wheel(
         if isinstance(content, zipfile.ZipInfo):
             writer.writerow((name, hashes[content.filename], content.file_size))
         else:
-            writer.writerow((name, _record_hash(content), _size(content)))
+            writer.writerow((name, record_hash(content), _size(content)))
     writer.writerow((f"{new}.dist-info/RECORD", "", ""))
     members[f"{new}.dist-info/RECORD"] = rows.getvalue().encode()
     parts = zip(*tags, strict=True)
     destination = folder / f"{new}-{'-'.join('.'.join(sorted(set(part))) for part in parts)}.whl"
-    zipping.rewrite(source, destination, members)
+    # Compressors differ between machines, and a hotfix must not.
+    zipping.rewrite(source, destination, members, compress=record.route != "hotfix")
     return destination
 
 
@@ -119,7 +121,7 @@ def _size(content: Path | bytes) -> int:
     return content.stat().st_size if isinstance(content, Path) else len(content)
 
 
-def _record_hash(content: Path | bytes) -> str:
+def record_hash(content: Path | bytes) -> str:
     raw = bytes.fromhex(digest(content)) if isinstance(content, Path) else hashlib.sha256(content).digest()
     return "sha256=" + base64.urlsafe_b64encode(raw).rstrip(b"=").decode()
 
@@ -139,19 +141,39 @@ def _folder(source: Path, destination: Path, replacements: Replacements) -> None
             (destination / name).write_bytes(content)
 
 
-def _tar(source: Path, destination: Path, replacements: Replacements) -> Path:
-    with (
-        tarfile.open(source) as original,
-        destination.open("wb") as file,
-        gzip.GzipFile("", "wb", 1, file, mtime=0) as compressed,
-        tarfile.open(fileobj=compressed, mode="w") as copy,
-    ):
-        for name, content in sorted(replacements.items()):  # First, as hard links may refer to them.
-            added = tarfile.TarInfo(name)
-            added.size, added.mode = _size(content), 0o755 if isinstance(content, Path) else 0o644
-            with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as data:
-                copy.addfile(added, data)
-        for member in original:
-            if posixpath.normpath(member.name) not in replacements:
-                copy.addfile(member, original.extractfile(member) if member.isfile() else None)
-    return destination
+def _as_spelt(names: Iterable[str], replacements: Replacements) -> Replacements:
+    """With the archive's own spelling of each folder, such as ./lib."""
+    folders = {posixpath.dirname(posixpath.normpath(name)): posixpath.dirname(name) for name in names}
+    return {
+        posixpath.join(
+            folders.get(posixpath.dirname(name), posixpath.dirname(name)), Path(name).name
+        ): content
+        for name, content in sorted(replacements.items())
+    }
+
+
+def _zip(source: Path, destination: Path, replacements: Replacements) -> None:
+    with zipfile.ZipFile(source) as zipped:
+        members = {info.filename: info for info in zipped.infolist()}
+    files = (name for name, info in members.items() if not info.is_dir())
+    zipping.rewrite(source, destination, {**members, **_as_spelt(files, replacements)}, compress=False)
+
+
+def _tar(source: Path, destination: Path, replacements: Replacements) -> None:
+    with tarfile.open(source) as original, destination.open("wb") as file:
+        compressor = {
+            gzip.GzipFile: lambda: gzip.GzipFile("", "wb", 1, file, mtime=0),
+            bz2.BZ2File: lambda: bz2.BZ2File(file, "wb", compresslevel=1),
+            lzma.LZMAFile: lambda: lzma.LZMAFile(file, "wb", preset=0),  # noqa: SIM115
+        }.get(type(original.fileobj), lambda: nullcontext(file))
+        with compressor() as compressed, tarfile.open(fileobj=compressed, mode="w") as copy:
+            files = (member.name for member in original.getmembers() if not member.isdir())
+            # These come first, as hard links may refer to them.
+            for name, content in _as_spelt(files, replacements).items():
+                added = tarfile.TarInfo(name)
+                added.size, added.mode = _size(content), 0o755 if isinstance(content, Path) else 0o644
+                with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as data:
+                    copy.addfile(added, data)
+            for member in original:
+                if posixpath.normpath(member.name) not in replacements:
+                    copy.addfile(member, original.extractfile(member) if member.isfile() else None)

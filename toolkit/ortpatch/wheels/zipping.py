@@ -1,8 +1,9 @@
 """Rewrites a zip file. Untouched members are copied still compressed, which `zipfile` cannot do.
 
-The output has sorted members, the input's modes, one date and no ZIP64 records, which uv is strict about.
+The output has the input's modes, one date and no ZIP64 records, which uv is strict about.
 """
 
+import itertools
 import os
 import struct
 import time
@@ -40,8 +41,8 @@ def timestamp() -> int:
     return max(int(text), _EARLIEST_DATE)
 
 
-def rewrite(source: Path, destination: Path, members: Mapping[str, Content]) -> None:
-    """Writes `members`, in their order."""
+def rewrite(source: Path, destination: Path, members: Mapping[str, Content], compress: bool = True) -> None:
+    """Writes `members`, in their order. `compress` applies to those that are not the input's."""
     moment = time.gmtime(timestamp())
     clock = moment.tm_hour << 11 | moment.tm_min << 5 | moment.tm_sec // 2
     date = (moment.tm_year - 1980) << 9 | moment.tm_mon << 5 | moment.tm_mday
@@ -53,7 +54,7 @@ def rewrite(source: Path, destination: Path, members: Mapping[str, Content]) -> 
             written = (
                 _copy(original, content, output)
                 if isinstance(content, zipfile.ZipInfo)
-                else _deflate(content, output)
+                else (_deflate if compress else _store)(content, output)
             )
             end = output.tell()
             if max(end, written.size) >= 0xFFFFFFFF or len(members) >= 0xFFFF:
@@ -88,6 +89,13 @@ def _copy(original: BinaryIO, member: zipfile.ZipInfo, output: BinaryIO) -> _Wri
     for done in range(0, member.compress_size, _CHUNK):
         output.write(original.read(min(_CHUNK, member.compress_size - done)))
     return _Written(member.compress_type, member.CRC, member.file_size)
+
+
+def _store(content: Path | bytes, output: BinaryIO) -> _Written:
+    crc = size = 0
+    for chunk in itertools.chain.from_iterable(_batches(content)):
+        crc, size = zlib.crc32(chunk, crc), size + output.write(chunk)
+    return _Written(zipfile.ZIP_STORED, crc, size)
 
 
 def _deflate(content: Path | bytes, output: BinaryIO) -> _Written:

@@ -18,7 +18,7 @@ from ortpatch.wheels import provenance, repack
 from ortpatch.wheels.patchelf import patchelf
 
 # Build scripts that copy `libonnxruntime*` take it along. A later repair replaces it.
-_HELPER = "libonnxruntime_providers_cuda_hotfix.so"
+HELPER = "libonnxruntime_providers_cuda_hotfix.so"
 _UNTOUCHED_SECTIONS = (".text", ".rodata", ".nv_fatbin", ".data")
 
 
@@ -34,7 +34,8 @@ class Rewrite(NamedTuple):
 def refusal(why: str) -> CheckFailedError:
     return CheckFailedError(
         f"The hotfix cannot repair this provider: it {why}. Nothing was written.",
-        "Compile a patched one: ortpatch build --patch set-sm-version.",
+        "Compile a patched one: `ortpatch build` with --patch set-sm-version for the queries, "
+        "or --patch fast for the plans too.",
     )
 
 
@@ -48,7 +49,7 @@ def stand_in(index: Index, soname: str, functions: Iterable[str], version: str =
 def helper(index: Index, source: str, defines: Mapping[str, object], stand_ins: Iterable[Path]) -> Path:
     flags = [f"-D{name}={value}" for name, value in defines.items()]
     flags += ["-fno-stack-protector", "-U_FORTIFY_SOURCE", *map(str, stand_ins)]
-    return compilers.library(index, _HELPER, source, flags)
+    return compilers.portable_library(index, HELPER, source, flags)
 
 
 def apply(rewrite: Rewrite, source: Path, binary: Binary, folder: Path) -> Path:
@@ -58,7 +59,7 @@ def apply(rewrite: Rewrite, source: Path, binary: Binary, folder: Path) -> Path:
     real = binary.provider.resolve()
     inner = binary.provider.relative_to(binary.root)
     replaced = real.relative_to(binary.root.resolve()) if _is_relative_link(binary) else inner
-    earlier, old_helper = provenance.read(binary), binary.provider.with_name(_HELPER)
+    earlier, old_helper = provenance.read(binary), binary.provider.with_name(HELPER)
     superseded = digest(old_helper) if old_helper.is_file() else None
     fields = earlier.model_dump() if earlier else {"ort_commit": binaries.ort_commit(binary)}
     fields |= {

@@ -1,0 +1,133 @@
+"""`hotfix --install` and `--undo`, on a toy ORT in real environments."""
+
+import json
+import os
+import subprocess
+import sys
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from fakes import toy_ort
+from ortpatch.files import digest, walk
+from ortpatch.wheels import in_place
+from ortpatch.wheels.repairs.rewriting import HELPER
+
+UV = [sys.executable, "-m", "uv", "--offline", "--quiet", "pip"]
+PIP = [sys.executable, "-m", "pip", "--quiet", "--python", "env/bin/python"]
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """That of ./env, where uv has linked the toy from its cache."""
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
+    venv.create("env", symlinks=True)
+    wheel = toy_ort.wheel(tmp_path)
+    subprocess.run([*UV, "install", "-p", "env", "--link-mode=hardlink", wheel], check=True)
+    return next(Path("env").absolute().glob("lib/*/site-packages"))
+
+
+def contents(folder):
+    return {name: (digest(Path(e)), e.stat().st_mode) for name, e in walk(Path(folder)) if e.is_file()}
+
+
+def test_install_writes_through_no_link_and_undo_restores_every_byte(ortpatch, site, tmp_path):
+    before, cached = contents(site), contents(tmp_path / "uv")
+    assert (site / toy_ort.PROVIDER).stat().st_nlink == 2
+    assert ortpatch("inspect", "--env", "env", "--expect", "clean").status == 1
+    assert ortpatch("hotfix", "--install", "--env", "env", "--json").json["installed"] is True
+    assert contents(tmp_path / "uv") == cached
+    expectations = [ortpatch("inspect", "--env", "env", "--expect", level) for level in ("clean", "fastest")]
+    assert [finished.status for finished in expectations] == [0, 1]
+    assert ortpatch("hotfix", "--install", "--env", "env", "--json").json["status"] == "already repaired"
+    for status in ("restored", "nothing to undo"):
+        assert ortpatch("hotfix", "--undo", "--env", "env", "--json").json["status"] == status
+        assert contents(site) == before
+
+
+@pytest.mark.parametrize(
+    "uninstall", [[*PIP, "uninstall", "-y"], [*UV, "uninstall", "-p", "env"]], ids=["pip", "uv"]
+)
+def test_an_uninstall_leaves_nothing(ortpatch, site, monkeypatch, uninstall):
+    monkeypatch.setenv("VIRTUAL_ENV", str(Path("env").absolute()))
+    assert ortpatch("hotfix", "--install").status == 0
+    subprocess.run([*uninstall, "onnxruntime-gpu"], check=True)
+    assert list(site.glob("onnxruntime*")) == []
+
+
+def test_an_interruption_at_any_rename_leaves_the_install_as_it_was(ortpatch, site, monkeypatch):
+    before, replace = contents(site), Path.replace
+    for last in (in_place.JOURNAL, "RECORD", in_place.ORIGINAL, HELPER, Path(toy_ort.PROVIDER).name):
+        pending = [last]
+
+        def interrupted(path, target, pending=pending):
+            replace(path, target)
+            if pending == [Path(target).name] and Path(target).is_relative_to(site):
+                raise KeyboardInterrupt(pending.pop())
+
+        monkeypatch.setattr(Path, "replace", interrupted)
+        assert ortpatch("hotfix", "--install", "--env", "env").status == 130
+        assert contents(site) == before
+
+
+def test_a_lost_helper_fails_inspection_and_install_puts_it_back(ortpatch, site):
+    ortpatch("hotfix", "--install", "--env", "env")
+    (site / toy_ort.PROVIDER).with_name(HELPER).unlink()
+    finished = ortpatch("inspect", "--env", "env")
+    assert (finished.status, f"lost {HELPER}" in finished.out) == (1, True)
+    assert ortpatch("hotfix", "--install", "--env", "env").status == 0
+    assert ortpatch("inspect", "--env", "env", "--expect", "clean").status == 0
+
+
+def test_a_conda_environment_runs_its_own_python_and_lists_the_new_files(ortpatch, tmp_path):
+    """This ORT loads only there, as conda-forge's does with its own libstdc++."""
+    name = "python{}.{}".format(*sys.version_info)
+    site, python = Path("conda/lib", name, "site-packages").absolute(), Path("conda/bin", name)
+    zipfile.ZipFile(toy_ort.wheel(tmp_path, on_start="assert os.environ['IN_CONDA']")).extractall(site)
+    python.parent.mkdir()
+    python.write_text(f'#!/bin/sh\nIN_CONDA=1 exec {sys.executable} "$@"')
+    python.chmod(0o755)
+    meta = Path("conda/conda-meta/onnxruntime-1.28.0-cuda.json")
+    meta.parent.mkdir()
+    provider = os.path.relpath(site / toy_ort.PROVIDER, "conda")
+    meta.write_text(listed := json.dumps({"files": [provider]}))
+    assert ortpatch("hotfix", "--install", site / "onnxruntime").status == 0
+    assert str(Path(provider).with_name(HELPER)) in json.loads(meta.read_text())["files"]
+    assert ortpatch("hotfix", "--undo", site / "onnxruntime").status == 0
+    assert meta.read_text() == listed
+
+
+def test_a_cpu_package_over_the_gpu_one_is_named_with_its_cure(ortpatch, site, tmp_path):
+    members = {
+        name: data + b"#" for name, data in toy_ort.files(tmp_path).items() if name != toy_ort.PROVIDER
+    }
+    cpu = toy_ort.pack(tmp_path, members, "1.32.0", "onnxruntime")
+    subprocess.run([*UV, "install", "-p", "env", cpu], check=True)
+    for command in (["doctor"], ["inspect"], ["hotfix", "--install"]):
+        said = "".join(ortpatch(*command, "--env", "env")[1:])
+        assert "onnxruntime 1.32.0, has overwritten onnxruntime-gpu 1.28.0" in said
+        assert "pip uninstall -y onnxruntime onnxruntime-gpu" in said
+    assert ortpatch("inspect", "--env", "env", "--expect", "clean").status == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--install --undo", "both given"),
+        ("--install --out x", "works in place"),
+        ("--install 1.28.0", "not a folder"),
+        ("--install --env .", "not a Python environment"),
+        ("", "nothing to repair"),
+    ],
+)
+def test_bad_arguments(ortpatch, arguments, message):
+    finished = ortpatch("hotfix", *arguments.split())
+    assert (finished.status, message in finished.err) == (2, True), finished.err
+
+
+def test_a_written_wheel_comes_with_the_lines_that_pin_it(ortpatch, tmp_path):
+    lines = ortpatch("hotfix", toy_ort.wheel(tmp_path), "--out", "my wheels").out.splitlines()
+    (wheel,) = Path("my wheels").iterdir()
+    assert {f"  {tool} './{wheel}'" for tool in ("pip install", "uv add", "poetry add")} <= set(lines)
