@@ -6,6 +6,7 @@ from pathlib import Path
 from ortpatch.config import reader
 from ortpatch.records import Provenance
 from ortpatch.wheels import provenance
+from ortpatch.workloads import recordings
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -26,6 +27,11 @@ def test_results(ortpatch):
 def test_provenance():
     text = (FORMATS / "provenance-1.json").read_text()
     assert within(json.loads(text), Provenance.model_validate_json(text).model_dump())
+
+
+def test_recording():
+    file = FORMATS / "recording-1.json"
+    assert within(json.loads(file.read_text()), recordings.read(file).model_dump())
 
 
 def test_matrix():

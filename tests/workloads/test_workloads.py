@@ -7,6 +7,7 @@ import pytest
 from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
+from fakes import models
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import InputError
 from ortpatch.files import key_of
@@ -73,7 +74,7 @@ def test_recorded_inputs(store, speech):
 def test_unnamed_dimensions_and_external_weights(store):
     graph = GraphBuilder(0)
     graph.save(Path("ocr.onnx"), [None, 64, None], [graph.conv("x", [128, 64, 3])])
-    with pytest.raises(InputError, match=r"--shape 'x=\[1,64,t\] t=100..400'"):
+    with pytest.raises(InputError, match="dimensions with no size"):
         feeds(store, Path("ocr.onnx"))
     assert feeds(store, Path("ocr.onnx"), "fixed", shape="x=[1,64,t] t=7")[0]["x"].shape == (1, 64, 7)
     Path("ocr.weights").unlink()
@@ -85,16 +86,17 @@ def test_unnamed_dimensions_and_external_weights(store):
     ("arguments", "message"),
     [
         ([], "tokens: int64[batch_size, phonemes]"),
-        ([], "--shape 'phonemes=100..400 lengths=phonemes'"),
+        (["--model", "speech.onnx", *["--shape", "phonemes=1..9"] * 3], "one for each"),
+        (["--recording", "."], "both given"),
         (["--shape", "phoneme=1..9"], "Did you mean 'phonemes'?"),
         (["--shape", "phonemes=9..1"], "runs backwards"),
-        (["--shape", "phonemes=0..5"], "whole number from 1 up"),
+        (["--shape", "phonemes=-1..5"], "whole number from 0 up"),
+        (["--shape", "phonemes=1..1e99"], "too large"),
         (["--shape", "phonemes=100-400"], "like t=100..400"),
         (["--shape", "phonemes=5"], "--pattern fixed"),
         (["--shape", "phonemes=1..99999999999"], "too large"),
         (["--shape", "phonemes=1..9 scales=1,2"], "Give 1 or 3"),
         (["--shape", "phonemes=1..9", "--inputs", "speech.onnx"], "not an .npz"),
-        (["--shape", "phonemes=1..9"], "cannot run on the null device: the shape of Range durations"),
     ],
 )
 def test_bad_input_is_explained_before_any_download(ortpatch, speech, arguments, message):
@@ -102,7 +104,29 @@ def test_bad_input_is_explained_before_any_download(ortpatch, speech, arguments,
     assert (finished.status, message in finished.err) == (2, True), finished.err
 
 
+@pytest.mark.parametrize(
+    ("spec", "together"),
+    [
+        ("d0=1 d1=64..640:32 d2=64..640:32", True),
+        ("d0=1 d1=64..640:32 d2=any:64..640:32", False),
+        ("d0=1 d1=any:64,96,128,160,192 d2=any:64,96,128,160,192", False),
+        ("x=[1, 3, 64..640:32, 64 .. 640 : 32]", False),
+    ],
+)
+def test_dimensions_vary_together_unless_told_otherwise(store, spec, together):
+    sizes = [feed["x"].shape[2:] for feed in feeds(store, models.write("stride_32"), shape=spec)]
+    assert (all(h == w for h, w in sizes), len(set(sizes))) == (together, 19 if together else 22)
+    assert {size for pair in sizes for size in pair} <= set(range(64, 641, 32))
+
+
+@pytest.mark.parametrize("spec", ["past=0", "state=[1,8,0]"])
+def test_an_empty_dimension_stays_empty(store, spec):
+    assert feeds(store, models.write("streaming"), shape=f"t=9..99 {spec}")[0]["state"].shape == (1, 8, 0)
+
+
 def test_a_file_that_is_no_model(ortpatch):
+    Path("model.ort").write_bytes(b"\x14\0\0\0ORTM")
+    assert "converted from" in ortpatch("bench", "1.28.0", "--model", "model.ort").err
     Path("pointer.onnx").write_text("version https://git-lfs.invalid/spec/v1\n")
     assert "git lfs pull" in ortpatch("bench", "1.28.0", "--model", "pointer.onnx").err
 

@@ -2,8 +2,10 @@
 
 import difflib
 import errno
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from ortpatch.redact import redact
 
@@ -58,6 +60,13 @@ def as_ours() -> Iterator[None]:
         if error.errno in (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG):
             raise InputError(cause, "Check the path.") from error
         raise OrtpatchError(cause, "Check the path and its permissions.") from error
+
+
+def require_writable(folder: Path) -> None:
+    """Before a long run, not after it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise InputError(f"{folder} cannot be written to.", "Give another --out.")
 
 
 def overall_status(statuses: Iterable[int]) -> int:

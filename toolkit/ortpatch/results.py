@@ -12,6 +12,7 @@ Status = Literal["ok", "error", "unavailable", "not-observable"]
 PATTERNS: tuple[Pattern, ...] = ("fixed", "alternating", "unique")
 ROUNDING = 5e-3  # Two versions of ORT may choose other kernels, and TF32 rounds at 5e-4 in each layer.
 CASES = "cases"  # The pattern of a workload whose answers are known.
+RECORDED = "recorded"  # That of a recorded model whose shapes change.
 
 
 class Timing(Record):
@@ -46,6 +47,11 @@ class Case(Record):
     tolerance: float | None = None
 
 
+class Counts(Record):
+    queries: int
+    plans: int
+
+
 class Sample(Record):
     """What one fresh process measured."""
 
@@ -54,6 +60,7 @@ class Sample(Record):
     order: int = 0  # Its place among the processes that were interleaved with it.
     queries: list[int]
     plans: list[int]
+    startup: Counts | None = None  # In making sessions and warming them up.
     search_modes: list[str] = []
     libraries: list[str] = []
     timing: Timing | None = None
@@ -76,6 +83,10 @@ class Result(Record):
     convolutions: int | None = None
     queries: int | None = None
     plans: int | None = None
+    startup: Counts | None = None
+    model_sha256: str | None = None
+    shapes: str = ""
+    source: Literal["model", "trace", "recording"] = "model"  # The last two replay its convolutions alone.
     samples: list[Sample] = []
 
 

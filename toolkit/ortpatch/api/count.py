@@ -6,7 +6,7 @@ from typing import Any
 from ortpatch.builds import kinds
 from ortpatch.builds.project import opened
 from ortpatch.errors import NotObservableError
-from ortpatch.measure import null, program
+from ortpatch.measure import program
 
 
 def count(
@@ -14,12 +14,9 @@ def count(
 ) -> program.Count:
     """If `quiet`, the program's output goes to standard error."""
     with opened(**common) as project:
-        libraries = None
-        if null_for:
-            ort = kinds.open_target(project, null_for)
-            if not ort.cuda_major:
-                raise NotObservableError(
-                    f"{null_for} links no shared CUDA runtime, so it cannot use the null device."
-                )
-            libraries = null.libraries(project.index, ort.provider, ort.cuda_major)
-        return program.count(project.index, command, cache, libraries, quiet)
+        ort = kinds.open_target(project, null_for) if null_for else None
+        if ort and not ort.cuda_major:
+            raise NotObservableError(
+                f"{null_for} links no shared CUDA runtime, so it cannot use the null device."
+            )
+        return program.count(project.index, command, cache, ort, quiet)

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from ortpatch.api.arguments import checked
 from ortpatch.builds.project import Place, Project, many, opened
+from ortpatch.errors import require_writable
 from ortpatch.matrix import export, rounds, selection
 from ortpatch.measure import devices
 from ortpatch.records import Record
@@ -19,7 +20,8 @@ from ortpatch.report.verdicts import Report, judge
 class Options(TypedDict, total=False):
     device: str
     workloads: str | Sequence[str]
-    model: Place
+    model: Place | Sequence[Place]
+    recording: Place
     shape: str | Sequence[str]
     inputs: Place | Sequence[Place]
     patterns: str | Sequence[str]
@@ -58,7 +60,10 @@ class Export(Record):
 def bench(*targets: Place | Sequence[Place], **given: Unpack[Options]) -> Report:
     """Measures releases, wheels or folders, each against the first."""
     with opened(given.get("file"), given.get("offline", False)) as project:
-        builds = selection.targets(many(targets), given.get("python"))
+        if (recording := given.get("recording")) and not many(targets):
+            builds = selection.for_recording(Path(recording), given.get("python"))
+        else:
+            builds = selection.targets(many(targets), given.get("python"))
         return _run(project, builds, "bench", many(targets), given)
 
 
@@ -98,6 +103,6 @@ def _run(
         breakdown=given.get("breakdown", False),
         refuse_bad_binaries=function == "bench",
     )
-    folders.require_writable(Path(given.get("out") or "results"))
+    require_writable(Path(given.get("out") or "results"))
     results = rounds.run(project, request)
     return folders.write(Path(given.get("out") or f"results/{results.invocations[0].id}"), judge(results))

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 _measurement = options.together(
     options.device,
     repeated("--workload workloads", "NAME", "Built in, such as vocoder, or one of the matrix file."),
-    click.option("--model", type=options.PATH, help="Your own ONNX model."),
-    repeated("--shape", "SPEC", "Its dimensions and inputs, like t=100..400."),
+    click.option("--recording", type=options.PATH, metavar="DIR", help="What `ortpatch record` wrote."),
+    repeated("--model", "FILE", "Your own ONNX model. May repeat.", options.PATH),
+    repeated("--shape", "SPEC", "Its dimensions and inputs: see below. One for all models, or one for each."),
     repeated("--inputs", "NPZ", "Recorded inputs, one file for each run.", options.PATH),
     repeated("--pattern patterns", "NAME", "fixed, alternating or unique. [default: all]"),
     repeated("--option", "NAME=A,B", "A CUDA provider option, and its values.", options.PAIR),
@@ -35,14 +36,28 @@ _measurement = options.together(
 )
 
 
-@click.command(cls=Command)
-@click.argument("targets", metavar="VERSION|WHEEL...", nargs=-1, required=True)
+_SHAPES = """\b
+A --shape holds items such as these. Leave it out for a suggestion that has been tried.
+  t=100..400  t=100..400:8        A named dimension's range, with any step. Ranges vary together.
+  t=120,340,515  past=0           Its real sizes, or one size.
+  h=any:640..992:32               A range or list that varies independently of the others.
+  x=[1,3,h,w]  x=[1,3,48,64..640] An input's shape. A range in it varies independently.
+  tokens=1..120  scales=0.6,1,0.8 Random values, or constant ones, for an input.
+  lengths=t                       An input that holds a dimension's size.
+"""
+
+
+@click.command(cls=Command, epilog=_SHAPES)
+@click.argument("targets", metavar="[VERSION|WHEEL]...", nargs=-1)
 @_measurement
 def bench(targets: tuple[str, ...], **given: Any) -> int:
     """Benchmark some builds, each against the first.
 
+    With --recording and no build, they are the recorded release and its two speed repairs.
+
     \b
     Examples:
+      ortpatch bench --recording my-app
       ortpatch bench 1.28.0 1.32.0 --workload fastconformer
       ortpatch bench 1.28.0 wheelhouse/*.whl --model asr.onnx --shape t=100..400
     """
@@ -51,7 +66,7 @@ def bench(targets: tuple[str, ...], **given: Any) -> int:
     return _present(bench(targets, **_arguments(**given)))
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, epilog=_SHAPES)
 @click.argument("names", metavar="[GROUP|BUILD]...", nargs=-1)
 @flag("--list only_list", "List the builds; with --json, as a GitHub Actions matrix.")
 @flag("--schema", "Print the file's JSON schema, for editors.")
@@ -111,7 +126,7 @@ def report(paths: tuple[Path, ...], out: Path | None, markdown: bool, **_: Any) 
     "--null", "null_for", metavar="TARGET", help="Run on the null device of this release, wheel or folder."
 )
 def count(**given: Any) -> int:
-    """Count the queries of any program and its children.
+    """Count the queries and plans of any program and its children.
 
     The counts go to standard error, and the exit status is the program's.
 
@@ -126,6 +141,32 @@ def count(**given: Any) -> int:
     if not output.as_json(found):
         click.echo(found.in_words(), err=True)
     return found.exit_status
+
+
+@click.command(cls=Command, context_settings={"allow_interspersed_args": False})
+@click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
+@click.option("--out", type=options.FOLDER, default="recording", show_default=True, help="Where to write it.")
+def record(command: tuple[str, ...], out: Path, **_: Any) -> int:
+    """Note which convolutions a Python program runs, and their shapes.
+
+    The program may run on the CPU. The recording holds no weights and no input data. The exit status is the
+    program's.
+
+    \b
+    Example:
+      ortpatch record --out my-app -- python app.py
+    """
+    from ortpatch.api.record import record
+
+    made = record(command, out, quiet=bool(options.given("json")))
+    if not output.as_json(made):
+        lines = [
+            f"{model.name}: {model.runs:,} run(s), in {model.shapes:,} shape(s)" for model in made.models
+        ]
+        lines += [f"warning: {warning}" for warning in made.warnings]
+        lines.append(f"Replay it with: ortpatch bench --recording {shlex.quote(str(made.file.parent))}")
+        click.echo("\n".join(lines), err=True)
+    return made.exit_status
 
 
 def _arguments(option: tuple[tuple[str, str], ...], **given: Any) -> dict[str, Any]:

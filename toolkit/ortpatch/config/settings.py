@@ -122,6 +122,7 @@ class BuildSettings(Settings):
 class WorkloadSettings(Settings):
     builtin: str | None = Field(None, description="A built-in model, if not the one of this name.")
     model: LocalPath | None = None
+    recording: LocalPath | None = Field(None, description="A folder that `ortpatch record` wrote.")
     shape: Annotated[
         str, BeforeValidator(lambda v: " ".join(map(str, v)) if isinstance(v, list | tuple) else v)
     ] = ""
@@ -133,6 +134,14 @@ class WorkloadSettings(Settings):
     optimization: Annotated[Literal["none", "basic", "extended", "all"], _LOWER] | None = None
     deterministic: bool = Field(False, description="Ask ORT for kernels that give the same output each time.")
     optional: bool = Field(False, description="Runs only when named with --workload.")
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        others = [name for name in ("builtin", "model", "shape", "inputs") if getattr(self, name)]
+        others += ["patterns"] * (self.patterns != list(PATTERNS))
+        if self.recording and others:
+            raise ValueError(f"a recording has its own models and shapes; remove {others[0]}")
+        return self
 
 
 class ToolchainSettings(Settings):

@@ -10,7 +10,7 @@ from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import InputError
 from ortpatch.files import copy_file, write_text
 from ortpatch.matrix.selection import Builds, Workloads
-from ortpatch.workloads import model
+from ortpatch.workloads import model, recordings
 
 _HEADER = "# Written by `ortpatch matrix --export`.\n"
 
@@ -48,6 +48,10 @@ def _packed(settings: WorkloadSettings, folder: Path, place: Path) -> dict[str, 
         for file in (described.path, *described.weight_files):
             copy_file(file, folder / place / file.relative_to(described.path.parent))
         fields["model"] = str(place / described.path.name)
+    if settings.recording:
+        recordings.read(settings.recording)
+        copy_file(recordings.file_of(settings.recording), folder / place / recordings.FILE)
+        fields |= {"recording": str(place), **settings.model_dump(include={"runs"}, exclude_unset=True)}
     if settings.inputs:
         fields["inputs"] = [str(place / f"inputs-{number}.npz") for number in range(len(settings.inputs))]
         for recording, name in zip(settings.inputs, fields["inputs"], strict=True):

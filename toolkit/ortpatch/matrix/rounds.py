@@ -5,11 +5,13 @@ import os
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from ortpatch import process, progress
+from ortpatch.builds import kinds
 from ortpatch.builds.project import Project
 from ortpatch.errors import InputError, NotObservableError, OrtpatchError, UnavailableError
 from ortpatch.files import key_of
@@ -17,14 +19,16 @@ from ortpatch.host import machine
 from ortpatch.matrix import admission
 from ortpatch.matrix.journal import Journal, keeping
 from ortpatch.matrix.selection import Builds, Workloads
-from ortpatch.measure import sampling
+from ortpatch.measure import on_cpu, sampling
 from ortpatch.measure.devices import Device
 from ortpatch.records import SPEED_VARIABLE, Binary
 from ortpatch.redact import redact
 from ortpatch.results import BuildRecord, Result, Results, Run, Sample, Status
 from ortpatch.version import __version__
+from ortpatch.wheels.binary import open_binary
 from ortpatch.workloads import catalogue
 from ortpatch.workloads.cells import Cell
+from ortpatch.workloads.feeds import UnsizedError
 
 TIMED_ROUNDS = 5
 _CHOOSES_LIBRARIES = ("LD_", "CUDA", "CUDNN", "ORT_", SPEED_VARIABLE)
@@ -76,6 +80,8 @@ def run(project: Project, request: Request) -> Results:
             failures[name] = error
             progress.note(f"{name}: {error.cause}")
         records[name] = record
+    if ready and not request.device.computes:
+        cells = on_cpu.traced(project.index, next(iter(ready.values())), cells)
     host = machine.described()
     variables = {name: value for name, value in os.environ.items() if name.startswith(_CHOOSES_LIBRARIES)}
     work = (request.device.name, request.breakdown, [cell.key for cell in cells], list(request.builds))
@@ -105,15 +111,25 @@ def _cells(project: Project, request: Request) -> list[Cell]:
             "--cpu is a baseline for times, and the null device gives none.", "Use it with a GPU."
         )
     admission.check_names(project, request.builds, {*catalogue.BUILT_IN, *request.workloads})
-    cells = [cell for named in request.workloads.items() for cell in catalogue.cells(project.store, *named)]
-    for cell in cells:
-        sampling.require_runnable(cell, request.device)
-    return cells
+    try:
+        return [
+            cell for named in request.workloads.items() for cell in catalogue.cells(project.store, *named)
+        ]
+    except UnsizedError as unsized:
+        error: InputError = unsized
+        for settings in (settings for settings in request.builds.values() if not settings.compiled):
+            with suppress(OrtpatchError):
+                ort = open_binary(project.store, kinds.obtain(project, settings))
+                error = on_cpu.with_suggestion(project.index, ort, unsized)
+                break
+        raise error from None
 
 
-def _entrants(request: Request, cell: Cell, on_cpu: list[str], names: list[str]) -> list[Entrant]:
-    on_cpu = on_cpu if request.cpu and not cell.answers else []
-    return [*map(Entrant, names), *(Entrant(name, True) for name in on_cpu)]
+def _entrants(request: Request, cell: Cell, first: list[str], names: list[str]) -> list[Entrant]:
+    return [
+        *map(Entrant, names),
+        *(Entrant(name, True) for name in first if request.cpu and not cell.answers),
+    ]
 
 
 def _slots(request: Request, cells: list[Cell], names: list[str]) -> Iterator[Slot]:
@@ -173,10 +189,15 @@ def _result(invocation: Run, cell: Cell, entrant: Entrant, found: list[Sample] |
         status="ok",
         runs=sum(len(trial.runs) for trial in cell.trials),
         convolutions=cell.convolutions,
+        model_sha256=cell.model_sha256,
+        shapes=cell.shapes,
+        source=cell.source,
     )
     if isinstance(found, OrtpatchError):
         return result.model_copy(update={"status": _status(found), "message": str(found)})
     # The most in any process, so that a zero holds for all of them.
     counts = {name: max(sum(getattr(sample, name)) for sample in found) for name in ("queries", "plans")}
     whole = {"samples": found, "message": sampling.library_mix(found[0].libraries)}
-    return result.model_copy(update=whole if entrant.on_cpu else whole | counts)
+    return result.model_copy(
+        update=whole if entrant.on_cpu else whole | counts | {"startup": found[0].startup}
+    )

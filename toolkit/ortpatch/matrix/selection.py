@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from ortpatch.builds.project import Project, binary_build, many
 from ortpatch.config import reader
 from ortpatch.config.settings import BuildSettings, MatrixSettings, WorkloadSettings
 from ortpatch.errors import InputError, suggest
-from ortpatch.workloads import catalogue
+from ortpatch.records import Speed
+from ortpatch.workloads import catalogue, recordings
 
 Builds = dict[str, BuildSettings]
 Workloads = dict[str, WorkloadSettings]
@@ -56,23 +57,39 @@ def targets(given: Sequence[str], python: str | None) -> Builds:
     return chosen
 
 
+def for_recording(recording: Path, python: str | None) -> Builds:
+    """The release that it was recorded with, as it is and with each speed repair."""
+    release = recordings.read(recording).models[0].ort_version
+    if not re.fullmatch(r"\d+\.\d+\.\d+", release):
+        raise InputError(
+            f"{recording} was made with ORT {release}, which is no release.", "Name one, or a wheel."
+        )
+    chosen = {release: binary_build(release, python=python)}
+    for level in get_args(Speed):
+        chosen[f"{release}-{level}"] = binary_build(release, python=python, baseline=release, hotfix=level)
+    return chosen
+
+
 def _short_name(path: Path) -> str:
     return path.name.split("-")[1] if path.suffix == ".whl" and "-" in path.name else path.resolve().name
 
 
 def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> Workloads:
     """The caller's `arguments` override the fields of a workload, and add to its provider options."""
-    fields = ("model", "shape", "inputs", "optimization", "deterministic", "runs")
+    fields = ("model", "recording", "shape", "inputs", "optimization", "deterministic", "runs")
     given = {field: arguments[field] for field in fields if arguments.get(field) not in (None, (), [], "")}
     if patterns := arguments.get("patterns"):
         given["patterns"] = _split(patterns)
     options = {name: _split(values) for name, values in (arguments.get("options") or {}).items()}
     names = many(arguments.get("workloads") or ())
-    if model := given.get("model"):
-        if names:
-            raise InputError("--model and --workload were both given.", "Give one of them.")
-        label = re.sub(r"[^\w.+-]", "_", Path(str(model)).stem[:58]).lstrip(".+-") or "model"
-        return {f"{label}.onnx": reader.from_options(WorkloadSettings, **given, options=options)}
+    kinds = [kind for kind in ("model", "recording") if kind in given] + ["workload"] * bool(names)
+    if len(kinds) > 1:
+        raise InputError(f"--{kinds[0]} and --{kinds[1]} were both given.", "Give one of them.")
+    if "recording" in given:
+        label = _label(recordings.file_of(Path(given["recording"])).resolve().parent.name, "recording")
+        return {label: reader.from_options(WorkloadSettings, **given, options=options)}
+    if "model" in given:
+        return _models(given | {"options": options})
     listed = project.matrix_for("workloads").workloads
     known = {name: WorkloadSettings() for name in catalogue.BUILT_IN} | listed
     for name in names:
@@ -90,6 +107,26 @@ def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> W
         axes = {**known[name].options, **options}
         chosen[name] = reader.from_options(WorkloadSettings, **(own | given | {"options": axes}))
     return chosen
+
+
+def _models(given: dict[str, Any]) -> Workloads:
+    models, specs = many(given["model"]), many(given.get("shape", ()))
+    if len(models) > 1 and (len(specs) not in (0, 1, len(models)) or "inputs" in given):
+        raise InputError(
+            f"It is not clear which of the {len(models)} models each --shape or --inputs is for.",
+            "Give one --shape for all, or one for each in their order. --inputs takes a single --model.",
+        )
+    chosen: Workloads = {}
+    for place, model in enumerate(models):
+        label = _label(Path(model).stem, "model")
+        label += f"-{place + 1}" * (f"{label}.onnx" in chosen)
+        own = {"model": model, "shape": specs[place] if len(specs) == len(models) else specs}
+        chosen[f"{label}.onnx"] = reader.from_options(WorkloadSettings, **given | own)
+    return chosen
+
+
+def _label(text: str, otherwise: str) -> str:
+    return re.sub(r"[^\w.+-]", "_", text[:55]).strip(".+-") or otherwise
 
 
 def _split(values: object) -> list[str]:

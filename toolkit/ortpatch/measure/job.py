@@ -54,6 +54,8 @@ class Readings:
     queries: list[int] = field(default_factory=list)
     plans: list[int] = field(default_factory=list)
     warmup_plans: list[int] = field(default_factory=list)  # One item for each warm-up run.
+    startup_queries: int = 0  # In making the session, and in its warm-up.
+    startup_plans: int = 0
     executions: list[int] = field(default_factory=list)
     search_modes: list[str] = field(default_factory=list)
     session_ms: float = 0

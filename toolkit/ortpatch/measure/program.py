@@ -1,23 +1,26 @@
-"""Counts the queries of any program and its children, with `native/counters/preload.c`."""
+"""Counts the queries and plans of any program and its children, with `native/counters/preload.c`."""
 
 import os
-import shutil
-import signal
 import struct
-import subprocess
-import sys
-import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ortpatch import process
-from ortpatch.errors import InputError
+from ortpatch import elf
+from ortpatch.errors import NotObservableError
 from ortpatch.fetch.index import Index
+from ortpatch.host import environments
+from ortpatch.measure import foreground, null
+from ortpatch.measure.foreground import CUDA, SessionNote, joined
 from ortpatch.measure.launch import native_library
-from ortpatch.records import Record
+from ortpatch.records import Binary, Record
+from ortpatch.results import Counts
 
-_TOTALS = struct.Struct("4Q")
+_TOTALS = struct.Struct("7Q4096s")
+_UNTRUSTED = (
+    "The null device computes nothing. If what the program runs depends on computed values, such as a "
+    "branch, a duration or a detector's boxes, these figures cannot be trusted. Use `ortpatch record`."
+)
 
 
 class Count(Record):
@@ -25,72 +28,102 @@ class Count(Record):
     observable: bool
     calls: int | None  # What the program asked.
     queries: int | None  # What reached CUDA.
+    plans: int | None  # None if no CUDA provider of ORT's was seen.
+    # These two are known for Python programs. Start-up is all but the runs after each session's first.
+    startup: Counts | None
+    shape_changes: Counts | None
     query_ms: float | None
     wall_ms: float | None
+    warnings: list[str]
     exit_status: int
 
     def in_words(self) -> str:
+        return "\n".join([*self._findings(), *(f"warning: {warning}" for warning in self.warnings)])
+
+    def _findings(self) -> Iterator[str]:
         if not self.observable:
-            return (
+            yield (
                 "Not observable: no query was seen. The program may have fallen back to the CPU, may link "
                 "CUDA statically, or may run through a launcher that drops LD_PRELOAD (sudo, docker)."
             )
+            return
         text = f"{self.calls:,} calls to cudaGetDeviceProperties; {self.queries:,} reached CUDA"
         if self.query_ms is None or self.wall_ms is None:
-            return f"{text} (null device: counts only)."
-        return f"{text} and took {self.query_ms:,.1f} ms of {self.wall_ms:,.0f} ms."
+            yield f"{text} (null device: counts only)."
+        else:
+            yield f"{text} and took {self.query_ms:,.1f} ms of {self.wall_ms:,.0f} ms."
+        if self.startup and self.shape_changes:
+            for title, counts in (("At start-up", self.startup), ("On changes of shape", self.shape_changes)):
+                yield f"{title}: {counts.queries:,} queries and {counts.plans:,} cuDNN plans."
+        elif self.plans is not None:
+            yield f"ORT built {self.plans:,} cuDNN plans. Start-up cannot be told from the rest here."
 
 
 def count(
-    index: Index,
-    command: Sequence[str],
-    use_cache: bool,
-    null_libraries: Path | None,
-    keep_stdout_clean: bool,
+    index: Index, command: Sequence[str], use_cache: bool, null_for: Binary | None, quiet: bool
 ) -> Count:
-    # The loader splits its variables at spaces and colons, so it gets links from a folder that has neither.
-    usual = tempfile.gettempdir()
-    with tempfile.TemporaryDirectory(
-        prefix="ortpatch-", dir="/tmp" if set(usual) & set(" :;") else usual
-    ) as scratch:
-        totals, preload = Path(scratch, "totals"), Path(scratch, "libortpatch_preload.so")
-        totals.write_bytes(_TOTALS.pack(use_cache, 0, 0, 0))
+    with foreground.guest_folder() as folder:
+        totals, preload = folder / "totals", folder / "libortpatch_preload.so"
+        totals.write_bytes(_TOTALS.pack(use_cache, *[0] * 6, b""))
         preload.symlink_to(native_library(index, "preload"))
-        env = {**os.environ, "ORTPATCH_COUNT_FILE": str(totals)}
-        env.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        env["LD_PRELOAD"] = ":".join(filter(None, [env.get("LD_PRELOAD"), str(preload)]))
-        if null_libraries:
-            Path(scratch, "null").symlink_to(null_libraries)
-            env["LD_LIBRARY_PATH"] = ":".join(filter(None, [f"{scratch}/null", env.get("LD_LIBRARY_PATH")]))
+        env = {
+            "ORTPATCH_COUNT_FILE": str(totals),
+            "LD_PRELOAD": joined(os.environ.get("LD_PRELOAD"), preload),
+        }
+        if null_for and null_for.cuda_major:
+            (folder / "null").symlink_to(null.libraries(index, null_for.provider, null_for.cuda_major))
+            env["LD_LIBRARY_PATH"] = joined(folder / "null", os.environ.get("LD_LIBRARY_PATH"))
+            if elf.linkage(null_for.provider).runpath:  # As in conda, whose own CUDA would be found first.
+                env["LD_PRELOAD"] = joined(env["LD_PRELOAD"], *sorted((folder / "null").iterdir()))
         started = time.perf_counter()
-        status = _run_in_foreground(command, env, keep_stdout_clean)
+        status = foreground.run(command, folder, env, quiet)
         wall_ms = (time.perf_counter() - started) * 1e3
-        _, calls, queries, query_ns = _TOTALS.unpack(totals.read_bytes())
-    timed = calls and not null_libraries
+        _, calls, queries, query_ns, plans, later_queries, later_plans, path = _TOTALS.unpack(
+            totals.read_bytes()
+        )
+        notes, is_marked = foreground.session_notes(folder), not (folder / "unmarked").exists()
+    provider = Path(os.fsdecode(path.partition(b"\0")[0])) if path[0] else None
+    warnings = [*_about_sessions(notes), *(_about_null(index, null_for, provider, notes) if null_for else ())]
+    timed, is_split = (
+        calls and not null_for,
+        provider and is_marked and any(CUDA in note.got for note in notes),
+    )
     return Count(
-        device="null" if null_libraries else "gpu",
+        device="null" if null_for else "gpu",
         observable=calls > 0,
         calls=calls or None,
         queries=queries if calls else None,
+        plans=plans if provider else None,
+        startup=Counts(queries=queries - later_queries, plans=plans - later_plans) if is_split else None,
+        shape_changes=Counts(queries=later_queries, plans=later_plans) if is_split else None,
         query_ms=query_ns / 1e6 if timed else None,
         wall_ms=wall_ms if timed else None,
-        exit_status=128 - status if status < 0 else status,
+        warnings=warnings,
+        exit_status=status,
     )
 
 
-def _run_in_foreground(command: Sequence[str], env: dict[str, str], keep_stdout_clean: bool) -> int:
-    """The program keeps the terminal and takes Ctrl-C itself, so a stopped server is still counted."""
-    if not shutil.which(command[0]):
-        raise InputError(f"{command[0]} is not a program that can be run.", "Check its name, path and mode.")
-    process.announce(command, env=env)
-    stdout = sys.stderr.fileno() if keep_stdout_clean else None
-    with subprocess.Popen(command, env=env, stdout=stdout, close_fds=False) as child:
-        previous = {
-            signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),
-            signal.SIGTERM: signal.signal(signal.SIGTERM, lambda number, _: child.send_signal(number)),
-        }
+def _about_sessions(notes: list[SessionNote]) -> Iterator[str]:
+    on_cpu = [note for note in notes if CUDA not in note.got]
+    for package in dict.fromkeys(note.package for note in on_cpu):
         try:
-            return child.wait()
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+            environments.require_not_overwritten(package.parent)
+        except NotObservableError as error:
+            yield str(error)
+    if fell := sum(CUDA in note.asked for note in on_cpu):
+        yield f"{fell} session(s) asked for CUDA and fell back to the CPU, so nothing of them is counted."
+    if others := sum(bool(note.got) and CUDA not in note.asked for note in on_cpu):
+        yield f"{others} session(s) did not ask for CUDA, so nothing of them is counted."
+
+
+def _about_null(
+    index: Index, target: Binary, provider: Path | None, notes: list[SessionNote]
+) -> Iterator[str]:
+    loaded = {n.package / "capi" / target.provider.name: f"{n.version} in {n.package}" for n in notes}
+    if provider and not loaded:
+        loaded[provider] = f"the one in {provider.parent}"
+    for path, which in loaded.items():
+        if not (path.is_file() and index.store.digest(path) == target.provider_sha256):
+            yield f"The program loaded another ORT than the target: {which}. The figures are of that one."
+    if provider or not notes:
+        yield _UNTRUSTED

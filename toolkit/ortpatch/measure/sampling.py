@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from ortpatch import process
-from ortpatch.errors import InputError, NotObservableError, OrtpatchError
+from ortpatch.errors import NotObservableError, OrtpatchError
 from ortpatch.host import machine
 from ortpatch.measure import launch
 from ortpatch.measure.devices import Device
 from ortpatch.measure.job import Job, Readings, Reply
 from ortpatch.records import Binary
-from ortpatch.results import Case, Output, Sample, Timing
+from ortpatch.results import RECORDED, Case, Counts, Output, Sample, Timing
 from ortpatch.workloads.cells import Cell, KnownAnswer
 from ortpatch.workloads.trials import SEARCH, Trial
 
@@ -27,15 +27,6 @@ _CURES = {
 }
 
 
-def require_runnable(cell: Cell, device: Device) -> None:
-    if cell.computed_shape and not device.computes:
-        raise InputError(
-            f"{cell.workload} cannot run on the null device: the shape of {cell.computed_shape} "
-            "depends on values that the GPU computes, and the null device computes nothing.",
-            "Measure it on a GPU, with --device gpu.",
-        )
-
-
 def sample(
     device: Device, binary: Binary, cell: Cell, on_cpu: bool = False, breakdown: bool = False
 ) -> Sample:
@@ -43,15 +34,15 @@ def sample(
     if cell.answers:
         return _judged(job, cell)
     reply = launch.run_trials(job, cell.trials, on_cpu, breakdown)
-    (readings,) = reply.readings
+    readings = _joined(reply.readings)
     if readings.error:
         cure = next((cure for sign, cure in _CURES.items() if re.search(sign, readings.error)), "")
         raise OrtpatchError(f"ORT could not run {cell.workload}:\n{process.tail(readings.error, 8)}", cure)
     if not on_cpu:
-        _require_earned(reply, readings)
+        _require_earned(reply, readings, in_every_run=cell.source == "model" and not cell.computed_shape)
         # A build that keeps plans for recurring shapes shows the change only as it warms up.
         # That vouches for the measured runs only if they repeat those shapes.
-        earlier = readings.warmup_plans[1:] if cell.pattern == "alternating" else []
+        earlier = readings.warmup_plans[1:] if cell.pattern in ("alternating", RECORDED) else []
         if cell.pattern != "fixed" and not any(earlier + readings.plans + readings.queries):
             raise NotObservableError(
                 "No convolution built a plan for a new shape, so a zero would say nothing of this build.",
@@ -66,7 +57,30 @@ def sample(
                 f"{', '.join(readings.search_modes)} in place of {wanted}."
             )
     timing = {name: getattr(readings, name) for name in Timing.model_fields}
-    return _sample(job, reply, search_modes=readings.search_modes, timing=timing if job.computes else None)
+    startup = Counts(queries=readings.startup_queries, plans=readings.startup_plans)
+    return _sample(
+        job,
+        reply,
+        search_modes=readings.search_modes,
+        startup=startup,
+        timing=timing if job.computes else None,
+    )
+
+
+def _joined(sessions: list[Readings]) -> Readings:
+    """A recorded model may have had several sessions. Lists run on, and totals add up."""
+    whole = replace(sessions[0])
+    for more in sessions[1:]:
+        for name, value in vars(whole).items():
+            other = getattr(more, name)
+            if name == "cudnn_ms":
+                value = {phase: value.get(phase, 0) + other.get(phase, 0) for phase in value | other}
+            elif name in ("error", "host_mb", "gpu_mb", "search_modes", "warmup_plans"):
+                value = other or value
+            else:
+                value = value + other
+            setattr(whole, name, value)
+    return whole
 
 
 def _judged(job: Job, cell: Cell) -> Sample:
@@ -103,13 +117,13 @@ def _case(answer: KnownAnswer, trial: Trial, readings: Readings) -> Case:
     return answer.judge(readings.kept) if readings.kept else Case(name=answer.name, status="ran")
 
 
-def _require_earned(reply: Reply, readings: Readings) -> None:
+def _require_earned(reply: Reply, readings: Readings, in_every_run: bool = True) -> None:
     if not reply.live:
         raise NotObservableError(
             "The counter saw no query at all, not even the one at start-up, so queries are not observable.",
             "The build may carry a CUDA runtime of its own; use one that links libcudart.",
         )
-    if not all(readings.executions):
+    if not (all(readings.executions) if in_every_run else any(readings.executions) or readings.startup_plans):
         raise OrtpatchError(
             "No convolution went to cuDNN, so a count would mean nothing.",
             "Check that the CUDA provider supports the model's convolutions and types.",

@@ -1,7 +1,6 @@
 """Result folders: writing one, and reading and merging several."""
 
 import json
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,13 +20,6 @@ RESULTS = "results.json"
 
 def to_json(report: Report) -> str:
     return json.dumps(report.model_dump(mode="json"))
-
-
-def require_writable(folder: Path) -> None:
-    """Before a long run, not after it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if not os.access(folder, os.W_OK):
-        raise InputError(f"{folder} cannot be written to.", "Give another --out.")
 
 
 def write(folder: Path, report: Report) -> Report:

@@ -12,6 +12,10 @@ def render(summary: Summary) -> str:
         environment = Table("Environment", ["", ""], [list(row) for row in section.environment], 2)
         command = "".join(f"    {line}\n" for line in section.run.command.splitlines())
         blocks += [_table(environment), "**To reproduce**", command.rstrip()]
+    if summary.terms:
+        blocks += ["### Terms", "\n".join(f"- **{term}**: {meaning}" for term, meaning in summary.terms)]
+    if summary.conclusion:
+        blocks += ["### Conclusion", *map(_text, summary.conclusion)]
     return "\n\n".join(blocks) + "\n"
 
 

@@ -47,6 +47,11 @@ def median_ms(result: Result) -> float:
     return statistics.median(statistics.median(timing.run_ms) for timing in timings(result))
 
 
+def typical_ms(result: Result, timing: Timing) -> float:
+    """A recording mixes new shapes with repeated ones, and a median would hide one kind."""
+    return (statistics.mean if result.source == "recording" else statistics.median)(timing.run_ms)
+
+
 def percentile(values: Sequence[float], fraction: float) -> float:
     return sorted(values)[math.ceil(fraction * len(values)) - 1]
 

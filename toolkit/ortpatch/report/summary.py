@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from ortpatch.report import terms
 from ortpatch.report.findings import findings
 from ortpatch.report.statistics import Ratio, median_ms, percentile, timings
 from ortpatch.report.verdicts import Comparison, Report
@@ -12,6 +13,10 @@ from ortpatch.report.wording import build_label, number, workload_labels
 from ortpatch.results import CASES, Result, Run
 
 _NULL_DEVICE = "the null device: real ORT code, counts only, no times or outputs"
+_REPLAYS = {
+    "recording": "A recording is replayed as its convolutions alone, on random weights and inputs.",
+    "trace": "What {} runs depends on values, so its convolutions were found on the CPU, and replayed.",
+}
 _PHASES = ("heuristic", "candidates", "plan", "descriptors", "execute")
 
 
@@ -39,6 +44,8 @@ class Section:
 class Summary:
     verdicts: Table
     sections: list[Section]
+    terms: list[tuple[str, str]]
+    conclusion: list[str]
 
 
 def summarize(report: Report) -> Summary:
@@ -57,7 +64,14 @@ def summarize(report: Report) -> Summary:
         "Verdicts", ["Build", "Verdict", "Run", "Device", "Expected", "Observed", "Why"], rows, 7
     )
     sections = [_section(run, ids[run.id], by_run[run.id], compared[run.id]) for run in report.invocations]
-    return Summary(_without_empty_columns(verdicts), sections)
+    tables = [verdicts, *(table for section in sections for table in section.tables)]
+    used = (text for table in tables for row in (table.columns, *table.rows) for text in row)
+    conclusion = [
+        f"Run {ids[run]}: {text}" if ids[run] else text
+        for run, said in report.conclusions.items()
+        for text in said
+    ]
+    return Summary(_without_empty_columns(verdicts), sections, terms.explained(used), conclusion)
 
 
 def _section(run: Run, shown_id: str, results: list[Result], comparisons: list[Comparison]) -> Section:
@@ -72,12 +86,12 @@ def _section(run: Run, shown_id: str, results: list[Result], comparisons: list[C
     def names(result: Result) -> list[str]:
         return [build_label(result), labels[id(result)], result.pattern]
 
-    head = ["Build", "Workload", "Pattern"]
+    head, is_replay = ["Build", "Workload", "Pattern"], any(r.source == "recording" for r in results)
     tables = [
         Table(
             "Counts",
-            [*head, "Runs", "Queries", "Plans"],
-            [names(r) + _counts(r) for r in measured if r.device != "cpu"],
+            [*head, "Runs", "Queries", "Plans", *["Start-up queries", "Start-up plans"] * is_replay],
+            [names(r) + _counts(r) + _startup(r) * is_replay for r in measured if r.device != "cpu"],
             3,
         ),
         Table(
@@ -112,6 +126,7 @@ def _section(run: Run, shown_id: str, results: list[Result], comparisons: list[C
         ),
     ]
     warnings = dict.fromkeys(f"{r.build}: {r.message}" for r in results if r.status == "ok" and r.message)
+    warnings |= {_REPLAYS[r.source].format(r.workload): None for r in results if r.source in _REPLAYS}
     device = _NULL_DEVICE if run.device == "null" else run.machine.gpu
     return Section(
         run=run,
@@ -137,6 +152,10 @@ def _counts(result: Result) -> list[str]:
     if result.queries is None or result.plans is None:
         return [str(result.runs), result.status, "-"]
     return [str(result.runs), number(result.queries), number(result.plans)]
+
+
+def _startup(result: Result) -> list[str]:
+    return [number(result.startup.queries), number(result.startup.plans)] if result.startup else ["-", "-"]
 
 
 def _times(result: Result) -> list[str]:
@@ -211,11 +230,14 @@ def _environment(run: Run, results: list[Result]) -> list[tuple[str, str]]:
     rows += [("Loaded", ", ".join(loaded))] if loaded else []
     options: dict[str, dict[str, None]] = defaultdict(dict)
     for result in results:
+        if result.model_sha256:
+            options[result.workload][f"sha256 {result.model_sha256}"] = None
         options[result.workload][f"optimization {result.optimization}"] = None
         if result.deterministic:
             options[result.workload]["deterministic"] = None
         options[result.workload] |= {f"{name}={value}": None for name, value in result.options.items()}
     rows += [(workload, ", ".join(settings)) for workload, settings in options.items()]
+    rows += {(f"Shapes of {r.workload}, {r.pattern}", r.shapes): None for r in results if r.shapes}
     for build in run.builds:
         patches = ", ".join(patch.name for patch in build.provenance.patches) if build.provenance else ""
         facts = (build.file, build.sha256 and f"sha256 {build.sha256[:16]}", patches and f"with {patches}")

@@ -47,3 +47,5 @@ def show(summary: Summary) -> None:
         for finding in section.findings:
             console().print(finding + "\n")
     show_table(summary.verdicts)
+    for text in summary.conclusion:
+        console().print(text, soft_wrap=True)

@@ -1,6 +1,5 @@
 """What was expected of each build, against what was measured."""
 
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,7 +10,8 @@ from pydantic import Field
 from ortpatch.errors import overall_status
 from ortpatch.records import Record
 from ortpatch.report import answers
-from ortpatch.report.statistics import Observation, TimeChange, compare
+from ortpatch.report.conclusion import conclude
+from ortpatch.report.statistics import Observation, TimeChange, compare, typical_ms
 from ortpatch.report.wording import workload_labels
 from ortpatch.results import CASES, BuildRecord, Expectation, Result, Results, Run
 from ortpatch.workloads.trials import SEARCH
@@ -48,6 +48,7 @@ class Report(Results):
 
     verdicts: list[Verdict]
     comparisons: list[Comparison]
+    conclusions: dict[str, list[str]] = {}  # For each invocation that replayed a recording.
     folder: Path | None = Field(None, exclude=True)  # Where it was written.
 
     @property
@@ -64,7 +65,7 @@ def judge(results: Results) -> Report:
     for result in results.results:
         if result.device != "cpu":
             by_build[result.run, result.build].append(result)
-    verdicts, comparisons = [], []
+    verdicts, comparisons, conclusions = [], [], {}
     for run in results.invocations:
         builds = {build.name: build for build in run.builds}
         for build in run.builds:
@@ -72,7 +73,11 @@ def judge(results: Results) -> Report:
             compared = list(_comparisons(own, baseline, build, builds.get(build.baseline or "", build)))
             comparisons += compared
             verdicts.append(_verdict(run, build, own, baseline, compared))
-    return Report(**dict(results), verdicts=verdicts, comparisons=comparisons)
+        sound = {v.build for v in verdicts if v.run == run.id and not EXIT_STATUS[v.verdict]}
+        replayed = [r for b in run.builds for r in by_build[run.id, b.name] if r.source == "recording"]
+        if said := list(conclude(run, [result for result in replayed if result.build in sound])):
+            conclusions[run.id] = said
+    return Report(**dict(results), verdicts=verdicts, comparisons=comparisons, conclusions=conclusions)
 
 
 def observe(results: Iterable[Result]) -> Expectation | None:
@@ -91,9 +96,7 @@ def observe(results: Iterable[Result]) -> Expectation | None:
 
 def _observations(result: Result, control: bool) -> list[Observation]:
     timed = ((s, s.timing) for s in result.samples if s.timing and s.control == control)
-    return [
-        Observation(sample.round, sample.order, statistics.median(timing.run_ms)) for sample, timing in timed
-    ]
+    return [Observation(sample.round, sample.order, typical_ms(result, timing)) for sample, timing in timed]
 
 
 def _comparisons(
@@ -146,7 +149,7 @@ def _verdict(
             failures.append(f"its baseline {build.baseline} is clean too, so this proves nothing")
         elif observe(baseline) is None:
             broken.append(f"its baseline {build.baseline} gave no count, so this proves nothing")
-    ran = {result.workload for result in own if result.pattern != "fixed"}
+    ran = {_named(result) for result in own if result.pattern != "fixed"}
     tested = observed if build.expect else ran & build.max_plans.keys()
     outcome: Ruling = "pass" if tested else "measured"
     notes = (
@@ -176,9 +179,14 @@ def _verdict(
     )
 
 
+def _named(result: Result) -> str:
+    """Its workload's name in the matrix file. A recording adds that of each model."""
+    return result.workload.partition(": ")[0]
+
+
 def _most_plans(results: Iterable[Result], workload: str) -> int | None:
     return max(
-        (n for r in results if r.workload == workload for s in r.samples for n in s.plans), default=None
+        (n for r in results if _named(r) == workload for s in r.samples for n in s.plans), default=None
     )
 
 

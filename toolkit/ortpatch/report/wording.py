@@ -25,15 +25,19 @@ def build_label(result: Result) -> str:
     return f"{result.build} on CPU" if result.device == "cpu" else result.build
 
 
-def workload_labels(items: Sequence[Configured]) -> dict[int, str]:
-    """By `id` of the item. A label names only the options that vary."""
+def varying_options(items: Sequence[Configured]) -> dict[int, str]:
+    """By `id` of the item: its options that have other values elsewhere in its workload."""
     values: dict[tuple[str, str], set[str]] = defaultdict(set)
     for item in items:
         for name, value in item.options.items():
             values[item.workload, name].add(value)
     return {
-        id(i): " ".join(
-            [i.workload, *(f"{k}={v}" for k, v in i.options.items() if len(values[i.workload, k]) > 1)]
-        )
+        id(i): " ".join(f"{k}={v}" for k, v in i.options.items() if len(values[i.workload, k]) > 1)
         for i in items
     }
+
+
+def workload_labels(items: Sequence[Configured]) -> dict[int, str]:
+    """By `id` of the item."""
+    varying = varying_options(items)
+    return {id(item): f"{item.workload} {varying[id(item)]}".strip() for item in items}

@@ -7,7 +7,7 @@ from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import InputError, suggest
 from ortpatch.workloads import conformance, generated
-from ortpatch.workloads.cells import Cell, of_model
+from ortpatch.workloads.cells import Cell, of_model, of_recording
 
 
 class BuiltIn(NamedTuple):
@@ -20,6 +20,8 @@ BUILT_IN["conformance"] = BuiltIn(conformance.cells, needs_outputs=True)
 
 
 def kind(name: str, settings: WorkloadSettings) -> BuiltIn:
+    if settings.recording:
+        return BuiltIn(of_recording)
     wanted = settings.builtin or name
     if not settings.model and wanted not in BUILT_IN:
         raise InputError(f"There is no built-in workload {wanted!r}.", suggest(wanted, BUILT_IN))

@@ -1,15 +1,19 @@
 """A cell is what one process runs: a workload with one pattern of shapes and one set of provider options."""
 
 import itertools
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Protocol
 
+from ortpatch import progress
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import InputError
 from ortpatch.files import key_of
-from ortpatch.results import Case
-from ortpatch.workloads import feeds, model
+from ortpatch.results import RECORDED, Case
+from ortpatch.workloads import feeds, model, recordings, replay, shapes
+from ortpatch.workloads.recordings import Convolution, RecordedModel, Session
 from ortpatch.workloads.tensors import Array
 from ortpatch.workloads.trials import Trial
 
@@ -31,9 +35,14 @@ class Cell:
     trials: list[Trial]
     options: dict[str, str] = field(default_factory=dict)
     convolutions: int | None = None
-    computed_shape: str | None = None  # A node whose shape depends on values that the device computes.
+    computed_shape: str | None = None  # A node whose shape, or whose running, depends on values.
     answers: list[KnownAnswer] = field(default_factory=list)  # One for each trial, which is then not timed.
     env: dict[str, str] = field(default_factory=dict)
+    model_sha256: str | None = None
+    shapes: str = ""  # In words.
+    source: Literal["model", "trace", "recording"] = (
+        "model"  # The last two run a replay in the model's place.
+    )
 
 
 def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
@@ -43,9 +52,8 @@ def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
         raise InputError(
             f"{settings.model.name} has no Conv or ConvTranspose, so the regression cannot touch it."
         )
-    distinct = feeds.distinct_feeds(
-        described, settings.shape, settings.inputs, settings.runs + feeds.WARMUP_RUNS
-    )
+    count, must_vary = settings.runs + feeds.WARMUP_RUNS, settings.patterns != ["fixed"]
+    distinct = feeds.distinct_feeds(described, settings.shape, settings.inputs, count, must_vary)
     contents = [store.digest(file) for file in (described.path, *described.weight_files, *settings.inputs)]
     found = {}  # By key, as a repeat would count its samples twice.
     for values, pattern in itertools.product(
@@ -63,7 +71,79 @@ def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
             deterministic=settings.deterministic,
         )
         key = key_of(name, pattern, contents, repr(trial))
+        by_input = zip(*order.warmup, *order.runs, strict=True)
         found[key] = Cell(
-            name, pattern, key, [trial], trial.options, described.convolutions, described.computed_shape
+            *(name, pattern, key, [trial], trial.options, described.convolutions, described.computed_shape),
+            model_sha256=contents[0],
+            shapes=" ".join(f"{same[0].name}={shapes.in_words(t.shape for t in same)}" for same in by_input),
         )
     return list(found.values())
+
+
+def as_traced(
+    store: Store, cell: Cell, convolutions: Sequence[Convolution], runs: Sequence[replay.Run]
+) -> Cell:
+    """`runs` are what the cell's model did on the CPU, warm-up included."""
+    (trial,) = cell.trials
+    if not any(runs):
+        raise InputError(
+            f"{cell.workload} ran no convolution on these inputs.", "Give other values in --shape."
+        )
+    again, first = replay.Replay(convolutions, runs, trial.seed), len(trial.warmup)
+    trial = replace(trial, warmup=again.feeds(runs[:first]), runs=again.feeds(runs[first:]))
+    trial = replace(trial, model=again.stored(store), outputs=(replay.OUTPUT,))
+    key = key_of(cell.key, repr(trial))
+    return replace(cell, key=key, trials=[trial], convolutions=len(again.used), source="trace")
+
+
+def of_recording(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
+    """One for each model and set of options. A session's first run is its start-up."""
+    assert settings.recording
+    recording, names = recordings.read(settings.recording), Counter[str]()
+    found: dict[str, Cell] = {}
+    for warning in recording.warnings:
+        progress.note(f"{name}: {warning}")
+    for recorded in recording.models:
+        alike: dict[str, list[Session]] = defaultdict(list)
+        for session in recorded.sessions:
+            alike[key_of(session.options, session.deterministic)].append(session)
+        for sessions in alike.values():
+            names[recorded.name] += 1
+            label = f"{name}: {recorded.name}" + f" #{names[recorded.name]}" * (names[recorded.name] > 1)
+            found |= {cell.key: cell for cell in _replayed(store, label, recorded, sessions, settings)}
+    if not found:
+        raise InputError(f"These runs of {settings.recording} hold no convolution.", "Replay more of them.")
+    return list(found.values())
+
+
+def _replayed(
+    store: Store, label: str, recorded: RecordedModel, sessions: list[Session], settings: WorkloadSettings
+) -> Iterator[Cell]:
+    last = 1 + settings.runs if "runs" in settings.model_fields_set else None
+    traces = {run: recorded.calls(run) for run in sorted({r for s in sessions for r in s.runs[:last]})}
+    by_session = [[traces[run] for run in session.runs[:last]] for session in sessions]
+    if not any(traces.values()):
+        return
+    if all(len(runs) == 1 for runs in by_session):  # So that there is a run to time.
+        by_session[0] *= 2
+    again = replay.Replay(recorded.convolutions, traces.values(), settings.seed)
+    pattern = RECORDED if any(map(replay.changes_shape, by_session)) else "fixed"
+    first = [call.input for run in traces.values() for call in run if call.convolution == again.used[0]]
+    model, work = again.stored(store), key_of(traces, [session.runs[:last] for session in sessions])
+    for values in itertools.product(*settings.options.values()):
+        options = sessions[0].options | dict(zip(settings.options, values, strict=True))
+        trials = [
+            Trial(
+                *(model, (replay.OUTPUT,), again.feeds(runs[:1]), again.feeds(runs[1:]), options),
+                optimization=settings.optimization or "basic",
+                deterministic=settings.deterministic or sessions[0].deterministic,
+            )
+            for runs in by_session
+        ]
+        yield Cell(
+            *(label, pattern, key_of(label, work, repr(replace(trials[0], runs=()))), trials, options),
+            convolutions=len(again.used),
+            model_sha256=recorded.sha256,
+            shapes=f"its first convolution reads {shapes.in_words(first)}",
+            source="recording",
+        )

@@ -3,7 +3,7 @@
 import math
 import random
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +18,16 @@ from ortpatch.workloads.trials import Feed, Tensor
 
 WARMUP_RUNS = 2
 MAX_INPUT_ELEMENTS = 1 << 28
+Sizes = dict[str, Range | Numbers]
+Given = dict[str, Tensor]
+
+
+class UnsizedError(InputError):
+    """The spec leaves a model's shapes open. A spec that is shown to run would be the better cure."""
+
+    def __init__(self, why: str, model: Model, spec: str, recordings: Sequence[Path]) -> None:
+        super().__init__(f"{model.path.name} {why}.\n{_listing(model)}", f"Give --shape. {shapes.EXAMPLES}")
+        self.model, self.spec, self.recordings = model, spec, recordings
 
 
 @dataclass(frozen=True)
@@ -45,33 +55,64 @@ def schedule(feeds: Sequence[Feed], pattern: Pattern, runs: int, seed: int) -> S
     return Schedule(tuple(order[:warmup]), tuple(order[warmup:]))
 
 
-def distinct_feeds(model: Model, spec: str, recordings: Sequence[Path], count: int) -> list[Feed]:
+def distinct_feeds(
+    model: Model, spec: str, recordings: Sequence[Path], count: int, must_vary: bool = False
+) -> list[Feed]:
     """Up to `count` feeds of different shapes, spread over what the spec allows, smallest first."""
-    inputs, dims, fills = _bind(model, shapes.parse(spec))
+    inputs, given_dims, fills = bind(model, shapes.parse(spec))
+    symbols = {dim for item in inputs for dim in item.dims or () if isinstance(dim, str)}
+    dims = {name: Numbers((1,)) for name in sorted(symbols) if is_batch(name)} | given_dims
     recorded = [_recorded(path, model) for path in recordings] or [{}]
     generated = [item for item in inputs if not all(item.name in one for one in recorded)]
-    _require_dims(model, generated, dims, fills)
-    sizes = {name: _sizes(name, item, count) for name, item in dims.items()}
-    steps = max(len(recorded), 1, *map(len, sizes.values()))
+    for name, fill in fills.items():
+        if isinstance(fill, SizeOf) and fill.dim not in dims:
+            raise InputError(
+                f"{name}={fill.dim} names no dimension that has a size.", suggest(fill.dim, dims)
+            )
+    if not all(isinstance(dim, int) or dim in dims for i in generated for dim in open_dims(i)):
+        raise UnsizedError("has dimensions with no size", model, spec, recordings)
     feeds = {}
-    for step in range(steps):
-        given = recorded[step * len(recorded) // steps]
-        current = {name: values[step * len(values) // steps] for name, values in sizes.items()}
+    for given, current in _combinations(recorded, dims, count):
         feed = tuple(given.get(item.name) or _tensor(item, current, fills.get(item.name)) for item in inputs)
         feeds[tuple(tensor.shape for tensor in feed)] = feed
+    if must_vary and len(feeds) < 2 and not given_dims and not recordings and dims:
+        raise UnsizedError("needs a dimension that varies", model, spec, recordings)
     return sorted(feeds.values(), key=lambda feed: sum(math.prod(tensor.shape) for tensor in feed))
 
 
-def _bind(
-    model: Model, items: list[tuple[str, Item]]
-) -> tuple[list[Input], dict[str, Item], dict[str, Item]]:
+def is_batch(name: str) -> bool:
+    """Such a dimension is 1 unless the spec sets it."""
+    return "batch" in name.lower() or name in ("N", "B")
+
+
+def open_dims(item: Input) -> tuple[int | str | None, ...]:
+    return (None,) if item.dims is None else item.dims
+
+
+def _combinations(recorded: list[Given], dims: Sizes, count: int) -> Iterator[tuple[Given, dict[str, int]]]:
+    """Recorded inputs and most dimensions go through their values together."""
+    sizes = {name: _sizes(name, item, count) for name, item in dims.items()}
+    alone = {name: list(dict.fromkeys(sizes.pop(name))) for name, item in dims.items() if item.alone}
+    steps = max(len(recorded), 1, *map(len, sizes.values()))
+    chosen: dict[tuple[int, ...], None] = dict.fromkeys((step,) for step in range(steps))
+    if alone:
+        axes, draw = [range(steps), *alone.values()], random.Random(0)
+        chosen = {}
+        while len(chosen) < min(count, math.prod(map(len, axes))):
+            chosen[tuple(map(draw.choice, axes))] = None
+    for step, *others in chosen:
+        together = {name: values[step * len(values) // steps] for name, values in sizes.items()}
+        yield recorded[step * len(recorded) // steps], together | dict(zip(alone, others, strict=True))
+
+
+def bind(model: Model, items: list[tuple[str, Item]]) -> tuple[list[Input], Sizes, dict[str, Item]]:
     """Sorts the spec's items into shapes of inputs, sizes of dimensions, and contents of inputs."""
     inputs = {item.name: item for item in model.inputs}
     for name, item in items:
         if isinstance(item, Shape) and name in inputs:
             inputs[name] = replace(inputs[name], dims=item.dims)
     symbols = {dim for item in inputs.values() for dim in item.dims or () if isinstance(dim, str)}
-    dims: dict[str, Item] = {}
+    dims: Sizes = {}
     fills: dict[str, Item] = {}
     for name, item in items:
         is_dim = name in symbols and isinstance(item, Range | Numbers) and name not in dims
@@ -82,58 +123,33 @@ def _bind(
                 else suggest(name, [*symbols, *inputs])
             )
             raise InputError(f"The shape cannot set {name!r} in that way.\n{_listing(model)}", cure)
-        if not isinstance(item, Shape):
-            (dims if is_dim else fills)[name] = item
-    batches = {name: Numbers((1,)) for name in symbols if "batch" in name.lower() or name in ("N", "B")}
-    return list(inputs.values()), {**batches, **dims}, fills
-
-
-def _require_dims(model: Model, inputs: list[Input], dims: dict[str, Item], fills: dict[str, Item]) -> None:
-    for name, fill in fills.items():
-        if isinstance(fill, SizeOf) and fill.dim not in dims:
-            raise InputError(
-                f"{name}={fill.dim} names no dimension that has a size.", suggest(fill.dim, dims)
-            )
-    hints: dict[str, None] = {}
-    for item in inputs:
-        named = [dim or ("t" if place else 1) for place, dim in enumerate(item.dims or (None, None))]
-        if item.dims is None or None in item.dims:
-            hints[f"{item.name}=[{','.join(map(str, named))}]"] = None
-        if item.dims != ():
-            hints |= {f"{dim}=100..400": None for dim in named if isinstance(dim, str) and dim not in dims}
-    ranged = [hint.partition("=")[0] for hint in hints if ".." in hint]
-    if ranged:
-        lengths = (item.name for item in inputs if "len" in item.name.lower() and "int" in item.dtype)
-        hints |= {f"{name}={ranged[-1]}": None for name in lengths if name not in fills}
-    if hints:
-        raise InputError(
-            f"{model.path.name} has dimensions with no size.\n{_listing(model)}",
-            f"Add to the shape, for example: --shape '{' '.join(hints)}'",
-        )
+        if is_dim and isinstance(item, Range | Numbers):
+            dims[name] = item
+        elif not isinstance(item, Shape):
+            fills[name] = item
+    return list(inputs.values()), dims, fills
 
 
 def _listing(model: Model) -> str:
     return "Its inputs are:\n" + "\n".join(f"  {item}" for item in model.inputs)
 
 
-def _sizes(name: str, item: Item, count: int) -> list[int]:
-    values: Sequence[float]
-    if isinstance(item, Range):
-        allowed = range(int(item.low), int(item.high) + 1, item.step)
-        # Evenly spread, so that sizes still differ after a model has subsampled them.
-        values = [allowed[i * (len(allowed) - 1) // max(count - 1, 1)] for i in range(count)]
-        given: Sequence[float] = (item.low, item.high)
-    else:
-        values = given = item.values if isinstance(item, Numbers) else ()
-    if any(value < 1 or value != int(value) for value in given):
+def _sizes(name: str, item: Range | Numbers, count: int) -> list[int]:
+    given = (item.low, item.high) if isinstance(item, Range) else item.values
+    if any(not 0 <= value <= MAX_INPUT_ELEMENTS or value != int(value) for value in given):
         raise InputError(
-            f"The dimension {name} must be a whole number from 1 up.", f"Write it like {name}=100..400."
+            f"The dimension {name} is too large, or is not a whole number from 0 up.",
+            f"Write it like {name}=100..400, with sizes up to {MAX_INPUT_ELEMENTS:,}.",
         )
-    return [int(value) for value in (dict.fromkeys(values) if isinstance(item, Range) else values)]
+    if isinstance(item, Numbers):
+        return list(map(int, item.values))
+    allowed = range(int(item.low), int(item.high) + 1, item.step)
+    # Evenly spread, so that sizes still differ after a model has subsampled them.
+    return list(dict.fromkeys(allowed[i * (len(allowed) - 1) // max(count - 1, 1)] for i in range(count)))
 
 
 def _tensor(item: Input, sizes: dict[str, int], fill: Item | None) -> Tensor:
-    shape = tuple(sizes[dim] if isinstance(dim, str) else dim or 1 for dim in item.dims or ())
+    shape = tuple(sizes[dim] if isinstance(dim, str) else dim or 0 for dim in item.dims or ())
     if math.prod(shape) > MAX_INPUT_ELEMENTS:
         raise InputError(
             f"{item.name} would have the shape {shape}, which is too large.", "Lower its dimensions."

@@ -1,5 +1,7 @@
 """A small builder for the generated ONNX models."""
 
+import copy
+import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,27 +16,44 @@ from ortpatch.files import key_of
 from ortpatch.workloads.tensors import Array
 
 
+def value(name: str, dtype: str, dims: Sequence[int | str | None] | None = None) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), dims)
+
+
 class GraphBuilder:
     def __init__(self, seed: int, dtype: str = "float32") -> None:
         self._random, self._dtype = np.random.default_rng(seed), dtype
         self._nodes: list[onnx.NodeProto] = []
+        self._numbers = itertools.count()
         self.weights: dict[str, Array] = {}
 
+    def branch(self) -> "GraphBuilder":
+        """For a subgraph, which shares these weights."""
+        inner = copy.copy(self)
+        inner._nodes = []
+        return inner
+
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
-        output = f"{kind.lower()}{len(self._nodes)}"
+        output = f"{kind.lower()}{next(self._numbers)}"
         self._nodes.append(helper.make_node(kind, inputs, [output], name=output, **attributes))
         return output
 
+    def named(self, x: str, name: str) -> str:
+        self._nodes.append(helper.make_node("Identity", [x], [name]))
+        return name
+
     def halves(self, x: str) -> list[str]:
-        outputs = [f"split{len(self._nodes)}{half}" for half in "ab"]
+        number = next(self._numbers)
+        outputs = [f"split{number}{half}" for half in "ab"]
         self._nodes.append(helper.make_node("Split", [x], outputs, axis=1))
         return outputs
 
     def integers(self, *values: int) -> str:
         return self._add(np.array(values, dtype=np.int64))
 
-    def normal(self, shape: Sequence[int], scale: float) -> str:
-        return self._add((self._random.standard_normal(shape, dtype=np.float32) * scale).astype(self._dtype))
+    def normal(self, shape: Sequence[int], scale: float, dtype: str = "") -> str:
+        values = self._random.standard_normal(shape, dtype=np.float32) * scale
+        return self._add(values.astype(dtype or self._dtype))
 
     def conv(self, x: str, weight: Sequence[int], gain: float = 1, **attributes: Any) -> str:
         """A convolution with a bias, padded to keep its size, and weights that keep its magnitude."""
@@ -46,15 +65,20 @@ class GraphBuilder:
         )
         return self.op("Conv", x, *parameters, pads=pads * 2, kernel_shape=weight[2:], **attributes)
 
+    def graph(self, name: str, outputs: Sequence[str]) -> onnx.GraphProto:
+        """Without inputs or weights."""
+        return helper.make_graph(self._nodes, name, [], [value(output, self._dtype) for output in outputs])
+
     def save(self, path: Path, input_dims: Sequence[int | str], outputs: Sequence[str]) -> None:
-        """The input is named `x`. Large weights go in a file beside the model, which ORT just maps."""
-        element = helper.np_dtype_to_tensor_dtype(np.dtype(self._dtype))
-        graph = helper.make_graph(
-            self._nodes,
-            path.stem,
-            [helper.make_tensor_value_info("x", element, input_dims)],
-            [helper.make_tensor_value_info(name, element, None) for name in outputs],
-            [numpy_helper.from_array(values, name) for name, values in self.weights.items()],
+        """With one input, named `x`."""
+        self.write(path, [value("x", self._dtype, input_dims)], outputs)
+
+    def write(self, path: Path, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[str]) -> None:
+        """Large weights go in a file beside the model, which ORT just maps."""
+        graph = self.graph(path.stem, outputs)
+        graph.input.extend(inputs)
+        graph.initializer.extend(
+            numpy_helper.from_array(values, name) for name, values in self.weights.items()
         )
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
         with path.with_suffix(".weights").open("wb") as file:

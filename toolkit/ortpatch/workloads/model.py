@@ -5,20 +5,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
+import onnx.inliner
 from google.protobuf.message import DecodeError
 
 from ortpatch.errors import InputError
 
-_CONVOLUTIONS = {"Conv", "ConvTranspose", "FusedConv", "NhwcConv"}
-_ALWAYS_ON_THE_DEVICE = _CONVOLUTIONS | {"MatMul", "Gemm", "LSTM", "GRU"}
+CONVOLUTIONS = {"Conv", "ConvTranspose", "FusedConv", "NhwcConv"}
 # For each operator, the inputs whose values decide the shape of its output.
 _SHAPE_INPUTS = {
     **dict.fromkeys(["Reshape", "Expand", "Tile", "Pad", "TopK", "Split", "Compress", "OneHot"], (1,)),
-    **dict.fromkeys(["ConstantOfShape", "NonZero", "Unique", "If", "NonMaxSuppression"], (0,)),
+    **dict.fromkeys(["ConstantOfShape", "NonZero", "Unique", "NonMaxSuppression"], (0,)),
     "Range": (0, 1, 2),
-    "Loop": (0, 1),
+    **dict.fromkeys(
+        ["Upsample", "AffineGrid", "CenterCropPad", "DFT", "Col2Im", "Squeeze", "Unsqueeze"], (1,)
+    ),
+    "STFT": (1, 3),
     "Slice": (1, 2, 3, 4),
-    "Resize": (2, 3),
+    "Resize": (1, 2, 3),
 }
 
 
@@ -40,38 +43,63 @@ class Model:
     outputs: tuple[str, ...]
     weight_files: tuple[Path, ...]
     convolutions: int
-    computed_shape: str | None  # A node whose shape depends on values that the device computes.
+    computed_shape: str | None  # A node whose shape, or whose running, depends on values.
 
 
 def read(path: Path) -> Model:
-    if not path.is_file():
-        raise InputError(f"There is no model at {path}.", "Give the path of an .onnx file.")
-    try:
-        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
-    except DecodeError:
-        graph = onnx.GraphProto()
-    if not graph.node:
-        raise InputError(f"{path} is not an ONNX model.", "If it is a Git LFS pointer, run `git lfs pull`.")
+    graph = load(path).graph
     weights = {tensor.name for tensor in graph.initializer}
-    locations = {e.value for tensor in graph.initializer for e in tensor.external_data if e.key == "location"}
-    for location in locations:
-        if (
-            Path(location).is_absolute()
-            or ".." in Path(location).parts
-            or not (path.parent / location).is_file()
-        ):
-            raise InputError(
-                f"{path.name} keeps its weights in {location}, which is not beside it.",
-                "Copy that file into the model's folder.",
-            )
     return Model(
         path=path.absolute(),
         inputs=tuple(_input(value) for value in graph.input if value.name not in weights),
         outputs=tuple(value.name for value in graph.output),
-        weight_files=tuple(path.absolute().parent / location for location in sorted(locations)),
-        convolutions=sum(node.op_type in _CONVOLUTIONS for node in _nodes(graph)),
+        weight_files=weight_files(path, graph),
+        convolutions=sum(node.op_type in CONVOLUTIONS for node in nodes(graph)),
         computed_shape=_computed_shape(graph),
     )
+
+
+def load(path: Path, name: str = "") -> onnx.ModelProto:
+    """With its local functions written out, and without its external weights."""
+    if not path.is_file():
+        raise InputError(f"There is no model at {path}.", "Give the path of an .onnx file.")
+    with path.open("rb") as file:
+        if file.read(8)[4:] == b"ORTM":
+            raise InputError(
+                f"{name or path} is in ORT's own .ort format, which ortpatch cannot read.",
+                "Use the .onnx file that it was converted from. The repair itself works for both.",
+            )
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.node:
+        raise InputError(
+            f"{name or path} is not an ONNX model.", "If it is a Git LFS pointer, run `git lfs pull`."
+        )
+    if not model.functions:
+        return model
+    # ORT runs a function in the model's own opset, and onnx inlines only those that say so.
+    versions = {opset.domain: opset.version for opset in model.opset_import}
+    for opset in (opset for function in model.functions for opset in function.opset_import):
+        opset.version = versions.get(opset.domain, opset.version)
+    try:
+        return onnx.inliner.inline_local_functions(model)
+    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        raise InputError(
+            f"The functions of {name or path} cannot be read: {error}", "Export it again."
+        ) from None
+
+
+def weight_files(path: Path, graph: onnx.GraphProto) -> tuple[Path, ...]:
+    locations = {e.value for tensor in _tensors(graph) for e in tensor.external_data if e.key == "location"}
+    for location in map(Path, locations):
+        if location.is_absolute() or ".." in location.parts or not (path.parent / location).is_file():
+            raise InputError(
+                f"{path.name} keeps its weights in {location}, which is not beside it.",
+                "Copy that file into the model's folder.",
+            )
+    return tuple(path.absolute().parent / location for location in sorted(locations))
 
 
 def _input(value: onnx.ValueInfoProto) -> Input:
@@ -81,7 +109,10 @@ def _input(value: onnx.ValueInfoProto) -> Input:
         raise InputError(
             f"The input {value.name} is not a tensor of plain numbers.", "Export the model without it."
         )
-    dims = tuple(dim.dim_value if dim.dim_value > 0 else _symbol(dim.dim_param) for dim in tensor.shape.dim)
+    dims = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else _symbol(dim.dim_param)
+        for dim in tensor.shape.dim
+    )
     return Input(value.name, dtype.name, dims if tensor.HasField("shape") else None)
 
 
@@ -90,23 +121,36 @@ def _symbol(name: str) -> str | None:
     return name if name not in ("", "?", "-1", "None") and not set(name) & set(" ,;=[]") else None
 
 
-def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
     for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _nodes(attribute.g)
+        for inner in subgraphs(node):
+            yield from graphs(inner)
+
+
+def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    return (node for each in graphs(graph) for node in each.node)
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    for each in graphs(graph):
+        attributes = [attribute for node in each.node for attribute in node.attribute]
+        yield from each.initializer
+        yield from (attribute.t for attribute in attributes if attribute.HasField("t"))
+        sparse = [a.sparse_tensor for a in attributes if a.HasField("sparse_tensor")]
+        yield from (part for one in (*each.sparse_initializer, *sparse) for part in (one.values, one.indices))
 
 
 def _computed_shape(graph: onnx.GraphProto) -> str | None:
-    computed: set[str] = set()
-    for node in _nodes(graph):
-        deciding = [
-            name for place, name in enumerate(node.input) if place in _SHAPE_INPUTS.get(node.op_type, ())
-        ]
-        if computed.intersection(deciding):
+    """Any value that is no constant counts, since ORT may compute it on the device."""
+    constants = {"", *(tensor.name for each in graphs(graph) for tensor in each.initializer)}
+    constants.update(node.output[0] for node in nodes(graph) if node.op_type == "Constant")
+    for node in nodes(graph):
+        deciding = (name for at, name in enumerate(node.input) if at in _SHAPE_INPUTS.get(node.op_type, ()))
+        if subgraphs(node) or not constants.issuperset(deciding):
             return f"{node.op_type} {node.name}".strip()
-        passes_on = node.op_type not in ("Shape", "Size") and computed.intersection(node.input)
-        if passes_on or node.op_type in _ALWAYS_ON_THE_DEVICE:
-            computed.update(filter(None, node.output))
     return None

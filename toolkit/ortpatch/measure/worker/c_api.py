@@ -2,7 +2,8 @@
 
 import ctypes
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 from typing import Any
 
@@ -19,6 +20,9 @@ _FUNCTIONS = {
     "CreateSessionOptions": 10,
     "SetSessionGraphOptimizationLevel": 23,
     "CreateTensorWithDataAsOrtValue": 49,
+    "GetTensorMutableData": 51,
+    "GetTensorShapeElementCount": 64,
+    "GetTensorTypeAndShape": 65,
     "CreateCpuMemoryInfo": 69,
     "ReleaseValue": 96,
     "SessionOptionsAppendExecutionProvider_CUDA_V2": 204,
@@ -60,15 +64,23 @@ class CApiSession:
         self._memory = self._create("CreateCpuMemoryInfo", 0, 0)
 
     def run(self, feed: dict[str, Array]) -> list[Array]:
-        inputs = (c_void_p * len(feed))(*map(self._tensor, feed.values()))
-        outputs = (c_void_p * len(self._outputs))()
+        with self._running(feed, self._outputs):
+            return []
+
+    def integers(self, feed: dict[str, Array], output: str) -> list[int]:
+        with self._running(feed, [output]) as (value,):
+            count = self._create("GetTensorShapeElementCount", self._create("GetTensorTypeAndShape", value))
+            data = ctypes.cast(self._create("GetTensorMutableData", value), ctypes.POINTER(ctypes.c_int64))
+            return data[: count.value or 0]
+
+    @contextmanager
+    def _running(self, feed: dict[str, Array], names: Sequence[str]) -> Iterator[list[c_void_p]]:
+        inputs, outputs = (c_void_p * len(feed))(*map(self._tensor, feed.values())), (c_void_p * len(names))()
         given = (_strings(feed), inputs, c_size_t(len(feed)))
-        self._check(
-            "Run", self._session, None, *given, _strings(self._outputs), c_size_t(len(outputs)), outputs
-        )
+        self._check("Run", self._session, None, *given, _strings(names), c_size_t(len(names)), outputs)
+        yield list(map(c_void_p, outputs))
         for value in (*inputs, *outputs):
             self._call("ReleaseValue", c_void_p(value))
-        return []
 
     def _tensor(self, array: Array) -> c_void_p:
         data = (c_void_p(array.ctypes.data), c_size_t(array.nbytes))

@@ -38,3 +38,6 @@ class PythonSession:
 
     def run(self, feed: dict[str, Array]) -> list[Array]:
         return [np.asarray(output) for output in self._session.run(None, feed)]
+
+    def integers(self, feed: dict[str, Array], output: str) -> list[int]:
+        return list(map(int, self._session.run([output], feed)[0]))

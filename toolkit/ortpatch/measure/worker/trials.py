@@ -20,7 +20,7 @@ from ortpatch.workloads.tensors import fingerprint, materialize
 from ortpatch.workloads.trials import Trial
 
 T = TypeVar("T")
-_sessions: list[object] = []  # Kept, so that later trials run beside the earlier sessions.
+_sessions: list[object] = []  # Kept, so that conformance cases run beside the earlier ones.
 
 
 def run(job: Job, trials: Sequence[Trial], on_cpu: bool, breakdown: bool) -> Reply:
@@ -46,9 +46,12 @@ def _run_trial(
     session, found.session_ms = _timed(
         lambda: PythonSession(trial, on_cpu) if job.site else CApiSession(str(job.c_api), trial, on_cpu)
     )
-    _sessions.append(session)
+    if trial.keep_outputs:
+        _sessions.append(session)
     for feed in trial.warmup:
         _measured(partial(session.run, feeds[feed]), counter, warmup)
+    found.startup_queries = counter.read().queries - at_start.queries
+    found.startup_plans = counter.read().plans - at_start.plans
     # Outputs wait on disk. In memory they would add to the peak, and give each run new pages to fault in.
     with tempfile.TemporaryFile(dir=Path.cwd()) as waiting:
         for feed in trial.runs:
@@ -64,6 +67,18 @@ def _run_trial(
     used = zip(SEARCH_MODES, at_start.search_modes, counter.read().search_modes, strict=True)
     found.search_modes = sorted({mode for mode, before, after in used if after > before})
     return found
+
+
+def trace(job: Job, trial: Trial) -> list[list[int]] | str:
+    """On the CPU: each run's last output, which holds integers, or else ORT's error."""
+    Counter(job)  # Some builds link the device's libraries even so.
+    try:
+        if job.site:
+            import_ort(job.site)
+        session = PythonSession(trial, True) if job.site else CApiSession(str(job.c_api), trial, True)
+        return [session.integers(materialize(feed, trial.seed), trial.outputs[-1]) for feed in trial.runs]
+    except Exception as error:  # ORT's exceptions share no other base.
+        return str(error) or type(error).__name__
 
 
 def probe(job: Job, path: str, graphs: int) -> Reply:

@@ -1,5 +1,6 @@
 /* `ortpatch count`: preloaded into any program. It needs libc alone, and does nothing until a query. */
 #include "counters/redirect.h"
+#include "counters/plans.h"
 #include "shipped/property_cache.h"
 
 #include <fcntl.h>
@@ -7,10 +8,25 @@
 
 enum { RUNTIMES = 4, CALLERS = 64, CUDA_ERROR_SYMBOL_NOT_FOUND = 302 };
 
-/* Every process adds to one mapped file, so children and crashes are counted. count.py reads it. */
+/* Every process adds to one mapped file, so children and crashes are counted. program.py reads it. */
 static struct totals {
-  uint64_t use_cache, calls, queries, query_ns;
+  uint64_t use_cache, calls, queries, query_ns, plans, later_queries, later_plans;
+  char provider[4096];
 } unshared, *totals = &unshared;
+
+/* ORT may hand a run to other threads, so runs are counted for the process. */
+static int later_runs;
+static __thread int starting;
+
+/* The guest calls this around making a session and its first run (0), and around each later run (1). */
+void ortpatch_phase(int is_later, int step) { ADD(*(is_later ? &later_runs : &starting), step); }
+
+static int is_later(void) { return !starting && __atomic_load_n(&later_runs, __ATOMIC_RELAXED); }
+
+static void count_plan(void) {
+  ADD(totals->plans, 1);
+  ADD(totals->later_plans, is_later());
+}
 
 static struct runtime {
   query_function real;
@@ -25,6 +41,7 @@ static int timed_query(struct runtime *runtime, void *properties, int device) {
   int status = runtime->real(properties, device);
   ADD(totals->query_ns, now_ns() - started);
   ADD(totals->queries, 1);
+  ADD(totals->later_queries, is_later());
   return status;
 }
 
@@ -115,6 +132,8 @@ static int forward(void *caller, const char *name, void *ourselves, void *proper
     void *real = find_real(caller, name);
     if (!real) return CUDA_ERROR_SYMBOL_NOT_FOUND;
     known[slot].entry = entry_for(real, name);
+    const char *provider = count_plans(); /* Every provider asks before it first uses cuDNN. */
+    if (provider) strncpy(totals->provider, provider, sizeof totals->provider - 1);
     known[slot].caller = caller;
     known[slot].function = ourselves;
   }

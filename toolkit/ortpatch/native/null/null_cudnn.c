@@ -32,9 +32,29 @@ API int cudnnCreate(void **out) { return *out = malloc(1), 0; }
 API int cudnnDestroy(void *handle) { return free(handle), 0; }
 API int cudnnCreateTensorDescriptor(void **out) { return give_handle(out); }
 API int cudnnGetStream(void *handle, void **out) { return *out = NULL, 0; }
+API int cudnnDropoutGetStatesSize(void *handle, size_t *bytes) { return *bytes = 0, 0; }
+API int cudnnGetReductionIndicesSize(void *handle, void *reduction, void *x, void *y, size_t *bytes) { return *bytes = 0, 0; }
+API int cudnnGetReductionWorkspaceSize(void *handle, void *reduction, void *x, void *y, size_t *bytes) { return *bytes = 0, 0; }
 API int cudnnBackendExecute(void) { return 0; }
 API int cudnnConvolutionForward(void) { return 0; }
 API int cudnnConvolutionBiasActivationForward(void) { return 0; }
+
+/* Each of a recurrent layer's weights is one number, and it needs no space. */
+API int cudnnGetRNNTempSpaceSizes(void *handle, void *rnn, int mode, void *x, size_t *work, size_t *reserve) {
+  return *work = *reserve = 0, 0;
+}
+
+API int cudnnGetRNNWeightParams(void *handle, void *rnn, int layer, size_t bytes, void *space, int part, void *matrix,
+                                void **matrix_at, void *bias, void **bias_at) {
+  if (matrix_at) *matrix_at = space;
+  if (bias_at) *bias_at = space;
+  return 0;
+}
+
+API int cudnnGetTensorNdDescriptor(void *tensor, int room, int *type, int *rank, int *dims, int *strides) {
+  for (int i = 0; i < room; i++) dims[i] = strides[i] = 1;
+  return *type = 0, *rank = room, 0;
+}
 
 API int cudnnBackendCreateDescriptor(int type, struct descriptor **out) {
   *out = calloc(1, sizeof **out);

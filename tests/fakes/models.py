@@ -1,0 +1,60 @@
+"""Small ONNX models, each with one thing that makes counting hard."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper, parser
+
+# Every initializer whose name starts with w gets random values.
+_X, _W = "float[1,8,t] x", "<float[8,8,3] w = {0}>"
+_TEXTS = {
+    "plain": f"g ({_X}) => (float[1,8,?] y) {_W} {{ c = Conv(x, w) y = Conv(c, w) }}",
+    "lstm": f"""g ({_X}) => (float[?,1,1,8] y) <float[8,8,3] w = {{0}}, float[1,32,8] wi = {{0}}> {{
+        c = Conv(x, w) s = Transpose<perm=[2,0,1]>(c) y = LSTM<hidden_size=8>(s, wi, wi) }}""",
+    "branch": f"""g ({_X}, int64 sr) => (float[1,8,?] y) <int64 k = {{16000}}> {{
+        wide = Equal(sr, k)
+        y = If(wide) <
+          then_branch = a () => (float[1,8,?] a3) {_W} {{
+            a1 = Conv(x, w) a2 = Conv(a1, w) a3 = Conv(a2, w) }},
+          else_branch = b () => (float[1,8,?] b1) <float[8,8,5] wb = {{0}}> {{ b1 = Conv(x, wb) }}> }}""",
+    "loop": f"""g ({_X}, int64 n) => (float[1,8,?] y, int64[?] steps) {_W} {{
+        y, steps = Loop(n, "", x) <
+          body = b (int64 i, bool go, float[1,8,?] v) => (bool on, float[1,8,?] c, int64 j) {{
+          on = Identity(go) c = Conv(v, w) j = Identity(i) }}> }}""",
+    "scan": f"""g (float[n,1,8,t] x) => (float[n,1,8,?] y) {_W} {{
+        y = Scan(x) <num_scan_inputs=1,
+          body = b (float[1,8,t] v) => (float[1,8,?] c) {{ c = Conv(v, w) }}> }}""",
+    "function": f"""g ({_X}) => (float[1,8,?] y) {_W} {{ y = local.Block(x, w) }}
+        <domain: "local", opset_import: ["": 16]> Block (a, b) => (c) {{ c = Conv(a, b) }}""",
+    "streaming": f"""g ({_X}, float[1,8,past] state) => (float[1,8,?] y) {_W} {{
+        j = Concat<axis=2>(state, x) y = Conv(j, w) }}""",
+    # Its second convolution reads as many columns as the first gave positive numbers.
+    "durations": f"""g ({_X}) => (float[1,8,?] y)
+        <float[8,8,3] w = {{0}}, float zero = {{0}}, int64[2] front = {{1,8}}> {{
+        c = Conv(x, w) on = Greater(c, zero) at = NonZero(on) n = Shape<start=1>(at)
+        shape = Concat<axis=0>(front, n) e = ConstantOfShape(shape) y = Conv(e, w) }}""",
+    # ORT runs one of these three: it folds the constant one, and merges the twins.
+    "twins": f"""g ({_X}) => (float[1,8,?] y) <float[8,8,3] w = {{0}}, float[1,8,3] wc = {{0}}> {{
+        a = Conv(x, w) b = Conv(x, w) c = Conv(wc, w) y = Sum(a, b, c) }}""",
+    "stale": f"""g ({_X}) => (float[1,8,?] y) <float[8,8,3] w = {{0}}, float[1,8,9] r> {{
+        r = Relu(x) y = Conv(r, w) }}""",
+    "computed_weight": f"g ({_X}, float[8,4,k] v) => (float[1,4,?] y) {{ y = ConvTranspose(x, v) }}",
+    "length_named_n": f"g (float[batch_size,8,N] x) => (float[?,8,?] y) {_W} {{ y = Conv(x, w) }}",
+    "batch_only": "g (float[?,3,32,64] x) => (float[?,8,?,?] y) <float[8,3,3,3] w = {0}> { y = Conv(x, w) }",
+    "stride_32": """g (float[d0,3,d1,d2] x) => (float[?,8,?,?] y)
+        <float[8,3,3,3] w = {0}, float[8,8,3,3] wv = {0}, float[4] scales = {1,1,2,2}> {
+        a = Conv<strides=[16,16], pads=[1,1,1,1]>(x, w) b = Conv<strides=[2,2], pads=[1,1,1,1]>(a, wv)
+        u = Resize(b, "", scales) y = Add(a, u) }""",
+}
+
+
+def write(name, external=False):
+    model = parser.parse_model(f'<ir_version: 9, opset_import: ["": 17, "local": 1]> {_TEXTS[name]}')
+    inner = [a.g for node in model.graph.node for a in node.attribute if a.HasField("g")]
+    for tensor in (t for graph in (model.graph, *inner) for t in graph.initializer if t.name.startswith("w")):
+        values = np.random.default_rng(0).standard_normal(tuple(tensor.dims), dtype="f")
+        tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    path = Path(f"{name}.onnx")
+    onnx.save(model, path, save_as_external_data=external, location=f"{name}.data", size_threshold=100)
+    return path

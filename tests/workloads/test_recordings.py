@@ -1,0 +1,85 @@
+"""Recordings as files, which may come from a stranger."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from fakes import models, toy_ort
+from ortpatch.config.settings import WorkloadSettings
+from ortpatch.workloads import catalogue, recordings
+
+STORED = Path(__file__).parents[1] / "formats/recording-1.json"
+
+
+def changed(change):
+    document = json.loads(STORED.read_text())
+    change(document, document["models"][0])
+    return json.dumps(document)
+
+
+DAMAGED = {
+    "not whole JSON": STORED.read_text()[:200],
+    "reads 1": changed(lambda document, _: document.update(schema=2)),
+    "names no trace": changed(lambda _, model: model["sessions"][0]["runs"].append(99)),
+    "names no convolution": changed(lambda _, model: model["traces"][0].append([99, 1, 1, 1])),
+    "does not fit": changed(lambda _, model: model["traces"][0][0].append(1)),
+    "name": changed(lambda _, model: model.update(name="\x1b[2J")),
+    "options": changed(lambda _, model: model["sessions"][0].update(options={"user_compute_stream": "1"})),
+    "too large to replay": changed(lambda _, model: model["traces"][0][0].__setitem__(1, 10**12)),
+    "past the limits": changed(lambda _, model: model["sessions"][0].update(runs=[0] * 20_001)),
+}
+
+
+@pytest.mark.parametrize("message", DAMAGED)
+def test_a_bad_recording_is_refused_before_any_download(ortpatch, message):
+    Path(recordings.FILE).write_text(DAMAGED[message])
+    finished = ortpatch("bench", "--recording", ".", "--device", "null")
+    assert (finished.status, message in finished.err) == (2, True), finished.err
+
+
+def test_one_past_the_size_limit_is_not_read(ortpatch):
+    Path(recordings.FILE).touch()
+    os.truncate(recordings.FILE, 1 << 40)
+    assert "past the limits" in ortpatch("bench", "--recording", ".").err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_one_that_an_editor_saved_reads_the_same(encoding):
+    text = json.dumps(json.loads(STORED.read_text()), indent=1).replace("\n", "\r\n")
+    Path("saved.json").write_bytes(text.encode(encoding))
+    assert recordings.read(Path("saved.json")) == recordings.read(STORED)
+
+
+def test_runs_takes_the_first_of_each_session(store):
+    def lengths(**settings):
+        cells = catalogue.cells(store, "app", WorkloadSettings(recording=STORED, **settings))
+        return [[len(trial.runs) for trial in cell.trials] for cell in cells]
+
+    assert (lengths()[0], lengths(runs=2)[0]) == ([3, 1], [2, 1])
+
+
+def test_an_export_carries_recordings_and_the_weights_of_branches(ortpatch, tmp_path, matrix_file):
+    workloads = {
+        "app": {"recording": str(STORED), "runs": 20},
+        "b": {"model": str(models.write("branch", True))},
+    }
+    matrix_file(
+        yaml.safe_dump({"builds": {"a": {"wheel": str(toy_ort.wheel(tmp_path))}}, "workloads": workloads})
+    )
+    assert ortpatch("matrix", "--export", "packed").status == 0
+    packed = yaml.safe_load(Path("packed/matrix.yaml").read_text())["workloads"]["app"]
+    assert (recordings.read(Path("packed", packed["recording"])), packed["runs"]) == (
+        recordings.read(STORED),
+        20,
+    )
+    assert Path("packed/models/b/branch.data").read_bytes() == Path("branch.data").read_bytes()
+
+
+@pytest.mark.parametrize(("code", "cause"), [("pass", "made no session"), ("exit(4)", "ended with status 4")])
+def test_nothing_recorded_is_an_error_with_its_cause(ortpatch, code, cause):
+    finished = ortpatch("record", "--", sys.executable, "-c", code)
+    assert (finished.status, cause in finished.err, list(Path().rglob("*.json"))) == (3, True, [])

@@ -1,0 +1,80 @@
+"""What only a real run can tell: which convolutions a model runs, and which shapes it takes."""
+
+import shlex
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ortpatch import process, progress
+from ortpatch.errors import InputError
+from ortpatch.fetch.index import Index
+from ortpatch.measure import launch
+from ortpatch.measure.devices import NullDevice
+from ortpatch.records import Binary
+from ortpatch.workloads import cells, feeds, probes, recordings, suggestions
+from ortpatch.workloads.cells import Cell
+from ortpatch.workloads.trials import Feed, Trial
+
+_TRIED_SHAPES = 4
+
+
+def traced(index: Index, ort: Binary, given: Sequence[Cell]) -> list[Cell]:
+    """For the null device: a cell whose work depends on values becomes a replay of what it did here."""
+    found = list(given)
+    for model in dict.fromkeys(cell.trials[0].model for cell in given if cell.computed_shape):
+        places = [place for place, cell in enumerate(given) if cell.trials[0].model == model]
+        optimized = any(given[place].trials[0].optimization != "none" for place in places)
+        with (
+            tempfile.TemporaryDirectory(prefix="ortpatch-") as folder,
+            progress.step(f"Running {Path(model).name} on the CPU, to learn its shapes"),
+        ):
+            probed = probes.write(Path(model), Path(folder), optimized)
+            if probed.unseen or not probed.convolutions:
+                why = f"it has convolutions in {probed.unseen[0]}" if probed.unseen else "they are constant"
+                raise InputError(
+                    f"The convolutions of {Path(model).name} cannot be counted on the null device: {why}.",
+                    "Measure it on a GPU, with --device gpu.",
+                )
+            traces: dict[tuple[int, Feed], list[int]] = {}
+            for place in places:
+                (trial,) = given[place].trials
+                order = [(trial.seed, feed) for feed in (*trial.warmup, *trial.runs)]
+                if new := list(dict.fromkeys(key for key in order if key not in traces)):
+                    outputs = _run(index, ort, probed.path, trial, [feed for _, feed in new])
+                    traces |= zip(new, outputs, strict=True)
+                runs = [recordings.calls(probed.convolutions, probes.split(traces[key])) for key in order]
+                found[place] = cells.as_traced(index.store, given[place], probed.convolutions, runs)
+    return found
+
+
+def with_suggestion(index: Index, ort: Binary, error: feeds.UnsizedError) -> InputError:
+    """The same error, with a spec that has run as its cure."""
+    model = error.model
+    with (
+        tempfile.TemporaryDirectory(prefix="ortpatch-") as folder,
+        progress.step(f"Trying shapes on {model.path.name}"),
+    ):
+        probed = probes.write(model.path, Path(folder))
+        for spec in suggestions.candidates(model, error.spec) if probed.convolutions else ():
+            with suppress(InputError):
+                fed = feeds.distinct_feeds(model, spec, error.recordings, 22, must_vary=True)
+                tried = [fed[i * (len(fed) - 1) // (_TRIED_SHAPES - 1)] for i in range(_TRIED_SHAPES)]
+                trial = Trial(str(model.path), (), (), (), optimization="all")
+                if len(set(map(tuple, _run(index, ort, probed.path, trial, tried)))) > 1:
+                    cure = f"This ran on the CPU; change it to your real sizes: --shape {shlex.quote(spec)}"
+                    return InputError(error.cause, cure)
+    return InputError(error.cause, f"None of the usual sizes ran. {error.cure}\nOr use `ortpatch record`.")
+
+
+def _run(index: Index, ort: Binary, probed: Path, trial: Trial, runs: Sequence[Feed]) -> list[list[int]]:
+    job = launch.prepare_ort(NullDevice(index), ort)
+    changed = replace(trial, model=str(probed), outputs=(probes.OUTPUT,), runs=tuple(runs), options={})
+    outputs: list[list[int]] | str = launch.call(job, f"{launch.WORKER}.trials:trace", changed)[0]
+    if isinstance(outputs, str):
+        raise InputError(
+            f"{Path(trial.model).name} fails on the CPU with these inputs:\n{process.tail(outputs, 4)}",
+            "Correct --shape, or leave it out for a suggestion. `ortpatch record` needs none.",
+        )
+    return outputs
