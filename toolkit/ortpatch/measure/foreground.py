@@ -38,7 +38,7 @@ def guest_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(
         prefix="ortpatch-", dir=usual if is_plain else "/tmp", ignore_cleanup_errors=True
     ) as folder:
-        for file in Path(__file__).with_name("guest").glob("*.py"):
+        for file in Path(__file__).with_name("guest").glob("[!_]*.py"):
             shutil.copy(file, folder)
         yield Path(folder)
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from ortpatch.errors import OrtpatchError
 from ortpatch.files import digest
 from ortpatch.measure import foreground
+from ortpatch.measure.guest.ortpatch_guest import LOG_BYTES
 from ortpatch.version import __version__
 from ortpatch.workloads import recordings
 from ortpatch.workloads.recordings import Convolution, RecordedModel, Recording, Session
@@ -94,6 +95,7 @@ class Recorder:
             self._warn(f"{model.name} was not recorded, as ORT did not load it with the probes added.")
         if (folder / "unmarked").exists():
             self._warn("Runs through run_with_ortvaluevector are left out.")
+        (folder / "runs").touch()
         self._read_runs(folder)
         notes = {note.number: note for note in foreground.session_notes(folder)}
         models = [
@@ -118,7 +120,7 @@ class Recorder:
         size = _RESERVED_BYTES + sum(
             len(c.model_dump_json()) for m in self._models.values() for c in m.convolutions
         )
-        sessions, kept, is_cut = set(), 0, (folder / "full").exists()
+        sessions, kept, is_cut = set(), 0, (folder / "runs").stat().st_size >= LOG_BYTES
         for number, output in _logged(folder / "runs"):
             model, trace = self._sessions[number], json.dumps(probes.split(output), separators=(",", ":"))
             size += 0 if trace in model.traces else len(trace) + 1
@@ -137,7 +139,6 @@ class Recorder:
 
 
 def _logged(file: Path) -> Iterator[tuple[int, "array[int]"]]:
-    file.touch()
     with file.open("rb") as log:
         while len(header := log.read(_HEADER.size)) == _HEADER.size:
             number, length = _HEADER.unpack(header)

@@ -7,6 +7,7 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 import json
+import os
 import socket
 import struct
 import sys
@@ -19,7 +20,7 @@ from typing import Any
 FOLDER = Path(__file__).parent
 _BINDINGS = "onnxruntime.capi._pybind_state"
 _TRACE = "ortpatch_trace"
-_LOG_BYTES = 1 << 27
+LOG_BYTES = 1 << 27
 _STARTING, _RUNNING = 0, 1
 
 
@@ -48,11 +49,13 @@ class _Finder:
 
 def _append(name: str, content: bytes) -> None:
     """One write, so that threads and processes do not mix. A process that outlives the run goes on."""
-    with suppress(OSError), (FOLDER / name).open("ab", buffering=0) as file:
-        if file.tell() < _LOG_BYTES:
-            file.write(content)
-        else:
-            (FOLDER / "full").touch()
+    with suppress(OSError):  # It is opened each time, since the program may close all files.
+        file = os.open(f"{FOLDER}/{name}", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            if os.fstat(file).st_size < LOG_BYTES:
+                os.write(file, content)
+        finally:
+            os.close(file)
 
 
 def _noting(base: Any, package: Path) -> Any:

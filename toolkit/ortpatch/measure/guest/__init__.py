@@ -1,0 +1,1 @@
+"""Copied beside the user's program, and run by its Python."""
