@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from fakes import toy_ort
+from ortpatch.cli.output import how_to_pin
 from ortpatch.files import digest, walk
 from ortpatch.wheels import in_place
 from ortpatch.wheels.repairs.rewriting import HELPER
@@ -127,7 +128,9 @@ def test_bad_arguments(ortpatch, arguments, message):
     assert (finished.status, message in finished.err) == (2, True), finished.err
 
 
-def test_a_written_wheel_comes_with_the_lines_that_pin_it(ortpatch, tmp_path):
+def test_a_written_wheel_comes_with_the_lines_that_pin_it(ortpatch, tmp_path, capfd):
     lines = ortpatch("hotfix", toy_ort.wheel(tmp_path), "--out", "my wheels").out.splitlines()
     (wheel,) = Path("my wheels").iterdir()
+    how_to_pin(Path("onnxruntime_gpu-1.28.0-cp312-cp312-linux_x86_64.whl"))
+    assert 'requires-python = "==3.12.*"' in capfd.readouterr().out
     assert {f"  {tool} './{wheel}'" for tool in ("pip install", "uv add", "poetry add")} <= set(lines)

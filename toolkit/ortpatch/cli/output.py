@@ -1,6 +1,7 @@
 """Answers on standard output: JSON if it was asked for, else text."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -42,6 +43,8 @@ def how_to_pin(file: Path) -> None:
         click.echo("To use it, run one of these. uv and poetry pin the file, so keep it with your project.")
         for installer in ("pip install", "uv add", "poetry add"):
             click.echo(f"  {installer} {path}")
+        if tag := re.search(r"-cp3(\d+)-", file.name):
+            click.echo(f'uv first needs requires-python = "==3.{tag[1]}.*" in pyproject.toml.')
 
 
 def table(title: str, columns: list[str], rows: Iterable[Iterable[object]], text_columns: int) -> None:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ortpatch import elf
 from ortpatch.errors import NotObservableError
 from ortpatch.fetch.index import Index
 from ortpatch.host import environments
@@ -73,8 +72,8 @@ def count(
         if null_for and null_for.cuda_major:
             (folder / "null").symlink_to(null.libraries(index, null_for.provider, null_for.cuda_major))
             env["LD_LIBRARY_PATH"] = joined(folder / "null", os.environ.get("LD_LIBRARY_PATH"))
-            if elf.linkage(null_for.provider).runpath:  # As in conda, whose own CUDA would be found first.
-                env["LD_PRELOAD"] = joined(env["LD_PRELOAD"], *sorted((folder / "null").iterdir()))
+            # Else the CUDA of a conda environment or a frozen application would be found first.
+            env["LD_PRELOAD"] = joined(env["LD_PRELOAD"], *sorted((folder / "null").iterdir()))
         started = time.perf_counter()
         status = foreground.run(command, folder, env, quiet)
         wall_ms = (time.perf_counter() - started) * 1e3
@@ -125,5 +124,5 @@ def _about_null(
     for path, which in loaded.items():
         if not (path.is_file() and index.store.digest(path) == target.provider_sha256):
             yield f"The program loaded another ORT than the target: {which}. The figures are of that one."
-    if provider or not notes:
+    if provider:
         yield _UNTRUSTED
