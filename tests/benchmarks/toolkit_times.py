@@ -74,6 +74,12 @@ def main():
         command = [ORTPATCH, "hotfix", index.wheel("onnxruntime-gpu", release), "--fastest"]
         measure(f"hotfix {release} --fastest with its proof", command, empty_cache=True)
 
+    with tempfile.TemporaryDirectory() as env:
+        subprocess.run([BIN / "uv", "venv", "-q", "-p", sys.executable, env], check=True)
+        subprocess.run([BIN / "uv", "pip", "install", "-q", "-p", env, wheel], check=True)
+        command = [ORTPATCH, "hotfix", "--install", "--fastest", "--env", env]
+        measure("hotfix --install --fastest", command, empty_cache=True)
+
     with tempfile.TemporaryDirectory() as scratch:
         runtime = ctypes.CDLL(toy_ort.library(Path(scratch, "runtime.so"), COUNTER_COST))
         counter = ctypes.CDLL(native_library(index, "counter"))
