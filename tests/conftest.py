@@ -49,7 +49,8 @@ def isolated(request, tmp_path, monkeypatch):
     """An empty working folder. Tests that are not `real` get an empty cache, and no package index."""
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
-    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
+    for name in ("GITHUB_ACTIONS", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(download, "RETRY_PAUSES", (0, 0))
     if not request.node.get_closest_marker("real"):
         monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "cache"))

@@ -58,6 +58,18 @@ def test_an_uninstall_leaves_nothing(ortpatch, site, monkeypatch, uninstall):
     assert list(site.glob("onnxruntime*")) == []
 
 
+def test_an_active_environment_without_ort_never_stands_for_another(ortpatch, site, monkeypatch):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "empty"], check=True)
+    assert ortpatch("hotfix", "--install", "--env", "env").status == 0
+    before = contents(site)
+    monkeypatch.setenv("PATH", str(Path("env/bin").absolute()), prepend=":")
+    monkeypatch.setenv("VIRTUAL_ENV", str(Path("empty").absolute()))
+    for command in (["hotfix", "--undo"], ["inspect", "--expect", "clean"]):
+        finished = ortpatch(*command)
+        assert (bool(finished.status), "No onnxruntime is installed in" in finished.err) == (True, True)
+    assert contents(site) == before
+
+
 def test_an_interruption_at_any_rename_leaves_the_install_as_it_was(ortpatch, site, monkeypatch):
     before, replace = contents(site), Path.replace
     for last in (in_place.JOURNAL, "RECORD", in_place.ORIGINAL, HELPER, Path(toy_ort.PROVIDER).name):

@@ -82,7 +82,7 @@ def _in_place(target: Place | None, env: Path | None) -> Path:
         )
     if target:
         return Path(target).absolute() if not kinds.is_environment(target) else _in_place(None, Path(target))
-    environment, package = environments.with_ort(env)
+    environment, package = environments.with_ort(env or environments.activated())
     if environment.is_virtual and not package.resolve().is_relative_to(environment.prefix.resolve()):
         raise InputError(
             f"{environment.prefix} takes its ORT from outside itself, from {package}.",

@@ -9,6 +9,7 @@ from ortpatch.builds.inspection import Inspection, inspect_binary
 from ortpatch.builds.project import Place, Project, opened
 from ortpatch.errors import CheckFailedError, InputError, OrtpatchError
 from ortpatch.fetch import archives
+from ortpatch.host import environments
 from ortpatch.records import Tree
 from ortpatch.source import fix, frontend, origin, patchfile, pin, series
 from ortpatch.wheels import binary as binaries
@@ -28,6 +29,8 @@ def inspect(
     """Says what a release, a binary or a source tree is. The default is the installed ORT."""
     if env and (target or python):
         raise InputError(f"{target or '--python'} and --env were both given.", "Give one of them.")
+    if expect and not target:  # No other environment's ORT may pass for this one's.
+        env = env or environments.activated()
     with opened(file, offline) as project:
         try:
             found = _inspect(project, kinds.locate(project, target, env, python), target)

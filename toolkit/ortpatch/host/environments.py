@@ -41,19 +41,28 @@ def named(place: Path) -> Environment:
 
 
 def with_ort(place: Path | None) -> tuple[Environment, Path]:
-    """That environment, or else the active one, and its ORT."""
+    """That environment, or else the first with an ORT of the active one, PATH's and ours."""
     if place:
         if (found := named(place)).ort:
             return found, found.ort
-        raise UnavailableError(f"No onnxruntime is installed in {place}.", "Install onnxruntime-gpu there.")
-    activated = [f"{folder}/bin/python" for folder in [os.environ.get("VIRTUAL_ENV")] if folder]
-    for python in filter(None, map(shutil.which, (*activated, "python3", sys.executable))):
+        raise UnavailableError(
+            f"No onnxruntime is installed in {place}.",
+            "Install onnxruntime-gpu there, or name another environment with --env.",
+        )
+    entered = [f"{folder}/bin/python" for folder in [activated()] if folder]
+    for python in filter(None, map(shutil.which, (*entered, "python3", sys.executable))):
         if (active := _describe(Path(python))) and active.ort:
             return active, active.ort
     raise UnavailableError(
         "No onnxruntime is installed here.",
         "Activate its environment, or name that with --env .venv. Or name a target, such as 1.28.0.",
     )
+
+
+def activated() -> Path | None:
+    """The environment that the shell has entered. A venv may be entered within conda's."""
+    folder = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    return Path(folder) if folder else None
 
 
 def _describe(python: Path, *flags: str) -> Environment | None:
