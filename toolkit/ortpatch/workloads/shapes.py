@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ortpatch.errors import InputError
 
@@ -48,29 +48,43 @@ def parse(spec: str) -> list[tuple[str, Item]]:
         if isinstance(item, Shape):  # A range in it is a dimension of its own.
             dims = list(item.dims)
             for place, dim in enumerate(dims):
-                if isinstance(dim, str) and re.fullmatch(rf"(any:)?{_RANGE}", dim):
+                if isinstance(dim, str) and (span := _dimension(name, dim)):
                     dims[place] = f"{name}[{place}]"
-                    items.append((f"{name}[{place}]", _item(name, f"any:{dim.removeprefix('any:')}")))
+                    items.append((f"{name}[{place}]", span))
             item = Shape(tuple(dims))
         items.append((name, item))
     return items
 
 
+def _dimension(name: str, text: str) -> Range | None:
+    """None if it is a dimension's name."""
+    if match := re.fullmatch(rf"(?:any:)?{_RANGE}", text):
+        return _range(name, match, alone=True)
+    if text.startswith("any:") or (text[0].isdigit() and re.fullmatch(_NUMBER, text)):
+        raise InputError(
+            f"{text} in the shape of {name} is not a whole number, a range or a name.",
+            f"Write sizes in digits. For a list, name the dimension, as in {name}=[1,4,t] t=20,30.",
+        )
+    return None
+
+
+def _range(name: str, match: re.Match[str], alone: bool) -> Range:
+    low, high, step = match.groups()
+    if float(low) > float(high):
+        raise InputError(f"The range {low}..{high} of {name} runs backwards.", f"Write {high}..{low}.")
+    return Range(float(low), float(high), int(step or 1), alone)
+
+
 def _item(name: str, text: str) -> Item:
-    if text.startswith("any:") and isinstance(item := _item(name, text[4:].strip()), Range | Numbers):
-        return replace(item, alone=True)
-    if match := re.fullmatch(_RANGE, text):
-        if float(match[1]) > float(match[2]):
-            raise InputError(
-                f"The range {name}={text} runs backwards.", f"Write {name}={match[2]}..{match[1]}."
-            )
-        return Range(float(match[1]), float(match[2]), int(match[3] or 1))
-    if re.fullmatch(rf"{_NUMBER}(\s*,\s*{_NUMBER})*", text):
-        return Numbers(tuple(map(float, text.split(","))))
+    bare, alone = text.removeprefix("any:").strip(), text.startswith("any:")
+    if match := re.fullmatch(_RANGE, bare):
+        return _range(name, match, alone)
+    if re.fullmatch(rf"{_NUMBER}(\s*,\s*{_NUMBER})*", bare):
+        return Numbers(tuple(map(float, bare.split(","))), alone)
     if match := re.fullmatch(r"\[([^\[\]]*)\]", text):
         dims = re.sub(r"\s*(\.\.+|:)\s*", r"\1", match[1]).replace(",", " ").split()
         return Shape(tuple(int(dim) if re.fullmatch(r"[0-9]{1,15}", dim) else dim for dim in dims))
-    if re.fullmatch(r"[^\W\d][^\s,;=]*", text):
+    if not alone and re.fullmatch(r"[^\W\d][^\s,;=]*", text):
         return SizeOf(text)
     raise InputError(f"{name}={text} in the shape cannot be read.", EXAMPLES)
 
