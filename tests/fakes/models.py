@@ -37,8 +37,26 @@ _TEXTS = {
     # ORT runs one of these three: it folds the constant one, and merges the twins.
     "twins": f"""g ({_X}) => (float[1,8,?] y) <float[8,8,3] w = {{0}}, float[1,8,3] wc = {{0}}> {{
         a = Conv(x, w) b = Conv(x, w) c = Conv(wc, w) y = Sum(a, b, c) }}""",
-    "stale": f"""g ({_X}) => (float[1,8,?] y) <float[8,8,3] w = {{0}}, float[1,8,9] r> {{
+    "stale": f"""g ({_X}) => (float[1,8,length] y) <float[8,8,3] w = {{0}}, float[1,8,9] r> {{
         r = Relu(x) y = Conv(r, w) }}""",
+    "stale_output": f"""g ({_X}) => (float[1,8,7] c, float[1,8,5] y) {_W} {{
+        c = Conv(x, w) y = Conv(c, w) }}""",
+    "stale_loop": f"""g ({_X}) => (float[1,8,?] y) <float[8,8,3] w = {{0}}, int64 n = {{2}}> {{
+        y = Loop(n, "", x) <body = b (int64 i, bool go, float[1,8,9] v) => (bool on, float[1,8,?] c) {{
+          on = Identity(go) c = Conv(v, w) }}> }}""",
+    "twin_chains": f"""g ({_X}) => (float[1,8,?] y)
+        <float[8,8,3] w = {{0}}, float two = {{2}}, float also = {{2}}> {{
+        i = Identity(x) a = Mul(x, two) b = Mul(i, also) a1 = Conv(a, w) b1 = Conv(b, w)
+        a2 = Conv(a1, w) b2 = Conv(b1, w) y = Add(a2, b2) }}""",
+    "twin_outputs": f"g ({_X}) => (float[1,8,?] a, float[1,8,?] b) {_W} {{ a = Conv(x, w) b = Conv(x, w) }}",
+    "alike_weights": f"""g ({_X}) => (float[1,1,?] y) {{
+        n = Neg(x) a = Conv(x, x) b = Conv(x, n) y = Add(a, b) }}""",
+    # The CPU has no Conv for doubles.
+    "double": """g (double[1,8,t] x) => (double[1,8,?] y) <double[8,8,3] w = {0}> {
+        s = Shape(x) r = Reshape(x, s) y = Conv(r, w) }""",
+    "double_durations": """g (double[1,8,t] x) => (double[1,8,?] y) <double[8,8,3] w = {0}> {
+        m = ReduceMax<axes=[0,1], keepdims=0>(x) on = Cast<to=9>(m) r = Compress<axis=2>(x, on)
+        y = Conv(r, w) }""",
     "computed_weight": f"g ({_X}, float[8,4,k] v) => (float[1,4,?] y) {{ y = ConvTranspose(x, v) }}",
     "length_named_n": f"g (float[batch_size,8,N] x) => (float[?,8,?] y) {_W} {{ y = Conv(x, w) }}",
     "batch_only": "g (float[?,3,32,64] x) => (float[?,8,?,?] y) <float[8,3,3,3] w = {0}> { y = Conv(x, w) }",
@@ -53,7 +71,8 @@ def write(name, external=False):
     model = parser.parse_model(f'<ir_version: 9, opset_import: ["": 17, "local": 1]> {_TEXTS[name]}')
     inner = [a.g for node in model.graph.node for a in node.attribute if a.HasField("g")]
     for tensor in (t for graph in (model.graph, *inner) for t in graph.initializer if t.name.startswith("w")):
-        values = np.random.default_rng(0).standard_normal(tuple(tensor.dims), dtype="f")
+        values = np.random.default_rng(0).standard_normal(tuple(tensor.dims))
+        values = values.astype(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type))
         tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
     path = Path(f"{name}.onnx")
     onnx.save(model, path, save_as_external_data=external, location=f"{name}.data", size_threshold=100)

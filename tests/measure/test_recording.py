@@ -15,7 +15,7 @@ from ortpatch.workloads import recordings
 pytestmark = pytest.mark.real
 
 PRELUDE = """\
-import numpy as np, onnxruntime as ort, pathlib, sys, threading
+import numpy as np, onnxruntime as ort, os, pathlib, sys, tempfile, threading
 def x(t): return np.linspace(-1, 1, 8 * t, dtype="f").reshape(1, 8, t)
 def session(model, options=None, **cuda):
     providers = [("CUDAExecutionProvider", cuda)] if "cuda" in sys.argv else ["CPUExecutionProvider"]
@@ -24,11 +24,20 @@ def session(model, options=None, **cuda):
 EVERY_WAY_TO_RUN = """
 options = ort.SessionOptions()
 options.optimized_model_filepath, options.intra_op_num_threads = "saved.onnx", 2
+options.enable_profiling, options.profile_file_prefix = True, tempfile.mkdtemp(dir=".") + "/"
 plain = session(pathlib.Path("plain.onnx"), options)
+print(len(os.listdir(options.profile_file_prefix)), session("stale.onnx").get_outputs()[0].shape)
 print([o.name for o in plain.get_outputs()], b"ortpatch" in open("saved.onnx", "rb").read(), sys.theirs)
 print(plain.run(None, {"x": x(10)}))
 print([v.numpy() for v in plain.run_with_ort_values(["y"], {"x": ort.OrtValue.ortvalue_from_numpy(x(11))})])
 bound = plain.io_binding()
+bound.bind_cpu_input("x", x(12))
+try: plain.run_with_iobinding(bound)
+except RuntimeError as error: print(error)
+bound.bind_ortvalue_output("y", ort.OrtValue.ortvalue_from_numpy(x(6)))
+print(bound.copy_outputs_to_cpu())
+try: plain.run_with_iobinding(bound)
+except RuntimeError: print(bound.copy_outputs_to_cpu())
 for t in (12, 13):
     bound.clear_binding_outputs(); bound.bind_cpu_input("x", x(t)); bound.bind_output("y")
     plain.run_with_iobinding(bound)
@@ -50,6 +59,11 @@ for name, lengths in (("plain", (20, 30, 30, 20)), ("plain", (20, 40)), ("functi
     for t in lengths: made.run(None, {"x": x(t)})
 made = session("computed_weight.onnx")
 for k in (2, 3, 3): made.run(None, {"x": x(9), "v": np.ones((8, 4, k), "f")})
+"""
+THREE_LENGTHS_EACH = """
+for name in (name for name in sys.argv[1:] if name != "cuda"):
+    made = session(name + ".onnx")
+    for t in (9, 20, 30): made.run(None, {"x": x(t)})
 """
 
 
@@ -95,7 +109,7 @@ def test_a_program_runs_unchanged_and_its_true_shapes_are_kept(ortpatch, app):
     results = ortpatch("bench", "1.28.0", "--recording", "my app", "--device", "null", "--json").json[
         "results"
     ]
-    assert [(r["startup"]["plans"], r["plans"]) for r in results] == [(2, 8), (3, 1), (3, 3), (1, 0), (1, 0)]
+    assert [(r["startup"]["plans"], r["plans"]) for r in results] == [(2, 8), (1, 0), (3, 1), (3, 0), (1, 0)]
 
 
 def test_a_replay_counts_what_the_program_itself_does(ortpatch, app):
@@ -117,6 +131,29 @@ def test_a_replay_counts_what_the_program_itself_does(ortpatch, app):
     page = Path("out/report.md").read_text()
     assert all(part in page for part in (report["results"][0]["model_sha256"], "1,8,20..40", "**Plans**:"))
     assert "8 cuDNN plans and 8 device queries" in page.partition("### Conclusion")[2]
+
+
+def test_a_replay_is_not_misled_by_declared_shapes_or_equal_nodes(ortpatch, app):
+    names = ["stale_output", "stale_loop", "twin_chains", "twin_outputs", "alike_weights"]
+    truth = dict.fromkeys(names, 4)  # Two convolutions, on two new shapes.
+    command = app(THREE_LENGTHS_EACH, *truth)
+    counted = ortpatch("count", "--null", "1.28.0", "--json", "--", *command, *truth, "cuda").json
+    assert counted["shape_changes"]["plans"] == sum(truth.values())
+    ortpatch("record", "--", *command, *truth)
+    assert {r["workload"][11:-5]: r["plans"] for r in replayed(ortpatch)["results"]} == truth
+
+
+def test_sessions_that_run_once_get_no_invented_count(ortpatch, app):
+    once = "for t in (9, 12, 15): session('loop.onnx').run(None, {'x': x(t), 'n': np.array(3)})"
+    ortpatch("record", "--", *app(once, "loop"))
+    report = replayed(ortpatch)
+    assert [(r["startup"]["plans"], r["plans"]) for r in report["results"]] == [(9, 0)]
+    (said,) = map(" ".join, report["conclusions"].values())
+    assert ("3 sessions" in said, "No step is needed" in said) == (True, False)
+
+
+def replayed(ortpatch):
+    return ortpatch("bench", "1.28.0", "--recording", "recording", "--device", "null", "--json").json
 
 
 def test_count_says_when_it_did_not_count_the_target(ortpatch, app, tmp_path):
@@ -152,11 +189,13 @@ def test_a_model_gets_its_true_count(ortpatch):
         ("streaming", "t=100..400 past=0"): 4,
         ("loop", "t=100..400 n=3"): 12,
         ("durations", "t=100..400"): 8,
+        ("scan", "n=2 t=9..30"): 4,
+        ("double", "t=100..400"): 4,
     }
     assert [result["queries"] for result in bench(ortpatch, "1.28.0", *cases).json["results"]] == list(
         cases.values()
     )
-    assert "Scan node" in bench(ortpatch, "1.28.0", ("scan", "n=2 t=9..30")).json["error"]
+    assert "--device gpu" in bench(ortpatch, "1.28.0", ("double_durations", "t=9..30")).json["cure"]
     assert "fails on the CPU" in bench(ortpatch, "1.28.0", ("branch", "t=1..6 sr=16000")).json["error"]
 
 

@@ -87,6 +87,7 @@ class Result(Record):
     model_sha256: str | None = None
     shapes: str = ""
     source: Literal["model", "trace", "recording"] = "model"  # The last two replay its convolutions alone.
+    sessions: list[int] = []  # How many runs each recorded one had.
     samples: list[Sample] = []
 
 

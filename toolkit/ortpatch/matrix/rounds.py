@@ -192,6 +192,7 @@ def _result(invocation: Run, cell: Cell, entrant: Entrant, found: list[Sample] |
         model_sha256=cell.model_sha256,
         shapes=cell.shapes,
         source=cell.source,
+        sessions=cell.sessions,
     )
     if isinstance(found, OrtpatchError):
         return result.model_copy(update={"status": _status(found), "message": str(found)})

@@ -1,5 +1,6 @@
 """What only a real run can tell: which convolutions a model runs, and which shapes it takes."""
 
+import re
 import shlex
 import tempfile
 from collections.abc import Sequence
@@ -14,38 +15,56 @@ from ortpatch.measure import launch
 from ortpatch.measure.devices import NullDevice
 from ortpatch.records import Binary
 from ortpatch.workloads import cells, feeds, probes, recordings, suggestions
+from ortpatch.workloads import model as models
 from ortpatch.workloads.cells import Cell
 from ortpatch.workloads.trials import Feed, Trial
 
 _TRIED_SHAPES = 4
 
 
+class _UntraceableError(InputError):
+    """The model may be sound, but the CPU cannot show its convolutions."""
+
+    def __init__(self, model: str, why: str) -> None:
+        super().__init__(
+            f"The shapes in {Path(model).name} cannot be found on the CPU: {why}.",
+            "Measure it on a GPU, with --device gpu.",
+        )
+
+
 def traced(index: Index, ort: Binary, given: Sequence[Cell]) -> list[Cell]:
     """For the null device: a cell whose work depends on values becomes a replay of what it did here."""
-    found = list(given)
+    replays: dict[str, Cell] = {}
     for model in dict.fromkeys(cell.trials[0].model for cell in given if cell.computed_shape):
-        places = [place for place, cell in enumerate(given) if cell.trials[0].model == model]
-        optimized = any(given[place].trials[0].optimization != "none" for place in places)
-        with (
-            tempfile.TemporaryDirectory(prefix="ortpatch-") as folder,
-            progress.step(f"Running {Path(model).name} on the CPU, to learn its shapes"),
-        ):
-            probed = probes.write(Path(model), Path(folder), optimized)
-            if probed.unseen or not probed.convolutions:
-                why = f"it has convolutions in {probed.unseen[0]}" if probed.unseen else "they are constant"
-                raise InputError(
-                    f"The convolutions of {Path(model).name} cannot be counted on the null device: {why}.",
-                    "Measure it on a GPU, with --device gpu.",
-                )
-            traces: dict[tuple[int, Feed], list[int]] = {}
-            for place in places:
-                (trial,) = given[place].trials
-                order = [(trial.seed, feed) for feed in (*trial.warmup, *trial.runs)]
-                if new := list(dict.fromkeys(key for key in order if key not in traces)):
-                    outputs = _run(index, ort, probed.path, trial, [feed for _, feed in new])
-                    traces |= zip(new, outputs, strict=True)
-                runs = [recordings.calls(probed.convolutions, probes.split(traces[key])) for key in order]
-                found[place] = cells.as_traced(index.store, given[place], probed.convolutions, runs)
+        try:
+            replays |= _replays(index, ort, model, [cell for cell in given if cell.trials[0].model == model])
+        except _UntraceableError as error:
+            if not models.follows_from_shapes(models.load(Path(model)).graph):
+                raise
+            progress.note(f"{error.cause} They follow from those of its inputs, so it is counted as it is.")
+    return [replays.get(cell.key, cell) for cell in given]
+
+
+def _replays(index: Index, ort: Binary, model: str, given: Sequence[Cell]) -> dict[str, Cell]:
+    """By the keys of the cells that they replace."""
+    optimized, found = any(cell.trials[0].optimization != "none" for cell in given), {}
+    with (
+        tempfile.TemporaryDirectory(prefix="ortpatch-") as folder,
+        progress.step(f"Running {Path(model).name} on the CPU, to learn its shapes"),
+    ):
+        probed = probes.write(Path(model), Path(folder), optimized)
+        if probed.unseen or not probed.convolutions:
+            place = probed.unseen[0] if probed.unseen else "constant parts only"
+            raise _UntraceableError(model, f"it has convolutions in {place}")
+        traces: dict[tuple[int, Feed], list[int]] = {}
+        for cell in given:
+            (trial,) = cell.trials
+            order = [(trial.seed, feed) for feed in (*trial.warmup, *trial.runs)]
+            if new := list(dict.fromkeys(key for key in order if key not in traces)):
+                outputs = _run(index, ort, probed.path, trial, [feed for _, feed in new])
+                traces |= zip(new, outputs, strict=True)
+            runs = [recordings.calls(probed.convolutions, probes.split(traces[key])) for key in order]
+            found[cell.key] = cells.as_traced(index.store, cell, probed.convolutions, runs)
     return found
 
 
@@ -73,6 +92,8 @@ def _run(index: Index, ort: Binary, probed: Path, trial: Trial, runs: Sequence[F
     changed = replace(trial, model=str(probed), outputs=(probes.OUTPUT,), runs=tuple(runs), options={})
     outputs: list[list[int]] | str = launch.call(job, f"{launch.WORKER}.trials:trace", changed)[0]
     if isinstance(outputs, str):
+        if missing := re.search(r"Could not find an implementation for (\w+)", outputs):
+            raise _UntraceableError(trial.model, f"ORT has no {missing[1]} for its types there")
         raise InputError(
             f"{Path(trial.model).name} fails on the CPU with these inputs:\n{process.tail(outputs, 4)}",
             "Correct --shape, or leave it out for a suggestion. `ortpatch record` needs none.",

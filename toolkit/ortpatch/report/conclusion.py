@@ -54,8 +54,11 @@ def conclude(run: Run, results: list[Result]) -> Iterator[str]:
     if not choices:
         return
     present = choices[0]
+    caveats = list(_of_sessions(present))
+    yield from caveats
     if all(result.pattern != RECORDED for result in present.results):
-        yield "No shape changed after start-up, so planning does not slow these runs. No step is needed."
+        said = "No shape changed after start-up"
+        yield f"{said}." if caveats else f"{said}, so planning does not slow these runs. No step is needed."
         return
     yield _what_is_slow(present)
     yield from _timed_step(present, choices) if present.totals_ms else _counted_step(present, choices)
@@ -63,6 +66,21 @@ def conclude(run: Run, results: list[Result]) -> Iterator[str]:
         yield (
             "If you cannot change the install, a provider option may help. To measure it, add: "
             f"--option {SEARCH}=EXHAUSTIVE,HEURISTIC"
+        )
+
+
+def _of_sessions(present: _Choice) -> Iterator[str]:
+    for result in present.results:
+        if len(result.sessions) > 1 and result.startup:
+            yield (
+                f"{result.workload} was loaded in {len(result.sessions):,} sessions. Each plans anew, so "
+                f"their start-ups cost {result.startup.plans:,} cuDNN plans. If your program makes a session "
+                "for each request, make one and keep it."
+            )
+    if all(set(result.sessions) == {1} for result in present.results):
+        yield (
+            "No session ran twice, so the recording cannot show what a change of shape costs. The one "
+            "measured run is a repeat. Record several different inputs on one session."
         )
 
 

@@ -40,9 +40,8 @@ class Cell:
     env: dict[str, str] = field(default_factory=dict)
     model_sha256: str | None = None
     shapes: str = ""  # In words.
-    source: Literal["model", "trace", "recording"] = (
-        "model"  # The last two run a replay in the model's place.
-    )
+    source: Literal["model", "trace", "recording"] = "model"  # The last two are replays.
+    sessions: list[int] = field(default_factory=list)  # How many runs each recorded one had.
 
 
 def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
@@ -124,8 +123,9 @@ def _replayed(
     by_session = [[traces[run] for run in session.runs[:last]] for session in sessions]
     if not any(traces.values()):
         return
-    if all(len(runs) == 1 for runs in by_session):  # So that there is a run to time.
-        by_session[0] *= 2
+    lengths = list(map(len, by_session))
+    if max(lengths) == 1:  # So that there is a run to time.
+        by_session[0].append(replay.last_step(by_session[0][0]))
     again = replay.Replay(recorded.convolutions, traces.values(), settings.seed)
     pattern = RECORDED if any(map(replay.changes_shape, by_session)) else "fixed"
     first = [call.input for run in traces.values() for call in run if call.convolution == again.used[0]]
@@ -146,4 +146,5 @@ def _replayed(
             model_sha256=recorded.sha256,
             shapes=f"its first convolution reads {shapes.in_words(first)}",
             source="recording",
+            sessions=lengths,
         )

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from ortpatch.errors import InputError
 
 CONVOLUTIONS = {"Conv", "ConvTranspose", "FusedConv", "NhwcConv"}
+_CONTROL = {"If", "Loop"}
 # For each operator, the inputs whose values decide the shape of its output.
 _SHAPE_INPUTS = {
     **dict.fromkeys(["Reshape", "Expand", "Tile", "Pad", "TopK", "Split", "Compress", "OneHot"], (1,)),
@@ -145,12 +146,27 @@ def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
         yield from (part for one in (*each.sparse_initializer, *sparse) for part in (one.values, one.indices))
 
 
+def _deciding(node: onnx.NodeProto) -> set[str]:
+    return {name for at, name in enumerate(node.input) if at in _SHAPE_INPUTS.get(node.op_type, ())}
+
+
 def _computed_shape(graph: onnx.GraphProto) -> str | None:
     """Any value that is no constant counts, since ORT may compute it on the device."""
     constants = {"", *(tensor.name for each in graphs(graph) for tensor in each.initializer)}
     constants.update(node.output[0] for node in nodes(graph) if node.op_type == "Constant")
     for node in nodes(graph):
-        deciding = (name for at, name in enumerate(node.input) if at in _SHAPE_INPUTS.get(node.op_type, ()))
-        if subgraphs(node) or not constants.issuperset(deciding):
+        if node.op_type in _CONTROL or _deciding(node) - constants:
             return f"{node.op_type} {node.name}".strip()
     return None
+
+
+def follows_from_shapes(graph: onnx.GraphProto) -> bool:
+    """Whether the shapes of the inputs alone decide all that runs."""
+    data = {value.name for each in graphs(graph) for value in each.input}
+    data -= {tensor.name for tensor in graph.initializer}
+    for node in nodes(graph):
+        if node.op_type in _CONTROL or _deciding(node) & data:
+            return False
+        if node.op_type not in ("Shape", "Size") and data.intersection(node.input):
+            data.update(filter(None, node.output))
+    return True

@@ -13,6 +13,7 @@ from onnx import TensorProto, helper
 from pydantic import ValidationError
 
 from ortpatch.workloads import model as models
+from ortpatch.workloads import twins
 from ortpatch.workloads.recordings import Attributes, Convolution
 
 OUTPUT = "ortpatch_trace"
@@ -42,11 +43,6 @@ def write(source: Path, folder: Path, optimized: bool = True, name: str = "") ->
     """Writes the model into `folder`, with its external weights. `optimized` is how it will be run."""
     model, prober = models.load(source, name), _Prober(optimized)
     model.graph.output.append(_integers(prober.probe(model.graph, {}, OUTPUT)))
-    for graph in models.graphs(model.graph):
-        # ORT would take a stale shape here for the truth, and fold a probe into a constant.
-        for value in graph.value_info:
-            if value.type.HasField("tensor_type"):
-                value.type.tensor_type.ClearField("shape")
     path = folder / "ortpatch-probed.onnx"
     folder.mkdir(parents=True, exist_ok=True)
     if prober.convolutions:
@@ -83,26 +79,33 @@ class _Prober:
         added: list[onnx.NodeProto] = []
         empty = self._constant(added)
         graph.node.insert(0, added.pop())  # Before any Loop that starts from it.
-        parts, seen = [first or empty], set[object]()
-        for node in graph.node:
+        zero, parts, merged = self._unforeseen_zero(added), [first or empty], twins.merged(graph)
+        probes: list[list[onnx.NodeProto]] = []
+        for place, node in enumerate(graph.node):
             known |= dict.fromkeys(filter(None, node.output), result := _result(node, known))
             if node.op_type in models.CONVOLUTIONS:
-                same = (node.op_type, *node.input, *sorted(map(str, node.attribute)))
                 # ORT works out constants beforehand, and runs equal nodes once.
-                if not self._optimized or not (result.constant or same in seen):
+                if not self._optimized or not (result.constant or place in merged):
                     is_biased = self._optimized and node.output[0] in normalized
-                    parts += self._convolution(node, known, is_biased, added)
-                seen.add(same)
+                    probes.append([])
+                    parts += self._convolution(node, known, is_biased, zero, probes[-1])
             elif any(
                 n.op_type in models.CONVOLUTIONS for g in models.subgraphs(node) for n in models.nodes(g)
             ):
                 parts += self._within(node, known, empty)
         # ORT takes the last node first. In this order, each probe lets go of its tensor at once.
-        graph.node.extend([*reversed(added), helper.make_node("Concat", parts, [output], axis=0)])
+        graph.node.extend(
+            [*added, *itertools.chain(*reversed(probes)), helper.make_node("Concat", parts, [output], axis=0)]
+        )
         return output
 
     def _convolution(
-        self, node: onnx.NodeProto, known: dict[str, _Known], is_biased: bool, added: list[onnx.NodeProto]
+        self,
+        node: onnx.NodeProto,
+        known: dict[str, _Known],
+        is_biased: bool,
+        zero: str,
+        added: list[onnx.NodeProto],
     ) -> list[str]:
         x, weight = (known.get(name, _Known()) for name in [*node.input, "", ""][:2])
         attributes: dict[str, Any] = {
@@ -124,8 +127,10 @@ class _Prober:
             return []
         parts = [self._constant(added, -len(self.convolutions))]
         for name in node.input[: 1 if weight.dims else 2]:
-            parts.append(next(self._names))
-            added.append(helper.make_node("Shape", [name], parts[-1:]))
+            # ORT would fold a bare Shape into what the model declares, which may be stale.
+            # A Reshape by zeros hides that, and copies nothing.
+            zeros = self._node(added, "Mul", self._node(added, "Shape", name), zero)
+            parts.append(self._node(added, "Shape", self._node(added, "Reshape", name, zeros)))
         return parts
 
     def _within(self, node: onnx.NodeProto, known: dict[str, _Known], empty: str) -> list[str]:
@@ -147,8 +152,16 @@ class _Prober:
         return [output]
 
     def _constant(self, added: list[onnx.NodeProto], *values: int) -> str:
-        tensor = helper.make_tensor(name := next(self._names), TensorProto.INT64, [len(values)], values)
-        added.append(helper.make_node("Constant", [], [name], value=tensor))
+        return self._node(
+            added, "Constant", value=helper.make_tensor("", TensorProto.INT64, [len(values)], values)
+        )
+
+    def _unforeseen_zero(self, added: list[onnx.NodeProto]) -> str:
+        drawn = self._node(added, "RandomUniform", shape=[1], high=0.5, seed=0.0)
+        return self._node(added, "Cast", drawn, to=TensorProto.INT64)
+
+    def _node(self, added: list[onnx.NodeProto], kind: str, *inputs: str, **attributes: Any) -> str:
+        added.append(helper.make_node(kind, inputs, [name := next(self._names)], **attributes))
         return name
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -23,11 +23,17 @@ from ortpatch.workloads.trials import Feed, Tensor
 OUTPUT = "y"
 Run = Sequence[Call]
 Step = tuple[Call, ...]  # Part of a run, in which no convolution comes twice.
-Series = tuple[Dims | None, ...]  # A shape in each distinct step. None where it is not used.
 _FILE = "replay.onnx"
-_REVISION = 1  # Raise it when the model changes, or the cached one is used.
+_REVISION = 2  # Raise it when the model changes, or the cached one is used.
 _NOISE, _SAMPLED = 4099, 251  # Primes, so that they fall in step with no dimension.
 _MAX_WEIGHT_BYTES, _MAX_PLACES = 3 << 29, 1 << 23
+
+
+class _Series(NamedTuple):
+    """One input of the replay."""
+
+    shapes: tuple[Dims | None, ...]  # In each distinct step. None where it is not used.
+    owner: int | None = None  # Convolutions share no weight, or ORT would merge them.
 
 
 class Replay:
@@ -40,7 +46,7 @@ class Replay:
             raise InputError("There are too many different runs to replay.", "Replay fewer, with --runs.")
         by_number = [{call.convolution: call for call in step} for step in distinct]
         self._calls = {number: [step.get(number) for step in by_number] for number in self.used}
-        self._inputs: dict[Series, str] = {}
+        self._inputs: dict[_Series, str] = {}
         # Convolutions that run in the same steps share a branch.
         self._groups: dict[tuple[bool, ...], list[int]] = defaultdict(list)
         for number, calls in self._calls.items():
@@ -50,7 +56,7 @@ class Replay:
         self._switches = {ran: f"ran{number}" for number, ran in enumerate(self._groups) if not all(ran)}
         self._feeds = [self._feed(place) for place in range(len(distinct))]
         self._largest = max(
-            (math.prod(dims) for series in self._inputs for dims in series if dims), default=0
+            (math.prod(dims) for series in self._inputs for dims in series.shapes if dims), default=0
         )
         weights = sum(
             math.prod(self._weight(n)) * np.dtype(convolutions[n].dtype).itemsize for n in self.used
@@ -77,16 +83,16 @@ class Replay:
     def _weight(self, number: int) -> Dims:
         return next(filter(None, self._calls[number])).weight
 
-    def _series(self, number: int) -> list[Series]:
+    def _series(self, number: int) -> list[_Series]:
         """That of its input, and that of its weight if its shape varies."""
         inputs = tuple(call.input if call else None for call in self._calls[number])
         weights = tuple(call.weight if call else None for call in self._calls[number])
-        return [inputs, weights] if len({*weights} - {None}) > 1 else [inputs]
+        return [_Series(inputs)] + [_Series(weights, number)] * (len({*weights} - {None}) > 1)
 
     def _feed(self, place: int) -> Feed:
         feed = [Tensor(name, "bool", (), values=(ran[place],)) for ran, name in self._switches.items()]
         for series, name in self._inputs.items():
-            dims = series[place] or (0,)
+            dims = series.shapes[place] or (0,)
             feed.append(Tensor(name, "int64", (len(dims),), values=dims))
             feed.append(Tensor(f"{name}_size", "int64", (1,), values=(math.prod(dims),)))
         return tuple(feed)
@@ -149,6 +155,11 @@ def _steps(run: Run) -> list[Step]:
             steps.append({})
         steps[-1][call.convolution] = call
     return [tuple(step.values()) for step in steps]
+
+
+def last_step(run: Run) -> list[Call]:
+    """Running this straight after the run gives ORT nothing to plan."""
+    return list(_steps(run)[-1])
 
 
 def changes_shape(runs: Sequence[Run]) -> bool:

@@ -149,20 +149,21 @@ def _record(ort: Any) -> None:
 
     class InferenceSession(plain):  # type: ignore[misc, valid-type]
         def __init__(self, options: Any, model: Any, is_path: bool, *rest: Any) -> None:
-            self.saving, saved = None, options.optimized_model_filepath
+            self.saving, saved, profiling = None, options.optimized_model_filepath, options.enable_profiling
             self.number, probed = _probed(model, is_path, int(options.graph_optimization_level) > 0)
             if self.number is not None:
                 try:
                     # The file that the program asks for must not have the probes.
+                    options.enable_profiling = False
                     self.saving = plain(options, model, is_path, *rest) if saved else None
-                    options.optimized_model_filepath = ""
+                    options.optimized_model_filepath, options.enable_profiling = "", profiling
                     super().__init__(options, probed, is_path, *rest)
                     return
                 except Exception:
                     _append("refused", struct.pack("q", self.number))
                     self.number = self.saving = None
                 finally:
-                    options.optimized_model_filepath = saved
+                    options.optimized_model_filepath, options.enable_profiling = saved, profiling
             super().__init__(options, model, is_path, *rest)
 
         def initialize_session(self, *arguments: Any) -> None:
@@ -202,11 +203,20 @@ def _record(ort: Any) -> None:
                 return super().run_async(names, inputs, callback, *rest)
             return super().run_async([*names, _TRACE], inputs, done, *rest)
 
-        def run_with_iobinding(self, bound: Any, *rest: Any) -> None:
-            bound.bind_trace()  # Again, as its length may change.
-            super().run_with_iobinding(bound, *rest)
-            if self.number is not None:
+        def run_with_iobinding(self, bound: Any, *rest: Any) -> Any:
+            if self.number is None:
+                return super().run_with_iobinding(bound, *rest)
+            if len(binding.get_outputs(bound)) == 1:  # ORT must still object that nothing is asked for.
+                binding.clear_binding_outputs(bound)
+            else:  # ORT allocates it, as its length may change.
+                bound.bind_output(
+                    _TRACE, ort.OrtDevice(ort.OrtDevice.cpu(), ort.OrtDevice.default_memory(), 0)
+                )
+            try:
+                super().run_with_iobinding(bound, *rest)
                 self.log(binding.get_outputs(bound)[0].numpy())
+            finally:
+                bound.hold_place()
 
         def run_with_ortvaluevector(self, *arguments: Any) -> None:
             _append("unmarked", b"1")
@@ -218,17 +228,17 @@ def _record(ort: Any) -> None:
         def __init__(self, session: Any) -> None:
             super().__init__(session)
             self.is_traced = getattr(session, "number", None) is not None
-            self.bind_trace()
+            self.hold_place()
 
-        def bind_trace(self) -> None:
+        def hold_place(self) -> None:
+            """With a real tensor, as ORT crashes on copying an output that is not allocated."""
             if self.is_traced:
-                self.bind_output(
-                    _TRACE, ort.OrtDevice(ort.OrtDevice.cpu(), ort.OrtDevice.default_memory(), 0)
-                )
+                make = sys.modules["onnxruntime"].OrtValue.ortvalue_from_shape_and_type
+                self.bind_ortvalue_output(_TRACE, make([1], importlib.import_module("numpy").int64)._ortvalue)
 
         def clear_binding_outputs(self) -> None:
             super().clear_binding_outputs()
-            self.bind_trace()
+            self.hold_place()
 
         def get_outputs(self) -> Any:
             return without(super().get_outputs(), 0) if self.is_traced else super().get_outputs()
