@@ -56,7 +56,7 @@ def measure(title, command, repeats=1, empty_cache=False):
 
 def main():
     measure("--help", [ORTPATCH, "--help"], repeats=9)  # First, while this process is small.
-    measure(None, [ORTPATCH, "matrix", "--device", "null", "--workload", "vocoder", "--pattern", "fixed"])
+    measure(None, [ORTPATCH, "matrix", "--device", "null", "--pattern", "fixed"])
     measure("default matrix", [ORTPATCH, "matrix", "--device", "null"])
     measure("inspect 1.28.0", [ORTPATCH, "inspect", "1.28.0"])
 

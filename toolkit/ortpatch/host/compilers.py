@@ -57,11 +57,12 @@ def library(index: Index, name: str, source: str, flags: Sequence[str] = (), ver
 
 def portable_library(index: Index, name: str, source: str, flags: Sequence[str]) -> Path:
     """The same bytes on any machine, from one version of Zig with its own headers and linker."""
+    own = [*flags, "-rtlib=none"]  # Zig would spend seconds on a runtime library that these never call.
     try:
         return index.store.file(
             "native",
             key_of(_ZIG, name, source, list(flags)),
-            lambda to: _compile(*_zig(index), to / name, source, flags),
+            lambda to: _compile(*_zig(index), to / name, source, own),
         )
     except UnavailableError as error:
         if not cc():
