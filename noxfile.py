@@ -12,8 +12,9 @@ def ortpatch(session: nox.Session, *arguments: str) -> None:
 
 
 def check(session: nox.Session, *command: str) -> None:
-    session.install("-e", ".[dev]")
-    session.run(*command)
+    # Only what is imported gets compiled, and the tests' many processes share it.
+    session.install("--no-compile", "-e", ".[dev]")
+    session.run(*command, env={"PYTHONDONTWRITEBYTECODE": None})
 
 
 @nox.session
@@ -76,4 +77,4 @@ def typecheck(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests, real wheels on the null device among them."""
-    check(session, "pytest", "-n", "2", "--dist", "loadfile", *session.posargs)
+    check(session, "pytest", "-n", "2", "--dist", "loadfile", "--no-loadscope-reorder", *session.posargs)

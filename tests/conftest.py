@@ -44,6 +44,12 @@ class Finished(NamedTuple):
         return json.loads(self.out)
 
 
+def pytest_collection_modifyitems(items):
+    """Files with real packages are the slow ones. They go first, so that no core idles at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("real")}
+    items.sort(key=lambda item: item.path not in slow)
+
+
 @pytest.fixture(autouse=True)
 def isolated(request, tmp_path, monkeypatch):
     """An empty working folder. Tests that are not `real` get an empty cache, and no package index."""

@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import tarfile
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -90,34 +89,21 @@ def test_every_conformance_case_reaches_cudnn_in_each_search(ortpatch):
     assert [sample["search_modes"] for sample in samples] == [["A"], ["B"]]
 
 
-@pytest.mark.parametrize("kind", ["tgz", "zip"])
-def test_a_c_api_archive_driven_by_a_c_program(ortpatch, wheel_1_28, real_index, monkeypatch, tmp_path, kind):
+def test_a_c_api_archive_driven_by_a_c_program(ortpatch, wheel_1_28, real_index, monkeypatch, tmp_path):
     monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "cache"))
     libraries = binary.open_binary(real_index.store, wheel_1_28).provider.parent
     links = {"libonnxruntime.so": "libonnxruntime.so.1", "libonnxruntime.so.1": "libonnxruntime.so.1.28.0"}
-    archive = Path(f"onnxruntime-gpu_cuda13-1.28.0.{kind}")
+    archive = Path("onnxruntime-gpu_cuda13-1.28.0.tar")  # Compression is tested on small archives.
     Path("ort/lib64").mkdir(parents=True)
     for library in libraries.glob("libonnxruntime*"):
         shutil.copy(library, "ort/lib64")
     for name, target in links.items():
         Path("ort/lib64", name).symlink_to(target)
-    if kind == "tgz":
-        with tarfile.open(archive, "w:gz", compresslevel=0) as tar:
-            tar.add("ort")
-    else:
-        with zipfile.ZipFile(archive, "w") as zipped:
-            for file in Path("ort/lib64").iterdir():
-                member = zipfile.ZipInfo(str(file))
-                member.external_attr = file.lstat().st_mode << 16
-                zipped.writestr(member, links.get(file.name) or file.read_bytes())
+    with tarfile.open(archive, "w") as tar:
+        tar.add("ort")
 
     output = ortpatch("hotfix", archive, "--json").json["output"]
-    subprocess.run(
-        ["tar", "-xf", output, "--one-top-level=fixed"]
-        if kind == "tgz"
-        else ["unzip", "-q", output, "-d", "fixed"],
-        check=True,
-    )
+    subprocess.run(["tar", "-xf", output, "--one-top-level=fixed"], check=True)
     assert Path("fixed/ort/lib64/libonnxruntime.so").readlink() == Path("libonnxruntime.so.1")
     subprocess.run(
         [

@@ -68,3 +68,16 @@ def test_an_archive_keeps_its_extension_its_compression_and_its_names(ortpatch, 
     names = subprocess.check_output([*lister, copy], text=True).splitlines()
     assert set(members) < set(names)
     assert all(name.startswith("./site/") for name in names)
+
+
+def test_a_zip_keeps_its_links(ortpatch, tmp_path):
+    source = shutil.copy(toy_ort.wheel(tmp_path), "ort.zip")
+    with zipfile.ZipFile(source, "a") as zipped:
+        link = zipfile.ZipInfo("onnxruntime/capi/libalias.so")
+        link.external_attr = 0o120777 << 16
+        zipped.writestr(link, PROVIDER)
+    subprocess.run(
+        ["unzip", "-q", ortpatch("hotfix", source, "--json").json["output"], "-d", "fixed"], check=True
+    )
+    assert Path("fixed", link.filename).readlink() == Path(PROVIDER)
+    assert ortpatch("inspect", "fixed", "--expect", "clean").status == 0

@@ -57,12 +57,11 @@ def library(index: Index, name: str, source: str, flags: Sequence[str] = (), ver
 
 def portable_library(index: Index, name: str, source: str, flags: Sequence[str]) -> Path:
     """The same bytes on any machine, from one version of Zig with its own headers and linker."""
-    own = [*flags, "-rtlib=none"]  # Zig would spend seconds on a runtime library that these never call.
     try:
         return index.store.file(
             "native",
             key_of(_ZIG, name, source, list(flags)),
-            lambda to: _compile(*_zig(index), to / name, source, own),
+            lambda to: _compile(*_zig(index), to / name, source, flags),
         )
     except UnavailableError as error:
         if not cc():
@@ -87,7 +86,9 @@ def _zig(index: Index) -> tuple[list[str], process.Environment]:
     zig = index.tools("a C compiler (Zig)", [_ZIG]) / "ziglang" / "zig"
     caches = {f"ZIG_{kind}_CACHE_DIR": str(index.store.path("native", "zig")) for kind in ("GLOBAL", "LOCAL")}
     others = dict.fromkeys(["CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "ZIG_LIBC", "ZIG_LIB_DIR"])
-    return [str(zig), "cc", "-target", f"{architecture.this().triplet}.2.17"], {**others, **caches}
+    # Zig would spend seconds on compiling a runtime library that none of ours calls.
+    command = [str(zig), "cc", "-target", f"{architecture.this().triplet}.2.17", "-rtlib=none"]
+    return command, {**others, **caches}
 
 
 def _compile(
