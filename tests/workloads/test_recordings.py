@@ -24,6 +24,7 @@ def changed(change):
 DAMAGED = {
     "not whole JSON": STORED.read_text()[:200],
     "reads 1": changed(lambda document, _: document.update(schema=2)),
+    "is damaged": changed(lambda document, _: document.update(schema=None)),
     "names no trace": changed(lambda _, model: model["sessions"][0]["runs"].append(99)),
     "names no convolution": changed(lambda _, model: model["traces"][0].append([99, 1, 1, 1])),
     "does not fit": changed(lambda _, model: model["traces"][0][0].append(1)),

@@ -119,7 +119,7 @@ def read(place: Path) -> Recording:
         recording = Recording.model_validate(json.loads(file.read_bytes()))
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        if error["loc"] == ("schema",):
+        if error["loc"] == ("schema",) and isinstance(error["input"], int):
             raise InputError(
                 f"{file} has schema {error['input']!r:.20}, and this ortpatch reads 1.", "Upgrade ortpatch."
             ) from None
