@@ -9,6 +9,7 @@ from ortpatch.records import Provenance, Record, Speed, Versioned
 Pattern = Literal["fixed", "alternating", "unique"]
 Expectation = Literal["clean", "regressed"]
 Status = Literal["ok", "error", "unavailable", "not-observable"]
+Source = Literal["model", "trace", "recording"]  # The last two replay a model's convolutions alone.
 PATTERNS: tuple[Pattern, ...] = ("fixed", "alternating", "unique")
 ROUNDING = 5e-3  # Two versions of ORT may choose other kernels, and TF32 rounds at 5e-4 in each layer.
 CASES = "cases"  # The pattern of a workload whose answers are known.
@@ -86,7 +87,7 @@ class Result(Record):
     startup: Counts | None = None
     model_sha256: str | None = None
     shapes: str = ""
-    source: Literal["model", "trace", "recording"] = "model"  # The last two replay its convolutions alone.
+    source: Source = "model"
     sessions: list[int] = []  # How many runs each recorded one had.
     samples: list[Sample] = []
 

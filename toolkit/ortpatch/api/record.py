@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ortpatch import progress
 from ortpatch.errors import NotObservableError, require_writable
-from ortpatch.files import digest, write_text
+from ortpatch.files import move_aside, write_text
 from ortpatch.measure.recorder import Recorder
 from ortpatch.records import Record
 from ortpatch.workloads import recordings
@@ -35,7 +35,7 @@ def record(command: Sequence[str], out: Path, quiet: bool) -> Recorded:
         raise _nothing(recorder, status)
     text = recordings.dump(recording)
     if file.exists() and file.read_bytes() != text.encode():
-        kept = file.rename(file.with_name(f"earlier-{digest(file)[:8]}.json"))
+        kept = move_aside(file)
         progress.note(f"The recording that was there is now {kept}.")
     write_text(file, text)
     models = [

@@ -35,7 +35,7 @@ class _UntraceableError(InputError):
 def traced(index: Index, ort: Binary, given: Sequence[Cell]) -> list[Cell]:
     """For the null device: a cell whose work depends on values becomes a replay of what it did here."""
     replays: dict[str, Cell] = {}
-    for model in dict.fromkeys(cell.trials[0].model for cell in given if cell.computed_shape):
+    for model in dict.fromkeys(cell.trials[0].model for cell in given if cell.depends_on_values):
         try:
             replays |= _replays(index, ort, model, [cell for cell in given if cell.trials[0].model == model])
         except _UntraceableError as error:

@@ -39,7 +39,7 @@ def sample(
         cure = next((cure for sign, cure in _CURES.items() if re.search(sign, readings.error)), "")
         raise OrtpatchError(f"ORT could not run {cell.workload}:\n{process.tail(readings.error, 8)}", cure)
     if not on_cpu:
-        _require_earned(reply, readings, in_every_run=cell.source == "model" and not cell.computed_shape)
+        _require_earned(reply, readings, in_every_run=cell.source == "model" and not cell.depends_on_values)
         # A build that keeps plans for recurring shapes shows the change only as it warms up.
         # That vouches for the measured runs only if they repeat those shapes.
         earlier = readings.warmup_plans[1:] if cell.pattern in ("alternating", RECORDED) else []

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from ortpatch import progress
 from ortpatch.errors import InputError
-from ortpatch.files import digest, write_text
+from ortpatch.files import move_aside, write_text
 from ortpatch.report import html, markdown
 from ortpatch.report.summary import summarize
 from ortpatch.report.verdicts import Report
@@ -38,7 +38,7 @@ def _keep_earlier(file: Path, results: Results) -> None:
     with suppress(InputError):
         if {run.id for run in _load(file).invocations} <= {run.id for run in results.invocations}:
             return
-    kept = file.rename(file.with_name(f"earlier-{digest(file)[:8]}.json"))
+    kept = move_aside(file)
     progress.note(f"The results that were there are now {kept}.")
 
 

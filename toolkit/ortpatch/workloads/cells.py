@@ -4,14 +4,14 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Protocol
+from typing import Protocol
 
 from ortpatch import progress
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import InputError
 from ortpatch.files import key_of
-from ortpatch.results import RECORDED, Case
+from ortpatch.results import RECORDED, Case, Source
 from ortpatch.workloads import feeds, model, recordings, replay, shapes
 from ortpatch.workloads.recordings import Convolution, RecordedModel, Session
 from ortpatch.workloads.tensors import Array
@@ -35,12 +35,12 @@ class Cell:
     trials: list[Trial]
     options: dict[str, str] = field(default_factory=dict)
     convolutions: int | None = None
-    computed_shape: str | None = None  # A node whose shape, or whose running, depends on values.
+    depends_on_values: bool = False
     answers: list[KnownAnswer] = field(default_factory=list)  # One for each trial, which is then not timed.
     env: dict[str, str] = field(default_factory=dict)
     model_sha256: str | None = None
     shapes: str = ""  # In words.
-    source: Literal["model", "trace", "recording"] = "model"  # The last two are replays.
+    source: Source = "model"
     sessions: list[int] = field(default_factory=list)  # How many runs each recorded one had.
 
 
@@ -55,16 +55,14 @@ def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
     distinct = feeds.distinct_feeds(described, settings.shape, settings.inputs, count, must_vary)
     contents = [store.digest(file) for file in (described.path, *described.weight_files, *settings.inputs)]
     found = {}  # By key, as a repeat would count its samples twice.
-    for values, pattern in itertools.product(
-        itertools.product(*settings.options.values()), settings.patterns
-    ):
+    for options, pattern in itertools.product(_option_sets(settings), settings.patterns):
         order = feeds.schedule(distinct, pattern, settings.runs, settings.seed)
         trial = Trial(
             model=str(described.path),
             outputs=described.outputs,
             warmup=order.warmup,
             runs=order.runs,
-            options=dict(zip(settings.options, values, strict=True)),
+            options=options,
             optimization=settings.optimization or "all",
             seed=settings.seed,
             deterministic=settings.deterministic,
@@ -72,7 +70,9 @@ def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
         key = key_of(name, pattern, contents, repr(trial))
         by_input = zip(*order.warmup, *order.runs, strict=True)
         found[key] = Cell(
-            *(name, pattern, key, [trial], trial.options, described.convolutions, described.computed_shape),
+            *(name, pattern, key, [trial], options),
+            convolutions=described.convolutions,
+            depends_on_values=described.depends_on_values,
             model_sha256=contents[0],
             shapes=" ".join(f"{same[0].name}={shapes.in_words(t.shape for t in same)}" for same in by_input),
         )
@@ -130,8 +130,8 @@ def _replayed(
     pattern = RECORDED if any(map(replay.changes_shape, by_session)) else "fixed"
     first = [call.input for run in traces.values() for call in run if call.convolution == again.used[0]]
     model, work = again.stored(store), key_of(traces, [session.runs[:last] for session in sessions])
-    for values in itertools.product(*settings.options.values()):
-        options = sessions[0].options | dict(zip(settings.options, values, strict=True))
+    for chosen in _option_sets(settings):
+        options = sessions[0].options | chosen
         trials = [
             Trial(
                 *(model, (replay.OUTPUT,), again.feeds(runs[:1]), again.feeds(runs[1:]), options),
@@ -148,3 +148,8 @@ def _replayed(
             source="recording",
             sessions=lengths,
         )
+
+
+def _option_sets(settings: WorkloadSettings) -> Iterator[dict[str, str]]:
+    for values in itertools.product(*settings.options.values()):
+        yield dict(zip(settings.options, values, strict=True))

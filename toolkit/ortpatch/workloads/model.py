@@ -44,7 +44,7 @@ class Model:
     outputs: tuple[str, ...]
     weight_files: tuple[Path, ...]
     convolutions: int
-    computed_shape: str | None  # A node whose shape, or whose running, depends on values.
+    depends_on_values: bool  # Whether values may decide a shape, or which nodes run.
 
 
 def read(path: Path) -> Model:
@@ -56,7 +56,7 @@ def read(path: Path) -> Model:
         outputs=tuple(value.name for value in graph.output),
         weight_files=weight_files(path, graph),
         convolutions=sum(node.op_type in CONVOLUTIONS for node in nodes(graph)),
-        computed_shape=_computed_shape(graph),
+        depends_on_values=_depends_on_values(graph),
     )
 
 
@@ -150,14 +150,11 @@ def _deciding(node: onnx.NodeProto) -> set[str]:
     return {name for at, name in enumerate(node.input) if at in _SHAPE_INPUTS.get(node.op_type, ())}
 
 
-def _computed_shape(graph: onnx.GraphProto) -> str | None:
+def _depends_on_values(graph: onnx.GraphProto) -> bool:
     """Any value that is no constant counts, since ORT may compute it on the device."""
     constants = {"", *(tensor.name for each in graphs(graph) for tensor in each.initializer)}
     constants.update(node.output[0] for node in nodes(graph) if node.op_type == "Constant")
-    for node in nodes(graph):
-        if node.op_type in _CONTROL or _deciding(node) - constants:
-            return f"{node.op_type} {node.name}".strip()
-    return None
+    return any(node.op_type in _CONTROL or _deciding(node) - constants for node in nodes(graph))
 
 
 def follows_from_shapes(graph: onnx.GraphProto) -> bool:

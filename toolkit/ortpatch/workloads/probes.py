@@ -3,7 +3,6 @@
 For each call, that output holds the convolution's number as -1 - number, then the shapes."""
 
 import itertools
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ import onnx
 from onnx import TensorProto, helper
 from pydantic import ValidationError
 
+from ortpatch.files import copy_file
 from ortpatch.workloads import model as models
 from ortpatch.workloads import twins
 from ortpatch.workloads.recordings import Attributes, Convolution
@@ -47,9 +47,7 @@ def write(source: Path, folder: Path, optimized: bool = True, name: str = "") ->
     folder.mkdir(parents=True, exist_ok=True)
     if prober.convolutions:
         for file in models.weight_files(source, model.graph):  # ORT follows no link out of a model's folder.
-            copy = folder / file.relative_to(source.absolute().parent)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
+            copy_file(file, folder / file.relative_to(source.absolute().parent))
         path.write_bytes(model.SerializeToString())
     return Probed(path, prober.convolutions, sorted(prober.unseen))
 

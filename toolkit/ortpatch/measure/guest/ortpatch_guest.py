@@ -228,13 +228,15 @@ def _record(ort: Any) -> None:
         def __init__(self, session: Any) -> None:
             super().__init__(session)
             self.is_traced = getattr(session, "number", None) is not None
+            if self.is_traced:
+                make = sys.modules["onnxruntime"].OrtValue.ortvalue_from_shape_and_type
+                self.placeholder = make([1], importlib.import_module("numpy").int64)._ortvalue
             self.hold_place()
 
         def hold_place(self) -> None:
             """With a real tensor, as ORT crashes on copying an output that is not allocated."""
             if self.is_traced:
-                make = sys.modules["onnxruntime"].OrtValue.ortvalue_from_shape_and_type
-                self.bind_ortvalue_output(_TRACE, make([1], importlib.import_module("numpy").int64)._ortvalue)
+                self.bind_ortvalue_output(_TRACE, self.placeholder)
 
         def clear_binding_outputs(self) -> None:
             super().clear_binding_outputs()

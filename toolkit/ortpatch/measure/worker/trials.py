@@ -43,15 +43,13 @@ def _run_trial(
     found, warmup, at_start = Readings(), Readings(), counter.read()
     if job.site:
         import_ort(job.site)
-    session, found.session_ms = _timed(
-        lambda: PythonSession(trial, on_cpu) if job.site else CApiSession(str(job.c_api), trial, on_cpu)
-    )
+    session, found.session_ms = _timed(lambda: _session(job, trial, on_cpu))
     if trial.keep_outputs:
         _sessions.append(session)
     for feed in trial.warmup:
         _measured(partial(session.run, feeds[feed]), counter, warmup)
-    found.startup_queries = counter.read().queries - at_start.queries
-    found.startup_plans = counter.read().plans - at_start.plans
+    warm = counter.read()
+    found.startup_queries, found.startup_plans = warm.queries - at_start.queries, warm.plans - at_start.plans
     # Outputs wait on disk. In memory they would add to the peak, and give each run new pages to fault in.
     with tempfile.TemporaryFile(dir=Path.cwd()) as waiting:
         for feed in trial.runs:
@@ -75,7 +73,7 @@ def trace(job: Job, trial: Trial) -> list[list[int]] | str:
     try:
         if job.site:
             import_ort(job.site)
-        session = PythonSession(trial, True) if job.site else CApiSession(str(job.c_api), trial, True)
+        session = _session(job, trial, on_cpu=True)
         return [session.integers(materialize(feed, trial.seed), trial.outputs[-1]) for feed in trial.runs]
     except Exception as error:  # ORT's exceptions share no other base.
         return str(error) or type(error).__name__
@@ -94,6 +92,10 @@ def probe(job: Job, path: str, graphs: int) -> Reply:
     if failed:
         found = [Readings(error=error.value.decode(errors="replace"))]
     return Reply(found, counter.read().queries > 0, counter.libraries())
+
+
+def _session(job: Job, trial: Trial, on_cpu: bool) -> PythonSession | CApiSession:
+    return PythonSession(trial, on_cpu) if job.site else CApiSession(str(job.c_api), trial, on_cpu)
 
 
 def _timed(action: Callable[[], T]) -> tuple[T, float]:
