@@ -2,10 +2,8 @@
 
 import difflib
 import errno
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from ortpatch.redact import redact
 
@@ -57,16 +55,11 @@ def as_ours() -> Iterator[None]:
         cause = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise DiskFullError(cause) from error
-        if error.errno in (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG):
+        if error.errno in (errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP):
             raise InputError(cause, "Check the path.") from error
         raise OrtpatchError(cause, "Check the path and its permissions.") from error
-
-
-def require_writable(folder: Path) -> None:
-    """Before a long run, not after it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if not os.access(folder, os.W_OK):
-        raise InputError(f"{folder} cannot be written to.", "Give another --out.")
+    except MemoryError as error:
+        raise OrtpatchError("There is not enough memory.", "Give smaller inputs, or free some.") from error
 
 
 def overall_status(statuses: Iterable[int]) -> int:

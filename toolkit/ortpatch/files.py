@@ -80,11 +80,6 @@ def copy_file(source: Path, destination: Path) -> None:
         shutil.copyfile(source, temporary)
 
 
-def move_aside(file: Path) -> Path:
-    """Returns its new name, which holds its hash, so that it replaces no other content."""
-    return file.rename(file.with_name(f"earlier-{digest(file)[:8]}{file.suffix}"))
-
-
 def walk(root: Path, leave_out: Container[str] = ()) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Files and links below `root` with their relative names, leaving out `.git` and bytecode."""
     pending = [(str(root), "")]

@@ -37,6 +37,11 @@ def note(text: str) -> None:
     listener.get().note(redact(text))
 
 
+def no_effect(what: str, why: str) -> None:
+    """For a setting that cannot act here. Refusing it would break calls that otherwise work."""
+    note(f"warning: {what} has no effect: {why}.")
+
+
 def advance(fraction: float, detail: str) -> None:
     listener.get().advance(fraction, detail)
 

@@ -10,6 +10,7 @@ from ortpatch.builds.project import Place, opened
 from ortpatch.config import reader
 from ortpatch.config.settings import DEFAULT_REF, BuildSettings
 from ortpatch.errors import InputError
+from ortpatch.paths import require_writable
 
 
 @checked
@@ -46,7 +47,7 @@ def build(
             graft=graft,
             python=python,
         )
-        compilation = Compilation.plan(project, settings)
         if check:
-            return compilation.check()
-        return deliver(project, compilation.wheel(), Path(out or "wheelhouse"))
+            return Compilation.plan(project, settings).check()
+        require_writable(out := Path(out or "wheelhouse"))
+        return deliver(project, Compilation.plan(project, settings).wheel(), out)

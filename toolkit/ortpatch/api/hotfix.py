@@ -1,15 +1,15 @@
 """`hotfix`: a repaired copy of a binary, or a repair in place."""
 
-import shutil
 from pathlib import Path
 
+from ortpatch import outputs
 from ortpatch.api.arguments import checked
 from ortpatch.builds import installing, kinds
 from ortpatch.builds.project import Place, opened
 from ortpatch.builds.repairing import Hotfix, repaired
 from ortpatch.errors import InputError
-from ortpatch.files import copy_file, remove, replacing
 from ortpatch.host import environments
+from ortpatch.paths import require_writable
 from ortpatch.records import Level
 
 _CLASHES = {
@@ -54,21 +54,16 @@ def hotfix(
                 "There is nothing to repair.",
                 "Name a release or a file, or repair your own ORT with --install.",
             )
-        source, out = kinds.locate(project, target, env, python), out or "wheelhouse"
-        if source.is_dir() and Path(out).resolve().is_relative_to(source.resolve()):
+        require_writable(out := Path(out or "wheelhouse"))
+        source = kinds.locate(project, target, env, python)
+        if source.is_dir() and out.resolve().is_relative_to(source.resolve()):
             raise InputError(
                 f"{out} is inside {source}, and the input is never changed.", "Give an --out elsewhere."
             )
         result = repaired(project, source, level)
         if not result.output:
             return result
-        destination = Path(out, result.output.name)
-        if result.output.is_dir():
-            with replacing(destination) as partial:
-                shutil.copytree(result.output, partial, symlinks=True)
-                remove(destination)
-        else:
-            copy_file(result.output, destination)
+        outputs.copy(result.output, destination := out / result.output.name)
         return result.model_copy(update={"output": destination})
 
 

@@ -9,9 +9,9 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from ortpatch.api.arguments import checked
 from ortpatch.builds.project import Place, Project, many, opened
-from ortpatch.errors import require_writable
 from ortpatch.matrix import export, rounds, selection
 from ortpatch.measure import devices
+from ortpatch.paths import require_writable
 from ortpatch.records import Record
 from ortpatch.report import folders
 from ortpatch.report.verdicts import Report, judge
@@ -85,6 +85,7 @@ def list_matrix(names: Sequence[str], file: Place | None) -> Listing:
 def export_matrix(names: Sequence[str], folder: Path, **given: Unpack[Options]) -> Export:
     with opened(given.get("file"), given.get("offline", False)) as project:
         builds = selection.builds(project.matrix, names, given.get("python"))
+        require_writable(folder, "--export")
         return Export(file=export.export(project, builds, selection.workloads(project, given, True), folder))
 
 

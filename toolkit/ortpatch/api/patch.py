@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from ortpatch import outputs, progress
 from ortpatch.builds.project import Project, opened
+from ortpatch.cache.mirror import is_mirror, mirror
 from ortpatch.config.settings import DEFAULT_REF
 from ortpatch.errors import InputError
+from ortpatch.paths import require_writable
 from ortpatch.records import Record, Tree, Versioned
 from ortpatch.source import frontend, in_place, origin, patchfile, pin, prepare, series
 from ortpatch.source.checkout import clone
@@ -50,6 +53,10 @@ def patch(
 ) -> Patchings:
     if version and not check:
         raise InputError("--frontend goes with --check.", "To move the pin, use `build --frontend`.")
+    if out and check:
+        progress.no_effect("--out", "--check writes nothing")
+    elif out and len(set(refs)) > 1:
+        raise InputError("--out is the folder of one tree.", "Give one REF, or leave --out out.")
     with opened(**common) as project:
         source = project.local(source)
         loaded = patchfile.load(project.patch_names(patches) or [patchfile.FIX], project.folder)
@@ -66,6 +73,8 @@ def _check_out(
     project: Project, ref: str, source: str | None, out: Path | None, may_be_changed: bool = False
 ) -> Checkout:
     path = out or Path("checkouts", ref.replace("/", "-"))
+    if outputs.is_vacant(path):
+        require_writable(path)
     commit, _ = origin.with_commit(
         project.locations,
         ref,
@@ -85,7 +94,10 @@ def _check_out(
 def _check(
     project: Project, ref: str | None, source: str | None, patches: list[patchfile.Patch], version: str | None
 ) -> Patching:
-    if tree := _frontend_folder(project, ref, source):
+    tree = _frontend_folder(project, ref, source)
+    if version and (tree or not prepare.split(patches)[1]):
+        progress.no_effect("--frontend", "it chooses the headers for a patch to the frontend of an ORT tree")
+    if tree:
         return Patching(source=str(source), patches=_classify_frontend(tree, patches)[1])
     located = origin.locate(project.locations, ref, source)
     to_ort, to_frontend = prepare.split(patches)
@@ -103,7 +115,7 @@ def _check(
 def _apply(
     project: Project, ref: str | None, source: str | None, patches: list[patchfile.Patch], out: Path | None
 ) -> Patching:
-    """Patches a `source` folder in place, or else a checkout."""
+    """Patches a checkout of `ref`. Without one, it patches `source`: in place, or as a copy in `out`."""
     if headers := _frontend_folder(project, ref, source):
         tree, found = _classify_frontend(headers, patches)
     else:
@@ -113,24 +125,41 @@ def _apply(
                 f"{to_frontend[0].name} patches the frontend, which is not in ORT's tree.",
                 "Give it to `build`, or give a frontend folder as --source.",
             )
-        root = _folder_to_patch(project, ref, source, out)
-        origin.require_ort(root, str(root))
-        tree, found = series.classify(Tree(root=root), origin.version(Tree(root=root)), to_ort)
+        ort = _tree_to_patch(project, ref, source, out)
+        tree, found = series.classify(ort, origin.version(ort), to_ort)
     result = Patching(source=str(tree.root), patches=found)
     if result.failed:
         return result
+    if out and not (out.exists() and out.samefile(tree.root)):
+        _write_copy(project, tree, out)
+        return Patching(source=str(out), patches=found, changed=sorted(tree.changes))
     in_place.write(tree)
     return result.model_copy(update={"changed": sorted(tree.changes)})
 
 
-def _folder_to_patch(project: Project, ref: str | None, source: str | None, out: Path | None) -> Path:
+def _tree_to_patch(project: Project, ref: str | None, source: str | None, out: Path | None) -> Tree:
     if source and (source in project.locations.matrix.sources or (project.folder / source).is_file()):
-        raise InputError(
-            f"{source} is an archive, and is never changed.", "Add --check, or unpack it and give the folder."
-        )
+        if not out:
+            raise InputError(
+                f"{source} is an archive, and is never changed.", "Add --check, or --out for a patched copy."
+            )
+        return origin.locate(project.locations, ref, source).tree()
     if source and (project.folder / source).is_dir() and not ref:
-        return project.folder / source
-    return _check_out(project, ref or DEFAULT_REF, source, out, may_be_changed=True).path
+        root = project.folder / source
+    else:
+        root = _check_out(project, ref or DEFAULT_REF, source, out, may_be_changed=True).path
+    origin.require_ort(root, str(root))
+    return Tree(root=root)
+
+
+def _write_copy(project: Project, tree: Tree, out: Path) -> None:
+    require_writable(out)
+    if out.resolve().is_relative_to(tree.root.resolve()):
+        raise InputError(f"{out} is inside {tree.root}, which it would copy.", "Give an --out elsewhere.")
+    if not outputs.is_vacant(out) and is_mirror(project.store, tree, out):
+        return
+    with outputs.new_folder(out) as copy:
+        mirror(project.store, tree, copy)
 
 
 def _frontend_folder(project: Project, ref: str | None, source: str | None) -> Tree | None:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ortpatch import progress
-from ortpatch.errors import NotObservableError, require_writable
-from ortpatch.files import move_aside, write_text
+from ortpatch import outputs
+from ortpatch.errors import NotObservableError
 from ortpatch.measure.recorder import Recorder
+from ortpatch.paths import require_writable
 from ortpatch.records import Record
 from ortpatch.workloads import recordings
 
@@ -33,11 +33,7 @@ def record(command: Sequence[str], out: Path, quiet: bool) -> Recorded:
     status, recording = recorder.run(command, quiet)
     if not recording:
         raise _nothing(recorder, status)
-    text = recordings.dump(recording)
-    if file.exists() and file.read_bytes() != text.encode():
-        kept = move_aside(file)
-        progress.note(f"The recording that was there is now {kept}.")
-    write_text(file, text)
+    outputs.write_text(file, recordings.dump(recording))
     models = [
         ModelSummary(
             name=model.name,

@@ -3,12 +3,12 @@ and a branch in `obtain`."""
 
 from pathlib import Path
 
+from ortpatch import outputs
 from ortpatch.architecture import THIS_PYTHON
 from ortpatch.builds.from_source import Compilation
 from ortpatch.builds.project import Place, Project, binary_build
 from ortpatch.config.settings import BuildSettings
 from ortpatch.errors import CheckFailedError
-from ortpatch.files import copy_file
 from ortpatch.host import environments
 from ortpatch.records import Binary, Record
 from ortpatch.wheels import binary
@@ -55,8 +55,5 @@ def open_target(project: Project, target: str) -> Binary:
 
 
 def deliver(project: Project, file: Path, out: Path) -> Delivery:
-    """Copies a file out of the cache, unless it is there already."""
-    destination, sha256 = out / file.name, project.store.digest(file)
-    if not destination.is_file() or project.store.digest(destination) != sha256:
-        copy_file(file, destination)
-    return Delivery(file=destination, sha256=sha256)
+    outputs.copy(file, out / file.name)
+    return Delivery(file=out / file.name, sha256=project.store.digest(file))

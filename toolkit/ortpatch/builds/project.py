@@ -4,6 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator
 
 from ortpatch import architecture, progress, resources
 from ortpatch.cache.store import Store
@@ -11,9 +14,17 @@ from ortpatch.config import reader, spelling
 from ortpatch.config.settings import BuildSettings, DependencySettings, MatrixSettings, ToolchainSettings
 from ortpatch.errors import InputError, as_ours
 from ortpatch.fetch.index import Index
+from ortpatch.paths import with_home
 from ortpatch.source.locations import Locations
 
-Place = str | Path
+
+def _place(place: str | Path) -> str:
+    if "\0" in str(place):
+        raise ValueError("a path cannot hold a NUL character")
+    return with_home(place)
+
+
+Place = Annotated[str | Path, AfterValidator(_place)]
 _BESIDE = Path("matrix.yaml")
 
 
@@ -68,10 +79,15 @@ class Project:
 
     def local(self, name: Place | None) -> str | None:
         """A caller's path starts from the working folder, wherever the matrix file is."""
-        return str(Path(name).absolute() if self._file and Path(name).exists() else name) if name else None
+        if not name:
+            return None
+        name = with_home(name)
+        return str(Path(name).absolute()) if self._file and Path(name).exists() else name
 
     def patch_names(self, names: Place | Sequence[Place]) -> list[str]:
-        parts = (p for name in many(names) for p in ([name] if Path(name).exists() else name.split(",")))
+        parts = (
+            p for name in many(names) for p in ([name] if Path(with_home(name)).exists() else name.split(","))
+        )
         return [self.local(part.strip()) or "" for part in parts]
 
 

@@ -28,3 +28,12 @@ def mirror(store: Store, tree: Tree, destination: Path) -> None:
         if File.at(destination / name) != file:
             remove(destination / name)
             file.create(destination / name)
+
+
+def is_mirror(store: Store, tree: Tree, folder: Path) -> bool:
+    """Whether it has every file of the tree, whatever else it has."""
+    present = store.folder_contents(folder)
+    return all(File.at(folder / name) == file for name, file in tree.changes.items()) and all(
+        name in tree.changes or present.get(name) == content
+        for name, content in store.folder_contents(tree.root).items()
+    )

@@ -14,6 +14,7 @@ from ortpatch import progress
 from ortpatch.cache import manifest
 from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.files import digest, key_of, remove, write_text
+from ortpatch.paths import require_writable, with_home
 
 _MARKER = "ORTPATCH_CACHE.TAG"
 # What builds, and ortpatch itself, leave at the top of an ORT tree.
@@ -27,18 +28,18 @@ class Store:
 
     @classmethod
     def open(cls, offline: bool = False) -> "Store":
-        root = Path(os.environ.get("ORTPATCH_CACHE") or platformdirs.user_cache_dir("ortpatch"))
-        root = root.expanduser().resolve()
-        occupied = root.is_file() or (root.is_dir() and any(p.name != "lost+found" for p in root.iterdir()))
+        root = Path(with_home(os.environ.get("ORTPATCH_CACHE") or platformdirs.user_cache_dir("ortpatch")))
         if not (root / _MARKER).exists():
-            if occupied:
+            require_writable(root, "ORTPATCH_CACHE")
+            names = {path.name for path in root.iterdir()} if root.is_dir() else set()
+            if names - {"lost+found"} and _MARKER not in names:  # Another run may just have made it.
                 raise InputError(
                     f"{root} holds other files and is not an ortpatch cache.",
                     "Set ORTPATCH_CACHE to a new or empty folder.",
                 )
             root.mkdir(parents=True, exist_ok=True)
             (root / _MARKER).write_text("This folder is ortpatch's cache. It is safe to delete.\n")
-        return cls(root, offline)
+        return cls(root.resolve(), offline)
 
     @contextmanager
     def in_use(self, alone: bool = False) -> Iterator[None]:

@@ -9,10 +9,19 @@ import click
 from ortpatch import architecture, progress
 from ortpatch.cli import display
 from ortpatch.config import spelling
+from ortpatch.paths import with_home
 
 F = TypeVar("F", bound=Callable[..., Any])
-PATH = click.Path(path_type=Path)
-FOLDER = click.Path(path_type=Path, file_okay=False)
+
+
+class _Path(click.Path):
+    """A shell leaves `~` alone in quotes, and in `--out=~/x`."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(with_home(value), param, ctx)
+
+
+PATH, FOLDER = _Path(path_type=Path), _Path(path_type=Path, file_okay=False)
 
 
 class Spelt(click.ParamType):  # type: ignore[type-arg, unused-ignore]

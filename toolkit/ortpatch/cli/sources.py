@@ -38,11 +38,12 @@ def checkout(**given: Any) -> None:
 @_patches
 @flag("--check", "Only classify; write nothing.")
 @click.option("--frontend", "version", type=options.VERSION, help=_FRONTEND)
-@click.option("--out", type=options.FOLDER, help="Where REF is checked out. [default: checkouts/REF]")
+@click.option("--out", type=options.FOLDER, help="Where the patched tree goes. [default: checkouts/REF]")
 def patch(**given: Any) -> int:
     """Apply patches, or check whether they apply.
 
-    The default is set-sm-version, on v1.28.2. A --source folder is patched in place, wholly or not at all.
+    The default is set-sm-version, on v1.28.2. A --source folder is patched in place, unless --out names a
+    copy. A tree gets all of the patches or none.
 
     \b
     Examples:

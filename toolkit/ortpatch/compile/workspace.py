@@ -15,6 +15,7 @@ from ortpatch.compile.arguments import DRIVER_STUB, PROTOC
 from ortpatch.compile.toolchain import Toolchain
 from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.files import key_of, link, walk, write_text
+from ortpatch.paths import require_writable, with_home
 from ortpatch.records import File, Pinned, Sources
 
 _PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
@@ -101,7 +102,8 @@ def occupy(store: Store, key: str) -> Iterator[Workspace]:
     root = store.path("work", key)
     if not _PLAIN_PATH.fullmatch(str(root)):
         # ORT's CMake and nvcc break on spaces, and resolve links, so the tree itself must be elsewhere.
-        shelter = Path(os.environ.get("ORTPATCH_WORK") or f"/var/tmp/ortpatch-{os.getuid()}")
+        shelter = Path(with_home(os.environ.get("ORTPATCH_WORK") or f"/var/tmp/ortpatch-{os.getuid()}"))
+        require_writable(shelter, "ORTPATCH_WORK")
         shelter.mkdir(mode=0o700, parents=True, exist_ok=True)
         if shelter.lstat().st_uid != os.getuid() or not _PLAIN_PATH.fullmatch(str(shelter.resolve())):
             raise InputError(

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from ortpatch.config import spelling
+from ortpatch.paths import with_home
 from ortpatch.records import Record, Speed
 from ortpatch.results import PATTERNS, Expectation, Pattern
 
@@ -48,7 +49,7 @@ def _path(path: Path, info: ValidationInfo) -> Path:
     if "\0" in str(path):
         raise ValueError("a path cannot hold a NUL character")
     folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return folder / (path.expanduser() if path.parts[:1] == ("~",) else path)
+    return folder / with_home(path)
 
 
 def _option(text: str) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ortpatch import architecture
 from ortpatch.fetch.index import Index
+from ortpatch.paths import with_home
 
 QUERY = {12: "cudaGetDeviceProperties_v2", 13: "cudaGetDeviceProperties"}
 CUDNN = "libcudnn.so.9"
@@ -51,7 +52,7 @@ def locked(index: Index, major: int, which: str, finish: Callable[[Path], object
 
 
 def named(*variables: str) -> list[Path]:
-    return [Path(folder).absolute() for name in variables if (folder := os.environ.get(name))]
+    return [Path(with_home(folder)).absolute() for name in variables if (folder := os.environ.get(name))]
 
 
 def loader_folders() -> list[Path]:

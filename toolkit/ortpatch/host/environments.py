@@ -29,7 +29,7 @@ class Environment(NamedTuple):
 
 def named(place: Path) -> Environment:
     """By its folder, or by its Python."""
-    place = place.expanduser().absolute()
+    place = place.absolute()
     python = next(filter(Path.is_file, (place / "bin/python3", place / "bin/python", place)), None)
     # -E, as our PYTHONPATH is not that environment's.
     if found := python and os.access(python, os.X_OK) and _describe(python, "-E"):

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import yaml
 
+from ortpatch import outputs
 from ortpatch.builds import kinds
 from ortpatch.builds.project import Project
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import InputError
-from ortpatch.files import copy_file, write_text
+from ortpatch.files import digest, key_of
 from ortpatch.matrix.selection import Builds, Workloads
 from ortpatch.workloads import model, recordings
 
@@ -18,7 +19,7 @@ _HEADER = "# Written by `ortpatch matrix --export`.\n"
 def export(project: Project, chosen: Builds, workloads: Workloads, folder: Path) -> Path:
     """Returns the matrix file that it writes there."""
     file = folder / "matrix.yaml"
-    if file.exists() and not file.read_bytes().startswith(_HEADER.encode()):
+    if file.exists() and not (file.is_file() and _HEADER.strip().encode() in file.read_bytes()):
         raise InputError(f"{file} exists, and is not an earlier export.", "Export to another folder.")
     entries = {}
     for name, settings in chosen.items():
@@ -34,11 +35,19 @@ def export(project: Project, chosen: Builds, workloads: Workloads, folder: Path)
             kept["max_plans"] = limits
         entries[name] = {"wheel": str(place / path.name), **kept}
     packed = {name: _packed(settings, folder, Path("models", name)) for name, settings in workloads.items()}
-    write_text(
-        file,
-        _HEADER + yaml.safe_dump({"version": 1, "builds": entries, "workloads": packed}, sort_keys=False),
-    )
+    text = yaml.safe_dump({"version": 1, "builds": entries, "workloads": packed}, sort_keys=False)
+    outputs.write_text(file, _sealed(text), _is_unchanged)
     return file
+
+
+def _sealed(text: str) -> str:
+    return (
+        f"{_HEADER}# {key_of(text)} is the hash of the rest, by which a later export knows an edit.\n{text}"
+    )
+
+
+def _is_unchanged(content: bytes) -> bool:
+    return content == _sealed(content.decode(errors="replace").split("\n", 2)[-1]).encode()
 
 
 def _packed(settings: WorkloadSettings, folder: Path, place: Path) -> dict[str, object]:
@@ -46,14 +55,14 @@ def _packed(settings: WorkloadSettings, folder: Path, place: Path) -> dict[str, 
     if settings.model:
         described = model.read(settings.model)
         for file in (described.path, *described.weight_files):
-            copy_file(file, folder / place / file.relative_to(described.path.parent))
+            outputs.copy(file, folder / place / file.relative_to(described.path.parent))
         fields["model"] = str(place / described.path.name)
     if settings.recording:
         recordings.read(settings.recording)
-        copy_file(recordings.file_of(settings.recording), folder / place / recordings.FILE)
+        outputs.copy(recordings.file_of(settings.recording), folder / place / recordings.FILE)
         fields |= {"recording": str(place), **settings.model_dump(include={"runs"}, exclude_unset=True)}
     if settings.inputs:
-        fields["inputs"] = [str(place / f"inputs-{number}.npz") for number in range(len(settings.inputs))]
+        fields["inputs"] = [str(place / f"inputs-{digest(file)[:8]}.npz") for file in settings.inputs]
         for recording, name in zip(settings.inputs, fields["inputs"], strict=True):
-            copy_file(recording, folder / name)
+            outputs.copy(recording, folder / name)
     return fields

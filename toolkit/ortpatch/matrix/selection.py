@@ -1,5 +1,6 @@
 """Which builds and workloads a command means."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -86,7 +87,8 @@ def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> W
     if len(kinds) > 1:
         raise InputError(f"--{kinds[0]} and --{kinds[1]} were both given.", "Give one of them.")
     if "recording" in given:
-        label = _label(recordings.file_of(Path(given["recording"])).resolve().parent.name, "recording")
+        folder = Path(os.path.realpath(recordings.file_of(Path(given["recording"])))).parent
+        label = _label(folder.name, 55, "recording").rstrip(".+-")
         return {label: reader.from_options(WorkloadSettings, **given, options=options)}
     if "model" in given:
         return _models(given | {"options": options})
@@ -118,15 +120,16 @@ def _models(given: dict[str, Any]) -> Workloads:
         )
     chosen: Workloads = {}
     for place, model in enumerate(models):
-        label = _label(Path(model).stem, "model")
-        label += f"-{place + 1}" * (f"{label}.onnx" in chosen)
+        label = _label(Path(model).stem, 58, "model")
+        if f"{label}.onnx" in chosen:
+            label = f"{label[:54]}-{place + 1}"
         own = {"model": model, "shape": specs[place] if len(specs) == len(models) else specs}
         chosen[f"{label}.onnx"] = reader.from_options(WorkloadSettings, **given | own)
     return chosen
 
 
-def _label(text: str, otherwise: str) -> str:
-    return re.sub(r"[^\w.+-]", "_", text[:55]).strip(".+-") or otherwise
+def _label(text: str, length: int, otherwise: str) -> str:
+    return re.sub(r"[^\w.+-]", "_", text[:length]).lstrip(".+-") or otherwise
 
 
 def _split(values: object) -> list[str]:

@@ -1,18 +1,19 @@
 """Result folders: writing one, and reading and merging several."""
 
 import json
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from ortpatch import progress
+from ortpatch import outputs
 from ortpatch.errors import InputError
-from ortpatch.files import move_aside, write_text
 from ortpatch.report import html, markdown
 from ortpatch.report.summary import summarize
-from ortpatch.report.verdicts import Report
+from ortpatch.report.verdicts import Report, judge
 from ortpatch.results import Result, Results, Run
 
 RESULTS = "results.json"
@@ -22,24 +23,28 @@ def to_json(report: Report) -> str:
     return json.dumps(report.model_dump(mode="json"))
 
 
+_FILES: dict[str, Callable[[Report], str]] = {
+    RESULTS: to_json,
+    "report.md": lambda report: markdown.render(summarize(report)),
+    "report.html": lambda report: html.render(summarize(report)),
+}
+
+
 def write(folder: Path, report: Report) -> Report:
-    summary = summarize(report)
-    _keep_earlier(folder / RESULTS, report)
-    write_text(folder / RESULTS, to_json(report))
-    write_text(folder / "report.md", markdown.render(summary))
-    write_text(folder / "report.html", html.render(summary))
+    earlier = _stored(folder / RESULTS)
+    runs = {run.id for run in report.invocations}
+    for name, render in _FILES.items():
+        # Pages can be made again from their results. Results go only if the new file holds them.
+        may_go = earlier and (name != RESULTS or {run.id for run in earlier.invocations} <= runs)
+        ours = render(earlier).encode(errors="backslashreplace") if earlier and may_go else None
+        outputs.write_text(folder / name, render(report), partial(operator.eq, ours))
     return report.model_copy(update={"folder": folder})
 
 
-def _keep_earlier(file: Path, results: Results) -> None:
-    """Measurements that the new file would not hold move aside."""
-    if not file.exists():
-        return
+def _stored(file: Path) -> Report | None:
     with suppress(InputError):
-        if {run.id for run in _load(file).invocations} <= {run.id for run in results.invocations}:
-            return
-    kept = move_aside(file)
-    progress.note(f"The results that were there are now {kept}.")
+        return judge(_load(file)) if file.is_file() else None
+    return None
 
 
 def read(paths: Sequence[Path]) -> Results:

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ortpatch import process, progress
+from ortpatch import outputs, process, progress
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import GitRemote
 from ortpatch.errors import InputError, OrtpatchError, UnavailableError
-from ortpatch.files import key_of, remove, replacing
+from ortpatch.files import key_of, remove
 from ortpatch.redact import redact
 
 _was_set = "GIT_PYTHON_REFRESH" in os.environ
@@ -100,15 +100,14 @@ def export(store: Store, commit: str) -> Path:
 
 def clone(store: Store, commit: str, destination: Path, may_be_changed: bool) -> None:
     """A shallow clone for the user to work in. One that is there already is never overwritten."""
-    if destination.is_file() or (destination.exists() and any(destination.iterdir())):
+    if not outputs.is_vacant(destination):
         if head(destination, clean=not may_be_changed) != commit:
             raise InputError(
                 f"{destination} exists, and is not a clean tree at {commit[:10]}.",
                 "Move it, or give another --out.",
             )
         return
-    with _repository(store) as repository, _repairing(repository), replacing(destination) as partial:
-        partial.mkdir()
+    with _repository(store) as repository, _repairing(repository), outputs.new_folder(destination) as partial:
         _git(partial, "init", "--quiet")
         _git(partial, "config", "core.autocrlf", "false")
         _git(partial, "fetch", "--quiet", "--depth=1", str(repository), commit)

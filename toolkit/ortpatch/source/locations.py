@@ -11,6 +11,7 @@ from ortpatch.config.settings import MatrixSettings
 from ortpatch.errors import UnavailableError
 from ortpatch.fetch import download
 from ortpatch.fetch.index import Index
+from ortpatch.paths import with_home
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,9 @@ class Locations:
     index: Index
     folder: Path  # What relative paths start from.
     matrix: MatrixSettings  # For its remotes and sources.
+
+    def path(self, text: str) -> Path:
+        return self.folder / with_home(text.removeprefix("file://"))
 
     def archive(self, url: str, expected: str) -> Path:
         """The file, after checking its SHA-1 or SHA-256."""
@@ -31,7 +35,7 @@ class Locations:
             project, _, version = rest.partition("==")
             path = self.index.wheel(project, version)
         else:
-            path = self.folder / url.removeprefix("file://")
+            path = self.path(url)
         if not path.is_file():
             raise UnavailableError(f"There is no file at {path}.", "Correct its path.")
         download.verify(path, expected, url)

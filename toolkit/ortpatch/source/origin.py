@@ -1,6 +1,5 @@
 """Where a source tree comes from: a ref, a clone, a folder, an archive or a named source."""
 
-import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from ortpatch.config.settings import DEFAULT_REF, GitRemote, SourceSettings
 from ortpatch.errors import InputError, suggest
 from ortpatch.fetch import archives
 from ortpatch.files import key_of
+from ortpatch.paths import with_home
 from ortpatch.records import Tree
 from ortpatch.redact import redact
 from ortpatch.source import checkout
@@ -54,12 +54,11 @@ def version(tree: Tree) -> str:
 
 def may_exist(locations: Locations, source: str) -> bool:
     """As far as can be told without fetching it."""
-    path = locations.folder / os.path.expanduser(source)  # noqa: PTH111 - an unknown user is no error here.
-    return source in locations.matrix.sources or bool(_URL.match(source)) or path.exists()
+    return source in locations.matrix.sources or bool(_URL.match(source)) or locations.path(source).exists()
 
 
 def locate(locations: Locations, ref: str | None, source: str | None) -> Origin:
-    store, source = locations.index.store, source and os.path.expanduser(source)  # noqa: PTH111 - it may be a URL.
+    store, source = locations.index.store, source and with_home(source)
     path = locations.folder / (source or "")
     named = locations.matrix.sources.get(source or "")
     if source and (named or path.is_file()):
@@ -100,7 +99,7 @@ def with_commit(locations: Locations, ref: str, source: str | None, use: Callabl
                 suggest(source, locations.matrix.sources),
             )
         remotes = [GitRemote(url=source)]
-    local = {remote.url: locations.folder / remote.url.removeprefix("file://") for remote in remotes}
+    local = {remote.url: locations.path(remote.url) for remote in remotes}
     remotes = [
         r.model_copy(update={"url": str(local[r.url])}) if local[r.url].is_dir() else r for r in remotes
     ]

@@ -10,6 +10,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from ortpatch import resources
 from ortpatch.errors import InputError, suggest
+from ortpatch.paths import with_home
 
 ORT = "onnxruntime"
 FRONTEND = "cudnn_frontend"
@@ -103,7 +104,7 @@ def _files(name: str, folder: Path, within: Sequence[Path]) -> list[Path]:
         for kind in ("patch", "series")
         for file in shelf.glob(f"*.{kind}")
     }
-    path = folder / (Path(name).expanduser() if name.startswith("~/") else name)
+    path = folder / with_home(name)
     file = path if path.suffix and path.is_file() else known.get(name.removesuffix(".patch"))
     file = file or known.get(name.lower().replace("_", "-"))
     if not file:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from ortpatch import outputs
 from ortpatch.cache.store import Store
 from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.files import digest, key_of, remove, replacing, temporary_beside
@@ -52,6 +53,8 @@ def copy_as_it_was(binary: Binary, destination: Path) -> None:
 
 def install(provider: Path, repaired: Binary) -> None:
     undo(provider)
+    for name in _ADDED:  # What is still there is not ours.
+        outputs.move_aside(provider.with_name(name))
     files = {provider.with_name(n): repaired.provider.with_name(n) for n in (HELPER, provenance.FILE)}
     files[provider] = repaired.provider
     kept = dict.fromkeys(map(provider.with_name, (ORIGINAL, JOURNAL)))
