@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from fakes import toy_ort
-from ortpatch.cli import main
+from ortpatch.cli import commands
 
 
-@pytest.mark.parametrize("command", sorted(main.ortpatch.commands))
+@pytest.mark.parametrize("command", sorted(commands.ortpatch.commands))
 def test_help_has_an_example(ortpatch, command):
     text = ortpatch(command, "--help").out
     assert f"ortpatch {command}" in text.partition("Example")[2]
@@ -20,7 +20,7 @@ def test_help_has_an_example(ortpatch, command):
 
 def test_help_imports_nothing_heavy():
     modules = subprocess.check_output(
-        [sys.executable, "-c", "import sys, ortpatch.cli.main; print(*sys.modules)"], text=True
+        [sys.executable, "-c", "import sys, ortpatch.cli.commands; print(*sys.modules)"], text=True
     )
     assert not {"numpy", "pydantic", "rich", "git", "requests", "yaml"} & set(modules.split())
 

@@ -76,7 +76,7 @@ def test_changing_shapes_must_be_seen_to_reach_a_convolution(
 
 def test_colours_in_orts_log_stay_out_of_messages(bench):
     (result,) = bench(on_run=r"os.write(2, b'\x1b[1;31mred\x1b[m'); os.abort()").json["results"]
-    assert result["message"].endswith("\n  red")
+    assert "\n  red\n" in result["message"]
 
 
 def test_other_copies_of_onnxruntime_are_never_imported(bench, monkeypatch):

@@ -47,6 +47,10 @@ class CheckFailedError(OrtpatchError):
     exit_status = 1
 
 
+class ConflictError(CheckFailedError):
+    """A patch does not fit."""
+
+
 @contextmanager
 def as_ours() -> Iterator[None]:
     try:

@@ -14,10 +14,12 @@ def with_home(text: str | Path) -> str:
 def require_writable(folder: Path, setting: str = "--out") -> None:
     """Before a long run, not after it. The folder is not made yet."""
     if len(folder.parts) > 1 and folder.parts[0].startswith("~") and not Path(folder.parts[0]).exists():
-        raise InputError(f"{folder} starts at the home folder of an unknown user.", f"Correct {setting}.")
+        raise InputError(
+            f"{folder} starts at the home folder of an unknown user.", f"Check the path in {setting}."
+        )
     nearest = next(filter(os.path.lexists, (folder, *folder.absolute().parents)))
     if not nearest.is_dir():
         what = "a link that leads to no folder" if nearest.is_symlink() else "not a folder"
-        raise InputError(f"{nearest} is {what}.", f"Correct {setting}.")
+        raise InputError(f"{nearest} is {what}.", f"Check the path in {setting}.")
     if not os.access(nearest, os.W_OK):
-        raise InputError(f"{nearest} cannot be written to.", f"Correct {setting}.")
+        raise InputError(f"{nearest} cannot be written to.", f"Check the path in {setting}.")

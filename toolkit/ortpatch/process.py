@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from pathlib import Path
 
 from ortpatch import progress
 from ortpatch.errors import DiskFullError, OrtpatchError
+from ortpatch.printable import quoted, typed
 from ortpatch.redact import redact
 
 Command = Sequence[str | Path]
@@ -48,9 +48,9 @@ def announce(command: Command, cwd: Path | None = None, env: Environment | None 
     changed = [
         (name, value) for name, value in (env or {}).items() if value and value != os.environ.get(name)
     ]
-    words = [f"cd {shlex.quote(str(cwd))} &&"] if cwd else []
-    words += [f"{name}={shlex.quote(redact(value))}" for name, value in changed]
-    progress.listener.get().command(" ".join([*words, shlex.join(redact(str(word)) for word in command)]))
+    words = [f"cd {quoted(cwd)} &&"] if cwd else []
+    words += [f"{name}={quoted(redact(value))}" for name, value in changed]
+    progress.listener.get().command(" ".join([*words, typed(redact(str(word)) for word in command)]))
 
 
 @contextmanager

@@ -1,8 +1,8 @@
 """The stored form of measurements. Fields may be added; changing one needs a new `schema` and a migration."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from ortpatch.records import Provenance, Record, Speed, Versioned
 
@@ -10,6 +10,8 @@ Pattern = Literal["fixed", "alternating", "unique"]
 Expectation = Literal["clean", "regressed"]
 Status = Literal["ok", "error", "unavailable", "not-observable"]
 Source = Literal["model", "trace", "recording"]  # The last two replay a model's convolutions alone.
+Count = Annotated[int, Field(ge=0, lt=1 << 63)]
+Milliseconds = Annotated[float, Field(ge=0, lt=1e15)]
 PATTERNS: tuple[Pattern, ...] = ("fixed", "alternating", "unique")
 ROUNDING = 5e-3  # Two versions of ORT may choose other kernels, and TF32 rounds at 5e-4 in each layer.
 CASES = "cases"  # The pattern of a workload whose answers are known.
@@ -19,13 +21,13 @@ RECORDED = "recorded"  # That of a recorded model whose shapes change.
 class Timing(Record):
     session_ms: float
     first_run_ms: float
-    run_ms: list[float]
+    run_ms: list[Milliseconds] = Field(min_length=1)
     user_ms: float  # These three are totals over the measured runs.
     system_ms: float
     query_ms: float
     cudnn_ms: dict[str, float] = {}
-    host_mb: float | None = None  # The peaks of memory, in MiB.
-    gpu_mb: float | None = None
+    host_mb: FiniteFloat | None = None  # The peaks of memory, in MiB.
+    gpu_mb: FiniteFloat | None = None
 
 
 class Output(Record):
@@ -34,7 +36,7 @@ class Output(Record):
     sha256: str
     shapes: list[list[int]]
     sketch: list[float]
-    parts: int = Field(1, ge=1)  # `sketch` is this many projections of one length, end to end.
+    parts: int = Field(1, ge=1, le=1 << 16)  # `sketch` is this many projections, end to end.
     exact: str = ""  # A hash of what rounding cannot excuse: strings, infinities and NaNs.
 
 
@@ -49,8 +51,8 @@ class Case(Record):
 
 
 class Counts(Record):
-    queries: int
-    plans: int
+    queries: Count
+    plans: Count
 
 
 class Sample(Record):
@@ -58,10 +60,11 @@ class Sample(Record):
 
     round: int = 0
     control: bool = False
-    order: int = 0  # Its place among the processes that were interleaved with it.
-    queries: list[int]
-    plans: list[int]
+    order: Count = 0  # Its place among the processes that were interleaved with it.
+    queries: list[Count]
+    plans: list[Count]
     startup: Counts | None = None  # In making sessions and warming them up.
+    new_shape: Counts | None = None  # In the warm-up run that first met a shape which then recurs.
     search_modes: list[str] = []
     libraries: list[str] = []
     timing: Timing | None = None
@@ -80,10 +83,11 @@ class Result(Record):
     device: str
     status: Status
     message: str = ""
-    runs: int
+    conflict: bool = False  # The error is a patch that does not fit.
+    runs: Count
     convolutions: int | None = None
-    queries: int | None = None
-    plans: int | None = None
+    queries: Count | None = None
+    plans: Count | None = None
     startup: Counts | None = None
     model_sha256: str | None = None
     shapes: str = ""

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from ortpatch import progress
 from ortpatch.cache.store import Store
 from ortpatch.errors import InputError, suggest
 from ortpatch.files import key_of, remove
@@ -44,6 +45,10 @@ class Contents(Record):
 
 def cache(prune: bool, kinds: Sequence[str], older_than: float) -> Contents:
     store = Store.open()
+    for kind in (kind for kind in kinds if kind not in KINDS):
+        if prune:
+            raise InputError(f"The cache has no kind {kind!r}.", suggest(kind, KINDS))
+        progress.note(f"warning: The cache has no kind {kind!r}. {suggest(kind, KINDS)}")
     freed = _prune(store, kinds, older_than) if prune else 0
     rows = [row for row in _usage(store) if prune or not kinds or row.kind in kinds]
     return Contents(path=store.root, bytes=sum(row.bytes for row in rows), freed_bytes=freed, kinds=rows)
@@ -60,9 +65,6 @@ def _usage(store: Store) -> list[Usage]:
 
 def _prune(store: Store, kinds: Sequence[str], older_than_days: float) -> int:
     """Returns the bytes freed."""
-    for kind in kinds:
-        if kind not in KINDS:
-            raise InputError(f"The cache has no kind {kind!r}.", suggest(kind, KINDS))
     cutoff, freed = time.time() - older_than_days * 86400, 0
     with store.in_use(alone=True):
         for paths in (paths for kind in kinds or KINDS for paths in _entries(store, kind).values()):

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from ortpatch.builds.project import Project, opened
-from ortpatch.errors import CheckFailedError, InputError, OrtpatchError, UnavailableError, overall_status
+from ortpatch.errors import ConflictError, InputError, OrtpatchError, UnavailableError, overall_status
 from ortpatch.measure import frontend_probe
 from ortpatch.measure.devices import Device, choose
 from ortpatch.measure.frontend_probe import Screening
 from ortpatch.records import Versioned
 from ortpatch.source import frontend, patchfile, prepare, series
 
-_STATUSES: dict[type, str] = {UnavailableError: "unavailable", CheckFailedError: "conflicts"}
+_STATUSES: dict[type, str] = {UnavailableError: "unavailable", ConflictError: "conflicts"}
 
 
 class Screenings(Versioned):

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from ortpatch.api.arguments import checked
 from ortpatch.builds.project import Place, Project, many, opened
-from ortpatch.matrix import export, rounds, selection
+from ortpatch.matrix import export, limits, rounds, selection
 from ortpatch.measure import devices
 from ortpatch.paths import require_writable
 from ortpatch.records import Record
@@ -86,7 +86,9 @@ def export_matrix(names: Sequence[str], folder: Path, **given: Unpack[Options]) 
     with opened(given.get("file"), given.get("offline", False)) as project:
         builds = selection.builds(project.matrix, names, given.get("python"))
         require_writable(folder, "--export")
-        return Export(file=export.export(project, builds, selection.workloads(project, given, True), folder))
+        workloads = selection.workloads(project, given, True)
+        limits.require_within(len(builds), workloads, 1)
+        return Export(file=export.export(project, builds, workloads, folder))
 
 
 def _run(

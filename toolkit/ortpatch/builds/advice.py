@@ -1,6 +1,5 @@
 """What is slow in an installed ORT, and the best next step."""
 
-import shlex
 import statistics
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from ortpatch.errors import OrtpatchError
 from ortpatch.host.environments import Environment
 from ortpatch.measure import sampling
 from ortpatch.measure.devices import GpuDevice
+from ortpatch.printable import quoted
 from ortpatch.records import Binary, Record
 from ortpatch.wheels import in_place
 from ortpatch.wheels.binary import open_binary
@@ -38,7 +38,7 @@ class Advice(NamedTuple):
 def advise(
     project: Project, environment: Environment, ort: Binary, found: Inspection, on_gpu: bool
 ) -> Advice:
-    where = f"--env {shlex.quote(str(environment.prefix))}"
+    where = f"--env {quoted(environment.prefix)}"
     if found.queries is None or found.discrepancies:
         return Advice([*found.discrepancies, *found.notes], f"ortpatch inspect {where}")
     counts = (

@@ -5,6 +5,7 @@ import os
 from ortpatch.builds.project import Project
 from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.measure import behaviour
+from ortpatch.measure.failures import RunFailedError
 from ortpatch.records import SPEED_VARIABLE, Behaviour, Binary, Level, Provenance, Record
 from ortpatch.source import series
 from ortpatch.source.patchfile import FIX
@@ -65,6 +66,7 @@ class Inspection(Record):
 def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
     claims, notes = provenance.read(binary), []
     counts = version = None
+    has_failed = False
     try:
         counts = behaviour.behaviour(project.index, binary)
         version = behaviour.frontend_version(project.index, binary)
@@ -72,6 +74,7 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
         raise
     except OrtpatchError as error:
         notes.append(str(error))
+        has_failed = not counts and isinstance(error, RunFailedError)
     patches = [patch.name for patch in claims.patches] if claims else []
     level = next((level for level, repair in reversed(REPAIRS.items()) if repair.present(binary)), None)
     patches += [REPAIRS[level].NAME] if level and REPAIRS[level].NAME not in patches else []
@@ -93,6 +96,8 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
     wrong = _discrepancies(binary, found, claims, counts) if claims else []
     if level and not binary.provider.with_name(HELPER).is_file():
         wrong.append(f"It has lost {HELPER}, so its CUDA provider cannot load. Repair it again.")
+    elif has_failed and (level or claims):
+        wrong.append("It ran when ortpatch made it, but it does not run here. The notes say why.")
     return found.model_copy(update={"discrepancies": wrong})
 
 

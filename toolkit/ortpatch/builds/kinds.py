@@ -3,7 +3,7 @@ and a branch in `obtain`."""
 
 from pathlib import Path
 
-from ortpatch import outputs
+from ortpatch import outputs, progress
 from ortpatch.architecture import THIS_PYTHON
 from ortpatch.builds.from_source import Compilation
 from ortpatch.builds.project import Place, Project, binary_build
@@ -25,6 +25,8 @@ def obtain(project: Project, settings: BuildSettings) -> Path:
         path = index.wheel(binary.PROJECT, index.complete(binary.PROJECT, settings.release, python), python)
     elif settings.wheel:
         path = settings.wheel
+        if settings.python:
+            progress.no_effect(f"python {settings.python}", f"it chooses a wheel, and {path.name} is given")
     else:
         path = Compilation.plan(project, settings).wheel()
     if not settings.hotfix:
@@ -40,10 +42,15 @@ def obtain(project: Project, settings: BuildSettings) -> Path:
 def locate(project: Project, target: Place | None, env: Place | None, python: str | None = None) -> Path:
     """What a command is about. With no target it is the ORT in `env`, or else in the active environment."""
     if not target:
+        if python:
+            progress.no_effect("--python", "an installed ORT has its own Python")
         return environments.with_ort(Path(env) if env else None)[1]
-    return obtain(
-        project, binary_build(target, python=environments.named(Path(env)).python if env else python)
-    )
+    settings = binary_build(target, python=python)
+    if env and (wanted := environments.named(Path(env)).python) and settings.release:
+        settings = binary_build(target, python=wanted)
+    elif env:
+        progress.no_effect("--env", f"it chooses the wheel of a release, and {target} is given")
+    return obtain(project, settings)
 
 
 def is_environment(path: Place) -> bool:

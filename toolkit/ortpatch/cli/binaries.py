@@ -1,12 +1,12 @@
 """Commands that work on binaries."""
 
-import shlex
 from typing import Any
 
 import click
 
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
+from ortpatch.printable import quoted
 
 _ADVICE = {
     "queries": "A new shape's time goes mostly into cuDNN plans. --fast or --fastest repairs that.",
@@ -50,24 +50,24 @@ def hotfix(**given: Any) -> None:
     result = hotfix(**given)
     if output.as_json(result):
         return
-    click.echo(result.message)
+    output.say(result.message)
     if not result.before:
         return
     is_fast = result.status == "already repaired" and result.before.shares_plans
     if result.output or (result.level == "queries" and not is_fast):
-        click.echo(_ADVICE[result.level])
+        output.say(_ADVICE[result.level])
     if result.installed:
-        where = shlex.quote(str(result.output))
-        click.echo(f"Repaired {result.output} in place. Installing ORT again removes the repair.")
-        click.echo(
+        where = quoted(result.output)
+        output.say(f"Repaired {result.output} in place. Installing ORT again removes the repair.")
+        output.say(
             f"  To check it:  ortpatch inspect {where} --expect {result.level.replace('queries', 'clean')}"
         )
-        click.echo(f"  To restore:   ortpatch hotfix {where} --undo")
+        output.say(f"  To restore:   ortpatch hotfix {where} --undo")
     elif result.output:
         output.how_to_pin(result.output)
-        click.echo(f"Wrote {result.output}")
+        output.say(f"Wrote {result.output}")
     else:
-        click.echo("Nothing was written.")
+        output.say("Nothing was written.")
 
 
 @click.command(cls=Command)
@@ -153,13 +153,13 @@ def verify(**given: Any) -> int:
     found = verify(**given)
     if not output.as_json(found):
         calls, failures = sum(found.calls.values()), found.calls.get("failure", 0)
-        click.echo(f"On the null device, A makes {calls:,} calls in {found.sessions} sessions.")
-        click.echo(f"{failures} of those end in an error of ORT's, which B must repeat.")
+        output.say(f"On the null device, A makes {calls:,} calls in {found.sessions} sessions.")
+        output.say(f"{failures} of those end in an error of ORT's, which B must repeat.")
         if found.held_to_heuristic:
-            click.echo("One is `fastest`, so the other ran ORT's HEURISTIC search in place of the default.")
-        click.echo(f"B differs in {len(found.differing) or 'none'} of the sessions.")
+            output.say("One is `fastest`, so the other ran ORT's HEURISTIC search in place of the default.")
+        output.say(f"B differs in {len(found.differing) or 'none'} of the sessions.")
         for name in found.differing[:10]:
-            click.echo(f"  {name}")
+            output.say(f"  {name}")
     return int(bool(found.differing))
 
 
@@ -180,5 +180,5 @@ def stress(**given: Any) -> int:
     if not output.as_json(found):
         for item in found.results:
             outcome = "no crash, outputs unchecked" if item.wrong is None else f"{item.wrong} wrong"
-            click.echo(f"{item.check}: {item.runs} runs on the {found.device} device, {outcome}")
+            output.say(f"{item.check}: {item.runs} runs on the {found.device} device, {outcome}")
     return int(any(item.wrong for item in found.results))

@@ -7,6 +7,7 @@ import time
 import click
 
 from ortpatch import progress
+from ortpatch.printable import visible
 
 _SECONDS_BETWEEN_LINES = 30
 
@@ -25,7 +26,7 @@ class PlainLines(_Display):
         self._folds = os.environ.get("GITHUB_ACTIONS") == "true"
 
     def note(self, text: str) -> None:
-        click.echo("  " * self._depth + text, err=True)
+        click.echo("  " * self._depth + visible(text), err=True)
         self._last_line = time.monotonic()
 
     def begin(self, title: str) -> None:
@@ -57,11 +58,11 @@ class LiveBar(_Display):
         self._bars = rich.Progress(*columns, console=console, transient=True, redirect_stdout=False)
 
     def note(self, text: str) -> None:
-        self._bars.console.print(text, soft_wrap=True)
+        self._bars.console.print(visible(text), soft_wrap=True)
 
     def begin(self, title: str) -> None:
         self._bars.start()
-        self._bars.add_task(title, total=None, detail="")
+        self._bars.add_task(visible(title), total=None, detail="")
 
     def advance(self, fraction: float, detail: str) -> None:
         for task in self._bars.task_ids[-1:]:

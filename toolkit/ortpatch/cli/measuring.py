@@ -1,6 +1,5 @@
 """Commands that measure, and report."""
 
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +7,7 @@ import click
 
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command, flag, repeated
+from ortpatch.printable import quoted, typed
 
 if TYPE_CHECKING:
     from ortpatch.report.verdicts import Report
@@ -86,24 +86,28 @@ def matrix(names: tuple[str, ...], only_list: bool, schema: bool, export: Path |
     from ortpatch.config.schema import json_schema
 
     if schema:
-        click.echo(json_schema(), nl=False)
+        options.unused(
+            "--schema only prints the schema", "names", "only_list", "export", *given.keys() - {"offline"}
+        )
+        output.say(json_schema(), nl=False)
     elif only_list:
+        options.unused("--list only lists the builds", "export", *given.keys() - {"file", "offline"})
         listed = matrix.list_matrix(names, given["file"])
         if not output.as_json(listed):
             rows = (row.model_dump().values() for row in listed.include)
             output.table("Builds", ["Build", "Compiles", "Baseline", "Expect"], rows, 4)
     elif export:
+        why = "--export measures nothing, so give it on the other host"
+        options.unused(why, "device", "rounds", "cpu", "breakdown", "out")
         packed = matrix.export_matrix(names, export, **_arguments(**given))
         if not output.as_json(packed):
-            click.echo(
-                f"On the other host, run: ortpatch matrix --offline --file {shlex.quote(str(packed.file))}"
-            )
+            output.say(f"On the other host, run: ortpatch matrix --offline --file {quoted(packed.file)}")
     else:
         return _present(matrix.run_matrix(names, **_arguments(**given)))
     return 0
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, reads_matrix=False)
 @click.argument("paths", metavar="DIR...", nargs=-1, required=True, type=options.PATH)
 @click.option("--out", type=options.FOLDER, help="Write the merged results, Markdown and HTML here.")
 @flag("--markdown", "Print Markdown, to paste into an issue.")
@@ -116,6 +120,8 @@ def report(paths: tuple[Path, ...], out: Path | None, markdown: bool, **_: Any) 
     """
     from ortpatch.api.report import report
 
+    if options.given("json"):
+        options.unused("--json prints JSON alone", "markdown")
     return _present(report(paths, out), markdown)
 
 
@@ -139,11 +145,11 @@ def count(**given: Any) -> int:
 
     found = count(**given, quiet=bool(options.given("json")))
     if not output.as_json(found):
-        click.echo(found.in_words(), err=True)
+        output.say(found.in_words(), err=True)
     return found.exit_status
 
 
-@click.command(cls=Command, context_settings={"allow_interspersed_args": False})
+@click.command(cls=Command, reads_matrix=False, context_settings={"allow_interspersed_args": False})
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
 @click.option("--out", type=options.FOLDER, default="recording", show_default=True, help="Where to write it.")
 def record(command: tuple[str, ...], out: Path, **_: Any) -> int:
@@ -164,15 +170,15 @@ def record(command: tuple[str, ...], out: Path, **_: Any) -> int:
             f"{model.name}: {model.runs:,} run(s), in {model.shapes:,} shape(s)" for model in made.models
         ]
         lines += [f"warning: {warning}" for warning in made.warnings]
-        lines.append(f"Replay it with: ortpatch bench --recording {shlex.quote(str(made.file.parent))}")
-        click.echo("\n".join(lines), err=True)
+        lines.append(f"Replay it with: ortpatch bench --recording {quoted(made.file.parent)}")
+        output.say("\n".join(lines), err=True)
     return made.exit_status
 
 
 def _arguments(option: tuple[tuple[str, str], ...], **given: Any) -> dict[str, Any]:
     axes = {name: [values for other, values in option if other == name] for name, _ in option}
     given["deterministic"] = given["deterministic"] or None  # Without the flag, the matrix file decides.
-    return given | {"options": axes, "command": shlex.join(["ortpatch", *options.given("arguments")])}
+    return given | {"options": axes, "command": typed(["ortpatch", *options.given("arguments")])}
 
 
 def _present(report: "Report", as_markdown: bool = False) -> int:
@@ -180,11 +186,11 @@ def _present(report: "Report", as_markdown: bool = False) -> int:
     from ortpatch.report.summary import summarize
 
     if options.given("json"):
-        click.echo(folders.to_json(report))
+        output.say(folders.to_json(report))
     elif as_markdown:
-        click.echo(markdown.render(summarize(report)), nl=False)
+        output.say(markdown.render(summarize(report)), nl=False)
     else:
         terminal.show(summarize(report))
     if report.folder:
-        click.echo(f"Results and reports are in {report.folder}", err=True)
+        output.say(f"Results and reports are in {report.folder}", err=True)
     return report.exit_status

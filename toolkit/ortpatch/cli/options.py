@@ -65,22 +65,40 @@ VERBOSE = _remembered("Show each command that is run.", "-v", "--verbose")
 class Command(click.Command):
     """Every command takes these four options. Its function is given `file` and `offline`."""
 
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
+    def __init__(self, *arguments: Any, reads_matrix: bool = True, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
+        self._reads_matrix = reads_matrix
         file = "The matrix file. [default: ./matrix.yaml, or the one shipped]"
         json = _remembered("Print one JSON document and nothing else.", "--json")
-        self.params += [click.Option(["--file"], type=PATH, help=file), OFFLINE, json, VERBOSE]
+        self.params += [
+            click.Option(["--file"], type=PATH, help=file, hidden=not reads_matrix),
+            OFFLINE,
+            json,
+            VERBOSE,
+        ]
 
     def invoke(self, context: click.Context) -> Any:
         if self.name != "report":
             architecture.this()  # Before the imports that would fail elsewhere.
         context.params["offline"] = bool(given("offline"))
         with progress.listening(display.listener(bool(given("verbose")))):
+            if not self._reads_matrix:
+                unused(f"{self.name} reads no matrix file", "file")
             return super().invoke(context)
 
 
 def given(name: str) -> Any:
     return click.get_current_context().obj.get(name)
+
+
+def unused(why: str, *names: str) -> None:
+    """Warns of each of these parameters that was typed."""
+    context = click.get_current_context()
+    for parameter in context.command.params:
+        typed = context.get_parameter_source(parameter.name or "") == click.core.ParameterSource.COMMANDLINE
+        if typed and parameter.name in names:
+            is_option = isinstance(parameter, click.Option)
+            progress.no_effect(parameter.opts[0] if is_option else parameter.human_readable_name, why)
 
 
 def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:

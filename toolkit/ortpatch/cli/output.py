@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,15 +9,20 @@ from typing import TYPE_CHECKING
 import click
 
 from ortpatch.cli.options import given
+from ortpatch.printable import quoted, visible
 
 if TYPE_CHECKING:
     from ortpatch.records import Record
 
 
+def say(text: str, err: bool = False, nl: bool = True) -> None:
+    click.echo(visible(text), err=err, nl=nl)
+
+
 def as_json(record: "Record") -> bool:
     """Prints `record` if --json was given, and says whether it was."""
     if given("json"):
-        click.echo(json.dumps(record.model_dump(mode="json"), indent=2))
+        say(json.dumps(record.model_dump(mode="json"), indent=2))
     return bool(given("json"))
 
 
@@ -34,17 +38,17 @@ def fields(rows: Mapping[str, object]) -> None:
     rows = {name: value for name, value in rows.items() if value != ""}
     width = max(map(len, rows)) + 2
     for name, value in rows.items():
-        click.echo(f"{name + ':':<{width}}" + word(value).replace("\n", "\n" + " " * width))
+        say(f"{name + ':':<{width}}" + word(value).replace("\n", "\n" + " " * width))
 
 
 def how_to_pin(file: Path) -> None:
     if file.suffix == ".whl":
-        path = shlex.quote(str(file) if file.is_absolute() else f"./{file}")
-        click.echo("To use it, run one of these. uv and poetry pin the file, so keep it with your project.")
+        path = quoted(file if file.is_absolute() else f"./{file}")
+        say("To use it, run one of these. uv and poetry pin the file, so keep it with your project.")
         for installer in ("pip install", "uv add", "poetry add"):
-            click.echo(f"  {installer} {path}")
+            say(f"  {installer} {path}")
         if tag := re.search(r"-cp3(\d+)-", file.name):
-            click.echo(f'uv first needs requires-python = "==3.{tag[1]}.*" in pyproject.toml.')
+            say(f'uv first needs requires-python = "==3.{tag[1]}.*" in pyproject.toml.')
 
 
 def table(title: str, columns: list[str], rows: Iterable[Iterable[object]], text_columns: int) -> None:

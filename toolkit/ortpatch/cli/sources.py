@@ -55,11 +55,11 @@ def patch(**given: Any) -> int:
     found = patch(**given)
     if not output.as_json(found):
         for tree in found.results:
-            click.echo(tree.source)
+            output.say(tree.source)
             for item in tree.patches:
-                click.echo(f"  {item.name}: {item.status}" + (f" ({item.detail})" if item.detail else ""))
+                output.say(f"  {item.name}: {item.status}" + (f" ({item.detail})" if item.detail else ""))
             if not given["check"]:
-                click.echo("\n".join(f"  Wrote {name}" for name in tree.changed) or "  Nothing was changed.")
+                output.say("\n".join(f"  Wrote {name}" for name in tree.changed) or "  Nothing was changed.")
     return int(any(tree.failed for tree in found.results))
 
 
@@ -142,5 +142,5 @@ def frontend(**given: Any) -> int:
         )
         output.table(f"{first.graphs} graphs on the {first.device} device", columns, rows, 2)
         for failed in (item for item in found.results if item.message):
-            click.echo(f"{failed.version}: {failed.message}")
+            output.say(f"{failed.version}: {failed.message}")
     return found.exit_status

@@ -33,7 +33,7 @@ def doctor(**given: Any) -> None:
         output.fields(rows | {"Conclusion": "\n".join(found.conclusion), "Next": found.next})
 
 
-@click.command(cls=Command)
+@click.command(cls=Command, reads_matrix=False)
 @click.argument("action", type=click.Choice(["show", "prune"]), default="show")
 @click.argument("kinds", metavar="[KIND]...", nargs=-1)
 @click.option(
@@ -53,9 +53,11 @@ def cache(action: str, kinds: tuple[str, ...], older_than: float, **_: Any) -> N
     """
     from ortpatch.api.cache import cache
 
+    if action != "prune":
+        options.unused("it goes with `cache prune`", "older_than")
     found = cache(action == "prune", kinds, older_than)
     if not output.as_json(found):
         if rows := [(row.kind, row.holds, row.entries, f"{row.bytes >> 20:,}") for row in found.kinds]:
             output.table("Cache", ["Kind", "Holds", "Entries", "MB"], rows, 2)
         freed = f"Freed {found.freed_bytes >> 20:,} MB. " * (action == "prune")
-        click.echo(f"{freed}{found.path} holds {found.bytes >> 20:,} MB.")
+        output.say(f"{freed}{found.path} holds {found.bytes >> 20:,} MB.")

@@ -94,7 +94,7 @@ class Document:
             ]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, place, depth + 1)
-        return None if node.tag.endswith(":null") else node.value
+        return None if node.tag.endswith(":null") else node.value.strip()
 
     def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> dict[str, object]:
         merged: dict[str, object] = {}
@@ -109,13 +109,11 @@ class Document:
                     merged = inherited | merged
             elif not isinstance(key, yaml.ScalarNode):
                 self.problems.append(Problem(line, "a key must be plain text"))
-            elif key.value in own:
+            elif (name := key.value.strip()) in own:
                 self.problems.append(
-                    Problem(
-                        line, f"{key.value!r} is repeated; it is on line {self._lines[*place, key.value]} too"
-                    )
+                    Problem(line, f"{name!r} is repeated; it is on line {self._lines[*place, name]} too")
                 )
             else:
-                self._lines[*place, key.value] = line
-                own[key.value] = self._convert(value, (*place, key.value), depth)
+                self._lines[*place, name] = line
+                own[name] = self._convert(value, (*place, name), depth)
         return merged | own

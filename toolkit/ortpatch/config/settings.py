@@ -53,6 +53,7 @@ def _path(path: Path, info: ValidationInfo) -> Path:
 
 
 def _option(text: str) -> str:
+    text = text.strip()
     if text.upper() in ("HEURISTIC", "EXHAUSTIVE", "DEFAULT"):
         return text.upper()
     return _BOOLEANS.get(text.lower(), text)
@@ -81,7 +82,7 @@ Sha256 = Annotated[str, _hex(64)]
 
 
 class Settings(Record):
-    model_config = ConfigDict(extra="forbid", str_strip_whitespace=True)
+    model_config = ConfigDict(extra="forbid")
 
 
 class BuildSettings(Settings):

@@ -126,6 +126,11 @@ class Index:
             return finished.stdout
         errors = [line for line in finished.stdout.splitlines() if re.search("ERROR|Retrying", line)]
         detail = process.tail("\n".join(errors) or finished.stdout, 4)
+        if "surrogates not allowed" in finished.stdout:
+            raise UnavailableError(
+                f"pip could not get {wanted}, as a folder's name is not UTF-8.",
+                "Set ORTPATCH_CACHE to another.",
+            )
         if "No matching distribution" not in finished.stdout:
             raise OrtpatchError(f"pip could not get {wanted}.\n{detail}", "Mend what it names and run again.")
         if self.store.offline:

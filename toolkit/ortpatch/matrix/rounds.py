@@ -13,10 +13,10 @@ from typing import NamedTuple
 from ortpatch import process, progress
 from ortpatch.builds import kinds
 from ortpatch.builds.project import Project
-from ortpatch.errors import InputError, NotObservableError, OrtpatchError, UnavailableError
+from ortpatch.errors import ConflictError, InputError, NotObservableError, OrtpatchError, UnavailableError
 from ortpatch.files import key_of
 from ortpatch.host import machine
-from ortpatch.matrix import admission
+from ortpatch.matrix import admission, limits
 from ortpatch.matrix.journal import Journal, keeping
 from ortpatch.matrix.selection import Builds, Workloads
 from ortpatch.measure import on_cpu, sampling
@@ -45,6 +45,10 @@ class Request:
     breakdown: bool = False
     # On the command line a bad file is bad input; in a matrix, it is one failed build.
     refuse_bad_binaries: bool = False
+
+    @property
+    def rounds_of_each(self) -> int:
+        return self.rounds or (TIMED_ROUNDS if self.device.computes else 1)
 
 
 class Entrant(NamedTuple):
@@ -110,6 +114,9 @@ def _cells(project: Project, request: Request) -> list[Cell]:
         raise InputError(
             "--cpu is a baseline for times, and the null device gives none.", "Use it with a GPU."
         )
+    if request.breakdown and not request.device.computes:
+        progress.no_effect("--breakdown", "the null device gives no times")
+    limits.require_within(len(request.builds), request.workloads, request.rounds_of_each)
     admission.check_names(project, request.builds, {*catalogue.BUILT_IN, *request.workloads})
     try:
         return [
@@ -138,7 +145,7 @@ def _slots(request: Request, cells: list[Cell], names: list[str]) -> Iterator[Sl
     for cell in cells:
         lineup = [(entrant, False) for entrant in _entrants(request, cell, names[:1], names)]
         lineup += [(Entrant(name), True) for name in names if timed and name in baselines]
-        rounds = 1 if cell.answers else request.rounds or (TIMED_ROUNDS if timed else 1)
+        rounds = 1 if cell.answers else request.rounds_of_each
         for number in range(rounds if lineup else 0):
             shift = number % len(lineup)  # So that no build always runs first.
             for place, (entrant, control) in enumerate(lineup[shift:] + lineup[:shift]):
@@ -195,7 +202,8 @@ def _result(invocation: Run, cell: Cell, entrant: Entrant, found: list[Sample] |
         sessions=cell.sessions,
     )
     if isinstance(found, OrtpatchError):
-        return result.model_copy(update={"status": _status(found), "message": str(found)})
+        why = {"status": _status(found), "message": str(found), "conflict": isinstance(found, ConflictError)}
+        return result.model_copy(update=why)
     # The most in any process, so that a zero holds for all of them.
     counts = {name: max(sum(getattr(sample, name)) for sample in found) for name in ("queries", "plans")}
     whole = {"samples": found, "message": sampling.library_mix(found[0].libraries)}

@@ -6,15 +6,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
+from ortpatch import progress
 from ortpatch.builds.project import Project, binary_build, many
 from ortpatch.config import reader
 from ortpatch.config.settings import BuildSettings, MatrixSettings, WorkloadSettings
 from ortpatch.errors import InputError, suggest
 from ortpatch.records import Speed
 from ortpatch.workloads import catalogue, recordings
+from ortpatch.workloads.trials import SEARCH
 
 Builds = dict[str, BuildSettings]
 Workloads = dict[str, WorkloadSettings]
+_OF_WORKLOADS = ("shape", "inputs", "optimization", "deterministic", "runs")
 
 
 def builds(matrix: MatrixSettings, names: Sequence[str], python: str | None = None) -> Builds:
@@ -77,7 +80,7 @@ def _short_name(path: Path) -> str:
 
 def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> Workloads:
     """The caller's `arguments` override the fields of a workload, and add to its provider options."""
-    fields = ("model", "recording", "shape", "inputs", "optimization", "deterministic", "runs")
+    fields = ("model", "recording", *_OF_WORKLOADS)
     given = {field: arguments[field] for field in fields if arguments.get(field) not in (None, (), [], "")}
     if patterns := arguments.get("patterns"):
         given["patterns"] = _split(patterns)
@@ -108,7 +111,22 @@ def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> W
         own = known[name].model_dump(exclude_unset=True)
         axes = {**known[name].options, **options}
         chosen[name] = reader.from_options(WorkloadSettings, **(own | given | {"options": axes}))
+        if known[name].model and known[name].builtin:
+            progress.no_effect(f"`builtin` of {name}", "it has a `model`")
+        if catalogue.kind(name, known[name]).is_fixed:
+            _warn_of_fixed(name, known[name].model_dump(exclude_defaults=True), "`{}`")
+    if all(catalogue.kind(*named).is_fixed for named in chosen.items()):
+        _warn_of_fixed(" and ".join(chosen), {**arguments, "options": options}, "--{}")
     return chosen
+
+
+def _warn_of_fixed(workload: str, given: Mapping[str, Any], spelling: str) -> None:
+    names = (*_OF_WORKLOADS, "patterns", "seed", "rounds", "cpu", "breakdown")
+    idle = [name for name in names if given.get(name)]
+    idle += ["options"] * bool(given.get("options", {}).keys() - {SEARCH})
+    for name in idle:
+        name = {"patterns": "pattern", "options": "option"}.get(name, name) if "--" in spelling else name
+        progress.no_effect(spelling.format(name), f"{workload} fixes all of its settings but {SEARCH}")
 
 
 def _models(given: dict[str, Any]) -> Workloads:

@@ -53,7 +53,8 @@ class Readings:
     error: str | None = None
     queries: list[int] = field(default_factory=list)
     plans: list[int] = field(default_factory=list)
-    warmup_plans: list[int] = field(default_factory=list)  # One item for each warm-up run.
+    warmup_queries: list[int] = field(default_factory=list)  # These two have one for each warm-up run.
+    warmup_plans: list[int] = field(default_factory=list)
     startup_queries: int = 0  # In making the session, and in its warm-up.
     startup_plans: int = 0
     executions: list[int] = field(default_factory=list)

@@ -12,9 +12,10 @@ from typing import Any
 
 from ortpatch import process, resources
 from ortpatch.architecture import THIS_PYTHON
-from ortpatch.errors import FREEZE_AGAIN, InputError, NotObservableError, OrtpatchError
+from ortpatch.errors import FREEZE_AGAIN, InputError, NotObservableError
 from ortpatch.fetch.index import Index
 from ortpatch.host import compilers, cuda, environments, machine
+from ortpatch.measure import failures
 from ortpatch.measure.devices import Device
 from ortpatch.measure.job import Job, Reply
 from ortpatch.records import Binary
@@ -104,8 +105,11 @@ def call(job: Job, task: str, *arguments: object) -> tuple[Any, str]:
         finished = process.run(command, cwd=Path(scratch), env=job.env, timeout=TIMEOUT_SECONDS)
         if (status := finished.returncode) or not Path(scratch, "reply").exists():
             how = signal.strsignal(-status) if status < 0 else f"status {status}"
-            raise OrtpatchError(
-                f"The worker process ended early ({how}).\n{process.tail(finished.stdout, 3)}"
+            raise failures.RunFailedError(
+                f"The worker process ended early ({how}).\n{process.tail(finished.stdout, 3)}".strip(),
+                "It most likely ran out of memory. Use smaller shapes."
+                if status == -signal.SIGKILL
+                else "Check that this build runs by itself, with these shapes and options.",
             )
         return pickle.loads(Path(scratch, "reply").read_bytes()), finished.stdout
 
@@ -115,7 +119,8 @@ def run_trials(job: Job, trials: Sequence[Trial], on_cpu: bool = False, breakdow
     reply: Reply = result
     for readings in reply.readings:
         if readings.error and "fell back" in readings.error:
-            readings.error += f"\n{process.tail(printed, 6)}"  # The reason is only logged.
+            logged = re.findall(r"\[[EW]:onnxruntime[^\]]*\](.*)", printed)  # The reason is only there.
+            readings.error += "".join(f" {failures.gist(line)}" for line in logged[:1])
     return reply
 
 

@@ -1,18 +1,18 @@
 """What only a real run can tell: which convolutions a model runs, and which shapes it takes."""
 
 import re
-import shlex
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ortpatch import process, progress
+from ortpatch import progress
 from ortpatch.errors import InputError
 from ortpatch.fetch.index import Index
-from ortpatch.measure import launch
+from ortpatch.measure import failures, launch
 from ortpatch.measure.devices import NullDevice
+from ortpatch.printable import quoted
 from ortpatch.records import Binary
 from ortpatch.workloads import cells, feeds, probes, recordings, suggestions
 from ortpatch.workloads import model as models
@@ -82,7 +82,7 @@ def with_suggestion(index: Index, ort: Binary, error: feeds.UnsizedError) -> Inp
                 tried = [fed[i * (len(fed) - 1) // (_TRIED_SHAPES - 1)] for i in range(_TRIED_SHAPES)]
                 trial = Trial(str(model.path), (), (), (), optimization="all")
                 if len(set(map(tuple, _run(index, ort, probed.path, trial, tried)))) > 1:
-                    cure = f"This ran on the CPU; change it to your real sizes: --shape {shlex.quote(spec)}"
+                    cure = f"This ran on the CPU; change it to your real sizes: --shape {quoted(spec)}"
                     return InputError(error.cause, cure)
     return InputError(error.cause, f"None of the usual sizes ran. {error.cure}\nOr use `ortpatch record`.")
 
@@ -95,7 +95,7 @@ def _run(index: Index, ort: Binary, probed: Path, trial: Trial, runs: Sequence[F
         if missing := re.search(r"Could not find an implementation for (\w+)", outputs):
             raise _UntraceableError(trial.model, f"ORT has no {missing[1]} for its types there")
         raise InputError(
-            f"{Path(trial.model).name} fails on the CPU with these inputs:\n{process.tail(outputs, 4)}",
+            f"{Path(trial.model).name} fails on the CPU with these inputs. {failures.gist(outputs)}",
             "Correct --shape, or leave it out for a suggestion. `ortpatch record` needs none.",
         )
     return outputs

@@ -1,14 +1,12 @@
 """One sample of one cell. A count stands only if it was earned."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ortpatch import process
 from ortpatch.errors import NotObservableError, OrtpatchError
 from ortpatch.host import machine
-from ortpatch.measure import launch
+from ortpatch.measure import failures, launch
 from ortpatch.measure.devices import Device
 from ortpatch.measure.job import Job, Readings, Reply
 from ortpatch.records import Binary
@@ -17,14 +15,6 @@ from ortpatch.workloads.cells import Cell, KnownAnswer
 from ortpatch.workloads.trials import SEARCH, Trial
 
 _CUDNN_MODES = {"HEURISTIC": "A", "EXHAUSTIVE": "B", "DEFAULT": "FALLBACK"}
-_CURES = {
-    r"Kernel not found|Could not find an implementation|Failed to find kernel": (
-        "A lean build lacks the contrib operators that ORT fuses into. Use --optimization basic, "
-        "or a full build."
-    ),
-    r"no kernel image|NoKernelImage": "The build is for another GPU. Build it again with this GPU's --arch.",
-    r"[Uu]nknown provider option|Failed to parse provider option": "Correct the provider option.",
-}
 
 
 def sample(
@@ -36,14 +26,11 @@ def sample(
     reply = launch.run_trials(job, cell.trials, on_cpu, breakdown)
     readings = _joined(reply.readings)
     if readings.error:
-        cure = next((cure for sign, cure in _CURES.items() if re.search(sign, readings.error)), "")
-        raise OrtpatchError(f"ORT could not run {cell.workload}:\n{process.tail(readings.error, 8)}", cure)
+        raise failures.explained(cell.workload, readings.error, on_null=not job.computes)
+    new_shape = _in_warm_up(readings) if cell.pattern in ("alternating", RECORDED) else None
     if not on_cpu:
         _require_earned(reply, readings, in_every_run=cell.source == "model" and not cell.depends_on_values)
-        # A build that keeps plans for recurring shapes shows the change only as it warms up.
-        # That vouches for the measured runs only if they repeat those shapes.
-        earlier = readings.warmup_plans[1:] if cell.pattern in ("alternating", RECORDED) else []
-        if cell.pattern != "fixed" and not any(earlier + readings.plans + readings.queries):
+        if cell.pattern != "fixed" and not (new_shape or any(readings.plans + readings.queries)):
             raise NotObservableError(
                 "No convolution built a plan for a new shape, so a zero would say nothing of this build.",
                 "Vary a dimension that reaches a Conv, or try --optimization basic. "
@@ -63,8 +50,16 @@ def sample(
         reply,
         search_modes=readings.search_modes,
         startup=startup,
+        new_shape=new_shape,
         timing=timing if job.computes else None,
     )
+
+
+def _in_warm_up(readings: Readings) -> Counts | None:
+    """A build that keeps plans for recurring shapes meets a new one only as it warms up.
+    The first run does not count, as it holds what ORT does only once."""
+    plans, queries = readings.warmup_plans[1:], readings.warmup_queries[1:]
+    return Counts(queries=max(queries), plans=max(plans)) if any(plans) else None
 
 
 def _joined(sessions: list[Readings]) -> Readings:
@@ -75,7 +70,7 @@ def _joined(sessions: list[Readings]) -> Readings:
             other = getattr(more, name)
             if name == "cudnn_ms":
                 value = {phase: value.get(phase, 0) + other.get(phase, 0) for phase in value | other}
-            elif name in ("error", "host_mb", "gpu_mb", "search_modes", "warmup_plans"):
+            elif name in ("error", "host_mb", "gpu_mb", "search_modes", "warmup_plans", "warmup_queries"):
                 value = other or value
             else:
                 value = value + other
@@ -111,7 +106,7 @@ def _sample(job: Job, reply: Reply, **rest: Any) -> Sample:
 
 def _case(answer: KnownAnswer, trial: Trial, readings: Readings) -> Case:
     if readings.error:
-        return Case(name=answer.name, status="fail", detail=readings.error[:400])
+        return Case(name=answer.name, status="fail", detail=failures.gist(readings.error))
     if (ran := min(readings.executions)) < len(trial.outputs):
         return Case(name=answer.name, status="fail", detail=f"cuDNN ran {ran} of {len(trial.outputs)} nodes")
     return answer.judge(readings.kept) if readings.kept else Case(name=answer.name, status="ran")

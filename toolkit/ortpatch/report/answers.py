@@ -88,7 +88,7 @@ def _distances(one: Output, other: Output, sizes: Sequence[float]) -> list[float
 
 def _kind(output: Output) -> Hashable:
     """Only outputs of one kind have a distance."""
-    return tuple(map(tuple, output.shapes)), output.exact
+    return tuple(map(tuple, output.shapes)), output.exact, output.parts, len(output.sketch)
 
 
 def _is_near(build: Sequence[Output], reference: Output) -> bool:

@@ -1,5 +1,6 @@
 """For a replayed recording: what is slow, and the best next step."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
@@ -58,7 +59,11 @@ def conclude(run: Run, results: list[Result]) -> Iterator[str]:
     yield from caveats
     if all(result.pattern != RECORDED for result in present.results):
         said = "No shape changed after start-up"
-        yield f"{said}." if caveats else f"{said}, so planning does not slow these runs. No step is needed."
+        yield (
+            f"{said}."
+            if caveats
+            else f"{said}, so planning does not slow these runs. No step is needed for them."
+        )
         return
     yield _what_is_slow(present)
     yield from _timed_step(present, choices) if present.totals_ms else _counted_step(present, choices)
@@ -101,7 +106,9 @@ def _timed_step(present: _Choice, choices: list[_Choice]) -> Iterator[str]:
         return f"{number(choice.ms)} ms, which is {present.ms / max(choice.ms, 1e-9):.3g} times as fast"
 
     # Every one of its processes must beat every one of the first build's.
-    better = [c for c in choices if max(c.totals_ms) * _WORTH_A_STEP < min(present.totals_ms)]
+    better = [
+        c for c in choices if max(c.totals_ms, default=math.inf) * _WORTH_A_STEP < min(present.totals_ms)
+    ]
     if not better:
         yield f"Nothing that was measured is clearly faster. {_untried(choices)}".strip()
         return

@@ -65,12 +65,14 @@ def read(paths: Sequence[Path]) -> Results:
 
 def _load(file: Path) -> Results:
     try:
-        return Results.model_validate_json(file.read_bytes())
+        return Results.model_validate(json.loads(file.read_bytes()))
     except ValidationError as invalid:
         error = invalid.errors()[0]
-    if error["loc"] == ("schema",):
-        raise InputError(
-            f"{file} has schema {error['input']}, and this ortpatch reads 1.", "Upgrade ortpatch."
-        )
-    where = ".".join(map(str, error["loc"]))
-    raise InputError(f"{file} is damaged, or is not ortpatch's: {where} {error['msg']}.", "Copy it again.")
+        if error["loc"] == ("schema",):
+            raise InputError(
+                f"{file} has schema {error['input']}, and this ortpatch reads 1.", "Upgrade ortpatch."
+            ) from None
+        why = f"{'.'.join(map(str, error['loc']))} {error['msg']}"
+    except (ValueError, RecursionError):
+        why = "it is not whole JSON"
+    raise InputError(f"{file} is damaged, or is not ortpatch's: {why}.", "Copy it again.")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import jinja2
 
+from ortpatch.printable import visible
 from ortpatch.report.charts import charts
 from ortpatch.report.summary import Summary
 
@@ -15,4 +16,4 @@ def render(summary: Summary) -> str:
     template = environment.from_string(
         Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
     )
-    return template.render(summary=summary, charts=charts)
+    return visible(template.render(summary=summary, charts=charts))

@@ -2,6 +2,7 @@
 
 import re
 
+from ortpatch.printable import visible
 from ortpatch.report.summary import Summary, Table
 
 
@@ -10,7 +11,7 @@ def render(summary: Summary) -> str:
     for section in summary.sections:
         blocks += [f"### {_text(section.title)}", *map(_text, section.findings), *map(_table, section.tables)]
         environment = Table("Environment", ["", ""], [list(row) for row in section.environment], 2)
-        command = "".join(f"    {line}\n" for line in section.run.command.splitlines())
+        command = "".join(f"    {line}\n" for line in visible(section.run.command).splitlines())
         blocks += [_table(environment), "**To reproduce**", command.rstrip()]
     if summary.terms:
         blocks += ["### Terms", "\n".join(f"- **{term}**: {meaning}" for term, meaning in summary.terms)]
@@ -20,7 +21,7 @@ def render(summary: Summary) -> str:
 
 
 def _text(text: str) -> str:
-    escaped = re.sub(r"([\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+    escaped = re.sub(r"([\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(visible(text).split()))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@&#8203;")
 
 

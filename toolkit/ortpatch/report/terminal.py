@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from ortpatch.printable import visible
 from ortpatch.report.summary import Summary, Table
 
 _STYLES = {
@@ -26,7 +27,7 @@ def console() -> Console:
 
 def show_table(table: Table) -> None:
     shown = RichTable(
-        title=Text(table.title, "bold"),
+        title=Text(visible(table.title), "bold"),
         title_justify="left",
         box=box.SIMPLE_HEAD,
         pad_edge=False,
@@ -35,17 +36,17 @@ def show_table(table: Table) -> None:
     for number, column in enumerate(table.columns):
         shown.add_column(column, justify="left" if number < table.text_columns else "right", overflow="fold")
     for row in table.rows:
-        shown.add_row(*(Text(cell, _STYLES.get(cell, "")) for cell in row))
+        shown.add_row(*(Text(visible(cell), _STYLES.get(cell, "")) for cell in row))
     console().print(shown)
 
 
 def show(summary: Summary) -> None:
     for section in summary.sections:
-        console().print(Text(f"\n{section.title}\n", "bold"))
+        console().print(Text(visible(f"\n{section.title}\n"), "bold"))
         for table in section.tables:
             show_table(table)
         for finding in section.findings:
-            console().print(finding + "\n")
+            console().print(visible(finding) + "\n")
     show_table(summary.verdicts)
     for text in summary.conclusion:
-        console().print(text, soft_wrap=True)
+        console().print(visible(text), soft_wrap=True)

@@ -1,7 +1,7 @@
 """What was expected of each build, against what was measured."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +9,7 @@ from pydantic import Field
 
 from ortpatch.errors import overall_status
 from ortpatch.records import Record
-from ortpatch.report import answers
+from ortpatch.report import answers, expectations
 from ortpatch.report.conclusion import conclude
 from ortpatch.report.statistics import Observation, TimeChange, compare, typical_ms
 from ortpatch.report.wording import workload_labels
@@ -80,20 +80,6 @@ def judge(results: Results) -> Report:
     return Report(**dict(results), verdicts=verdicts, comparisons=comparisons, conclusions=conclusions)
 
 
-def observe(results: Iterable[Result]) -> Expectation | None:
-    """Regressed if queries grow with shape changes. None if no shape changed."""
-    counted = [r for r in results if r.queries is not None and r.runs and r.pattern != CASES]
-    steady = {
-        (r.workload, cell_key(r)[2]): (r.queries or 0) / r.runs for r in counted if r.pattern == "fixed"
-    }
-    growth = [
-        (r.queries or 0) / r.runs > steady.get((r.workload, cell_key(r)[2]), 0)
-        for r in counted
-        if r.pattern != "fixed"
-    ]
-    return None if not growth else "regressed" if any(growth) else "clean"
-
-
 def _observations(result: Result, control: bool) -> list[Observation]:
     timed = ((s, s.timing) for s in result.samples if s.timing and s.control == control)
     return [Observation(sample.round, sample.order, typical_ms(result, timing)) for sample, timing in timed]
@@ -134,36 +120,25 @@ def _agreement(
 def _verdict(
     run: Run, build: BuildRecord, own: list[Result], baseline: list[Result], compared: list[Comparison]
 ) -> Verdict:
-    observed = observe(own)
-    broken = list(dict.fromkeys(result.message for result in own if result.status != "ok"))
-    failures = _output_failures(compared, baseline)
+    judged = list(expectations.judged(build, own, baseline))
     cases = {
         case.name: case for r in own for sample in r.samples for case in sample.cases if case.status == "fail"
     }
-    failures += [f"conformance, {case.name}: {case.detail}" for case in list(cases.values())[:3]]
-    failures += _plan_failures(build, own, baseline)
-    if build.expect and observed and observed != build.expect:
-        failures.append(f"it was expected to be {build.expect}, and is {observed}")
-    if build.expect == observed == "clean" and build.baseline:
-        if observe(baseline) == "clean":
-            failures.append(f"its baseline {build.baseline} is clean too, so this proves nothing")
-        elif observe(baseline) is None:
-            broken.append(f"its baseline {build.baseline} gave no count, so this proves nothing")
-    ran = {_named(result) for result in own if result.pattern != "fixed"}
-    tested = observed if build.expect else ran & build.max_plans.keys()
-    outcome: Ruling = "pass" if tested else "measured"
-    notes = (
-        ["no alternating or unique pattern ran, so its expectation was not tested"]
-        if build.expect and not observed
-        else []
-    )
-    notes += [
-        f"max_plans for {workload} was not tested" for workload in build.max_plans if workload not in ran
+    failures = [
+        *dict.fromkeys(result.message for result in own if result.conflict),
+        *_output_failures(compared, baseline),
+        *(f"conformance, {case.name}: {case.detail}" for case in list(cases.values())[:3]),
+        *(why for state, why in judged if state == "failed"),
     ]
+    broken = [result.message for result in own if result.status != "ok" and not result.conflict]
+    broken = list(dict.fromkeys(broken + [why for state, why in judged if state == "unproven"]))
+    notes = [why for state, why in judged if state == "untested"]
     if any(comparison.outputs == "other engines" for comparison in compared):
         notes.append(
             f"`fastest` rounds differently here; to check its outputs, add --option {SEARCH}=HEURISTIC"
         )
+    deciding = judged[:1] if build.expect else judged
+    outcome: Ruling = "pass" if any(state == "held" for state, _ in deciding) else "measured"
     if failures:
         outcome = "fail"
     elif broken:
@@ -173,20 +148,9 @@ def _verdict(
         build=build.name,
         device=run.device,
         expected=build.expect,
-        observed=observed,
+        observed=expectations.observe(own),
         verdict=outcome,
         reasons=failures + broken or notes,
-    )
-
-
-def _named(result: Result) -> str:
-    """Its workload's name in the matrix file. A recording adds that of each model."""
-    return result.workload.partition(": ")[0]
-
-
-def _most_plans(results: Iterable[Result], workload: str) -> int | None:
-    return max(
-        (n for r in results if _named(r) == workload for s in r.samples for n in s.plans), default=None
     )
 
 
@@ -204,13 +168,3 @@ def _output_failures(compared: list[Comparison], baseline: list[Result]) -> list
         for c in compared
         if c.outputs == "different"
     ]
-
-
-def _plan_failures(build: BuildRecord, own: list[Result], baseline: list[Result]) -> Iterator[str]:
-    changing = [result for result in own if result.pattern != "fixed"]
-    for workload, limit in build.max_plans.items():
-        most, reference = _most_plans(changing, workload), _most_plans(baseline, workload)
-        if most is not None and most > limit:
-            yield f"it built {most} plans in one run of {workload}, and at most {limit} were expected"
-        elif most is not None and reference is not None and reference <= limit:
-            yield f"its baseline {build.baseline} stays within {limit} plans too, so this proves nothing"

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 
+from ortpatch import progress
 from ortpatch.config.settings import DependencySettings
-from ortpatch.errors import CheckFailedError, InputError, OrtpatchError, suggest
+from ortpatch.errors import ConflictError, InputError, OrtpatchError, suggest
 from ortpatch.fetch import archives
 from ortpatch.files import digest, key_of
 from ortpatch.records import Pinned, Tree
@@ -38,7 +39,7 @@ def gather(
                 trees[name] = supply(locations, ort, name, supplied[name])
             elif fetch_others and _ALWAYS_USED.fullmatch(name):
                 pinned[name] = Pinned(url=url, sha1=sha1, file=locations.archive(url, sha1))
-        except (InputError, CheckFailedError):
+        except (InputError, ConflictError):
             raise
         except OrtpatchError as error:
             problems.append(f"  {name}: {error.cause}")
@@ -102,6 +103,8 @@ def supply(locations: Locations, ort: Tree, name: str, settings: DependencySetti
 
     if settings.folder:
         root = settings.folder / settings.subdir
+        if settings.only:
+            progress.no_effect(f"`only` of {name}", "it chooses among the members of `archives`")
         if not root.is_dir():
             raise InputError(f"There is no folder {root} for {name}.", "Correct its path.")
     else:
@@ -111,7 +114,7 @@ def supply(locations: Locations, ort: Tree, name: str, settings: DependencySetti
     for patch in settings.ort_patches:
         patched = vendored.apply(tree, vendored.read(ort, patch))
         if not patched:
-            raise CheckFailedError(
+            raise ConflictError(
                 f"ORT's {patch} does not apply to this {name}.", "Supply the version that ORT pins."
             )
         tree = patched

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ortpatch import progress
 from ortpatch.config.settings import DependencySettings, SourceSettings
-from ortpatch.errors import CheckFailedError, InputError
+from ortpatch.errors import ConflictError, InputError
 from ortpatch.records import PatchRecord, Sources, Tree
 from ortpatch.source import dependencies, frontend, origin, pin, series, vendored
 from ortpatch.source.locations import Locations
@@ -108,7 +108,7 @@ def _require_frontend(version: str, patches: Sequence[Patch], found: Sequence[se
     """A patch may fit ORT's text, and still call what this frontend lacks."""
     for patch, outcome in zip(patches, found, strict=True):
         if outcome.status == series.APPLIES and not patch.frontends.contains(version):
-            raise CheckFailedError(
+            raise ConflictError(
                 f"{patch.name} needs cuDNN frontend {patch.frontends}, and this build has {version}.",
                 "Choose another with --frontend, or leave the patch out.",
             )
@@ -121,7 +121,7 @@ def carry_over(ort: Tree, tree: Tree, must_apply: bool) -> tuple[Tree, list[Patc
         diff = vendored.read(ort, name)
         patched = vendored.apply(tree, diff)
         if not patched and must_apply:
-            raise CheckFailedError(
+            raise ConflictError(
                 f"ORT's {name} does not apply to the frontend that it pins.", "Give --frontend."
             )
         status = series.APPLIES

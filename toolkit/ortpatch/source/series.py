@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from packaging.version import InvalidVersion, Version
 
-from ortpatch.errors import CheckFailedError
+from ortpatch.errors import ConflictError
 from ortpatch.records import Changes, PatchRecord, Tree
 from ortpatch.source import cpp, fix, line_ends
 from ortpatch.source.gitapply import Diff
@@ -22,7 +22,7 @@ class Classification(PatchRecord):
     detail: str = ""
 
 
-class _ConflictError(Exception):
+class _MisfitError(Exception):
     pass
 
 
@@ -39,7 +39,7 @@ def classify(tree: Tree, version: str, patches: Sequence[Patch]) -> tuple[Tree, 
 def require_usable(found: Sequence[Classification]) -> None:
     for patch in found:
         if patch.status in (CONFLICTS, NOT_FOR_THIS):
-            raise CheckFailedError(
+            raise ConflictError(
                 f"{patch.name}: {patch.status} ({patch.detail}).",
                 "Leave it out, or adapt a copy of it to this source.",
             )
@@ -54,7 +54,7 @@ def _classify(tree: Tree, version: str, patch: Patch) -> tuple[str, str, Changes
             continue
         try:
             changed = _changes(diff, {name: tree.file(name) for name in names})
-        except _ConflictError as conflict:
+        except _MisfitError as conflict:
             unsure = [f"{n} {r.why}" for n, r in zip(names, readings, strict=True) if r.present is None]
             doubts += unsure
             conflicts += [] if unsure else [str(conflict)]
@@ -84,7 +84,7 @@ def _changes(diff: Diff, files: Changes) -> Changes:
     """Empty if `files` have the patch already."""
     try:
         results = _patched(diff, files)
-    except _ConflictError:
+    except _MisfitError:
         plain = {name: line_ends.plain(file) for name, file in files.items()}
         if plain == files and b"\r\n" not in diff.text:
             raise
@@ -105,7 +105,7 @@ def _patched(diff: Diff, files: Changes) -> Changes:
     again = None if before is None else diff.apply(before)
     if not again or again.files is None or _contents(again.files) != _contents(files):
         if forward.files is None:
-            raise _ConflictError(_explain(diff, forward.output))
+            raise _MisfitError(_explain(diff, forward.output))
         return forward.files
     is_its_result = _are_its_results(diff, files)
     if is_its_result or forward.files == again.files:
@@ -113,13 +113,13 @@ def _patched(diff: Diff, files: Changes) -> Changes:
     # Lines that repeat can look like the patch's work, so the line numbers decide.
     if forward.files is None:
         if again.distance and _may_belong_elsewhere(diff, files, again.distance):
-            raise _ConflictError(_explain(diff, forward.output))
+            raise _MisfitError(_explain(diff, forward.output))
         return again.files
     if not forward.distance:
         return forward.files
     if not again.distance and is_its_result is None:
         return again.files
-    raise _ConflictError(f"{min(files)} has moved lines that match it both as applied and as not applied")
+    raise _MisfitError(f"{min(files)} has moved lines that match it both as applied and as not applied")
 
 
 def _may_belong_elsewhere(diff: Diff, files: Changes, distance: int) -> bool:

@@ -13,10 +13,11 @@ from ortpatch.workloads.cells import Cell, of_model, of_recording
 class BuiltIn(NamedTuple):
     cells: Callable[[Store, str, WorkloadSettings], list[Cell]]
     needs_outputs: bool = False  # On the null device it then runs only when it is named.
+    is_fixed: bool = False  # It has its own shapes and settings, and runs once.
 
 
 BUILT_IN = {name: BuiltIn(generated.cells) for name in generated.MODELS}
-BUILT_IN["conformance"] = BuiltIn(conformance.cells, needs_outputs=True)
+BUILT_IN["conformance"] = BuiltIn(conformance.cells, needs_outputs=True, is_fixed=True)
 
 
 def kind(name: str, settings: WorkloadSettings) -> BuiltIn:

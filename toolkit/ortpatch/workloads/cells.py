@@ -54,9 +54,10 @@ def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
     count, must_vary = settings.runs + feeds.WARMUP_RUNS, settings.patterns != ["fixed"]
     distinct = feeds.distinct_feeds(described, settings.shape, settings.inputs, count, must_vary)
     contents = [store.digest(file) for file in (described.path, *described.weight_files, *settings.inputs)]
-    found = {}  # By key, as a repeat would count its samples twice.
-    for options, pattern in itertools.product(_option_sets(settings), settings.patterns):
-        order = feeds.schedule(distinct, pattern, settings.runs, settings.seed)
+    orders = {p: feeds.schedule(distinct, p, settings.runs, settings.seed) for p in settings.patterns}
+    found = []
+    for options, pattern in itertools.product(_option_sets(settings), orders):
+        order = orders[pattern]
         trial = Trial(
             model=str(described.path),
             outputs=described.outputs,
@@ -69,14 +70,15 @@ def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
         )
         key = key_of(name, pattern, contents, repr(trial))
         by_input = zip(*order.warmup, *order.runs, strict=True)
-        found[key] = Cell(
+        cell = Cell(
             *(name, pattern, key, [trial], options),
             convolutions=described.convolutions,
             depends_on_values=described.depends_on_values,
             model_sha256=contents[0],
             shapes=" ".join(f"{same[0].name}={shapes.in_words(t.shape for t in same)}" for same in by_input),
         )
-    return list(found.values())
+        found.append(cell)
+    return found
 
 
 def as_traced(
@@ -151,5 +153,5 @@ def _replayed(
 
 
 def _option_sets(settings: WorkloadSettings) -> Iterator[dict[str, str]]:
-    for values in itertools.product(*settings.options.values()):
+    for values in itertools.product(*map(dict.fromkeys, settings.options.values())):
         yield dict(zip(settings.options, values, strict=True))

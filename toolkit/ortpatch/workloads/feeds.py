@@ -3,12 +3,14 @@
 import math
 import random
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from ortpatch import progress
 from ortpatch.errors import InputError, suggest
 from ortpatch.results import Pattern
 from ortpatch.workloads import shapes
@@ -17,7 +19,7 @@ from ortpatch.workloads.shapes import Item, Numbers, Range, Shape, SizeOf
 from ortpatch.workloads.trials import Feed, Tensor
 
 WARMUP_RUNS = 2
-MAX_INPUT_ELEMENTS = 1 << 28
+MAX_DIMENSION, MAX_INPUT_ELEMENTS, MAX_INPUT_BYTES = 1 << 25, 1 << 28, 4 << 30
 Sizes = dict[str, Range | Numbers]
 Given = dict[str, Tensor]
 
@@ -51,6 +53,8 @@ def schedule(feeds: Sequence[Feed], pattern: Pattern, runs: int, seed: int) -> S
         order = [pair[run % 2] for run in range(WARMUP_RUNS + runs)]
     else:
         order = random.Random(seed).sample(list(feeds), min(len(feeds), WARMUP_RUNS + runs))
+    size = sum(math.prod(t.shape) * np.dtype(t.dtype).itemsize for feed in set(order) for t in feed)
+    _require_room(size, f"The inputs of the {pattern} pattern")
     warmup = WARMUP_RUNS if len(order) == WARMUP_RUNS + runs else 1
     return Schedule(tuple(order[:warmup]), tuple(order[warmup:]))
 
@@ -71,6 +75,8 @@ def distinct_feeds(
             )
     if not all(isinstance(dim, int) or dim in dims for i in generated for dim in open_dims(i)):
         raise UnsizedError("has dimensions with no size", model, spec, recordings)
+    if given_dims and not generated and not fills:
+        progress.no_effect("--shape", "--inputs gives every input")
     feeds = {}
     for given, current in _combinations(recorded, dims, count):
         feed = tuple(given.get(item.name) or _tensor(item, current, fills.get(item.name)) for item in inputs)
@@ -136,10 +142,10 @@ def _listing(model: Model) -> str:
 
 def _sizes(name: str, item: Range | Numbers, count: int) -> list[int]:
     given = (item.low, item.high) if isinstance(item, Range) else item.values
-    if any(not 0 <= value <= MAX_INPUT_ELEMENTS or value != int(value) for value in given):
+    if any(not 0 <= value <= MAX_DIMENSION or value != int(value) for value in given):
         raise InputError(
             f"The dimension {name} is too large, or is not a whole number from 0 up.",
-            f"Write it like {name}=100..400, with sizes up to {MAX_INPUT_ELEMENTS:,}.",
+            f"Write it like {name}=100..400, with sizes up to the limit of {MAX_DIMENSION:,}.",
         )
     if isinstance(item, Numbers):
         return list(map(int, item.values))
@@ -152,8 +158,11 @@ def _tensor(item: Input, sizes: dict[str, int], fill: Item | None) -> Tensor:
     shape = tuple(sizes[dim] if isinstance(dim, str) else dim or 0 for dim in item.dims or ())
     if math.prod(shape) > MAX_INPUT_ELEMENTS:
         raise InputError(
-            f"{item.name} would have the shape {shape}, which is too large.", "Lower its dimensions."
+            f"{item.name} would have the shape {shape}, which is too large.",
+            f"Lower its dimensions. The limit is {MAX_INPUT_ELEMENTS:,} numbers in one input.",
         )
+    if isinstance(fill, Range | Numbers):
+        _require_fit(item, (fill.low, fill.high) if isinstance(fill, Range) else fill.values)
     tensor = Tensor(item.name, item.dtype, shape)
     if isinstance(fill, SizeOf):
         return replace(tensor, values=(sizes[fill.dim],))
@@ -166,12 +175,31 @@ def _tensor(item: Input, sizes: dict[str, int], fill: Item | None) -> Tensor:
     return tensor
 
 
+def _require_fit(item: Input, values: Sequence[float]) -> None:
+    kind = np.dtype(item.dtype).kind
+    bounds = np.finfo(item.dtype) if kind == "f" else np.iinfo("int64" if kind == "b" else item.dtype)
+    if min(values) < float(bounds.min) or max(values) > float(bounds.max):
+        raise InputError(
+            f"{item} cannot hold the values that it was given.",
+            f"Keep them from {bounds.min} to {bounds.max}.",
+        )
+
+
+def _require_room(size: int, what: str) -> None:
+    if size > MAX_INPUT_BYTES:
+        raise InputError(
+            f"{what} would take {size / 2**30:,.1f} GB, and the limit is {MAX_INPUT_BYTES >> 30} GB.",
+            "Use smaller shapes, or lower --runs.",
+        )
+
+
 def _recorded(path: Path, model: Model) -> dict[str, Tensor]:
     cure = "Save one run's inputs with numpy.savez(file, **inputs)."
     try:
         with np.load(path) as arrays:
+            _require_room(sum(member.file_size for member in arrays.zip.infolist()), f"The arrays of {path}")
             found = {name: arrays[name].shape for name in arrays.files}
-    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile):
+    except (OSError, ValueError, TypeError, EOFError, AttributeError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path} is missing, or is not an .npz file of plain arrays.", cure) from None
     types = {item.name: item.dtype for item in model.inputs}
     if unknown := sorted(found.keys() - types.keys()):

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import onnx
 import onnx.inliner
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from ortpatch.errors import InputError
 
 CONVOLUTIONS = {"Conv", "ConvTranspose", "FusedConv", "NhwcConv"}
+_MAX_BYTES = 2 << 30
 _CONTROL = {"If", "Loop"}
 # For each operator, the inputs whose values decide the shape of its output.
 _SHAPE_INPUTS = {
@@ -48,13 +49,13 @@ class Model:
 
 
 def read(path: Path) -> Model:
-    graph = load(path).graph
+    graph = (whole := load(path)).graph
     weights = {tensor.name for tensor in graph.initializer}
     return Model(
         path=path.absolute(),
         inputs=tuple(_input(value) for value in graph.input if value.name not in weights),
         outputs=tuple(value.name for value in graph.output),
-        weight_files=weight_files(path, graph),
+        weight_files=weight_files(path, whole),
         convolutions=sum(node.op_type in CONVOLUTIONS for node in nodes(graph)),
         depends_on_values=_depends_on_values(graph),
     )
@@ -64,6 +65,10 @@ def load(path: Path, name: str = "") -> onnx.ModelProto:
     """With its local functions written out, and without its external weights."""
     if not path.is_file():
         raise InputError(f"There is no model at {path}.", "Give the path of an .onnx file.")
+    if path.stat().st_size > _MAX_BYTES:
+        raise InputError(
+            f"{name or path} is larger than ONNX's limit of 2 GB.", "Give the .onnx file, not its weights."
+        )
     with path.open("rb") as file:
         if file.read(8)[4:] == b"ORTM":
             raise InputError(
@@ -92,8 +97,8 @@ def load(path: Path, name: str = "") -> onnx.ModelProto:
         ) from None
 
 
-def weight_files(path: Path, graph: onnx.GraphProto) -> tuple[Path, ...]:
-    locations = {e.value for tensor in _tensors(graph) for e in tensor.external_data if e.key == "location"}
+def weight_files(path: Path, model: onnx.ModelProto) -> tuple[Path, ...]:
+    locations = {e.value for tensor in _tensors(model) for e in tensor.external_data if e.key == "location"}
     for location in map(Path, locations):
         if location.is_absolute() or ".." in location.parts or not (path.parent / location).is_file():
             raise InputError(
@@ -137,13 +142,15 @@ def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     return (node for each in graphs(graph) for node in each.node)
 
 
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    for each in graphs(graph):
-        attributes = [attribute for node in each.node for attribute in node.attribute]
-        yield from each.initializer
-        yield from (attribute.t for attribute in attributes if attribute.HasField("t"))
-        sparse = [a.sparse_tensor for a in attributes if a.HasField("sparse_tensor")]
-        yield from (part for one in (*each.sparse_initializer, *sparse) for part in (one.values, one.indices))
+def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    """At any depth: in branches, functions, attributes and sparse tensors."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.name != "ValueInfoProto":
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from _tensors(inner)
 
 
 def _deciding(node: onnx.NodeProto) -> set[str]:

@@ -46,7 +46,7 @@ def write(source: Path, folder: Path, optimized: bool = True, name: str = "") ->
     path = folder / "ortpatch-probed.onnx"
     folder.mkdir(parents=True, exist_ok=True)
     if prober.convolutions:
-        for file in models.weight_files(source, model.graph):  # ORT follows no link out of a model's folder.
+        for file in models.weight_files(source, model):  # ORT follows no link out of a model's folder.
             copy_file(file, folder / file.relative_to(source.absolute().parent))
         path.write_bytes(model.SerializeToString())
     return Probed(path, prober.convolutions, sorted(prober.unseen))

@@ -1,6 +1,7 @@
 """A session through ORT's Python package."""
 
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,15 @@ def import_ort(site: str) -> None:
         raise RuntimeError(f"Another onnxruntime, {ort.__file__}, was imported in place of this build.")
 
 
+def _printable(model: str) -> str:
+    """ORT's module takes no path that is not UTF-8. The folder is linked, as weights may lie in it."""
+    if model.isprintable():
+        return model
+    link, name = Path(tempfile.mkdtemp(dir="."), "link"), Path(model).name
+    link.symlink_to(Path(model).parent if name.isprintable() else model)
+    return str(link / name if name.isprintable() else link)
+
+
 class PythonSession:
     def __init__(self, trial: Trial, on_cpu: bool = False, memory_patterns: bool = True) -> None:
         import onnxruntime as ort
@@ -31,7 +41,9 @@ class PythonSession:
         if not on_cpu:
             options.intra_op_num_threads = 1  # Idle pool threads spin, and would count as user time.
         provider = ("CPUExecutionProvider", {}) if on_cpu else ("CUDAExecutionProvider", trial.options)
-        self._session = ort.InferenceSession(trial.model, options, providers=[provider], enable_fallback=0)
+        self._session = ort.InferenceSession(
+            _printable(trial.model), options, providers=[provider], enable_fallback=0
+        )
         self._session.disable_fallback()
         if self._session.get_providers()[0] != provider[0]:
             raise RuntimeError("The CUDA provider did not load, and ORT fell back to the CPU.")

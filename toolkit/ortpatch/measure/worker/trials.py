@@ -61,7 +61,8 @@ def _run_trial(
         for outputs in (pickle.load(waiting) for _ in trial.runs if job.computes):
             found.outputs.append(fingerprint(outputs))
             found.kept += outputs if trial.keep_outputs else []
-    found.first_run_ms, found.warmup_plans = (warmup.run_ms + found.run_ms)[0], warmup.plans
+    found.first_run_ms = (warmup.run_ms + found.run_ms)[0]
+    found.warmup_queries, found.warmup_plans = warmup.queries, warmup.plans
     used = zip(SEARCH_MODES, at_start.search_modes, counter.read().search_modes, strict=True)
     found.search_modes = sorted({mode for mode, before, after in used if after > before})
     return found

@@ -1,0 +1,62 @@
+"""ORT's errors, cut to the line that matters, each with a cure."""
+
+import re
+
+from ortpatch.errors import OrtpatchError
+
+_LONGEST = 400
+_SIGNATURE = r"[^(]*?::(?:operator\(\))?[^(]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])?"
+_NOISE = (
+    r"\x1b\[[\d;]*m",
+    r"with the cudnn frontend json:.*",
+    r"^.*Status Message: ",  # The node that failed is named apart.
+    r"^.*\[ONNXRuntimeError\] : \d+ : \w+ : ",
+    r" ; GPU=\S+ ; hostname=.*",
+    # A place in ORT's source, with the signature or the name of its function.
+    rf"/\S+\.(?:cc|cu|cpp|h):\d+ (?:{_SIGNATURE})?",
+    r"\b\w+\.(?:cc|cu|cpp|h):\d+ \S+",
+    r"Please fix either the inputs/outputs or the model\.",
+)
+_NO_NULL = "The null device is the cause: {}. Leave that option out, or use --device gpu."
+_CURES_ON_NULL = {
+    r"CUDAGraph::|graph_ is NULL": _NO_NULL.format("it cannot capture the CUDA graph of enable_cuda_graph=1"),
+    r"Invalid device ID": _NO_NULL.format("it has only device_id 0"),
+}
+_CURES = {
+    r"Kernel not found|Could not find an implementation|Failed to find kernel": (
+        "A lean build lacks the contrib operators that ORT fuses into. Use --optimization basic, "
+        "or a full build."
+    ),
+    r"no kernel image|NoKernelImage": "The build is for another GPU. Build it again with this GPU's --arch.",
+    r"[Uu]nknown provider option|Failed to parse provider option": "Correct the provider option.",
+    r"fell back to the CPU|Failed to load library": "Install this build again, with all of its files.",
+    r"ConvTranspose node.*ATTRIBUTE_NOT_SET": "ORT cannot fuse its bias. Leave fuse_conv_bias out.",
+    r"(?i)allocate|bad_alloc|out of memory|MemoryError|Available memory": (
+        "Use smaller shapes, or raise gpu_mem_limit if you set it."
+    ),
+    r"Unsupported model IR version|[Oo]pset": "Use a newer ORT, or export the model for an older one.",
+    r"INVALID_ARGUMENT|[Ss]hape|dimension|broadcast": "Correct --shape, or leave it out for a suggestion.",
+}
+_OTHERWISE = "Check that this build runs the model by itself, with these shapes and options."
+
+
+class RunFailedError(OrtpatchError):
+    """ORT was started, and failed."""
+
+
+def explained(workload: str, error: str, on_null: bool) -> RunFailedError:
+    cures = _CURES_ON_NULL | _CURES if on_null else _CURES
+    cure = next((cure for sign, cure in cures.items() if re.search(sign, error)), _OTHERWISE)
+    if on_null and cure == _OTHERWISE:
+        cure += " The null device computes nothing, so it may be the cause: try --device gpu."
+    return RunFailedError(f"ORT could not run {workload}: {gist(error)}", cure)
+
+
+def gist(error: str) -> str:
+    text = " ".join(error[:20_000].split())
+    nodes = re.findall(r"while running (\w+) node\. Name:'(.*?)'", text)
+    for noise in _NOISE:
+        text = re.sub(noise, " ", text)
+    where = " ".join(filter(None, ["In the", nodes[-1][0], "node", nodes[-1][1]])) + ": " if nodes else ""
+    line = where + " ".join(text.split())
+    return line if len(line) <= _LONGEST else f"{line[:_LONGEST]}..."

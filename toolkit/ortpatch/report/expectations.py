@@ -1,0 +1,84 @@
+"""Whether the counts bear out `expect` and `max_plans`. Nothing holds without its evidence."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from ortpatch.results import CASES, BuildRecord, Expectation, Result
+
+
+class Judged(NamedTuple):
+    state: Literal["held", "failed", "unproven", "untested"]  # "unproven": the baseline gave no count.
+    why: str = ""
+
+
+def judged(build: BuildRecord, own: Sequence[Result], baseline: Sequence[Result]) -> Iterator[Judged]:
+    """One for `expect`, if it is set, and then one for each limit on plans."""
+    if build.expect:
+        yield _of_queries(build, observe(own), observe(baseline))
+    for workload, limit in build.max_plans.items():
+        yield _of_plans(build, workload, limit, _changing(own, workload), _changing(baseline, workload))
+
+
+def observe(results: Sequence[Result]) -> Expectation | None:
+    """Regressed if queries grow with shape changes. None if no new shape was seen to be planned."""
+    counted = [r for r in results if r.queries is not None and r.runs and r.pattern != CASES]
+    steady = {_setting(r): (r.queries or 0) / r.runs for r in counted if r.pattern == "fixed"}
+    growth = []
+    for result in (result for result in counted if result.pattern != "fixed"):
+        floor = steady.get(_setting(result), 0)
+        grows = (result.queries or 0) / result.runs > floor
+        if grows or result.plans:
+            growth.append(grows)
+        else:  # It kept its plans, so only the warm-up met a new shape.
+            growth += [sample.new_shape.queries > floor for sample in result.samples if sample.new_shape]
+    return None if not growth else "regressed" if any(growth) else "clean"
+
+
+def _setting(result: Result) -> tuple[object, ...]:
+    return result.workload, *sorted(result.options.items())
+
+
+def _of_queries(build: BuildRecord, observed: Expectation | None, baseline: Expectation | None) -> Judged:
+    if not observed:
+        return Judged("untested", "no new shape was planned, so its expectation was not tested")
+    if observed != build.expect:
+        return Judged("failed", f"it was expected to be {build.expect}, and is {observed}")
+    if observed == "clean" and build.baseline and baseline == "clean":
+        return Judged("failed", f"its baseline {build.baseline} is clean too, so this proves nothing")
+    return _no_baseline(build) if observed == "clean" and build.baseline and not baseline else Judged("held")
+
+
+def _of_plans(
+    build: BuildRecord, workload: str, limit: int, own: list[Result], baseline: list[Result]
+) -> Judged:
+    measured = max((n for result in own for sample in result.samples for n in sample.plans), default=None)
+    if measured is not None and measured > limit:
+        why = f"it built {measured} plans in one run of {workload}, and at most {limit} were expected"
+        return Judged("failed", why)
+    most, reference = _most_plans(own, limit), _most_plans(baseline, limit)
+    if most is None or most > limit:
+        return Judged("untested", f"max_plans for {workload} was not tested on a new shape")
+    if build.baseline and reference is None:
+        return _no_baseline(build)
+    if reference is not None and reference <= limit:
+        why = f"its baseline {build.baseline} stays within {limit} plans too, so this proves nothing"
+        return Judged("failed", why)
+    return Judged("held")
+
+
+def _most_plans(results: list[Result], limit: int) -> int | None:
+    """A limit of 0 can only be about recurring shapes. Any other needs a run that planned a new one."""
+    samples = [sample for result in results for sample in result.samples]
+    counts = [n for sample in samples for n in sample.plans]
+    if limit and not any(counts):
+        counts = [sample.new_shape.plans for sample in samples if sample.new_shape]
+    return max(counts, default=None)
+
+
+def _changing(results: Sequence[Result], workload: str) -> list[Result]:
+    """A recording adds each model's name to that of its workload."""
+    return [r for r in results if r.workload.partition(": ")[0] == workload and r.pattern != "fixed"]
+
+
+def _no_baseline(build: BuildRecord) -> Judged:
+    return Judged("unproven", f"its baseline {build.baseline} gave no count, so this proves nothing")
