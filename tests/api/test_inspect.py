@@ -1,4 +1,5 @@
 import json
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -52,6 +53,19 @@ def test_a_changed_provider_is_not_measured(ortpatch, tmp_path):
         "bench", claiming(tmp_path, provider_sha256="0" * 64), "--workload", "vocoder", "--device", "null"
     )
     assert (finished.status, "was changed after it was made" in finished.err) == (3, True)
+
+
+def test_a_repair_whose_library_is_lost_or_damaged_is_a_false_claim(ortpatch, tmp_path):
+    shutil.unpack_archive(ortpatch("hotfix", toy_ort.wheel(tmp_path), "--json").json["output"], "site", "zip")
+    (helper,) = Path("site").rglob("*_hotfix.so")
+    assert ortpatch("inspect", "site").status == 0
+    for harm, claim in (
+        (lambda: helper.write_text("junk"), "does not run here"),
+        (helper.unlink, "has lost"),
+    ):
+        harm()
+        finished = ortpatch("inspect", "site", "--json")
+        assert (finished.status, claim in finished.json["discrepancies"][0]) == (1, True)
 
 
 def test_newer_provenance_asks_for_an_upgrade(ortpatch, tmp_path):

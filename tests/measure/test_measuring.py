@@ -74,6 +74,17 @@ def test_changing_shapes_must_be_seen_to_reach_a_convolution(
     assert ortpatch("bench", wheel, *flags).json["results"][0]["status"] == status
 
 
+@pytest.mark.parametrize(("affected", "verdict"), [(True, "fail"), (False, "pass")])
+def test_a_build_that_keeps_its_plans_is_judged_by_a_new_shape(
+    ortpatch, tmp_path, matrix_file, affected, verdict
+):
+    keeps = "run, new = self.provider.run, [1, 1]; self.provider.run = lambda _, mode: run(new.pop() if new else 0, mode)"
+    wheel = toy_ort.wheel(tmp_path, affected=affected, on_start=keeps)
+    matrix_file(f"builds: {{a: {{wheel: '{wheel}', expect: clean}}}}")
+    found = ortpatch("matrix", *(flag.replace("unique", "alternating") for flag in QUICK)).json
+    assert (found["results"][0]["queries"], found["verdicts"][0]["verdict"]) == (0, verdict)
+
+
 def test_colours_in_orts_log_stay_out_of_messages(bench):
     (result,) = bench(on_run=r"os.write(2, b'\x1b[1;31mred\x1b[m'); os.abort()").json["results"]
     assert "\n  red\n" in result["message"]

@@ -59,6 +59,32 @@ def test_a_limit_on_plans_is_an_expectation_by_itself():
     assert judge(document([result("fast", [sample(plans=8)])], limited)).verdicts[0].verdict == "pass"
 
 
+def test_a_limit_on_plans_needs_its_baselines_count_of_that_workload():
+    limited = {"name": "fast", "baseline": "stock", "max_plans": {"fastconformer": 8}}
+    missing = result("stock", [sample()]).model_copy(update={"status": "unavailable", "samples": []})
+    for baseline in (missing, result("stock", [sample()], workload="other")):
+        judged = judge(document([baseline, result("fast", [sample(plans=8)])], {"name": "stock"}, limited))
+        assert (judged.verdicts[1].verdict, "gave no count" in judged.verdicts[1].reasons[0]) == (
+            "error",
+            True,
+        )
+
+
+@pytest.mark.parametrize(
+    ("expectation", "new_shape", "verdict"),
+    [
+        ({"expect": "clean"}, None, "measured"),
+        ({"max_plans": {"fastconformer": 8}}, None, "measured"),
+        ({"max_plans": {"fastconformer": 8}}, {"queries": 0, "plans": 77}, "measured"),
+        ({"max_plans": {"fastconformer": 8}}, {"queries": 0, "plans": 8}, "pass"),
+        ({"max_plans": {"fastconformer": 0}}, None, "pass"),
+    ],
+)
+def test_kept_plans_say_nothing_of_new_shapes(expectation, new_shape, verdict):
+    kept = result("a", [sample(plans=0, new_shape=new_shape)], pattern="alternating")
+    assert judge(document([kept], {"name": "a", **expectation})).verdicts[0].verdict == verdict
+
+
 def test_real_changes_are_found():
     assert set(outcomes(ratio=0.7, noise=0.03)) == {"faster"}
     assert set(outcomes(ratio=1.4, noise=0.03)) == {"slower"}
