@@ -70,7 +70,7 @@ check = measure("Cold check", folder, "--patch", "set-sm-version", "--check")
 for warmed in ("cache/work", "ccache"):
     shutil.rmtree(folder / warmed, ignore_errors=True)
 cold = measure("Cold stock", folder)
-print(f"The check took {check / cold:.0%} of that. The aim is at most a third.", flush=True)
+print(f"The check took {check / cold:.0%} of that.", flush=True)
 (work,) = (folder / "cache/work").iterdir()
 configure = shlex.split(re.search(r"\S+/bin/cmake .* -G Ninja.*", (work / "build.log").read_text())[0])
 measure("Patched after stock", folder, "--patch", "set-sm-version")

@@ -3,7 +3,7 @@
 python tests/rehearsal/rehearse.py FOLDER [COMMAND...]
 
 FOLDER gets the repository, the archives and a matrix file. The archives are served on the loopback
-interface while COMMAND runs, or until Ctrl-C. docs/building.md has the commands to rehearse.
+interface while COMMAND runs, or until Ctrl-C. docs/architecture.md has the commands to rehearse.
 """
 
 import functools
