@@ -75,7 +75,7 @@ def test_a_limit_on_plans_needs_its_baselines_count_of_that_workload():
     [
         ({"expect": "clean"}, None, "measured"),
         ({"max_plans": {"fastconformer": 8}}, None, "measured"),
-        ({"max_plans": {"fastconformer": 8}}, {"queries": 0, "plans": 77}, "measured"),
+        ({"max_plans": {"fastconformer": 8}}, {"queries": 0, "plans": 77}, "fail"),
         ({"max_plans": {"fastconformer": 8}}, {"queries": 0, "plans": 8}, "pass"),
         ({"max_plans": {"fastconformer": 0}}, None, "pass"),
     ],
@@ -83,6 +83,12 @@ def test_a_limit_on_plans_needs_its_baselines_count_of_that_workload():
 def test_kept_plans_say_nothing_of_new_shapes(expectation, new_shape, verdict):
     kept = result("a", [sample(plans=0, new_shape=new_shape)], pattern="alternating")
     assert judge(document([kept], {"name": "a", **expectation})).verdicts[0].verdict == verdict
+
+
+def test_a_build_that_keeps_some_plans_is_held_to_what_a_new_shape_built():
+    partly = result("a", [sample(plans=3, new_shape={"queries": 0, "plans": 23})], pattern="alternating")
+    limited = {"name": "a", "expect": "clean", "max_plans": {"fastconformer": 8}}
+    assert "built 23 plans" in judge(document([partly], limited)).verdicts[0].reasons[0]
 
 
 def test_real_changes_are_found():

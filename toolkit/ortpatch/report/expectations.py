@@ -51,13 +51,12 @@ def _of_queries(build: BuildRecord, observed: Expectation | None, baseline: Expe
 def _of_plans(
     build: BuildRecord, workload: str, limit: int, own: list[Result], baseline: list[Result]
 ) -> Judged:
-    measured = max((n for result in own for sample in result.samples for n in sample.plans), default=None)
-    if measured is not None and measured > limit:
-        why = f"it built {measured} plans in one run of {workload}, and at most {limit} were expected"
-        return Judged("failed", why)
     most, reference = _most_plans(own, limit), _most_plans(baseline, limit)
-    if most is None or most > limit:
+    if most is None:
         return Judged("untested", f"max_plans for {workload} was not tested on a new shape")
+    if most > limit:
+        why = f"it built {most} plans in one run of {workload}, and at most {limit} were expected"
+        return Judged("failed", why)
     if build.baseline and reference is None:
         return _no_baseline(build)
     if reference is not None and reference <= limit:
@@ -70,8 +69,8 @@ def _most_plans(results: list[Result], limit: int) -> int | None:
     """A limit of 0 can only be about recurring shapes. Any other needs a run that planned a new one."""
     samples = [sample for result in results for sample in result.samples]
     counts = [n for sample in samples for n in sample.plans]
-    if limit and not any(counts):
-        counts = [sample.new_shape.plans for sample in samples if sample.new_shape]
+    if limit:
+        counts = [n for n in counts if n] + [sample.new_shape.plans for sample in samples if sample.new_shape]
     return max(counts, default=None)
 
 
