@@ -1,11 +1,13 @@
 """The frozen records that stages hand to each other about binaries."""
 
+import json
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from ortpatch.errors import InputError
 from ortpatch.files import walk
 
 Speed = Literal["fast", "fastest"]  # The levels of the speed repair.
@@ -19,6 +21,23 @@ class Record(BaseModel):
 
 class Versioned(Record):
     format: Literal[1] = Field(1, alias="schema")
+
+    @classmethod
+    def from_file(cls, file: Path, what: str, cure: str) -> Self:
+        """For a file that the user names, and may have cut short or mistaken for another."""
+        try:
+            return cls.model_validate(json.loads(file.read_bytes()))
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            if error["loc"] == ("schema",) and isinstance(error["input"], int):
+                raise InputError(
+                    f"{file} has schema {error['input']!r:.20}, and this ortpatch reads 1.",
+                    "Upgrade ortpatch.",
+                ) from None
+            why = f"{'.'.join(map(str, error['loc'])):.80}: {error['msg']}".removeprefix(": ")
+        except (ValueError, RecursionError):
+            why = "it is not whole JSON"
+        raise InputError(f"{file} is damaged, or is not {what} ({why}).", cure)
 
 
 class PatchRecord(Record):

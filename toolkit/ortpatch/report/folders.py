@@ -7,8 +7,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from ortpatch import outputs
 from ortpatch.errors import InputError
 from ortpatch.report import html, markdown
@@ -64,15 +62,4 @@ def read(paths: Sequence[Path]) -> Results:
 
 
 def _load(file: Path) -> Results:
-    try:
-        return Results.model_validate(json.loads(file.read_bytes()))
-    except ValidationError as invalid:
-        error = invalid.errors()[0]
-        if error["loc"] == ("schema",):
-            raise InputError(
-                f"{file} has schema {error['input']}, and this ortpatch reads 1.", "Upgrade ortpatch."
-            ) from None
-        why = f"{'.'.join(map(str, error['loc']))} {error['msg']}"
-    except (ValueError, RecursionError):
-        why = "it is not whole JSON"
-    raise InputError(f"{file} is damaged, or is not ortpatch's: {why}.", "Copy it again.")
+    return Results.from_file(file, "ortpatch's", "Copy it again.")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import Field, NonNegativeInt, ValidationError, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 from typing_extensions import TypedDict
 
 from ortpatch.errors import InputError
@@ -115,20 +115,8 @@ def read(place: Path) -> Recording:
     )
     if file.stat().st_size > MAX_BYTES:
         raise too_large
-    try:
-        recording = Recording.model_validate(json.loads(file.read_bytes()))
-    except ValidationError as invalid:
-        error = invalid.errors()[0]
-        if error["loc"] == ("schema",) and isinstance(error["input"], int):
-            raise InputError(
-                f"{file} has schema {error['input']!r:.20}, and this ortpatch reads 1.", "Upgrade ortpatch."
-            ) from None
-        why = f"{'.'.join(map(str, error['loc']))!r:.80}: {error['msg']}"
-    except (ValueError, RecursionError):
-        why = "it is not whole JSON"
-    else:
-        sessions = [session for model in recording.models for session in model.sessions]
-        if len(sessions) > MAX_SESSIONS or sum(len(session.runs) for session in sessions) > MAX_RUNS:
-            raise too_large
-        return recording
-    raise InputError(f"{file} is damaged, or is not a recording ({why}).", "Copy it or record it again.")
+    recording = Recording.from_file(file, "a recording", "Copy it or record it again.")
+    sessions = [session for model in recording.models for session in model.sessions]
+    if len(sessions) > MAX_SESSIONS or sum(len(session.runs) for session in sessions) > MAX_RUNS:
+        raise too_large
+    return recording
