@@ -117,7 +117,14 @@ def test_a_second_run_keeps_no_copy_of_what_it_can_make_again(write, name):
 def test_what_was_added_to_a_repaired_folder_stays_in_it(write):
     added = Path(write("folder", "out", "--json").json["output"], "mine.txt")
     added.write_text("mine")
-    assert (write("folder").status, added.read_text()) == (0, "mine")
+    again = write("folder")
+    assert (again.status, added.read_text(), "such as mine.txt" in again.err) == (0, "mine", True)
+
+
+def test_a_copy_with_another_file_is_not_called_the_patched_tree(write):
+    assert ["Wrote" in write("patched copy").out for _ in range(2)] == [True, False]
+    Path("out/from-another-patch.cc").touch()
+    assert write("patched copy").status == 2
 
 
 def test_an_export_replaces_its_own_file_and_keeps_an_edited_one(write):

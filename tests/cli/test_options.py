@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from fakes import models, ort_tree, samples, toy_ort
@@ -72,6 +73,31 @@ def test_a_tilde_is_the_home_folder_in_every_path(ortpatch, things, tmp_path, mo
     ):
         assert ortpatch(*call.split()).status == 0, call
     assert (list(Path().iterdir()), len(list(home.glob("[1-7]"))), (home / "cache").is_dir()) == ([], 7, True)
+
+
+def test_a_folder_named_tilde_is_not_the_home_folder(ortpatch, things, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    wheel = Path(ortpatch("hotfix", "toy.whl", "--out", "./~/x", "--json").json["output"])
+    assert (wheel.parent.samefile("~/x"), ortpatch("inspect", f"./~/x/{wheel.name}").status) == (True, 0)
+
+
+def test_no_model_and_no_item_of_a_shape_is_dropped_in_silence(ortpatch, things):
+    shutil.copy("plain.onnx", "plain-3.onnx")
+    flags = QUICK.replace("--model", "--model plain-3.onnx --model plain.onnx --model").split()
+    assert len(ortpatch("bench", "toy.whl", *flags, "--json").json["results"]) == 3
+    np.savez("run.npz", x=np.zeros((1, 8, 9), "f"))
+    flags = QUICK.replace("unique", "fixed").replace("9..20", "9..20;x=0..1").split()
+    assert "--shape for t, x has no effect" in ortpatch("bench", "toy.whl", *flags, "--inputs", "run.npz").err
+
+
+@pytest.mark.parametrize(
+    ("more", "shape", "fault"),
+    [("max_plans: {typo: 1}", "t=9..20", "'typo'"), ("", "t=1..1e99", "too large")],
+)
+def test_an_export_warns_of_what_a_run_would_refuse(ortpatch, things, matrix_file, more, shape, fault):
+    matrix_file(f"builds: {{a: {{wheel: toy.whl, {more}}}}}")
+    finished = ortpatch("matrix", "--model", "plain.onnx", "--shape", shape, "--export", "e")
+    assert (finished.status, fault in finished.err) == (0, True)
 
 
 def test_an_unknown_users_home_is_no_place_for_the_cache(ortpatch, monkeypatch):

@@ -36,6 +36,12 @@ def test_a_lost_answer_is_no_success_and_no_failed_expectation(rest, status, mes
     assert len(finished.stderr.splitlines()) == 2 * bool(message)
 
 
+def test_a_reader_that_is_slow_gets_it_all_through_a_pipe_that_does_not_block():
+    code = "from ortpatch.cli import streams; import os; os.set_blocking(1, False); streams.protect()"
+    finished = subprocess.run([sys.executable, "-c", f"{code}; print('x' * 10**7)"], capture_output=True)
+    assert (finished.returncode, len(finished.stdout)) == (0, 10**7 + 1)
+
+
 # The signal comes as click is imported. The import then fails in its own words, or drops the exception.
 _SIGNALLED = """
 import signal, sys, time

@@ -35,3 +35,9 @@ def test_a_cuda_graph_fails_by_the_null_devices_fault(ortpatch):
     cause, cure = result["message"].splitlines()
     assert cause == "ORT could not run vocoder: CUDAGraph::CaptureEnd: graph_ is NULL"
     assert cure.startswith("The null device is the cause")
+
+
+def test_a_workers_traceback_is_cut_to_its_last_line():
+    printed = "Traceback (most recent call last):\n  File x\nOSError: [Errno 12] Cannot allocate memory\n"
+    error = failures.ended_early(1, printed)
+    assert (error.cause.count("\n"), "ulimit -v" in error.cure) == (1, True)

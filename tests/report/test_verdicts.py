@@ -39,7 +39,10 @@ def test_a_baseline_that_did_not_run_proves_nothing():
 
 
 def test_queries_must_grow_with_shape_changes():
-    steady = [result("stock", [sample(queries=1)], pattern=pattern) for pattern in ("fixed", "unique")]
+    unique = result("stock", [sample(queries=1)])
+    steady = [result("stock", [sample(queries=1, plans=0)], pattern="fixed"), unique]
+    replanning = [result("stock", [sample(queries=1)], pattern="fixed"), unique]
+    assert judge(document(replanning, STOCK)).verdicts[0].observed == "regressed"
     assert judge(document(steady, STOCK)).verdicts[0].observed == "clean"
     (only_fixed,) = judge(document(steady[:1], {"name": "stock", "expect": "clean"})).verdicts
     assert (only_fixed.verdict, only_fixed.observed) == ("measured", None)

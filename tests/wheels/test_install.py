@@ -85,6 +85,14 @@ def test_an_interruption_at_any_rename_leaves_the_install_as_it_was(ortpatch, si
         assert contents(site) == before
 
 
+def test_undo_keeps_a_copy_of_a_list_that_was_edited_since(ortpatch, site):
+    ortpatch("hotfix", "--install", site)
+    (record,) = site.glob("onnxruntime*.dist-info/RECORD")
+    record.write_text(edited := record.read_text() + "mine,,\n")
+    assert ortpatch("hotfix", "--undo", site).status == 0
+    assert [kept.read_text() for kept in site.rglob("earlier-*")] == [edited]
+
+
 def test_a_lost_helper_fails_inspection_and_install_puts_it_back(ortpatch, site):
     ortpatch("hotfix", "--install", "--env", "env")
     (site / toy_ort.PROVIDER).with_name(HELPER).unlink()

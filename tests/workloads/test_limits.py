@@ -9,6 +9,7 @@ import pytest
 from fakes import models
 from ortpatch import resources
 from ortpatch.config import reader
+from ortpatch.errors import InputError
 from ortpatch.matrix import limits
 from ortpatch.workloads import feeds
 from ortpatch.workloads.model import Input, Model
@@ -42,6 +43,12 @@ def test_recorded_inputs_are_sized_before_they_are_read(ortpatch, monkeypatch):
     monkeypatch.setattr(feeds, "MAX_INPUT_BYTES", zipfile.ZipFile("run.npz").infolist()[0].file_size - 1)
     finished = ortpatch("bench", "1.28.0", "--model", models.write("plain"), "--inputs", "run.npz")
     assert (finished.status, "The arrays of" in finished.err) == (2, True)
+
+
+def test_a_size_must_fit_the_input_that_holds_it():
+    model = Model(Path("m"), (Input("x", "float32", ("t",)), Input("n", "int8", (1,))), (), (), 1, False)
+    with pytest.raises(InputError, match="cannot hold"):
+        feeds.distinct_feeds(model, "t=200..300 n=t", [], 2)
 
 
 def test_real_use_is_within_the_limits():

@@ -29,6 +29,8 @@ def write_text(
 def copy(source: Path, destination: Path) -> None:
     """A file or a folder. One that is there already is left, with anything that was added to it."""
     if _holds(destination, source):
+        if source.is_dir() and (more := sorted(dict(walk(destination)).keys() - dict(walk(source)).keys())):
+            progress.note(f"{destination} also holds other files, such as {more[0]}. They stay.")
         return
     destination.parent.mkdir(parents=True, exist_ok=True)
     with temporary_beside(destination) as new:
@@ -42,14 +44,21 @@ def copy(source: Path, destination: Path) -> None:
 
 
 def move_aside(path: Path) -> None:
-    if not os.path.lexists(path):
-        return
+    if os.path.lexists(path):
+        progress.note(f"{path} held something else, which is now {path.rename(_spare(path, path.parent))}.")
+
+
+def keep_copy(path: Path, folder: Path) -> None:
+    """For a file that must never be missing, and whose own folder takes no others."""
+    progress.note(f"{path} was changed, so a copy of it is now {shutil.copy(path, _spare(path, folder))}.")
+
+
+def _spare(path: Path, folder: Path) -> Path:
     tag = (digest(path) if path.is_file() else key_of(path.name))[:8]
     # `pip install wheelhouse/*.whl` must not find it.
     suffix = "" if path.is_dir() else path.suffix[:20] + ".kept" * (path.suffix == ".whl")
     names = (f"earlier-{tag}{f'-{number}' * (number > 1)}{suffix}" for number in itertools.count(1))
-    kept = path.rename(next(itertools.filterfalse(os.path.lexists, map(path.with_name, names))))
-    progress.note(f"{path} held something else, which is now {kept}.")
+    return next(itertools.filterfalse(os.path.lexists, map(folder.joinpath, names)))
 
 
 @contextmanager

@@ -11,6 +11,12 @@ def with_home(text: str | Path) -> str:
     return os.path.expanduser(text)  # noqa: PTH111 - Path's own raises for that, and would tidy a URL.
 
 
+def from_caller(text: str | Path) -> str:
+    """`with_home`, for a path that may be read again: `Path` turns `./~` into `~`."""
+    text = with_home(text)
+    return str(Path(text).absolute()) if text.startswith("./") and str(Path(text)).startswith("~") else text
+
+
 def require_writable(folder: Path, setting: str = "--out") -> None:
     """Before a long run, not after it. The folder is not made yet."""
     if len(folder.parts) > 1 and folder.parts[0].startswith("~") and not Path(folder.parts[0]).exists():

@@ -88,6 +88,7 @@ def export_matrix(names: Sequence[str], folder: Path, **given: Unpack[Options]) 
         require_writable(folder, "--export")
         workloads = selection.workloads(project, given, True)
         limits.require_within(len(builds), workloads, 1)
+        export.warn_of_faults(project, builds, workloads)
         return Export(file=export.export(project, builds, workloads, folder))
 
 

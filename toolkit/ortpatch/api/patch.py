@@ -131,8 +131,8 @@ def _apply(
     if result.failed:
         return result
     if out and not (out.exists() and out.samefile(tree.root)):
-        _write_copy(project, tree, out)
-        return Patching(source=str(out), patches=found, changed=sorted(tree.changes))
+        changed = sorted(tree.changes) if _write_copy(project, tree, out) else []
+        return Patching(source=str(out), patches=found, changed=changed)
     in_place.write(tree)
     return result.model_copy(update={"changed": sorted(tree.changes)})
 
@@ -152,14 +152,16 @@ def _tree_to_patch(project: Project, ref: str | None, source: str | None, out: P
     return Tree(root=root)
 
 
-def _write_copy(project: Project, tree: Tree, out: Path) -> None:
+def _write_copy(project: Project, tree: Tree, out: Path) -> bool:
+    """Returns False if the copy is there already."""
     require_writable(out)
     if out.resolve().is_relative_to(tree.root.resolve()):
         raise InputError(f"{out} is inside {tree.root}, which it would copy.", "Give an --out elsewhere.")
     if not outputs.is_vacant(out) and is_mirror(project.store, tree, out):
-        return
+        return False
     with outputs.new_folder(out) as copy:
         mirror(project.store, tree, copy)
+    return True
 
 
 def _frontend_folder(project: Project, ref: str | None, source: str | None) -> Tree | None:

@@ -14,14 +14,14 @@ from ortpatch.config import reader, spelling
 from ortpatch.config.settings import BuildSettings, DependencySettings, MatrixSettings, ToolchainSettings
 from ortpatch.errors import InputError, as_ours
 from ortpatch.fetch.index import Index
-from ortpatch.paths import with_home
+from ortpatch.paths import from_caller, with_home
 from ortpatch.source.locations import Locations
 
 
 def _place(place: str | Path) -> str:
     if "\0" in str(place):
         raise ValueError("a path cannot hold a NUL character")
-    return with_home(place)
+    return from_caller(place)
 
 
 Place = Annotated[str | Path, AfterValidator(_place)]

@@ -31,9 +31,9 @@ def mirror(store: Store, tree: Tree, destination: Path) -> None:
 
 
 def is_mirror(store: Store, tree: Tree, folder: Path) -> bool:
-    """Whether it has every file of the tree, whatever else it has."""
-    present = store.folder_contents(folder)
-    return all(File.at(folder / name) == file for name, file in tree.changes.items()) and all(
-        name in tree.changes or present.get(name) == content
-        for name, content in store.folder_contents(tree.root).items()
+    """Whether it has the files of the tree, and no others."""
+    present, wanted = (
+        {name: content for name, content in store.folder_contents(root).items() if name not in tree.changes}
+        for root in (folder, tree.root)
     )
+    return present == wanted and all(File.at(folder / name) == file for name, file in tree.changes.items())

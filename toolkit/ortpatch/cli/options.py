@@ -9,7 +9,7 @@ import click
 from ortpatch import architecture, progress
 from ortpatch.cli import display
 from ortpatch.config import spelling
-from ortpatch.paths import with_home
+from ortpatch.paths import from_caller
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -18,7 +18,7 @@ class _Path(click.Path):
     """A shell leaves `~` alone in quotes, and in `--out=~/x`."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        return super().convert(with_home(value), param, ctx)
+        return super().convert(from_caller(value), param, ctx)
 
 
 PATH, FOLDER = _Path(path_type=Path), _Path(path_type=Path, file_okay=False)

@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import select
 import signal
 import sys
 from typing import Any
@@ -13,7 +14,9 @@ class _Stream(io.FileIO):
 
     def write(self, data: Any) -> int:
         try:
-            return super().write(data)
+            while (written := super().write(data)) is None:  # It is full for now, and was set not to block.
+                select.select([], [self], [])
+            return written
         except OSError as error:
             self.failures.setdefault(self.fileno(), error)
             return len(data)

@@ -4,16 +4,27 @@ from pathlib import Path
 
 import yaml
 
-from ortpatch import outputs
+from ortpatch import outputs, progress
 from ortpatch.builds import kinds
 from ortpatch.builds.project import Project
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import InputError
 from ortpatch.files import digest, key_of
+from ortpatch.matrix import admission
 from ortpatch.matrix.selection import Builds, Workloads
-from ortpatch.workloads import model, recordings
+from ortpatch.workloads import catalogue, model, recordings
 
 _HEADER = "# Written by `ortpatch matrix --export`.\n"
+
+
+def warn_of_faults(project: Project, chosen: Builds, workloads: Workloads) -> None:
+    """A run would refuse these. An export does not, as flags on the other host may still mend them."""
+    try:
+        admission.check_names(project, chosen, {*catalogue.BUILT_IN, *workloads})
+        for named in workloads.items():
+            catalogue.cells(project.store, *named)
+    except InputError as error:
+        progress.note(f"warning: {error}")
 
 
 def export(project: Project, chosen: Builds, workloads: Workloads, folder: Path) -> Path:

@@ -138,9 +138,9 @@ def _models(given: dict[str, Any]) -> Workloads:
         )
     chosen: Workloads = {}
     for place, model in enumerate(models):
-        label = _label(Path(model).stem, 58, "model")
-        if f"{label}.onnx" in chosen:
-            label = f"{label[:54]}-{place + 1}"
+        label, number = (stem := _label(Path(model).stem, 58, "model")), place
+        while f"{label}.onnx" in chosen:
+            label = f"{stem[:54]}-{(number := number + 1)}"
         own = {"model": model, "shape": specs[place] if len(specs) == len(models) else specs}
         chosen[f"{label}.onnx"] = reader.from_options(WorkloadSettings, **given | own)
     return chosen

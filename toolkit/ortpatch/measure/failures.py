@@ -1,7 +1,9 @@
 """ORT's errors, cut to the line that matters, each with a cure."""
 
 import re
+import signal
 
+from ortpatch import process
 from ortpatch.errors import OrtpatchError
 
 _LONGEST = 400
@@ -29,7 +31,9 @@ _CURES = {
     ),
     r"no kernel image|NoKernelImage": "The build is for another GPU. Build it again with this GPU's --arch.",
     r"[Uu]nknown provider option|Failed to parse provider option": "Correct the provider option.",
-    r"fell back to the CPU|Failed to load library": "Install this build again, with all of its files.",
+    r"fell back to the CPU|Failed to load library|cannot open shared object": (
+        "Install this build again, with all of its files."
+    ),
     r"ConvTranspose node.*ATTRIBUTE_NOT_SET": "ORT cannot fuse its bias. Leave fuse_conv_bias out.",
     r"(?i)allocate|bad_alloc|out of memory|MemoryError|Available memory": (
         "Use smaller shapes, or raise gpu_mem_limit if you set it."
@@ -48,8 +52,19 @@ def explained(workload: str, error: str, on_null: bool) -> RunFailedError:
     cures = _CURES_ON_NULL | _CURES if on_null else _CURES
     cure = next((cure for sign, cure in cures.items() if re.search(sign, error)), _OTHERWISE)
     if on_null and cure == _OTHERWISE:
-        cure += " The null device computes nothing, so it may be the cause: try --device gpu."
+        cure += " The null device computes nothing, so it may be the cause: try it on a GPU."
     return RunFailedError(f"ORT could not run {workload}: {gist(error)}", cure)
+
+
+def ended_early(status: int, printed: str) -> RunFailedError:
+    how = signal.strsignal(-status) if status < 0 else f"status {status}"
+    last = process.tail(printed, 1 if "Traceback (most" in printed else 3)
+    cure = "Check that this build runs by itself, with these shapes and options."
+    if status == -signal.SIGKILL:
+        cure = "It most likely ran out of memory. Use smaller shapes."
+    elif "Cannot allocate memory" in last:
+        cure = "It needs more address space than it was given. If `ulimit -v` is set, lift it."
+    return RunFailedError(f"The worker process ended early ({how}).\n{last}".strip(), cure)
 
 
 def gist(error: str) -> str:

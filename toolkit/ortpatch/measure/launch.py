@@ -2,7 +2,6 @@
 
 import pickle
 import re
-import signal
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -104,13 +103,7 @@ def call(job: Job, task: str, *arguments: object) -> tuple[Any, str]:
         Path(scratch, "job").write_bytes(pickle.dumps((task, job, *arguments)))
         finished = process.run(command, cwd=Path(scratch), env=job.env, timeout=TIMEOUT_SECONDS)
         if (status := finished.returncode) or not Path(scratch, "reply").exists():
-            how = signal.strsignal(-status) if status < 0 else f"status {status}"
-            raise failures.RunFailedError(
-                f"The worker process ended early ({how}).\n{process.tail(finished.stdout, 3)}".strip(),
-                "It most likely ran out of memory. Use smaller shapes."
-                if status == -signal.SIGKILL
-                else "Check that this build runs by itself, with these shapes and options.",
-            )
+            raise failures.ended_early(status, finished.stdout)
         return pickle.loads(Path(scratch, "reply").read_bytes()), finished.stdout
 
 

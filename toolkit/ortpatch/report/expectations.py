@@ -22,7 +22,8 @@ def judged(build: BuildRecord, own: Sequence[Result], baseline: Sequence[Result]
 def observe(results: Sequence[Result]) -> Expectation | None:
     """Regressed if queries grow with shape changes. None if no new shape was seen to be planned."""
     counted = [r for r in results if r.queries is not None and r.runs and r.pattern != CASES]
-    steady = {_setting(r): (r.queries or 0) / r.runs for r in counted if r.pattern == "fixed"}
+    # Queries that come with no plan are some other operator's, and no part of the regression.
+    steady = {_setting(r): (r.queries or 0) / r.runs for r in counted if r.pattern == "fixed" and not r.plans}
     growth = []
     for result in (result for result in counted if result.pattern != "fixed"):
         floor = steady.get(_setting(result), 0)

@@ -3,6 +3,7 @@
 One rename of the provider decides each. Before and after it, the ORT is whole and can be uninstalled.
 No file is written through, as it may be a link into an installer's cache."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ class Journal(Versioned):
     original_sha256: str
     repaired_sha256: str
     ledgers: dict[str, str]  # Their earlier bytes as Latin-1, by path from the provider's folder.
+    written: list[str] = []  # The SHA-256 of each as we left it, by which an edit is known.
 
 
 @contextmanager
@@ -63,6 +65,7 @@ def install(provider: Path, repaired: Binary) -> None:
         original_sha256=digest(provider),
         repaired_sha256=repaired.provider_sha256,
         ledgers={os.path.relpath(p, provider.parent): p.read_bytes().decode("latin-1") for p in lists},
+        written=[hashlib.sha256(text.encode()).hexdigest() for text in lists.values()],
     )
     try:
         _write(provider.with_name(JOURNAL), journal.model_dump_json().encode(), provider)
@@ -94,6 +97,8 @@ def undo(provider: Path) -> bool:
             remove(path)
     for name, text in journal.ledgers.items():
         if (path := provider.parent / name).is_file() and JOURNAL.encode() in path.read_bytes():
+            if journal.written and digest(path) not in journal.written:
+                outputs.keep_copy(path, provider.parent)
             _write(path, text.encode("latin-1"), path)
     remove(provider.with_name(JOURNAL))
     return is_repaired

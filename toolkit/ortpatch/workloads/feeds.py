@@ -75,8 +75,11 @@ def distinct_feeds(
             )
     if not all(isinstance(dim, int) or dim in dims for i in generated for dim in open_dims(i)):
         raise UnsizedError("has dimensions with no size", model, spec, recordings)
-    if given_dims and not generated and not fills:
-        progress.no_effect("--shape", "--inputs gives every input")
+    made = {item.name: fills.get(item.name) for item in generated}
+    used = {dim for item in generated for dim in open_dims(item)}
+    used |= {fill.dim for fill in made.values() if isinstance(fill, SizeOf)}
+    if idle := [*(given_dims.keys() - used), *(fills.keys() - made.keys())]:
+        progress.no_effect(f"--shape for {', '.join(sorted(idle))}", "--inputs gives that already")
     feeds = {}
     for given, current in _combinations(recorded, dims, count):
         feed = tuple(given.get(item.name) or _tensor(item, current, fills.get(item.name)) for item in inputs)
@@ -165,6 +168,7 @@ def _tensor(item: Input, sizes: dict[str, int], fill: Item | None) -> Tensor:
         _require_fit(item, (fill.low, fill.high) if isinstance(fill, Range) else fill.values)
     tensor = Tensor(item.name, item.dtype, shape)
     if isinstance(fill, SizeOf):
+        _require_fit(item, [sizes[fill.dim]])
         return replace(tensor, values=(sizes[fill.dim],))
     if isinstance(fill, Range):
         return replace(tensor, bounds=(fill.low, fill.high))
