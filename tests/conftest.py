@@ -8,7 +8,7 @@ import hypothesis
 import platformdirs
 import pytest
 
-from fakes import ort_tree, toy_compiler
+from fakes import compiled, ort_tree, toy_compiler
 from fakes.server import Server
 from ortpatch import resources
 from ortpatch.builds.project import Project
@@ -61,6 +61,7 @@ def isolated(request, tmp_path, monkeypatch):
     if not request.node.get_closest_marker("real"):
         monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("PIP_NO_INDEX", "1")
+        monkeypatch.setattr(compilers, "_compile", compiled.remembering(compilers._compile))
         monkeypatch.setattr(compilers, "_zig", Mock(side_effect=UnavailableError("Zig is not to be had.")))
 
 

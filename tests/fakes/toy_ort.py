@@ -5,7 +5,9 @@ import hashlib
 import subprocess
 import sysconfig
 import zipfile
+from pathlib import Path
 
+from fakes import compiled
 from ortpatch.host import cuda
 
 PROVIDER = "onnxruntime/capi/libonnxruntime_providers_cuda.so"
@@ -59,20 +61,9 @@ class InferenceSession:
 
 def library(path, source, *flags):
     path.parent.mkdir(parents=True, exist_ok=True)
-    command = [
-        "cc",
-        "-shared",
-        "-fPIC",
-        "-w",
-        f"-Wl,-soname,{path.name}",
-        "-o",
-        path,
-        "-xc",
-        "-",
-        "-xnone",
-        *flags,
-    ]
-    subprocess.run(command, input=source.encode(), check=True)
+    command = ["cc", "-shared", "-fPIC", "-w", f"-Wl,-soname,{path.name}", "-o", path, "-xc", "-", "-xnone"]
+    key = (path.name, source, *(flag.read_bytes() if isinstance(flag, Path) else flag for flag in flags))
+    compiled.once(key, path, lambda: subprocess.run([*command, *flags], input=source.encode(), check=True))
     return path
 
 
@@ -80,7 +71,7 @@ def versioned(path, source):
     script = path.with_suffix(".map")
     script.parent.mkdir(parents=True, exist_ok=True)
     script.write_text(f"{path.name} {{ global: *; }};")
-    return library(path, source, f"-Wl,--version-script={script}")
+    return library(path, source, "-Xlinker", "--version-script", "-Xlinker", script)
 
 
 def provider(folder, affected=True, major=13, by_dlsym=False, on_cudnn=True, silent=False, static=False):
@@ -107,13 +98,13 @@ def provider(folder, affected=True, major=13, by_dlsym=False, on_cudnn=True, sil
 
 
 def files(folder, version="1.28.0", on_start="pass", on_run="pass", **kind):
-    compiled = provider(folder, **kind).read_bytes()
+    content = provider(folder, **kind).read_bytes()
     return {
         "onnxruntime/__init__.py": _PACKAGE.format(
             version=version, on_start=on_start, on_run=on_run
         ).encode(),
-        f"onnxruntime/capi/onnxruntime_pybind11_state{sysconfig.get_config_var('EXT_SUFFIX')}": compiled,
-        PROVIDER: compiled,
+        f"onnxruntime/capi/onnxruntime_pybind11_state{sysconfig.get_config_var('EXT_SUFFIX')}": content,
+        PROVIDER: content,
     }
 
 
