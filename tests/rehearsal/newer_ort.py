@@ -7,6 +7,7 @@ import shutil
 from ortpatch import resources
 
 CUDA = "onnxruntime/core/providers/cuda"
+BERT = "onnxruntime/contrib_ops/cuda/bert"
 _HEADERS_ONLY = """add_library({0} INTERFACE)
 target_include_directories({0} INTERFACE ${{CMAKE_CURRENT_SOURCE_DIR}}/include)
 """
@@ -53,10 +54,17 @@ def build_as_newer_tags_do(root, frontend):
     _patch_the_frontend(root, frontend)
     _load_cuda_at_import(root)
     _preload_cuda_13(root)
+    _prefer_cudnn_attention(root)
     external = root / "cmake/external/onnxruntime_external_deps.cmake"
     edit(external, r"(?s)onnxruntime_fetchcontent_declare\(\s+utf8_range.*?utf8_range_SOURCE_DIR\}\)", "")
     # No registry has cpuinfo's source.
     edit(root / "cmake/CMakeLists.txt", r'(?<="Enable cpuinfo" )ON', "OFF")
+    # With these 32 files, a build on two cores would take twice as long.
+    edit(
+        root / "cmake/CMakeLists.txt",
+        r'(?<=flash attention kernel for scaled dot product attention" )ON',
+        "OFF",
+    )
 
 
 def _link_the_driver(root):
@@ -107,6 +115,19 @@ def _preload_cuda_13(root):
         cuda_dll_paths = [("nvidia", "cu13", "lib", f"lib{name}") for name in names]
 """
     edit(package, r"    return \(cuda_dll_paths if cuda", f"{paths}&&&")
+
+
+def _prefer_cudnn_attention(root):
+    """In a .cc file, and the first choice of MultiHeadAttention from sm_90 on."""
+    file = root / BERT / "cudnn_fmha/cudnn_flash_attention.cu"
+    file = file.rename(file.with_suffix(".cc"))
+    # The key is hashed byte by byte, so padding that is not cleared would make a repeated shape look new.
+    edit(file, "#include <memory>\n", "#include <cstring>\n&&&")
+    edit(file, "  GraphParams params;\n", "&&&  std::memset(&params, 0, sizeof(params));\n")
+    edit(root / BERT / "attention_kernel_options.cc", r"(?<=kEnableCudnnFlashAttention, )false", "true")
+    choice = """ && this->GetDeviceProp().major >= 9;
+  disable_flash_attention_ = disable_flash_attention_ || enable_cudnn_flash_attention_;"""
+    edit(root / BERT / "multihead_attention.cc", r"(?<=UseCudnnFlashAttention\(\));", choice)
 
 
 def fix_in_other_words(root):

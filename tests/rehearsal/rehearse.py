@@ -30,9 +30,12 @@ MATRIX = f"""\
 version: 1
 remotes: {{git: onnxruntime}}
 builds:
-  stock:   {{ref: {TAG}, profile: lean, expect: regressed}}
-  patched: {{ref: {TAG}, profile: lean, patches: set-sm-version, baseline: stock, expect: clean}}
-  main:    {{ref: main, profile: lean, baseline: stock, expect: clean}}
+  stock:   {{ref: {TAG}, expect: regressed}}
+  patched: {{ref: {TAG}, patches: set-sm-version, baseline: stock, expect: clean}}
+  both:    {{ref: {TAG}, patches: [set-sm-version, set-sm-version-attention], baseline: stock, expect: clean}}
+  main:    {{ref: main, baseline: stock, expect: clean}}
+groups:
+  default: [stock, patched, both]
 """
 _GIT_ENV = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"} | {
     f"GIT_{role}_{field}": value
