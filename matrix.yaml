@@ -34,6 +34,7 @@ groups:
 workloads:
   fastconformer: {}
   vocoder: {}
+  attention: {}
   conformance: {}
   provider-options:
     builtin: fastconformer

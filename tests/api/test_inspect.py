@@ -45,7 +45,7 @@ def claiming(tmp_path, **claims):
 def test_provenance_is_checked_against_the_bytes(ortpatch, tmp_path, claims, caught):
     finished = ortpatch("inspect", claiming(tmp_path, **claims))
     assert finished.status == bool(caught)
-    assert (caught or "Affected:       yes") in finished.out
+    assert (caught or "Convolutions affected: yes") in finished.out
 
 
 def test_a_changed_provider_is_not_measured(ortpatch, tmp_path):
@@ -87,7 +87,7 @@ def test_the_installed_ort_is_the_default_and_doctor_says_what_to_run(ortpatch, 
     assert diagnosis["null_device"]["ok"]
     assert diagnosis["next"].startswith("ortpatch hotfix --install --fastest --env ")
     assert "4 device queries" in diagnosis["conclusion"][0]
-    assert (diagnosis["gain"], "counts only" in diagnosis["conclusion"][-1]) == (None, True)
+    assert (diagnosis["gain"], "counts only" in diagnosis["conclusion"][-2]) == (None, True)
 
 
 def test_a_pin_whose_name_and_hash_disagree(ortpatch, tmp_path):

@@ -31,6 +31,14 @@ def test_the_default_matrix(ortpatch):
             == queries[workload, "unique"]
             == clean | {"1.28": 20 * convolutions}
         )
+    attention = {r["build"]: r["attention"] for r in finished.json["results"] if r["workload"] == "attention"}
+    assert {build for build, counts in attention.items() if counts["queries"]} == {"1.28", "1.32"}
+    assert {build for build, counts in attention.items() if not counts["plans"]} == {"1.27"}
+    (said,) = finished.json["conclusions"].values()
+    for cost, sentence in zip(("convolutions", "attention"), said, strict=False):
+        assert f"queries in {cost} appear as the pin moves from cuDNN frontend 1.12.0 to 1.24.0" in sentence
+        assert "In 1.28-hotfix they are removed by `ortpatch hotfix`" in sentence
+    assert "They remain in 1.32 (" in said[1]
 
 
 @pytest.mark.parametrize(
@@ -48,6 +56,9 @@ def test_inspect(ortpatch, expected):
     fields = ("ort_version", "cudnn_frontend", "cuda_major", "affected", "ort_commit")[: len(expected)]
     assert tuple(found[field] for field in fields) == expected
     assert 90 in found["architectures"]
+    # A key with stray bytes in it can cost a length more than one plan.
+    queries, plans = found["attention"].values()
+    assert (queries, plans >= 4) == (2 * plans, expected[0] >= "1.28")
 
 
 def test_no_option_changes_the_count_and_the_search_mode_reaches_cudnn(ortpatch):

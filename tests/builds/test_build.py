@@ -221,6 +221,19 @@ def test_what_the_architectures_leave_out_is_said_each_time(build, toy_build):
     assert build("--check", "--arch", "80").json["missing"] == []
 
 
+def test_kernels_that_the_source_turns_off_are_named(build, toy_build):
+    toy_build.fault.write_text("no flash")
+    assert "flash-attention kernels are turned off" in provenance(build())["missing"][0]
+
+
+def test_attention_that_still_queries_names_its_patch_each_time(build, toy_build):
+    assert "set-sm-version-attention" not in build().err
+    toy_build.fault.write_text("attention")
+    for finished in (build("--patch", "set-sm-version"), build("--patch", "set-sm-version")):
+        assert (finished.status, "add --patch set-sm-version-attention" in finished.err) == (0, True)
+        assert [patch["name"] for patch in provenance(finished)["patches"]] == ["set-sm-version"]
+
+
 def test_the_key_holds_every_input(toy_build, matrix_file, store, monkeypatch):
     def key(fetch_others="true"):
         archive = f"{{url: a.tgz, sha256: '{'a' * 64}'}}"

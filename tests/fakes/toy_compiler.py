@@ -34,6 +34,8 @@ for file in sorted(source.rglob("*.cc")):
         shutil.copyfile({ready!r} + "/libonnxruntime_providers_cuda.so", built)
 fixed = "graph->set_sm_version(Get" in (source / {conv!r}).read_text() and fault != "no effect"
 shutil.copy({ready!r} + ("/fixed" if fixed else "/stock") + "/libonnxruntime_providers_cuda.so", build)
+if fault == "attention":
+    shutil.copy({ready!r} + "/attention/libonnxruntime_providers_cuda.so", build)
 if fault == "undefined":
     shutil.copy({ready!r} + "/libonnxruntime_providers_cuda.so", build)
 """
@@ -42,6 +44,8 @@ import json, os, pathlib, shutil, sys
 build, fault = pathlib.Path(sys.argv[sys.argv.index("--build_dir") + 1], "Release"), open({fault!r}).read()
 (build / "dist").mkdir(parents=True, exist_ok=True)
 (build / "build.ninja").write_text(" ".join(sys.argv))
+flash = "OFF" if fault == "no flash" else "ON"
+(build / "CMakeCache.txt").write_text("onnxruntime_USE_FLASH_ATTENTION:BOOL=" + flash)
 (build / "environment.json").write_text(json.dumps(dict(os.environ)))
 command = "c++ -DEXCLUDE_SM_80" if fault == "no sm_80" else "c++"
 files = (build.parents[1] / "src").rglob("*.cc")
@@ -100,6 +104,7 @@ def install(root, monkeypatch):
     monkeypatch.setattr(toy_ort, "_PROVIDER_SOURCE", toy_ort._PROVIDER_SOURCE + _AS_IF_COMPILED)
     toy_ort.provider(ready / "stock")
     toy_ort.provider(ready / "fixed", affected=False)
+    toy_ort.provider(ready / "attention", affected=False, attention="queries")
     unresolved = "int nothing_has_this(); int start() { return nothing_has_this(); }"
     runtime = ready / "stock/stubs/libcudart.so.13"
     toy_ort.library(ready / "libonnxruntime_providers_cuda.so", unresolved, "-Wl,--no-as-needed", runtime)

@@ -32,6 +32,22 @@ void run(int changed, int mode) {
   }
   if (ON_CUDNN) cudnnBackendExecute();
 }
+#if ATTENTION
+const char operator[] = "MultiHeadAttention";
+int cudaSetDevice(int), __cudaPopCallConfiguration(void);
+void attend(int changed, int on_cudnn) {
+  void *descriptor;
+  cudaSetDevice(0);
+  if (STRAY) ask(properties, 0), __cudaPopCallConfiguration();
+  if (!on_cudnn) return (void)__cudaPopCallConfiguration();
+  for (int step = 0; changed && step < 2; step++) {
+    if (ATTENTION == 2) ask(properties, 0);
+    cudnnBackendCreateDescriptor(step ? 5 : 41, &descriptor);
+  }
+  cudnnBackendCreateDescriptor(16, &descriptor);
+  cudnnBackendExecute();
+}
+#endif
 """
 _PACKAGE = """\
 __version__ = "{version}"
@@ -44,6 +60,8 @@ class InferenceSession:
     def __init__(self, model, options, providers, **rest):
         self.provider = ctypes.CDLL(os.path.dirname(__file__) + "/capi/libonnxruntime_providers_cuda.so")
         self.provider.start()
+        self.attends = "attention" in os.path.basename(model) and hasattr(self.provider, "attend")
+        self.on_cudnn = os.environ.get("ORT_ENABLE_CUDNN_FLASH_ATTENTION") != "0"
         self.deterministic = options.use_deterministic_compute
         (self.name, options), self.shapes = providers[0], None
         self.mode = {{"HEURISTIC": 3, "DEFAULT": 2}}.get(options.get("cudnn_conv_algo_search"), 1)
@@ -52,7 +70,10 @@ class InferenceSession:
     def get_providers(self): return [self.name]
     def run(self, names, feed):
         shapes = [getattr(value, "shape", None) for value in feed.values()]
-        self.provider.run(shapes != self.shapes, self.mode)
+        if self.attends:
+            self.provider.attend(shapes != self.shapes, self.on_cudnn)
+        else:
+            self.provider.run(shapes != self.shapes, self.mode)
         self.shapes, y = shapes, next(iter(feed.values())) * 2
         {on_run}
         return [y]
@@ -74,15 +95,27 @@ def versioned(path, source):
     return library(path, source, "-Xlinker", "--version-script", "-Xlinker", script)
 
 
-def provider(folder, affected=True, major=13, by_dlsym=False, on_cudnn=True, silent=False, static=False):
+def provider(
+    folder,
+    affected=True,
+    major=13,
+    by_dlsym=False,
+    on_cudnn=True,
+    silent=False,
+    static=False,
+    attention=None,
+    stray=False,
+):
     query, runtime = cuda.QUERY[major], cuda.runtime_soname(major)
     stub = f"int {query}(void *out, int device) {{ return 0; }}"
+    stub += " int cudaSetDevice(){} int __cudaPopCallConfiguration(){}"
     cudnn = (
         "int cudnnBackendExecute(){} int cudnnBackendCreateDescriptor(){} int cudnnBackendSetAttribute(){}"
     )
     links = [versioned(folder / "stubs" / cuda.CUDNN, cudnn)]
     links += [] if static else [versioned(folder / "stubs" / runtime, stub)]
     switches = {"AFFECTED": affected, "BY_DLSYM": by_dlsym, "ON_CUDNN": on_cudnn, "SILENT": silent}
+    switches |= {"ATTENTION": [None, "plans", "queries"].index(attention), "STRAY": stray}
     defines = [f"-D{name}={value:d}" for name, value in switches.items()] + [
         f"-DQUERY={query}",
         f"-DRUNTIME={runtime}",

@@ -65,7 +65,7 @@ def test_an_installed_folder_is_copied_and_its_hard_links_are_safe(ortpatch, tmp
 
 def test_an_unaffected_wheel_gets_a_plain_answer(ortpatch, tmp_path):
     finished = ortpatch("hotfix", toy_ort.wheel(tmp_path, affected=False))
-    assert (finished.status, "is not affected" in finished.out) == (0, True)
+    assert (finished.status, "makes no queries in its convolutions, so" in finished.out) == (0, True)
     assert not Path("wheelhouse").exists()
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -12,7 +12,9 @@ from ortpatch.files import walk
 
 Speed = Literal["fast", "fastest"]  # The levels of the speed repair.
 Level = Literal["queries", Speed]  # What a hotfix repairs.
+Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 SPEED_VARIABLE = "ORTPATCH_SPEED"
+ATTENTION_VARIABLE = "ORT_ENABLE_CUDNN_FLASH_ATTENTION"  # At 0, attention runs on ORT's own kernels.
 
 
 class Record(BaseModel):
@@ -91,13 +93,39 @@ class Binary(Record):
         return self.python_module or self.c_api
 
 
+class Counts(Record):
+    queries: Count
+    plans: Count
+
+
+class Totals(Counts):
+    attention: Counts | None = None  # The part of them that is attention's, where that is known.
+
+    @property
+    def of_convolutions(self) -> Counts:
+        """Any query of some third operator is among these."""
+        apart = self.attention or Counts(queries=0, plans=0)
+        return Counts(queries=self.queries - apart.queries, plans=self.plans - apart.plans)
+
+
 class Behaviour(Record):
-    """Null-device counts for the vocoder on new shapes."""
+    """Null-device counts on new shapes: for the vocoder, and apart from those, for attention."""
 
     convolutions: int
     shape_changes: int
     queries: int
     plans: int
+    attention: Counts | None = None  # None if it cannot run attention, as a lean build cannot.
+
+    @property
+    def attention_queries(self) -> int:
+        return self.attention.queries if self.attention else 0
+
+    def matches(self, other: "Behaviour | None") -> bool:
+        """But for attention's plans, whose key in ORT holds stray bytes, and whose count may vary."""
+        return other is not None and all(
+            getattr(self, name) == getattr(other, name) for name in ("queries", "plans", "attention_queries")
+        )
 
     @property
     def shares_plans(self) -> bool:

@@ -4,13 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field, FiniteFloat
 
-from ortpatch.records import Provenance, Record, Speed, Versioned
+from ortpatch.records import Count, Counts, Provenance, Record, Speed, Totals, Versioned
 
 Pattern = Literal["fixed", "alternating", "unique"]
 Expectation = Literal["clean", "regressed"]
 Status = Literal["ok", "error", "unavailable", "not-observable"]
 Source = Literal["model", "trace", "recording"]  # The last two replay a model's convolutions alone.
-Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 Milliseconds = Annotated[float, Field(ge=0, lt=1e15)]
 PATTERNS: tuple[Pattern, ...] = ("fixed", "alternating", "unique")
 ROUNDING = 5e-3  # Two versions of ORT may choose other kernels, and TF32 rounds at 5e-4 in each layer.
@@ -28,6 +27,7 @@ class Timing(Record):
     cudnn_ms: dict[str, float] = {}
     host_mb: FiniteFloat | None = None  # The peaks of memory, in MiB.
     gpu_mb: FiniteFloat | None = None
+    host_growth_mb: FiniteFloat | None = None  # Of resident memory, over the measured runs.
 
 
 class Output(Record):
@@ -50,11 +50,6 @@ class Case(Record):
     tolerance: float | None = None
 
 
-class Counts(Record):
-    queries: Count
-    plans: Count
-
-
 class Sample(Record):
     """What one fresh process measured."""
 
@@ -63,13 +58,19 @@ class Sample(Record):
     order: Count = 0  # Its place among the processes that were interleaved with it.
     queries: list[Count]
     plans: list[Count]
-    startup: Counts | None = None  # In making sessions and warming them up.
-    new_shape: Counts | None = None  # In the warm-up run that first met a shape which then recurs.
+    attention: Counts | None = None  # Its part of the sums of those two.
+    searches: Count = 0  # FusedConv's, which time cuDNN's algorithms in place of building a plan.
+    startup: Totals | None = None  # In making sessions and warming them up.
+    new_shape: Totals | None = None  # In the warm-up run that first met a shape which then recurs.
     search_modes: list[str] = []
     libraries: list[str] = []
     timing: Timing | None = None
     outputs: list[Output] = []
     cases: list[Case] = []
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(queries=sum(self.queries), plans=sum(self.plans), attention=self.attention)
 
 
 class Result(Record):
@@ -86,14 +87,24 @@ class Result(Record):
     conflict: bool = False  # The error is a patch that does not fit.
     runs: Count
     convolutions: int | None = None
+    attention_nodes: Count = 0
     queries: Count | None = None
     plans: Count | None = None
-    startup: Counts | None = None
+    attention: Counts | None = None  # Its part of those two. A replay holds no attention, and has None.
+    searches: Count | None = None
+    startup: Totals | None = None
     model_sha256: str | None = None
     shapes: str = ""
     source: Source = "model"
     sessions: list[int] = []  # How many runs each recorded one had.
     samples: list[Sample] = []
+    own_kernels: list[Sample] = []  # The same runs, with attention on ORT's kernels in place of cuDNN's.
+
+    @property
+    def of_convolutions(self) -> Counts:
+        return Totals(
+            queries=self.queries or 0, plans=self.plans or 0, attention=self.attention
+        ).of_convolutions
 
 
 class BuildRecord(Record):
@@ -104,6 +115,7 @@ class BuildRecord(Record):
     file: str | None = None
     sha256: str | None = None
     ort_version: str | None = None
+    cudnn_frontend: str | None = None
     provenance: Provenance | None = None
     speed: Speed | None = None
 
@@ -125,6 +137,7 @@ class Run(Record):
     command: str
     ortpatch: str
     device: str
+    stands_for: str = ""  # The GPU and the cuDNN that the null device claims to be.
     machine: Machine
     builds: list[BuildRecord]
 

@@ -49,7 +49,8 @@ def search(versions: Sequence[str], count: Callable[[str], int]) -> Bisection:
     at_start, at_end = queries.values()
     if at_start == at_end:
         raise CheckFailedError(
-            f"{versions[0]} and {versions[-1]} both make {at_start} queries, so there is no change to find.",
+            f"{versions[0]} and {versions[-1]} both make {at_start} queries in convolutions, "
+            "so there is no change to find.",
             "Choose ends that differ.",
         )
     left, skipped = list(versions), {}

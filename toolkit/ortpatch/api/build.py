@@ -3,14 +3,18 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ortpatch import progress
 from ortpatch.api.arguments import checked
 from ortpatch.builds.from_source import Check, Compilation
 from ortpatch.builds.kinds import Delivery, deliver
-from ortpatch.builds.project import Place, opened
+from ortpatch.builds.project import Place, Project, opened
 from ortpatch.config import reader
 from ortpatch.config.settings import DEFAULT_REF, BuildSettings
 from ortpatch.errors import InputError
+from ortpatch.files import key_of
 from ortpatch.paths import require_writable
+from ortpatch.source.patchfile import ATTENTION_FIX
+from ortpatch.wheels.binary import open_binary
 
 
 @checked
@@ -50,4 +54,25 @@ def build(
         if check:
             return Compilation.plan(project, settings).check()
         require_writable(out := Path(out or "wheelhouse"))
-        return deliver(project, Compilation.plan(project, settings).wheel(), out)
+        wheel = Compilation.plan(project, settings).wheel()
+        if queries := _attention_queries(project, wheel):
+            progress.note(
+                f"This wheel's attention in fp16 still queries on each new length ({queries} queries on the "
+                f"null device). To remove those, add --patch {ATTENTION_FIX}."
+            )
+        return deliver(project, wheel, out)
+
+
+def _attention_queries(project: Project, wheel: Path) -> int:
+    """Remembered, so that a build which is cached says the same, and as quickly."""
+
+    def fill(folder: Path) -> None:
+        # Late: numpy and onnx would double the time of a build that is cached.
+        from ortpatch.measure import behaviour, devices
+
+        found = behaviour.attention(devices.NullDevice(project.index), open_binary(project.store, wheel))
+        (folder / "queries").write_text(str(found.queries if found else 0))
+
+    return int(
+        project.store.file("probes", key_of("attention", project.store.digest(wheel)), fill).read_text()
+    )

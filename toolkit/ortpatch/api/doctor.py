@@ -5,13 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ortpatch.builds.advice import Advice, Gain, advise
+from ortpatch.builds.advice import Advice, Attention, Gain, about_attention, advise
 from ortpatch.builds.inspection import Inspection, inspect_binary
 from ortpatch.builds.project import Project, opened
 from ortpatch.compile import steps, toolchain
 from ortpatch.errors import OrtpatchError
 from ortpatch.host import compilers, environments, machine
-from ortpatch.measure import launch
+from ortpatch.measure import launch, null
 from ortpatch.measure.devices import Device, GpuDevice, NullDevice
 from ortpatch.records import Record
 from ortpatch.wheels.binary import open_binary
@@ -31,6 +31,7 @@ class Diagnosis(Record):
     query_us: float | None
     installed: Inspection | None
     installed_detail: str
+    attention: Attention | None
     conclusion: list[str]
     gain: Gain | None
     next: str
@@ -39,7 +40,7 @@ class Diagnosis(Record):
 def doctor(env: Path | None, **common: Any) -> Diagnosis:
     with opened(**common) as project:
         gpu, costs = machine.gpu(), list[float | None]()
-        installed, detail, advice = _installed(project, env, bool(gpu))
+        installed, detail, advice = _installed(project, env, gpu)
 
         def on_gpu() -> str:
             if not gpu:
@@ -50,7 +51,7 @@ def doctor(env: Path | None, **common: Any) -> Diagnosis:
 
         def on_null() -> str:
             _start(NullDevice(project.index), 13)
-            return "works"
+            return f"works, and stands for {null.STANDS_FOR}"
 
         return Diagnosis(
             compile=_finding(lambda: _compile(project)),
@@ -63,7 +64,9 @@ def doctor(env: Path | None, **common: Any) -> Diagnosis:
         )
 
 
-def _installed(project: Project, env: Path | None, on_gpu: bool) -> tuple[Inspection | None, str, Advice]:
+def _installed(
+    project: Project, env: Path | None, gpu: machine.Gpu | None
+) -> tuple[Inspection | None, str, Advice]:
     if env:
         environments.named(env)  # A wrong --env is bad input, and no finding.
     try:
@@ -72,10 +75,18 @@ def _installed(project: Project, env: Path | None, on_gpu: bool) -> tuple[Inspec
         found = inspect_binary(project, ort, str(folder))
     except OrtpatchError as error:
         return None, error.cause, Advice([error.cure], "ortpatch matrix")
-    state = {True: "affected", False: "not affected", None: "it could not be run, so it is unknown"}
+    state = {
+        True: "its convolutions are affected",
+        False: "its convolutions make no queries",
+        None: "it could not be run, so it is unknown",
+    }
     detail = f"{found.ort_version}: {state[found.affected]}"
     detail += f", with the hotfix ({found.hotfix})" * bool(found.hotfix)
-    return found, detail, advise(project, environment, ort, found, on_gpu)
+    advice = advise(project, environment, ort, found, bool(gpu))
+    if found.queries is None or found.discrepancies:
+        return found, detail, advice
+    attention, said = about_attention(project, ort, found, gpu)
+    return found, detail, advice._replace(conclusion=[*advice.conclusion, said], attention=attention)
 
 
 def _finding(attempt: Callable[[], str]) -> Finding:

@@ -64,8 +64,16 @@ def inspect_source(project: Project, source: origin.Origin, label: str) -> Inspe
         affected=affected,
         patches=[name for name, status in statuses.items() if status == series.PRESENT],
         discrepancies=[mislabelled] if claimed and claimed != version else [],
-        notes=[f"{why}. This was read from the source; nothing was run."],
+        notes=[f"{why}. This was read from the source; nothing was run.", *_about_attention(tree)],
     )
+
+
+def _about_attention(tree: Tree) -> list[str]:
+    if tree.read(fix.ATTENTION_FILE) is None:
+        return []
+    reading = fix.in_tree(tree, [fix.ATTENTION_FILE])
+    cure = f" With a frontend that queries, see the patch {patchfile.ATTENTION_FIX}."
+    return [f"As for attention, {reading.why}." + cure * (not reading.present)]
 
 
 def _source_is_affected(project: Project, tree: Tree) -> tuple[bool | None, str]:
@@ -74,7 +82,7 @@ def _source_is_affected(project: Project, tree: Tree) -> tuple[bool | None, str]
         return False, f"{pin.DEPS} pins no cuDNN frontend"
     reading, version = fix.in_tree(tree), pin.frontend_version(tree)
     if reading.present:
-        return False, f"Each graph is given {fix.CALL} as it is made"
+        return False, f"Each graph of a convolution is given {fix.CALL} as it is made"
     if not version:
         return None, "The pin names no frontend version"
     try:
@@ -82,7 +90,7 @@ def _source_is_affected(project: Project, tree: Tree) -> tuple[bool | None, str]
     except OrtpatchError as error:
         return None, error.cause.rstrip(".")
     if not queries:
-        return False, f"The headers of frontend {version} do not query for each graph"
+        return False, f"The headers of frontend {version} do not query for each convolution"
     return None if reading.present is None else True, f"Frontend {version} has the fault, and {reading.why}"
 
 

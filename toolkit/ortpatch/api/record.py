@@ -51,7 +51,11 @@ def _nothing(recorder: Recorder, status: int) -> NotObservableError:
     if status:
         cause, cure = f"the program ended with status {status}", "Make it run by itself first."
     elif recorder.saw_ort:
-        cause, cure = "no convolution was seen to run", "Only Conv and ConvTranspose are slow on new shapes."
+        cause = "no convolution was seen to run"
+        cure = (
+            "A recording holds only Conv and ConvTranspose. Attention in fp16 or bf16 and FusedConv can be "
+            "slow on new shapes too: measure those with `ortpatch bench --model`."
+        )
     else:
         cause = "the program made no session with ORT's Python package"
         cure = (

@@ -10,10 +10,11 @@ from ortpatch.builds.project import Project
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import OrtpatchError
 from ortpatch.host.environments import Environment
-from ortpatch.measure import sampling
+from ortpatch.host.machine import Gpu
+from ortpatch.measure import behaviour, null, sampling
 from ortpatch.measure.devices import GpuDevice
 from ortpatch.printable import quoted
-from ortpatch.records import Binary, Record
+from ortpatch.records import ATTENTION_VARIABLE, Binary, Counts, Record
 from ortpatch.wheels import in_place
 from ortpatch.wheels.binary import open_binary
 from ortpatch.workloads import catalogue
@@ -29,10 +30,41 @@ class Gain(Record):
     fastest_ms: float
 
 
+class Attention(Counts):
+    """The built-in workload's counts on the null device, and whether this machine's GPU takes that path."""
+
+    on_this_gpu: bool | None  # None with no GPU, or if the workload could not be run on it.
+
+
 class Advice(NamedTuple):
     conclusion: list[str]
     next: str  # A command.
     gain: Gain | None = None
+    attention: Attention | None = None
+
+
+def about_attention(
+    project: Project, ort: Binary, found: Inspection, gpu: Gpu | None
+) -> tuple[Attention | None, str]:
+    if not found.attention:
+        return None, "Its attention could not be run, so nothing is known of it."
+    here = behaviour.attention(GpuDevice(project.index), ort) if gpu else None
+    attention = Attention(**dict(found.attention), on_this_gpu=bool(here.plans) if here else None)
+    if not attention.plans and not attention.on_this_gpu:
+        return attention, "Its MultiHeadAttention in fp16 builds no cuDNN plans, and makes no queries."
+    said = (
+        f"On {null.STANDS_FOR}, it sends fp16 attention to cuDNN: {found.shape_changes} new lengths cost "
+        f"{attention.plans} plans and {attention.queries} queries on the null device."
+    )
+    if attention.on_this_gpu is False:
+        return attention, f"{said} This GPU is not touched: here it takes ORT's own kernels."
+    said += " This GPU is touched." if attention.on_this_gpu else " Older GPUs are not touched."
+    said += " It could not be tried on this GPU." * bool(gpu and not here)
+    said += " Any hotfix removes those queries." * bool(attention.queries)
+    return attention, (
+        f"{said} No repair removes those plans. {ATTENTION_VARIABLE}=0 does, but can slow large repeated "
+        "shapes; `ortpatch bench --model` measures both ways."
+    )
 
 
 def advise(
@@ -46,7 +78,7 @@ def advise(
         f"cost it {found.plans} cuDNN plans and {found.queries} device queries."
     )
     if found.hotfix == "fastest":
-        done = f"It has the fastest repair, and there is nothing more to do. {counts}"
+        done = f"It has the fastest repair, and there is nothing more to do for its convolutions. {counts}"
         return Advice([done], f"ortpatch inspect {where} --expect fastest")
     if found.shares_plans:
         said = [f"It shares its plans already. {counts}", "--fastest also makes each plan quicker to find."]
@@ -56,7 +88,10 @@ def advise(
             "The best step is the --fastest repair. If outputs must keep their bytes, take --fast. "
             f"If you cannot change the install, set ORT's option {SEARCH}=HEURISTIC.",
         ]
-    said += ["An upgrade to 1.32 would remove the queries, and leave the plans."] * bool(found.queries)
+    if found.queries:
+        said.append(
+            "An upgrade to 1.32 would remove those queries, but not the plans or attention's queries."
+        )
     gain, in_words = _measured(project, ort) if on_gpu else (None, "With no GPU here, these are counts only.")
     repair = f"ortpatch hotfix --install --fastest {where}"
     is_official = not found.hotfix or in_place.is_ours(ort)

@@ -6,9 +6,9 @@ from ortpatch.builds.project import Project
 from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.measure import behaviour
 from ortpatch.measure.failures import RunFailedError
-from ortpatch.records import SPEED_VARIABLE, Behaviour, Binary, Level, Provenance, Record
+from ortpatch.records import SPEED_VARIABLE, Behaviour, Binary, Counts, Level, Provenance, Record
 from ortpatch.source import series
-from ortpatch.source.patchfile import FIX
+from ortpatch.source.patchfile import ATTENTION_FIX, FIX
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import provenance
 from ortpatch.wheels.repairs import REPAIRS
@@ -25,13 +25,14 @@ class Inspection(Record):
     cudnn_frontend: str | None = None
     cuda_major: int | None = None
     architectures: list[int] = []
-    affected: bool | None = None
+    affected: bool | None = None  # Whether its convolutions query. It says nothing of attention.
     patches: list[str] = []
     hotfix: Level | None = None  # Here None means that it has none.
     queries: int | None = None  # On the null device, over `shape_changes` runs of `convolutions` nodes.
     plans: int | None = None
     shape_changes: int | None = None
     convolutions: int | None = None
+    attention: Counts | None = None  # Of the built-in workload of that name, over as many new lengths.
     provenance: Provenance | None = None
     discrepancies: list[str] = []
     notes: list[str] = []
@@ -51,7 +52,7 @@ class Inspection(Record):
         if self.queries is None:
             why = "it could not be run"
         elif self.queries:
-            why = "it queries the device on each new shape"
+            why = "its convolutions query the device on each new shape"
         elif expected != "clean" and not self.shares_plans:
             why = "it builds a plan for every convolution on each new shape"
         elif expected == "fastest" and self.hotfix != "fastest":
@@ -75,6 +76,10 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
     except OrtpatchError as error:
         notes.append(str(error))
         has_failed = not counts and isinstance(error, RunFailedError)
+    if counts and not counts.attention:
+        notes.append(
+            "Its attention could not be run on CUDA, as that of a lean build cannot, and is unknown."
+        )
     patches = [patch.name for patch in claims.patches] if claims else []
     level = next((level for level, repair in reversed(REPAIRS.items()) if repair.present(binary)), None)
     patches += [REPAIRS[level].NAME] if level and REPAIRS[level].NAME not in patches else []
@@ -91,7 +96,7 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
         hotfix=level,
         provenance=claims,
         notes=notes,
-        **(counts.model_dump() if counts else {}),
+        **(dict(counts) if counts else {}),
     )
     wrong = _discrepancies(binary, found, claims, counts) if claims else []
     if level and not binary.provider.with_name(HELPER).is_file():
@@ -113,11 +118,18 @@ def _discrepancies(
             wrong.append(f"It claims {field} {claimed}, but has {actual}.")
     if missing := sorted(set(claims.architectures) - set(found.architectures)):
         wrong.append(f"It claims sm_{missing[0]}, but has no code for it.")
-    # Only a patch that adds set_sm_version can be unknown, and this count settles it.
+    # Only a patch that adds set_sm_version can be unknown, and these counts settle it.
     cures = {FIX, *(patch.name for patch in claims.patches if patch.status == series.UNKNOWN)}
     repairs = {repair.NAME: repair for repair in REPAIRS.values()}
     for name in found.patches:
-        if counts and (repairs[name].needed(counts) if name in repairs else name in cures and counts.queries):
-            did = f"made {counts.queries} queries" if counts.queries else f"built {counts.plans} plans"
-            wrong.append(f"It claims {name}, but {did} on the null device.")
+        if counts and name in repairs and repairs[name].needed(counts):
+            queries = counts.queries + counts.attention_queries
+            did = f"made {queries} queries" if queries else f"built {counts.plans} plans"
+        elif counts and name == ATTENTION_FIX and counts.attention_queries:
+            did = f"its attention made {counts.attention_queries} queries"
+        elif counts and name in cures - {ATTENTION_FIX} and counts.queries:
+            did = f"made {counts.queries} queries"
+        else:
+            continue
+        wrong.append(f"It claims {name}, but {did} on the null device.")
     return wrong

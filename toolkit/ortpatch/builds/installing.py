@@ -24,7 +24,7 @@ def install(project: Project, folder: Path, level: Level) -> Hotfix:
         with progress.step(f"Installing the repair in {folder}"):
             in_place.install(binary.provider, open_binary(project.store, result.output))
             try:
-                if behaviour(project.index, open_binary(project.store, folder)) != result.after:
+                if not behaviour(project.index, open_binary(project.store, folder)).matches(result.after):
                     raise refusal("counts otherwise in its place than its proven copy did")
             except OrtpatchError:
                 in_place.undo(binary.provider)

@@ -13,7 +13,7 @@ from ortpatch.wheels import binary, packagings, zipping
 from ortpatch.wheels.repairs import REPAIRS, rewriting
 
 _PROOF = "proof.json"
-_PACKING = 2  # Raise it when a copy's name or bytes change for the same repair.
+_PACKING = 3  # Raise it when a copy's name, bytes or proof change for the same repair.
 
 
 class Hotfix(Record):
@@ -44,8 +44,9 @@ def repaired(project: Project, source: Path, level: Level, python: Path | None =
         return Hotfix(status="already repaired", message=message, before=before, level=level)
     # A build that shares plans in its source still gains from the quick heuristic, or can give it up.
     if not repair.needed(before) and "fastest" not in (level, original.speed):
-        why = "is not affected" if level == "queries" else "shares its plans already"
-        message = f"{source.name} {why}, and needs no repair."
+        measured = "its convolutions or its attention" if before.attention else "its convolutions"
+        message = f"{source.name} makes no queries in {measured}"
+        message += ", and shares its plans already" * (level != "queries") + ", so it needs no such repair."
         return Hotfix(status="unaffected", message=message, before=before, level=level)
 
     def fill(folder: Path) -> None:

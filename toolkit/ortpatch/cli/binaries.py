@@ -9,7 +9,7 @@ from ortpatch.cli.options import Command
 from ortpatch.printable import quoted
 
 _ADVICE = {
-    "queries": "A new shape's time goes mostly into cuDNN plans. --fast or --fastest repairs that.",
+    "queries": "A new shape's time goes mostly into cuDNN plans. For convolutions, add --fast or --fastest.",
     "fast": "It asked cuDNN for the same work as the unrepaired build, so it gives that build's outputs.",
     "fastest": (
         "It asked cuDNN for the work of ORT's HEURISTIC search, less the engines that compile at run time.\n"
@@ -17,6 +17,10 @@ _ADVICE = {
         "measured. Check yours with `ortpatch bench STOCK REPAIRED --model M`, or use --fast."
     ),
 }
+_ATTENTION_IS_LEFT = (
+    "On sm_90 and later, fp16 and bf16 attention still builds a plan for each new length. No repair changes\n"
+    "that. If your model has such attention, `ortpatch bench --model` tells you what to set."
+)
 _LEVELS = {
     None: "none",
     "queries": "the queries only",
@@ -27,7 +31,7 @@ _LEVELS = {
 
 @click.command(cls=Command)
 @click.argument("target", metavar="[VERSION|WHEEL|ARCHIVE|DIR]", required=False)
-@options.flag("--fast", "Also speed up new shapes. Outputs stay the same, byte for byte.")
+@options.flag("--fast", "Also speed up convolutions on new shapes. Outputs stay the same, byte for byte.")
 @options.flag("--fastest", "Speed them up most. Outputs are rounded as with ORT's HEURISTIC search.")
 @options.flag("--install", "Repair the installed ORT, or the folder DIR, in place.")
 @options.flag("--undo", "Restore what --install changed.")
@@ -37,7 +41,8 @@ _LEVELS = {
 def hotfix(**given: Any) -> None:
     """Repair an ORT binary with no compile, as a copy or in place.
 
-    With neither --fast nor --fastest, it repairs only the device queries of ORT 1.28 to 1.31.
+    With neither --fast nor --fastest, it repairs only the device queries: those of convolutions in
+    ORT 1.28 to 1.31, and those of attention from 1.28 on.
 
     \b
     Examples:
@@ -56,6 +61,8 @@ def hotfix(**given: Any) -> None:
     is_fast = result.status == "already repaired" and result.before.shares_plans
     if result.output or (result.level == "queries" and not is_fast):
         output.say(_ADVICE[result.level])
+    if result.before.attention and result.before.attention.plans:
+        output.say(_ATTENTION_IS_LEFT)
     if result.installed:
         where = quoted(result.output)
         output.say(f"Repaired {result.output} in place. Installing ORT again removes the repair.")
@@ -76,11 +83,11 @@ def hotfix(**given: Any) -> None:
 @click.option(
     "--expect",
     type=options.choice("clean", "fast", "fastest"),
-    help="Exit with 1 unless it is at least that.",
+    help="Exit with 1 unless its convolutions are at least that.",
 )
 @options.python
 def inspect(**given: Any) -> int:
-    """Say what an ORT is, and whether it is affected.
+    """Say what an ORT is, and what a new shape costs it.
 
     TARGET is a release number, a wheel, an archive, a folder or a source tree. The default is the installed
     ORT. The exit status is 1 if it claims something that is not so, or is less than was expected.
@@ -91,11 +98,12 @@ def inspect(**given: Any) -> int:
       ortpatch inspect --env .venv --expect fastest
     """
     from ortpatch.api.inspect import inspect
+    from ortpatch.measure.null import STANDS_FOR
 
     found = inspect(**given)
     if not output.as_json(found):
         evidence = (
-            f" ({found.queries} queries on the null device, "
+            f" ({found.queries} queries and {found.plans} plans, "
             f"for {found.convolutions} convolutions and {found.shape_changes} shape changes)"
         )
         rows: dict[str, object] = {"Target": found.target, "ORT": found.ort_version}
@@ -105,10 +113,14 @@ def inspect(**given: Any) -> int:
                 "CUDA": found.cuda_major,
                 "Architectures": [f"sm_{arch}" for arch in found.architectures] or None,
             }
-        rows["Affected"] = output.word(found.affected) + evidence * (found.queries is not None)
+        rows["Convolutions affected"] = output.word(found.affected) + evidence * (found.queries is not None)
         if found.kind == "binary":
+            rows["Attention in fp16"] = found.attention and (
+                f"{found.attention.queries} queries and {found.attention.plans} plans, "
+                f"for {found.shape_changes} new lengths"
+            )
+            rows["Counted on"] = f"the null device, as {STANDS_FOR}" * (found.queries is not None)
             rows["Hotfix"] = _LEVELS[found.hotfix]
-            rows["Plans"] = "" if found.plans is None else f"{found.plans} in the same runs"
         extras = {"False claims": "\n".join(found.discrepancies), "Notes": "\n".join(found.notes)}
         output.fields(rows | {"Patches": found.patches} | extras | {"Expected": found.unmet or ""})
     return found.exit_status
@@ -120,6 +132,8 @@ def inspect(**given: Any) -> int:
 @click.argument("bad", type=options.VERSION)
 def bisect(good: str, bad: str, **given: Any) -> None:
     """Find the first version whose count changes: a regression or its fix.
+
+    It counts the queries of convolutions.
 
     \b
     Examples:

@@ -22,6 +22,9 @@ _NO_FUSED_MOE = (
     "The fused MoE kernels are left out, so MoE and QMoE nodes that take that path fail, on newer GPUs too. "
     "To have them, add --arch 80 to the architectures."
 )
+_NO_FLASH = (
+    "The flash-attention kernels are turned off in this source, so attention takes ORT's other kernels."
+)
 # Older tags do not configure with CMake 4.
 BUILD_TOOLS = ("cmake==3.31.10", "ninja==1.13.2", "numpy>=2,<3", "packaging", "setuptools", "wheel")
 _BRIDGE_PROBE = """#include "core/providers/shared_library/provider_api.h"
@@ -119,10 +122,14 @@ class OrtBuild:
                 link(unfetched.pop(name), fetch(name))
 
     def missing(self) -> list[str]:
-        """What the full profile lacks for these architectures."""
-        has_newer_gpu = max(self._configuration.architectures) > 80 and not self._configuration.lean
+        """What the full profile lacks, for this source and these architectures."""
+        if self._configuration.lean:
+            return []
+        has_newer_gpu = max(self._configuration.architectures) > 80
         units = commands.read(self._workspace.build) if has_newer_gpu else []
-        return [_NO_FUSED_MOE] * any("-DEXCLUDE_SM_80" in unit.command.split() for unit in units)
+        lacks_moe = any("-DEXCLUDE_SM_80" in unit.command.split() for unit in units)
+        cache = (self._workspace.build / "CMakeCache.txt").read_bytes()
+        return [_NO_FUSED_MOE] * lacks_moe + [_NO_FLASH] * (b"_USE_FLASH_ATTENTION:BOOL=OFF" in cache)
 
     def compile_first(self, names: Sequence[str]) -> list[str]:
         """Compiles these files of the build tree, a header through one source. Returns those compiled."""

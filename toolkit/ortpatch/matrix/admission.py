@@ -9,7 +9,7 @@ from ortpatch.config.settings import BuildSettings
 from ortpatch.errors import InputError, OrtpatchError, suggest
 from ortpatch.host import machine
 from ortpatch.matrix.selection import Builds
-from ortpatch.measure import launch
+from ortpatch.measure import behaviour, launch
 from ortpatch.measure.devices import Device
 from ortpatch.records import SPEED_VARIABLE, Binary
 from ortpatch.results import BuildRecord
@@ -56,4 +56,12 @@ def admit(
     launch.prepare_ort(device, binary)  # Whatever the workers share is made once, before they start.
     sha256 = binary.provider_sha256 if path.is_dir() else project.store.digest(path)
     facts = {"file": path.name, "sha256": sha256, "provenance": claims, "speed": binary.speed}
-    return record.model_copy(update=facts | {"ort_version": binaries.ort_version(binary)}), binary
+    versions = {"ort_version": binaries.ort_version(binary), "cudnn_frontend": _pin(project, binary)}
+    return record.model_copy(update=facts | versions), binary
+
+
+def _pin(project: Project, binary: Binary) -> str | None:
+    try:
+        return behaviour.frontend_version(project.index, binary)
+    except OrtpatchError:  # If the build cannot run at all, measuring it will say why.
+        return None

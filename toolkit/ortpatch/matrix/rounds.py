@@ -1,12 +1,13 @@
 """Runs builds against workloads, in interleaved rounds. A build that fails does not stop the rest."""
 
 import datetime
+import itertools
 import os
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -19,9 +20,9 @@ from ortpatch.host import machine
 from ortpatch.matrix import admission, limits
 from ortpatch.matrix.journal import Journal, keeping
 from ortpatch.matrix.selection import Builds, Workloads
-from ortpatch.measure import on_cpu, sampling
+from ortpatch.measure import null, on_cpu, sampling
 from ortpatch.measure.devices import Device
-from ortpatch.records import SPEED_VARIABLE, Binary
+from ortpatch.records import ATTENTION_VARIABLE, SPEED_VARIABLE, Binary, Counts
 from ortpatch.redact import redact
 from ortpatch.results import BuildRecord, Result, Results, Run, Sample, Status
 from ortpatch.version import __version__
@@ -54,6 +55,7 @@ class Request:
 class Entrant(NamedTuple):
     build: str
     on_cpu: bool = False
+    own_kernels: bool = False  # Its attention is kept from cuDNN.
 
 
 class Slot(NamedTuple):
@@ -66,7 +68,8 @@ class Slot(NamedTuple):
     order: int
 
 
-Measured = dict[tuple[str, Entrant], list[Sample] | OrtpatchError]
+Outcome = list[Sample] | OrtpatchError
+Measured = dict[tuple[str, Entrant], Outcome]
 
 
 def run(project: Project, request: Request) -> Results:
@@ -86,25 +89,29 @@ def run(project: Project, request: Request) -> Results:
         records[name] = record
     if ready and not request.device.computes:
         cells = on_cpu.traced(project.index, next(iter(ready.values())), cells)
+    passed_over = _passed_over(request, records.values())
     host = machine.described()
     variables = {name: value for name, value in os.environ.items() if name.startswith(_CHOOSES_LIBRARIES)}
     work = (request.device.name, request.breakdown, [cell.key for cell in cells], list(request.builds))
     with keeping(project.store, key_of(__version__, host, variables, work)) as kept:
-        measured = _measure(request, list(_slots(request, cells, list(ready))), ready, kept)
+        measured = _measure(request, list(_slots(request, cells, list(ready), passed_over)), ready, kept)
     invocation = Run(
         id=f"{started:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}",
         started=f"{started:%Y-%m-%d %H:%M} UTC",
         command=redact(request.command),
         ortpatch=__version__,
         device=request.device.name,
+        stands_for="" if request.device.computes else null.STANDS_FOR,
         machine=host,
         builds=[records[name] for name in request.builds],
     )
     results = []
     for cell in cells:
         for entrant in _entrants(request, cell, list(ready)[:1], list(request.builds)):
-            found = failures.get(entrant.build) or measured[cell.key, entrant]
-            results.append(_result(invocation, cell, entrant, found))
+            if (entrant.build, cell.workload) not in passed_over:
+                found = failures.get(entrant.build) or measured[cell.key, entrant]
+                own_kernels = measured.get((cell.key, entrant._replace(own_kernels=True)), [])
+                results.append(_result(invocation, cell, entrant, found, own_kernels))
     return Results(results=results, invocations=[invocation])
 
 
@@ -132,6 +139,15 @@ def _cells(project: Project, request: Request) -> list[Cell]:
         raise error from None
 
 
+def _passed_over(request: Request, builds: Iterable[BuildRecord]) -> set[tuple[str, str]]:
+    """Each lean build, with each built-in workload that it lacks the operators for."""
+    lean = [build.name for build in builds if build.provenance and build.provenance.profile == "lean"]
+    beyond = [name for name, given in request.workloads.items() if catalogue.kind(name, given).needs_contrib]
+    for build, workload in (pairs := list(itertools.product(lean, beyond))):
+        progress.note(f"{build} is a lean build, so it does not run the workload {workload}.")
+    return set(pairs)
+
+
 def _entrants(request: Request, cell: Cell, first: list[str], names: list[str]) -> list[Entrant]:
     return [
         *map(Entrant, names),
@@ -139,11 +155,16 @@ def _entrants(request: Request, cell: Cell, first: list[str], names: list[str]) 
     ]
 
 
-def _slots(request: Request, cells: list[Cell], names: list[str]) -> Iterator[Slot]:
+def _slots(
+    request: Request, cells: list[Cell], ready: list[str], passed_over: set[tuple[str, str]]
+) -> Iterator[Slot]:
     timed = request.device.computes
-    baselines = {request.builds[name].baseline for name in names}
     for cell in cells:
-        lineup = [(entrant, False) for entrant in _entrants(request, cell, names[:1], names)]
+        names = [name for name in ready if (name, cell.workload) not in passed_over]
+        baselines = {request.builds[name].baseline for name in names}
+        lineup = [(entrant, False) for entrant in _entrants(request, cell, ready[:1], names)]
+        if cell.attention and cell.source == "model" and cell.pattern != "alternating":
+            lineup += [(Entrant(name, own_kernels=True), False) for name in names]
         lineup += [(Entrant(name), True) for name in names if timed and name in baselines]
         rounds = 1 if cell.answers else request.rounds_of_each
         for number in range(rounds if lineup else 0):
@@ -159,6 +180,8 @@ def _measure(request: Request, slots: list[Slot], ready: dict[str, Binary], kept
     def take(slot: Slot) -> None:
         cell, entrant, number, control, order = slot
         place, binary = (cell.key, entrant), ready[entrant.build]
+        if entrant.own_kernels:
+            cell = replace(cell, env=cell.env | {ATTENTION_VARIABLE: "0"})
         fresh = partial(sampling.sample, request.device, binary, cell, entrant.on_cpu, request.breakdown)
         try:
             if place not in errors:
@@ -183,7 +206,7 @@ def _status(error: OrtpatchError) -> Status:
     return "unavailable" if isinstance(error, UnavailableError) else "error"
 
 
-def _result(invocation: Run, cell: Cell, entrant: Entrant, found: list[Sample] | OrtpatchError) -> Result:
+def _result(invocation: Run, cell: Cell, entrant: Entrant, found: Outcome, own_kernels: Outcome) -> Result:
     result = Result(
         run=invocation.id,
         build=entrant.build,
@@ -196,6 +219,7 @@ def _result(invocation: Run, cell: Cell, entrant: Entrant, found: list[Sample] |
         status="ok",
         runs=sum(len(trial.runs) for trial in cell.trials),
         convolutions=cell.convolutions,
+        attention_nodes=cell.attention,
         model_sha256=cell.model_sha256,
         shapes=cell.shapes,
         source=cell.source,
@@ -204,9 +228,26 @@ def _result(invocation: Run, cell: Cell, entrant: Entrant, found: list[Sample] |
     if isinstance(found, OrtpatchError):
         why = {"status": _status(found), "message": str(found), "conflict": isinstance(found, ConflictError)}
         return result.model_copy(update=why)
-    # The most in any process, so that a zero holds for all of them.
-    counts = {name: max(sum(getattr(sample, name)) for sample in found) for name in ("queries", "plans")}
-    whole = {"samples": found, "message": sampling.library_mix(found[0].libraries)}
-    return result.model_copy(
-        update=whole if entrant.on_cpu else whole | counts | {"startup": found[0].startup}
-    )
+    whole: dict[str, object] = {"samples": found, "message": sampling.library_mix(found[0].libraries)}
+    if entrant.on_cpu:
+        return result.model_copy(update=whole)
+    if isinstance(own_kernels, OrtpatchError):  # The build as it is was measured, and that stands.
+        whole["message"] = f"With {ATTENTION_VARIABLE}=0 it failed. {own_kernels.cause}"
+    else:
+        whole["own_kernels"] = own_kernels
+    convolutions = _most(sample.totals.of_convolutions for sample in found)
+    attention = _most(sample.attention for sample in found if sample.attention)
+    counts = {
+        "queries": convolutions.queries + attention.queries,
+        "plans": convolutions.plans + attention.plans,
+        "attention": attention if cell.source == "model" else None,
+        "searches": max(sample.searches for sample in found),
+        "startup": found[0].startup,
+    }
+    return result.model_copy(update=whole | counts)
+
+
+def _most(of_processes: Iterable[Counts]) -> Counts:
+    """So that a zero holds for all of them."""
+    found = [Counts(queries=0, plans=0), *of_processes]
+    return Counts(queries=max(c.queries for c in found), plans=max(c.plans for c in found))

@@ -1,32 +1,54 @@
 """Quick questions about a binary, answered by running it on the null device."""
 
 import re
+from dataclasses import replace
 
+from ortpatch import elf
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
+from ortpatch.errors import OrtpatchError
 from ortpatch.fetch.index import Index
 from ortpatch.measure import launch, sampling
-from ortpatch.measure.devices import NullDevice
+from ortpatch.measure.devices import Device, NullDevice
 from ortpatch.measure.job import CACHE_SIZE_VARIABLE
-from ortpatch.records import SPEED_VARIABLE, Behaviour, Binary
+from ortpatch.records import ATTENTION_VARIABLE, SPEED_VARIABLE, Behaviour, Binary, Counts
 from ortpatch.workloads import catalogue
+from ortpatch.workloads.cells import Cell
 from ortpatch.workloads.graphs import GraphBuilder
 from ortpatch.workloads.trials import Tensor, Trial
 
-_CHECK_RUNS = 4
+CHECK_RUNS = 4
+_AS_SHIPPED = {CACHE_SIZE_VARIABLE: "", ATTENTION_VARIABLE: ""}  # ORT takes an empty one for unset.
 
 
 def behaviour(index: Index, binary: Binary, speed: bool = True) -> Behaviour:
     """With any speed repair on or off, whatever the caller's environment says."""
-    env = {SPEED_VARIABLE: "" if speed else "off", CACHE_SIZE_VARIABLE: ""}
-    (cell,) = catalogue.cells(index.store, "vocoder", WorkloadSettings(patterns=["unique"], runs=_CHECK_RUNS))
-    sample = sampling.sample(NullDevice(index, env), binary, cell)
+    device = NullDevice(index, {**_AS_SHIPPED, SPEED_VARIABLE: "" if speed else "off"})
+    cell = _new_shapes(index.store, "vocoder")
+    sample = sampling.sample(device, binary, cell)
     return Behaviour(
         convolutions=cell.convolutions,
         shape_changes=len(cell.trials[0].runs),
         queries=sum(sample.queries),
         plans=sum(sample.plans),
+        attention=attention(device, binary),
     )
+
+
+def attention(device: Device, binary: Binary) -> Counts | None:
+    """As ORT chooses its kernels by itself. None if this binary cannot run attention there."""
+    if not elf.strings(binary.provider, b"MultiHeadAttention"):
+        return None
+    device = replace(device, env=device.env | _AS_SHIPPED)
+    try:
+        return sampling.sample(device, binary, _new_shapes(device.index.store, "attention")).attention
+    except OrtpatchError:
+        return None
+
+
+def _new_shapes(store: Store, workload: str) -> Cell:
+    (cell,) = catalogue.cells(store, workload, WorkloadSettings(patterns=["unique"], runs=CHECK_RUNS))
+    return cell
 
 
 def one_convolution(store: Store) -> Trial:
@@ -37,6 +59,8 @@ def one_convolution(store: Store) -> Trial:
 
 def frontend_version(index: Index, binary: Binary) -> str | None:
     """No string in a provider names its frontend, but the error for a plan that fails to build does."""
+    if not elf.strings(binary.provider, b"cudnn_frontend"):
+        return None
     job = launch.prepare_ort(NullDevice(index, {"ORTPATCH_NULL_CANDIDATES": "0"}), binary)
     (readings,) = launch.run_trials(job, [one_convolution(index.store)]).readings
     match = re.search(r'"cudnn_frontend_version":\s*"?([\d.]+)', readings.error or "")

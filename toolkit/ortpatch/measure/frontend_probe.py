@@ -50,15 +50,15 @@ def screen(device: Device, frontend: Tree, version: str, patches: Sequence[str])
     reply = launch.run_probe(device, probe, major, GRAPHS)
     if error := reply.readings[0].error:
         raise OrtpatchError(f"Frontend {version} could not build a graph: {error}")
-    if not reply.live or not all(count for readings in reply.readings for count in readings.plans):
+    if not reply.live or not all(run.plans for readings in reply.readings for run in readings.runs):
         raise NotObservableError(f"The counter did not see frontend {version} reach CUDA and cuDNN.")
     without, with_version = reply.readings
     return Screening(
         version=version,
         patches=list(patches),
         device=device.name,
-        queries=sum(without.queries),
-        queries_with_sm_version=sum(with_version.queries),
+        queries=sum(run.queries for run in without.runs),
+        queries_with_sm_version=sum(run.queries for run in with_version.runs),
         graph_ms=statistics.median(without.run_ms) if device.computes else None,
         graph_ms_with_sm_version=statistics.median(with_version.run_ms) if device.computes else None,
     )

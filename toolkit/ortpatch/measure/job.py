@@ -1,5 +1,6 @@
 """What the toolkit asks of a worker, and what comes back. Both sides import this, so it stays light."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -46,18 +47,30 @@ class Scenario(NamedTuple):
     conditions: Conditions
 
 
+class Tally(NamedTuple):
+    """What the counter saw in some stretch of time. Attention's counts are part of the first two."""
+
+    queries: int = 0
+    plans: int = 0
+    attention_queries: int = 0
+    attention_plans: int = 0
+    executions: int = 0  # By cuDNN.
+    launches: int = 0  # Of ORT's own kernels.
+    searches: int = 0
+
+
+def added(tallies: Iterable[Tally]) -> Tally:
+    return Tally(*map(sum, zip(*tallies, strict=True)))
+
+
 @dataclass
 class Readings:
     """What a trial measured. Lists have one item for each measured run."""
 
     error: str | None = None
-    queries: list[int] = field(default_factory=list)
-    plans: list[int] = field(default_factory=list)
-    warmup_queries: list[int] = field(default_factory=list)  # These two have one for each warm-up run.
-    warmup_plans: list[int] = field(default_factory=list)
-    startup_queries: int = 0  # In making the session, and in its warm-up.
-    startup_plans: int = 0
-    executions: list[int] = field(default_factory=list)
+    runs: list[Tally] = field(default_factory=list)
+    warmup: list[Tally] = field(default_factory=list)  # One for each warm-up run.
+    startup: list[Tally] = field(default_factory=list)  # One for each session: its making, and its warm-up.
     search_modes: list[str] = field(default_factory=list)
     session_ms: float = 0
     first_run_ms: float = 0
@@ -68,6 +81,7 @@ class Readings:
     cudnn_ms: dict[str, float] = field(default_factory=dict)
     host_mb: float | None = None
     gpu_mb: float | None = None
+    host_growth_mb: float | None = None
     outputs: list[Fingerprint] = field(default_factory=list)
     kept: list[Array] = field(default_factory=list)  # Every output of every run, if the trial asks.
 

@@ -8,6 +8,10 @@ from ortpatch.fetch.index import Index
 from ortpatch.files import key_of
 from ortpatch.host import compilers, cuda
 
+# ORT sends attention to cuDNN only from sm_90 on, so what the null device claims to be decides its counts.
+SM_VERSION, _CUDNN_MINOR = 90, 13
+STANDS_FOR = f"an sm_{SM_VERSION} GPU, such as the H100, with cuDNN 9.{_CUDNN_MINOR}"
+_CLAIMS = [f"-DSM_VERSION={SM_VERSION}", f"-DCUDNN_VERSION=9{_CUDNN_MINOR:02}00"]
 _NVIDIA_SYMBOL = re.compile(r"(__)?(cuda|cudnn|cu|nvrtc)[A-Z]\w*")
 _BY_NAME = r"cu(?:dnn)?[A-Z]\w+(?=\0)"
 
@@ -24,10 +28,10 @@ def libraries(index: Index, binary: Path, major: int) -> Path:
             body = bodies.get(soname, "")
             defined = set(re.findall(r"^API .*?(\w+)\(", body, re.MULTILINE))
             stubs = "".join(f"int {name}(void) {{ return 0; }}\n" for name in sorted(names - defined))
-            flags = [f"-DCUDA_MAJOR={major}", "-fno-builtin", "-w"]
+            flags = [f"-DCUDA_MAJOR={major}", *_CLAIMS, "-fno-builtin", "-w"]
             compilers.compile_library(index, folder / soname, body + stubs, flags, version=soname)
 
-    key = key_of("null", compilers.cc(), index.store.digest(binary), bodies, _BY_NAME)
+    key = key_of("null", compilers.cc(), index.store.digest(binary), bodies, _CLAIMS, _BY_NAME)
     return index.store.entry("native", key, fill)
 
 

@@ -36,8 +36,14 @@ def traced(index: Index, ort: Binary, given: Sequence[Cell]) -> list[Cell]:
     """For the null device: a cell whose work depends on values becomes a replay of what it did here."""
     replays: dict[str, Cell] = {}
     for model in dict.fromkeys(cell.trials[0].model for cell in given if cell.depends_on_values):
+        cells_of_model = [cell for cell in given if cell.trials[0].model == model]
+        # A replay holds no attention, so it is the last resort for a model that has some.
+        if cells_of_model[0].attention and models.follows_from_shapes(models.load(Path(model)).graph):
+            continue
+        if not cells_of_model[0].convolutions:
+            raise _UntraceableError(model, "what its attention gets depends on the values of its inputs")
         try:
-            replays |= _replays(index, ort, model, [cell for cell in given if cell.trials[0].model == model])
+            replays |= _replays(index, ort, model, cells_of_model)
         except _UntraceableError as error:
             if not models.follows_from_shapes(models.load(Path(model)).graph):
                 raise
@@ -76,15 +82,24 @@ def with_suggestion(index: Index, ort: Binary, error: feeds.UnsizedError) -> Inp
         progress.step(f"Trying shapes on {model.path.name}"),
     ):
         probed = probes.write(model.path, Path(folder))
-        for spec in suggestions.candidates(model, error.spec) if probed.convolutions else ():
+        for spec in suggestions.candidates(model, error.spec):
             with suppress(InputError):
                 fed = feeds.distinct_feeds(model, spec, error.recordings, 22, must_vary=True)
                 tried = [fed[i * (len(fed) - 1) // (_TRIED_SHAPES - 1)] for i in range(_TRIED_SHAPES)]
-                trial = Trial(str(model.path), (), (), (), optimization="all")
-                if len(set(map(tuple, _run(index, ort, probed.path, trial, tried)))) > 1:
-                    cure = f"This ran on the CPU; change it to your real sizes: --shape {quoted(spec)}"
+                trial = Trial(str(model.path), model.outputs, (), tuple(tried), optimization="all")
+                if probed.convolutions:
+                    where, ran = "CPU", len(set(map(tuple, _run(index, ort, probed.path, trial, tried)))) > 1
+                else:  # The CPU may have no kernel for its attention or its FusedConv.
+                    where, ran = "null device", _runs_on_null(index, ort, trial)
+                if ran:
+                    cure = f"This ran on the {where}; change it to your real sizes: --shape {quoted(spec)}"
                     return InputError(error.cause, cure)
     return InputError(error.cause, f"None of the usual sizes ran. {error.cure}\nOr use `ortpatch record`.")
+
+
+def _runs_on_null(index: Index, ort: Binary, trial: Trial) -> bool:
+    (readings,) = launch.run_trials(launch.prepare_ort(NullDevice(index), ort), [trial]).readings
+    return not readings.error
 
 
 def _run(index: Index, ort: Binary, probed: Path, trial: Trial, runs: Sequence[Feed]) -> list[list[int]]:

@@ -1,5 +1,6 @@
 """Counts the queries and plans of any program and its children, with `native/counters/preload.c`."""
 
+import operator
 import os
 import struct
 import time
@@ -12,10 +13,9 @@ from ortpatch.host import environments
 from ortpatch.measure import foreground, null
 from ortpatch.measure.foreground import CUDA, SessionNote, joined
 from ortpatch.measure.launch import native_library
-from ortpatch.records import Binary, Record
-from ortpatch.results import Counts
+from ortpatch.records import Binary, Counts, Record, Totals
 
-_TOTALS = struct.Struct("7Q4096s")
+_TOTALS = struct.Struct("11Q4096s")
 _UNTRUSTED = (
     "The null device computes nothing. If what the program runs depends on computed values, such as a "
     "branch, a duration or a detector's boxes, these figures cannot be trusted. Use `ortpatch record`."
@@ -28,9 +28,10 @@ class Count(Record):
     calls: int | None  # What the program asked.
     queries: int | None  # What reached CUDA.
     plans: int | None  # None if no CUDA provider of ORT's was seen.
+    attention: Counts | None  # Its part of those two.
     # These two are known for Python programs. Start-up is all but the runs after each session's first.
-    startup: Counts | None
-    shape_changes: Counts | None
+    startup: Totals | None
+    shape_changes: Totals | None
     query_ms: float | None
     wall_ms: float | None
     warnings: list[str]
@@ -48,14 +49,30 @@ class Count(Record):
             return
         text = f"{self.calls:,} calls to cudaGetDeviceProperties; {self.queries:,} reached CUDA"
         if self.query_ms is None or self.wall_ms is None:
-            yield f"{text} (null device: counts only)."
+            yield f"{text} (counts only, on the null device, which stands for {null.STANDS_FOR})."
         else:
             yield f"{text} and took {self.query_ms:,.1f} ms of {self.wall_ms:,.0f} ms."
         if self.startup and self.shape_changes:
             for title, counts in (("At start-up", self.startup), ("On changes of shape", self.shape_changes)):
-                yield f"{title}: {counts.queries:,} queries and {counts.plans:,} cuDNN plans."
+                yield f"{title}: {_in_words(counts)}.{_share_of(counts.attention)}"
         elif self.plans is not None:
-            yield f"ORT built {self.plans:,} cuDNN plans. Start-up cannot be told from the rest here."
+            yield (
+                f"ORT built {self.plans:,} cuDNN plans.{_share_of(self.attention)} "
+                "Start-up cannot be told from the rest here."
+            )
+
+
+def _in_words(counts: Counts) -> str:
+    return f"{counts.queries:,} queries and {counts.plans:,} cuDNN plans"
+
+
+def _share_of(attention: Counts | None) -> str:
+    return f" Of those, attention has {_in_words(attention)}." if attention and attention.plans else ""
+
+
+def _totals(queries: int, plans: int, attention_queries: int, attention_plans: int) -> Totals:
+    attention = Counts(queries=attention_queries, plans=attention_plans)
+    return Totals(queries=queries, plans=plans, attention=attention)
 
 
 def count(
@@ -63,7 +80,7 @@ def count(
 ) -> Count:
     with foreground.guest_folder() as folder:
         totals, preload = folder / "totals", folder / "libortpatch_preload.so"
-        totals.write_bytes(_TOTALS.pack(use_cache, *[0] * 6, b""))
+        totals.write_bytes(_TOTALS.pack(use_cache, *[0] * 10, b""))
         preload.symlink_to(native_library(index, "preload"))
         env = {
             "ORTPATCH_COUNT_FILE": str(totals),
@@ -77,10 +94,10 @@ def count(
         started = time.perf_counter()
         status = foreground.run(command, folder, env, quiet)
         wall_ms = (time.perf_counter() - started) * 1e3
-        _, calls, queries, query_ns, plans, later_queries, later_plans, path = _TOTALS.unpack(
-            totals.read_bytes()
-        )
+        _, calls, query_ns, *counted, path = _TOTALS.unpack(totals.read_bytes())
         notes, is_marked = foreground.session_notes(folder), not (folder / "unmarked").exists()
+    whole, later = counted[:4], counted[4:]
+    in_all = _totals(*whole)
     provider = Path(os.fsdecode(path.partition(b"\0")[0])) if path[0] else None
     warnings = [*_about_sessions(notes), *(_about_null(index, null_for, provider, notes) if null_for else ())]
     timed, is_split = (
@@ -91,10 +108,11 @@ def count(
         device="null" if null_for else "gpu",
         observable=calls > 0,
         calls=calls or None,
-        queries=queries if calls else None,
-        plans=plans if provider else None,
-        startup=Counts(queries=queries - later_queries, plans=plans - later_plans) if is_split else None,
-        shape_changes=Counts(queries=later_queries, plans=later_plans) if is_split else None,
+        queries=in_all.queries if calls else None,
+        plans=in_all.plans if provider else None,
+        attention=in_all.attention if provider else None,
+        startup=_totals(*map(operator.sub, whole, later)) if is_split else None,
+        shape_changes=_totals(*later) if is_split else None,
         query_ms=query_ns / 1e6 if timed else None,
         wall_ms=wall_ms if timed else None,
         warnings=warnings,

@@ -82,6 +82,8 @@ class Recorder:
                 model.probed, model.convolutions = probed.path, probed.convolutions
                 for place in probed.unseen:
                     self._warn(f"{name} has convolutions in {place}, which are left out.")
+                if probed.attention:
+                    self._warn(f"{name} has attention, which is left out. Measure it with `bench --model`.")
         self._sessions.append(model)
         return len(self._sessions) - 1, str(model.probed) if model.convolutions else None
 

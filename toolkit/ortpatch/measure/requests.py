@@ -75,9 +75,9 @@ class Compared(NamedTuple):
 
 
 def scenarios(store: Store) -> Sessions:
-    """Every built-in workload under the usual conditions, and `choices`."""
+    """Every built-in workload of convolutions under the usual conditions, and `choices`."""
     trials = {"lookalikes": _side_by_side(store, _LOOKALIKES)}
-    for name in catalogue.BUILT_IN:
+    for name in (name for name, kind in catalogue.BUILT_IN.items() if not kind.needs_contrib):
         (cell,) = catalogue.cells(store, name, WorkloadSettings(patterns=["alternating"], runs=2))
         trials |= zip([answer.name for answer in cell.answers] or [name], cell.trials, strict=True)
     return _crossed(trials, _FOR_WORKLOADS) | choices(store)

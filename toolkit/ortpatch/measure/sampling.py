@@ -8,9 +8,9 @@ from ortpatch.errors import NotObservableError, OrtpatchError
 from ortpatch.host import machine
 from ortpatch.measure import failures, launch
 from ortpatch.measure.devices import Device
-from ortpatch.measure.job import Job, Readings, Reply
-from ortpatch.records import Binary
-from ortpatch.results import RECORDED, Case, Counts, Output, Sample, Timing
+from ortpatch.measure.job import Job, Readings, Reply, Tally, added
+from ortpatch.records import Binary, Counts, Totals
+from ortpatch.results import RECORDED, Case, Output, Sample, Timing
 from ortpatch.workloads.cells import Cell, KnownAnswer
 from ortpatch.workloads.trials import SEARCH, Trial
 
@@ -29,13 +29,10 @@ def sample(
         raise failures.explained(cell.workload, readings.error, on_null=not job.computes)
     new_shape = _in_warm_up(readings) if cell.pattern in ("alternating", RECORDED) else None
     if not on_cpu:
-        _require_earned(reply, readings, in_every_run=cell.source == "model" and not cell.depends_on_values)
-        if cell.pattern != "fixed" and not (new_shape or any(readings.plans + readings.queries)):
-            raise NotObservableError(
-                "No convolution built a plan for a new shape, so a zero would say nothing of this build.",
-                "Vary a dimension that reaches a Conv, or try --optimization basic. "
-                "ORT before 1.20 builds no plans, and needs no repair.",
-            )
+        in_every_run = cell.source == "model" and not cell.depends_on_values
+        _require_earned(reply, readings, in_every_run, may_skip_cudnn=not cell.convolutions)
+        if cell.pattern != "fixed" and cell.always_plans and not new_shape:
+            _require_a_new_shape(added(readings.runs))
         wanted = _CUDNN_MODES.get(cell.options.get(SEARCH, ""))
         allowed = {wanted, "A"} if wanted == "B" and binary.speed == "fastest" else {wanted}
         if wanted and readings.search_modes and allowed.isdisjoint(readings.search_modes):
@@ -44,22 +41,26 @@ def sample(
                 f"{', '.join(readings.search_modes)} in place of {wanted}."
             )
     timing = {name: getattr(readings, name) for name in Timing.model_fields}
-    startup = Counts(queries=readings.startup_queries, plans=readings.startup_plans)
     return _sample(
         job,
         reply,
         search_modes=readings.search_modes,
-        startup=startup,
+        startup=_totals(added(readings.startup)),
         new_shape=new_shape,
         timing=timing if job.computes else None,
     )
 
 
-def _in_warm_up(readings: Readings) -> Counts | None:
+def _totals(tally: Tally) -> Totals:
+    attention = Counts(queries=tally.attention_queries, plans=tally.attention_plans)
+    return Totals(queries=tally.queries, plans=tally.plans, attention=attention)
+
+
+def _in_warm_up(readings: Readings) -> Totals | None:
     """A build that keeps plans for recurring shapes meets a new one only as it warms up.
     The first run does not count, as it holds what ORT does only once."""
-    plans, queries = readings.warmup_plans[1:], readings.warmup_queries[1:]
-    return Counts(queries=max(queries), plans=max(plans)) if any(plans) else None
+    later = readings.warmup[1:]
+    return _totals(Tally(*map(max, zip(*later, strict=True)))) if any(run.plans for run in later) else None
 
 
 def _joined(sessions: list[Readings]) -> Readings:
@@ -70,7 +71,7 @@ def _joined(sessions: list[Readings]) -> Readings:
             other = getattr(more, name)
             if name == "cudnn_ms":
                 value = {phase: value.get(phase, 0) + other.get(phase, 0) for phase in value | other}
-            elif name in ("error", "host_mb", "gpu_mb", "search_modes", "warmup_plans", "warmup_queries"):
+            elif name in ("error", "host_mb", "gpu_mb", "search_modes", "warmup"):
                 value = other or value
             else:
                 value = value + other
@@ -95,9 +96,12 @@ def _judged(job: Job, cell: Cell) -> Sample:
 
 
 def _sample(job: Job, reply: Reply, **rest: Any) -> Sample:
+    runs = [run for readings in reply.readings for run in readings.runs]
     return Sample(
-        queries=[count for readings in reply.readings for count in readings.queries],
-        plans=[count for readings in reply.readings for count in readings.plans],
+        queries=[run.queries for run in runs],
+        plans=[run.plans for run in runs],
+        attention=_totals(added(runs)).attention,
+        searches=added(runs).searches,
         libraries=reply.libraries if job.computes else [],
         outputs=[Output(**o._asdict()) for readings in reply.readings for o in readings.outputs if o.shapes],
         **rest,
@@ -107,21 +111,39 @@ def _sample(job: Job, reply: Reply, **rest: Any) -> Sample:
 def _case(answer: KnownAnswer, trial: Trial, readings: Readings) -> Case:
     if readings.error:
         return Case(name=answer.name, status="fail", detail=failures.gist(readings.error))
-    if (ran := min(readings.executions)) < len(trial.outputs):
+    if (ran := min(run.executions for run in readings.runs)) < len(trial.outputs):
         return Case(name=answer.name, status="fail", detail=f"cuDNN ran {ran} of {len(trial.outputs)} nodes")
     return answer.judge(readings.kept) if readings.kept else Case(name=answer.name, status="ran")
 
 
-def _require_earned(reply: Reply, readings: Readings, in_every_run: bool = True) -> None:
+def _require_earned(
+    reply: Reply, readings: Readings, in_every_run: bool = True, may_skip_cudnn: bool = False
+) -> None:
     if not reply.live:
         raise NotObservableError(
             "The counter saw no query at all, not even the one at start-up, so queries are not observable.",
             "The build may carry a CUDA runtime of its own; use one that links libcudart.",
         )
-    if not (all(readings.executions) if in_every_run else any(readings.executions) or readings.startup_plans):
+    ran = [run.executions or (may_skip_cudnn and run.launches) for run in readings.runs]
+    if all(ran) if in_every_run else any(ran) or added(readings.startup).plans:
+        return
+    if may_skip_cudnn:
         raise OrtpatchError(
-            "No convolution went to cuDNN, so a count would mean nothing.",
-            "Check that the CUDA provider supports the model's convolutions and types.",
+            "The model's attention did not run on CUDA, so a count would mean nothing.",
+            "A lean build has no attention. Use a full one.",
+        )
+    raise OrtpatchError(
+        "No convolution went to cuDNN, so a count would mean nothing.",
+        "Check that the CUDA provider supports the model's convolutions and types.",
+    )
+
+
+def _require_a_new_shape(measured: Tally) -> None:
+    if not (measured.plans or measured.queries or measured.searches):
+        raise NotObservableError(
+            "No convolution built a plan for a new shape, so a zero would say nothing of this build.",
+            "Vary a dimension that reaches a Conv, or try --optimization basic. "
+            "ORT before 1.20 builds no plans, and needs no repair.",
         )
 
 

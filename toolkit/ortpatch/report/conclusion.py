@@ -62,7 +62,7 @@ def conclude(run: Run, results: list[Result]) -> Iterator[str]:
         yield (
             f"{said}."
             if caveats
-            else f"{said}, so planning does not slow these runs. No step is needed for them."
+            else f"{said}, so planning does not slow these convolutions. No step is needed for them."
         )
         return
     yield _what_is_slow(present)

@@ -20,18 +20,24 @@ def judged(build: BuildRecord, own: Sequence[Result], baseline: Sequence[Result]
 
 
 def observe(results: Sequence[Result]) -> Expectation | None:
-    """Regressed if queries grow with shape changes. None if no new shape was seen to be planned."""
-    counted = [r for r in results if r.queries is not None and r.runs and r.pattern != CASES]
+    """Regressed if convolutions' queries grow with shape changes. None if none was seen to be planned."""
+    counted = [
+        (r, r.of_convolutions) for r in results if r.queries is not None and r.runs and r.pattern != CASES
+    ]
     # Queries that come with no plan are some other operator's, and no part of the regression.
-    steady = {_setting(r): (r.queries or 0) / r.runs for r in counted if r.pattern == "fixed" and not r.plans}
+    steady = {
+        _setting(r): own.queries / r.runs for r, own in counted if r.pattern == "fixed" and not own.plans
+    }
     growth = []
-    for result in (result for result in counted if result.pattern != "fixed"):
+    for result, own in counted:
         floor = steady.get(_setting(result), 0)
-        grows = (result.queries or 0) / result.runs > floor
-        if grows or result.plans:
+        if result.pattern == "fixed" or result.convolutions == 0:
+            continue
+        if (grows := own.queries / result.runs > floor) or own.plans:
             growth.append(grows)
         else:  # It kept its plans, so only the warm-up met a new shape.
-            growth += [sample.new_shape.queries > floor for sample in result.samples if sample.new_shape]
+            warm = [sample.new_shape.of_convolutions for sample in result.samples if sample.new_shape]
+            growth += [counts.queries > floor for counts in warm if counts.plans]
     return None if not growth else "regressed" if any(growth) else "clean"
 
 
@@ -41,7 +47,9 @@ def _setting(result: Result) -> tuple[object, ...]:
 
 def _of_queries(build: BuildRecord, observed: Expectation | None, baseline: Expectation | None) -> Judged:
     if not observed:
-        return Judged("untested", "no new shape was planned, so its expectation was not tested")
+        return Judged(
+            "untested", "no convolution was planned for a new shape, so its expectation was not tested"
+        )
     if observed != build.expect:
         return Judged("failed", f"it was expected to be {build.expect}, and is {observed}")
     if observed == "clean" and build.baseline and baseline == "clean":

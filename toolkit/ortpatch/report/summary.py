@@ -1,10 +1,13 @@
 """The content of a report, as plain text in tables. Every format shows the same."""
 
+import itertools
 import statistics
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from ortpatch.records import Counts
 from ortpatch.report import terms
 from ortpatch.report.findings import findings
 from ortpatch.report.statistics import Ratio, median_ms, percentile, timings
@@ -56,13 +59,16 @@ def summarize(report: Report) -> Summary:
     for comparison in report.comparisons:
         compared[comparison.run].append(comparison)
     ids = {run.id: run.id if len(report.invocations) > 1 else "" for run in report.invocations}
+    pins = {(run.id, b.name): b.cudnn_frontend or "" for run in report.invocations for b in run.builds}
     rows = [
-        [v.build, v.verdict, ids[v.run], v.device, v.expected or "-", v.observed or "-", "; ".join(v.reasons)]
+        [
+            *(v.build, v.verdict, pins[v.run, v.build], ids[v.run], v.device),
+            *(v.expected or "-", v.observed or "-", "; ".join(v.reasons)),
+        ]
         for v in report.verdicts
     ]
-    verdicts = Table(
-        "Verdicts", ["Build", "Verdict", "Run", "Device", "Expected", "Observed", "Why"], rows, 7
-    )
+    columns = ["Build", "Verdict", "Frontend", "Run", "Device", "Expected", "Observed", "Why"]
+    verdicts = Table("Verdicts", columns, rows, len(columns))
     sections = [_section(run, ids[run.id], by_run[run.id], compared[run.id]) for run in report.invocations]
     tables = [verdicts, *(table for section in sections for table in section.tables)]
     used = (text for table in tables for row in (table.columns, *table.rows) for text in row)
@@ -87,11 +93,19 @@ def _section(run: Run, shown_id: str, results: list[Result], comparisons: list[C
         return [build_label(result), labels[id(result)], result.pattern]
 
     head, is_replay = ["Build", "Workload", "Pattern"], any(r.source == "recording" for r in results)
+    counted = [result for result in measured if result.device != "cpu"]
+    more: dict[tuple[str, ...], Callable[[Result], list[str]]] = {}
+    if any(r.attention_nodes or (r.attention and r.attention.plans) for r in counted):
+        more["Attention queries", "Attention plans"] = lambda result: _pair(result.attention)
+    if any(result.searches for result in counted):
+        more["Searches",] = lambda result: ["-" if result.searches is None else number(result.searches)]
+    if is_replay:
+        more["Start-up queries", "Start-up plans"] = lambda result: _pair(result.startup)
     tables = [
         Table(
             "Counts",
-            [*head, "Runs", "Queries", "Plans", *["Start-up queries", "Start-up plans"] * is_replay],
-            [names(r) + _counts(r) + _startup(r) * is_replay for r in measured if r.device != "cpu"],
+            [*head, "Runs", "Queries", "Plans", *itertools.chain(*more)],
+            [names(r) + _counts(r) + [text for cells in more.values() for text in cells(r)] for r in counted],
             3,
         ),
         Table(
@@ -127,6 +141,10 @@ def _section(run: Run, shown_id: str, results: list[Result], comparisons: list[C
     ]
     warnings = dict.fromkeys(f"{r.build}: {r.message}" for r in results if r.status == "ok" and r.message)
     warnings |= {_REPLAYS[r.source].format(r.workload): None for r in results if r.source in _REPLAYS}
+    if run.stands_for:
+        warnings[f"The null device stands for {run.stands_for}. Older GPUs send no attention to cuDNN."] = (
+            None
+        )
     device = _NULL_DEVICE if run.device == "null" else run.machine.gpu
     return Section(
         run=run,
@@ -151,11 +169,11 @@ def _without_empty_columns(table: Table) -> Table:
 def _counts(result: Result) -> list[str]:
     if result.queries is None or result.plans is None:
         return [str(result.runs), result.status, "-"]
-    return [str(result.runs), number(result.queries), number(result.plans)]
+    return [str(result.runs), *_pair(result.of_convolutions)]
 
 
-def _startup(result: Result) -> list[str]:
-    return [number(result.startup.queries), number(result.startup.plans)] if result.startup else ["-", "-"]
+def _pair(counts: Counts | None) -> list[str]:
+    return [number(counts.queries), number(counts.plans)] if counts else ["-", "-"]
 
 
 def _times(result: Result) -> list[str]:

@@ -4,15 +4,19 @@ from collections.abc import Iterable
 
 # Each is explained if a table uses it as a heading or a value.
 _TERMS = {
+    "Frontend": "The version of NVIDIA's cuDNN frontend that the build was compiled with, which is its pin.",
     "Plans": "cuDNN makes a plan for each convolution and shape. ORT asks anew at each change of shape.",
-    "Queries": "Calls to cudaGetDeviceProperties. ORT 1.28 to 1.31 makes one for each plan.",
+    "Queries": "Calls to cudaGetDeviceProperties, but not attention's. Some frontends make one a plan.",
+    "Attention plans": "Where fp16 or bf16 attention goes to cuDNN, it needs a plan for each new length.",
+    "Attention queries": "Calls to cudaGetDeviceProperties for those plans. Some frontends make two a plan.",
+    "Searches": "The times that a FusedConv had cuDNN try out its algorithms, as it does for a new shape.",
     "Start-up plans": "Those built while sessions are made and warmed up. The other counts leave them out.",
     "fixed": "Every run has the same shape.",
     "alternating": "Two shapes take turns.",
     "unique": "Every run has a shape that was not seen before.",
     "recorded": "The shapes are a real program's, in its order. Builds are compared by their mean time.",
-    "clean": "The build makes no query when a shape changes.",
-    "regressed": "The build makes queries when a shape changes.",
+    "clean": "The build's convolutions make no query when a shape changes.",
+    "regressed": "The build's convolutions make queries when a shape changes.",
     "measured": "Nothing was expected of the build, so it neither passed nor failed.",
     "p95": "The time within which 95% of the runs end.",
     "Ratio (95%)": "The build's time divided by its baseline's, with a 95% interval. Below 1 is faster.",
@@ -20,7 +24,7 @@ _TERMS = {
     "identical": "The outputs have the baseline's bytes.",
     "within spread": "The baseline's own outputs vary, and these vary no more than four times as much.",
     "within rounding": "The outputs differ from the baseline's by a relative 5e-3 at most.",
-    "other engines": "cuDNN chose other kernels, as --fastest means it to. The relative difference follows.",
+    "other engines": "Other kernels ran, for --fastest or for attention. The relative difference follows.",
 }
 
 

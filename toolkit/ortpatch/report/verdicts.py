@@ -9,14 +9,13 @@ from pydantic import Field
 
 from ortpatch.errors import overall_status
 from ortpatch.records import Record
-from ortpatch.report import answers, expectations
+from ortpatch.report import answers, attention, costs, expectations
 from ortpatch.report.conclusion import conclude
 from ortpatch.report.statistics import Observation, TimeChange, compare, typical_ms
-from ortpatch.report.wording import workload_labels
+from ortpatch.report.wording import cell_key, workload_labels
 from ortpatch.results import CASES, BuildRecord, Expectation, Result, Results, Run
 from ortpatch.workloads.trials import SEARCH
 
-CellKey = tuple[str, str, tuple[tuple[str, str], ...], str]
 Ruling = Literal["pass", "measured", "fail", "unavailable", "error"]
 EXIT_STATUS: dict[Ruling, int] = {"pass": 0, "measured": 0, "fail": 1, "unavailable": 3, "error": 3}
 
@@ -48,16 +47,12 @@ class Report(Results):
 
     verdicts: list[Verdict]
     comparisons: list[Comparison]
-    conclusions: dict[str, list[str]] = {}  # For each invocation that replayed a recording.
+    conclusions: dict[str, list[str]] = {}  # By invocation.
     folder: Path | None = Field(None, exclude=True)  # Where it was written.
 
     @property
     def exit_status(self) -> int:
         return overall_status(EXIT_STATUS[v.verdict] for v in self.verdicts)
-
-
-def cell_key(result: Result) -> CellKey:
-    return result.workload, result.pattern, tuple(sorted(result.options.items())), result.device
 
 
 def judge(results: Results) -> Report:
@@ -74,10 +69,17 @@ def judge(results: Results) -> Report:
             comparisons += compared
             verdicts.append(_verdict(run, build, own, baseline, compared))
         sound = {v.build for v in verdicts if v.run == run.id and not EXIT_STATUS[v.verdict]}
-        replayed = [r for b in run.builds for r in by_build[run.id, b.name] if r.source == "recording"]
-        if said := list(conclude(run, [result for result in replayed if result.build in sound])):
+        held = [result for b in run.builds if b.name in sound for result in by_build[run.id, b.name]]
+        if said := list(_conclusion(run, held)):
             conclusions[run.id] = said
     return Report(**dict(results), verdicts=verdicts, comparisons=comparisons, conclusions=conclusions)
+
+
+def _conclusion(run: Run, results: list[Result]) -> Iterator[str]:
+    yield from costs.explain(run, results)
+    yield from costs.of_fused_convolutions(results)
+    yield from attention.advise(results)
+    yield from conclude(run, [result for result in results if result.source == "recording"])
 
 
 def _observations(result: Result, control: bool) -> list[Observation]:
@@ -106,13 +108,15 @@ def _comparisons(
 def _agreement(
     result: Result, reference: Result, build: BuildRecord, base: BuildRecord
 ) -> answers.Agreement | None:
-    """In ORT's default search `fastest` takes other engines, and a model may magnify their rounding."""
+    """In ORT's default search `fastest` takes other engines, as does attention that only one build
+    sends to cuDNN. A model may magnify their rounding."""
     uneven = (build.speed == "fastest") != (base.speed == "fastest")
     found = answers.compare(
         result.samples, reference.samples, build.ort_version == base.ort_version and not uneven
     )
     by_default = result.pattern != CASES and result.options.get(SEARCH, "EXHAUSTIVE") == "EXHAUSTIVE"
-    if found == "different" and uneven and by_default:
+    other_attention = attention.uses_cudnn(result.samples) != attention.uses_cudnn(reference.samples)
+    if found == "different" and (other_attention or (uneven and by_default)):
         return answers.with_other_engines(result.samples, reference.samples)
     return found
 
@@ -133,7 +137,8 @@ def _verdict(
     broken = [result.message for result in own if result.status != "ok" and not result.conflict]
     broken = list(dict.fromkeys(broken + [why for state, why in judged if state == "unproven"]))
     notes = [why for state, why in judged if state == "untested"]
-    if any(comparison.outputs == "other engines" for comparison in compared):
+    is_fastest = "fastest" in {b.speed for b in run.builds if b.name in (build.name, build.baseline)}
+    if is_fastest and any(comparison.outputs == "other engines" for comparison in compared):
         notes.append(
             f"`fastest` rounds differently here; to check its outputs, add --option {SEARCH}=HEURISTIC"
         )

@@ -1,10 +1,12 @@
 """How reports name builds and workloads, and write numbers."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from ortpatch.results import Result
+
+CellKey = tuple[str, str, tuple[tuple[str, str], ...], str]
 
 
 class Configured(Protocol):
@@ -19,6 +21,15 @@ class Configured(Protocol):
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 or isinstance(value, int) else f"{value:.3g}"
+
+
+def listed(items: Iterable[str]) -> str:
+    *others, last = list(items) or [""]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def cell_key(result: Result) -> CellKey:
+    return result.workload, result.pattern, tuple(sorted(result.options.items())), result.device
 
 
 def build_label(result: Result) -> str:

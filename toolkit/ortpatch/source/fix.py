@@ -10,6 +10,7 @@ from ortpatch.source import cpp
 
 CALL = "set_sm_version"
 FILES = tuple(f"onnxruntime/core/providers/cuda/nn/{name}.cc" for name in ("conv", "conv_transpose"))
+ATTENTION_FILE = "onnxruntime/contrib_ops/cuda/bert/cudnn_fmha/cudnn_flash_attention.cc"
 _OF = r"\s*(?:\.|->)\s*"
 _CALL = re.compile(rf"{_OF}{CALL}\s*\((?!\s*(0|-\s*\d+)\s*\))")  # The frontend takes those values for unset.
 _CREATION = re.compile(
@@ -24,8 +25,8 @@ class Reading(NamedTuple):
     why: str = ""  # Continues a sentence that starts with the file's name.
 
 
-def in_tree(tree: Tree) -> Reading:
-    readings = {PurePosixPath(name).name: read(tree.text(name)) for name in FILES}
+def in_tree(tree: Tree, files: Iterable[str] = FILES) -> Reading:
+    readings = {PurePosixPath(name).name: read(tree.text(name)) for name in files}
     return _worst(Reading(present, f"{name} {why}") for name, (present, why) in readings.items())
 
 

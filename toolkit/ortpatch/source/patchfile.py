@@ -14,7 +14,7 @@ from ortpatch.paths import with_home
 
 ORT = "onnxruntime"
 FRONTEND = "cudnn_frontend"
-FIX = "set-sm-version"
+FIX, ATTENTION_FIX = "set-sm-version", "set-sm-version-attention"
 _DIFF_START = re.compile(rb"^(diff --git |--- .*\n\+\+\+ )", re.MULTILINE)
 _NEXT_MAIL = re.compile(rb"^From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001$", re.MULTILINE)
 _TARGETS = {"ort": ORT, "frontend": FRONTEND, "cudnn-frontend": FRONTEND}

@@ -14,9 +14,11 @@ class BuiltIn(NamedTuple):
     cells: Callable[[Store, str, WorkloadSettings], list[Cell]]
     needs_outputs: bool = False  # On the null device it then runs only when it is named.
     is_fixed: bool = False  # It has its own shapes and settings, and runs once.
+    needs_contrib: bool = False  # A lean build cannot run it, and passes over it.
 
 
 BUILT_IN = {name: BuiltIn(generated.cells) for name in generated.MODELS}
+BUILT_IN["attention"] = BuiltIn(generated.cells, needs_contrib=True)
 BUILT_IN["conformance"] = BuiltIn(conformance.cells, needs_outputs=True, is_fixed=True)
 
 

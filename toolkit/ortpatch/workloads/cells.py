@@ -35,6 +35,8 @@ class Cell:
     trials: list[Trial]
     options: dict[str, str] = field(default_factory=dict)
     convolutions: int | None = None
+    attention: int = 0  # How many such nodes the model has. A replay runs none of them.
+    always_plans: bool = True  # Attention and FusedConv may meet a new shape with no plan.
     depends_on_values: bool = False
     answers: list[KnownAnswer] = field(default_factory=list)  # One for each trial, which is then not timed.
     env: dict[str, str] = field(default_factory=dict)
@@ -47,9 +49,10 @@ class Cell:
 def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
     assert settings.model
     described = model.read(settings.model)
-    if not described.convolutions:
+    if not (described.convolutions or described.attention):
         raise InputError(
-            f"{settings.model.name} has no Conv or ConvTranspose, so the regression cannot touch it."
+            f"{settings.model.name} has no Conv or ConvTranspose, and no attention in fp16 or bf16.",
+            "Only those build cuDNN plans, so there is nothing to count in it.",
         )
     count, must_vary = settings.runs + feeds.WARMUP_RUNS, settings.patterns != ["fixed"]
     distinct = feeds.distinct_feeds(described, settings.shape, settings.inputs, count, must_vary)
@@ -73,6 +76,8 @@ def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
         cell = Cell(
             *(name, pattern, key, [trial], options),
             convolutions=described.convolutions,
+            attention=described.attention,
+            always_plans=described.convolutions > described.fused_convolutions and not described.attention,
             depends_on_values=described.depends_on_values,
             model_sha256=contents[0],
             shapes=" ".join(f"{same[0].name}={shapes.in_words(t.shape for t in same)}" for same in by_input),
@@ -94,7 +99,9 @@ def as_traced(
     trial = replace(trial, warmup=again.feeds(runs[:first]), runs=again.feeds(runs[first:]))
     trial = replace(trial, model=again.stored(store), outputs=(replay.OUTPUT,))
     key = key_of(cell.key, repr(trial))
-    return replace(cell, key=key, trials=[trial], convolutions=len(again.used), source="trace")
+    return replace(
+        cell, key=key, trials=[trial], convolutions=len(again.used), always_plans=True, source="trace"
+    )
 
 
 def of_recording(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:

@@ -17,7 +17,10 @@ class Generated(NamedTuple):
     write: Callable[[GraphBuilder, Path], None]
     shortest: int
     longest: int
-    step: int  # Lengths this far apart give every convolution a new shape.
+    step: int  # Lengths this far apart give every node a new shape.
+    dtype: str = "float32"
+    # ORT's default search takes a second for each new shape.
+    options: tuple[tuple[str, str], ...] = ((SEARCH, "HEURISTIC"),)
     revision: int = 1  # Raise it when the model changes, or the cached one is used.
 
 
@@ -50,28 +53,39 @@ def _vocoder(graph: GraphBuilder, path: Path) -> None:
     graph.save(path, [1, 80, "t"], [graph.op("Tanh", graph.conv(x, [1, channels, 7]))])
 
 
+def _attention(graph: GraphBuilder, path: Path) -> None:
+    """Six layers of MiniLM's attention. cuBLAS does the rest, so any kernel of ORT's own is attention's."""
+    x, width = "x", 384
+    for _ in range(6):
+        projected = [graph.op("MatMul", x, graph.normal([width, width], width**-0.5)) for _ in "qk"]
+        values = graph.op("MatMul", "x", graph.normal([width, width], width**-0.5))
+        x = graph.op("MultiHeadAttention", *projected, values, domain="com.microsoft", num_heads=12)
+    graph.save(path, [8, "t", width], [x])
+
+
 MODELS = {
     "fastconformer": Generated(_fastconformer, 640, 1112, 8),
     "vocoder": Generated(_vocoder, 100, 400, 1),
+    "attention": Generated(_attention, 32, 256, 1, "float16", options=()),
 }
 
 
 def model_file(store: Store, name: str, seed: int) -> Path:
     file, model = f"{name}.onnx", MODELS[name]
     key = key_of(name, seed, model.revision)
-    return store.entry("models", key, lambda folder: model.write(GraphBuilder(seed), folder / file)) / file
+    graph = GraphBuilder(seed, model.dtype)
+    return store.entry("models", key, lambda folder: model.write(graph, folder / file)) / file
 
 
 def cells(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
     which = settings.builtin or name
-    _, shortest, longest, step, _ = MODELS[which]
+    _, shortest, longest, step, _, options, _ = MODELS[which]
     longest = max(longest, shortest + step * (settings.runs + WARMUP_RUNS))
-    # ORT's default search takes a second for each new shape, and lean builds need basic optimisation.
     defaults = {
         "model": model_file(store, which, settings.seed),
         "shape": settings.shape or f"t={shortest}..{longest}:{step}",
-        "options": {SEARCH: ["HEURISTIC"], **settings.options},
-        "optimization": settings.optimization or "basic",
+        "options": {name: [value] for name, value in options} | settings.options,
+        "optimization": settings.optimization or "basic",  # Lean builds need it.
     }
     return of_model(store, name, settings.model_copy(update=defaults))
 

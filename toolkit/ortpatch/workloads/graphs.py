@@ -80,7 +80,9 @@ class GraphBuilder:
         graph.initializer.extend(
             numpy_helper.from_array(values, name) for name, values in self.weights.items()
         )
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+        domains = sorted({node.domain for node in self._nodes} - {""})
+        opsets = [helper.make_opsetid("", 17), *(helper.make_opsetid(domain, 1) for domain in domains)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
         with path.with_suffix(".weights").open("wb") as file:
             for tensor in model.graph.initializer:
                 if len(tensor.raw_data) >= 1 << 16:

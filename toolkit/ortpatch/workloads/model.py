@@ -11,6 +11,9 @@ from google.protobuf.message import DecodeError, Message
 from ortpatch.errors import InputError
 
 CONVOLUTIONS = {"Conv", "ConvTranspose", "FusedConv", "NhwcConv"}
+# Those that ORT may send to cuDNN. Attention is both ORT's own operator and that of opset 23.
+ATTENTION = {"Attention", "MultiHeadAttention", "GroupQueryAttention", "PagedAttention"}
+_HALVES = {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}
 _MAX_BYTES = 2 << 30
 _CONTROL = {"If", "Loop"}
 # For each operator, the inputs whose values decide the shape of its output.
@@ -46,6 +49,8 @@ class Model:
     weight_files: tuple[Path, ...]
     convolutions: int
     depends_on_values: bool  # Whether values may decide a shape, or which nodes run.
+    fused_convolutions: int = 0  # Those of its convolutions that are FusedConv.
+    attention: int = 0  # Its nodes of attention, if it computes in fp16 or bf16.
 
 
 def read(path: Path) -> Model:
@@ -57,8 +62,25 @@ def read(path: Path) -> Model:
         outputs=tuple(value.name for value in graph.output),
         weight_files=weight_files(path, whole),
         convolutions=sum(node.op_type in CONVOLUTIONS for node in nodes(graph)),
+        fused_convolutions=sum(node.op_type == "FusedConv" for node in nodes(graph)),
+        attention=attention_nodes(whole),
         depends_on_values=_depends_on_values(graph),
     )
+
+
+def attention_nodes(model: onnx.ModelProto) -> int:
+    every = list(nodes(model.graph))
+    kinds = {tensor.data_type for tensor in _tensors(model)}
+    kinds |= {value.type.tensor_type.elem_type for value in model.graph.input}
+    kinds |= {a.i for node in every if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
+    if not kinds & _HALVES:
+        return 0
+    fused = sum(node.op_type in ATTENTION for node in every)
+    if fused or any(node.op_type in CONVOLUTIONS for node in every):
+        return fused
+    # ORT may fuse plain operators into Attention as it loads a model, and only a run shows whether it did.
+    multiplied = {node.input[0] for node in every if node.op_type == "MatMul" and node.input}
+    return sum(node.op_type == "Softmax" and not multiplied.isdisjoint(node.output) for node in every)
 
 
 def load(path: Path, name: str = "") -> onnx.ModelProto:

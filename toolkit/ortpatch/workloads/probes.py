@@ -29,6 +29,7 @@ class Probed(NamedTuple):
     path: Path
     convolutions: list[Convolution]
     unseen: list[str]  # What holds convolutions that the output leaves out.
+    attention: int  # How many such nodes it has. The output leaves them out too.
 
 
 class _Known(NamedTuple):
@@ -49,7 +50,7 @@ def write(source: Path, folder: Path, optimized: bool = True, name: str = "") ->
         for file in models.weight_files(source, model):  # ORT follows no link out of a model's folder.
             copy_file(file, folder / file.relative_to(source.absolute().parent))
         path.write_bytes(model.SerializeToString())
-    return Probed(path, prober.convolutions, sorted(prober.unseen))
+    return Probed(path, prober.convolutions, sorted(prober.unseen), models.attention_nodes(model))
 
 
 def split(output: Iterable[int]) -> list[list[int]]:

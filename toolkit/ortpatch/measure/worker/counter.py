@@ -5,7 +5,7 @@ import re
 import time
 from pathlib import Path
 
-from ortpatch.measure.job import Job
+from ortpatch.measure.job import Job, Tally
 
 PHASES = ("heuristic", "candidates", "plan", "descriptors", "execute")
 SEARCH_MODES = ("A", "B", "FALLBACK", "A")  # cuDNN's INSTANT is the older name of A.
@@ -15,16 +15,23 @@ _ALWAYS = (
     "cudnnBackendExecute",
     "cudnnConvolutionForward",
     "cudnnConvolutionBiasActivationForward",
+    "cudnnFindConvolutionForwardAlgorithmEx",
 )
+_OF_RUNTIME = ("cudaSetDevice", "__cudaPopCallConfiguration")
 _FOR_BREAKDOWN = ("cudnnBackendFinalize", "cudnnBackendGetAttribute")
 
 
 class Counts(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_uint64) for name in ("queries", "query_ns", "plans", "executions")),
+        *((name, ctypes.c_uint64) for name in ("queries", "query_ns", "plans")),
+        *((name, ctypes.c_uint64) for name in ("attention_queries", "attention_plans")),
+        *((name, ctypes.c_uint64) for name in ("executions", "launches", "searches")),
         ("search_modes", ctypes.c_uint64 * len(SEARCH_MODES)),
         *((f"{phase}_ns", ctypes.c_uint64) for phase in PHASES),
     )
+
+    def since(self, earlier: "Counts") -> Tally:
+        return Tally(*(getattr(self, name) - getattr(earlier, name) for name in Tally._fields))
 
 
 class Counter:
@@ -36,7 +43,8 @@ class Counter:
         self._uncounted_query = self._runtime[job.query]
         native = ctypes.CDLL(job.counter)
         hooks = [(self._cudnn, name) for name in _ALWAYS + (_FOR_BREAKDOWN if breakdown else ())]
-        for target, name in [(self._runtime, job.query), *hooks]:
+        hooks += [(self._runtime, name) for name in (job.query, *_OF_RUNTIME)]
+        for target, name in hooks:
             if not native.ortpatch_attach(ctypes.c_void_p(target._handle), name.encode()):
                 raise RuntimeError(f"The counter could not attach to {name}.")
         self._counts = Counts.in_dll(native, "ortpatch_counts")

@@ -7,6 +7,10 @@ from pathlib import Path
 import psutil
 
 
+def resident_mb() -> float:
+    return int(psutil.Process().memory_info().rss) / 2**20
+
+
 class Peaks:
     """Make it before CUDA starts, so that the GPU's figure includes CUDA's context."""
 
@@ -24,7 +28,7 @@ class Peaks:
     def host_mb(self) -> float:
         # getrusage would give the parent's peak, if that was greater. A sandbox may keep no peak at all.
         kept = re.findall(rb"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes())
-        return max([int(psutil.Process().memory_info().rss), *(int(kb) << 10 for kb in kept)]) / 2**20
+        return max([resident_mb(), *(int(kb) / 1024 for kb in kept)])
 
     def _in_use(self) -> int | None:
         if not self._gpu:

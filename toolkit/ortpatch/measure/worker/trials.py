@@ -14,7 +14,7 @@ from typing import TypeVar
 from ortpatch.measure.job import Job, Readings, Reply
 from ortpatch.measure.worker.c_api import CApiSession
 from ortpatch.measure.worker.counter import PHASES, SEARCH_MODES, Counter
-from ortpatch.measure.worker.memory import Peaks
+from ortpatch.measure.worker.memory import Peaks, resident_mb
 from ortpatch.measure.worker.python_api import PythonSession, import_ort
 from ortpatch.workloads.tensors import fingerprint, materialize
 from ortpatch.workloads.trials import Trial
@@ -48,8 +48,7 @@ def _run_trial(
         _sessions.append(session)
     for feed in trial.warmup:
         _measured(partial(session.run, feeds[feed]), counter, warmup)
-    warm = counter.read()
-    found.startup_queries, found.startup_plans = warm.queries - at_start.queries, warm.plans - at_start.plans
+    found.startup, found.warmup, warm_mb = [counter.read().since(at_start)], warmup.runs, resident_mb()
     # Outputs wait on disk. In memory they would add to the peak, and give each run new pages to fault in.
     with tempfile.TemporaryFile(dir=Path.cwd()) as waiting:
         for feed in trial.runs:
@@ -57,12 +56,12 @@ def _run_trial(
             pickle.dump(outputs if job.computes else [], waiting, pickle.HIGHEST_PROTOCOL)
             del outputs
         found.host_mb, found.gpu_mb = peaks.host_mb(), peaks.gpu_mb()
+        found.host_growth_mb = resident_mb() - warm_mb
         waiting.seek(0)
         for outputs in (pickle.load(waiting) for _ in trial.runs if job.computes):
             found.outputs.append(fingerprint(outputs))
             found.kept += outputs if trial.keep_outputs else []
     found.first_run_ms = (warmup.run_ms + found.run_ms)[0]
-    found.warmup_queries, found.warmup_plans = warmup.queries, warmup.plans
     used = zip(SEARCH_MODES, at_start.search_modes, counter.read().search_modes, strict=True)
     found.search_modes = sorted({mode for mode, before, after in used if after > before})
     return found
@@ -110,9 +109,7 @@ def _measured(action: Callable[[], T], counter: Counter, found: Readings, breakd
     result, elapsed = _timed(action)
     usage, after = resource.getrusage(resource.RUSAGE_SELF), counter.read()
     found.run_ms.append(elapsed)
-    found.queries.append(after.queries - before.queries)
-    found.plans.append(after.plans - before.plans)
-    found.executions.append(after.executions - before.executions)
+    found.runs.append(after.since(before))
     found.query_ms += (after.query_ns - before.query_ns) / 1e6
     found.user_ms += (usage.ru_utime - usage_before.ru_utime) * 1e3
     found.system_ms += (usage.ru_stime - usage_before.ru_stime) * 1e3

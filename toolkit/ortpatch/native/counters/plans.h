@@ -2,26 +2,39 @@
  * cuDNN's own calls, and those of its other users in the process, stay as they are. */
 #include <stdlib.h>
 
-enum { PLAN_DESCRIPTOR = 5, MOST_PROVIDERS = 8 };
+enum { MOST_PROVIDERS = 8 };
 static const char CREATE[] = "cudnnBackendCreateDescriptor";
-static int (*real_create)(int, void **);
-static void count_plan(void);
+static int (*real_create)(int, void **), (*real_set_device)(int), (*real_launch)(void *, void *, void *, void *);
+static void count_plan(int is_attention, uint64_t attention_queries);
 
 static int counting_create(int type, void **descriptor) {
   int status = real_create(type, descriptor);
-  if (status == 0 && type == PLAN_DESCRIPTOR) count_plan();
+  uint64_t attention_queries = status == 0 ? note_descriptor(type) : 0;
+  if (status == 0 && type == PLAN_DESCRIPTOR) count_plan(graph.is_attention, attention_queries);
   return status;
 }
 
-static void *counting(void *found) {
-  if (found && !real_create) real_create = (int (*)(int, void **))found;
-  return found && found == (void *)real_create ? (void *)counting_create : found;
+static int noting_set_device(int device) {
+  note_other_work();
+  return real_set_device(device);
+}
+
+static int noting_launch(void *grid, void *block, void *shared_bytes, void *stream) {
+  note_other_work();
+  return real_launch(grid, block, shared_bytes, stream);
+}
+
+/* A hook serves only the first library that it is found in. */
+static void *hooked(void *found, void *real, void *hook) {
+  static const void *const none;
+  if (found && !memcmp(real, &none, sizeof none)) memcpy(real, &found, sizeof found);
+  return found && !memcmp(real, &found, sizeof found) ? hook : found;
 }
 
 /* Other names go on by a tail call, so the loader still sees the provider as the caller. */
 static void *counting_dlsym(void *library, const char *name) {
   if (strcmp(name, CREATE)) return dlsym(library, name);
-  return counting(dlsym(library, name));
+  return hooked(dlsym(library, name), &real_create, (void *)counting_create);
 }
 
 struct providers {
@@ -50,6 +63,22 @@ static void *located(const struct link_map *map, int tag) {
   return (void *)(value && value < map->l_addr ? value + map->l_addr : value);
 }
 
+/* NULL if another library of the process has that name too. It may be a preload of the user's, which must stay. */
+static void *imported(void *library, const char *name) {
+  void *global = dlsym(RTLD_DEFAULT, name), *own = dlsym(library, name);
+  return global && global != own ? NULL : own;
+}
+
+static void *replacement_for(void *library, const char *name) {
+  if (!strcmp(name, "dlsym")) return (void *)counting_dlsym;
+  if (!strcmp(name, CREATE)) return hooked(dlsym(library, name), &real_create, (void *)counting_create);
+  if (!strcmp(name, "cudaSetDevice"))
+    return hooked(imported(library, name), &real_set_device, (void *)noting_set_device);
+  if (!strcmp(name, "__cudaPopCallConfiguration"))
+    return hooked(imported(library, name), &real_launch, (void *)noting_launch);
+  return NULL;
+}
+
 static void rebind(void *library, const struct link_map *map, int tag, int size_tag) {
   const ElfW(Rela) *entries = located(map, tag);
   const ElfW(Sym) *symbols = located(map, DT_SYMTAB);
@@ -57,9 +86,7 @@ static void rebind(void *library, const struct link_map *map, int tag, int size_
   uintptr_t page_size = (uintptr_t)sysconf(_SC_PAGESIZE);
   for (size_t i = 0; entries && i < (size_t)table(map, size_tag) / sizeof *entries; i++) {
     const char *name = names + symbols[ELF64_R_SYM(entries[i].r_info)].st_name;
-    void *replacement = !strcmp(name, "dlsym") ? (void *)counting_dlsym
-                        : !strcmp(name, CREATE) ? counting(dlsym(library, CREATE))
-                                                : NULL;
+    void *replacement = replacement_for(library, name);
     uintptr_t slot = map->l_addr + entries[i].r_offset;
     if (replacement && !mprotect((void *)(slot & ~(page_size - 1)), page_size, PROT_READ | PROT_WRITE))
       *(void **)slot = replacement;

@@ -1,5 +1,6 @@
 /* `ortpatch count`: preloaded into any program. It needs libc alone, and does nothing until a query. */
 #include "counters/redirect.h"
+#include "counters/attention.h"
 #include "counters/plans.h"
 #include "shipped/property_cache.h"
 
@@ -10,7 +11,9 @@ enum { RUNTIMES = 4, CALLERS = 64, CUDA_ERROR_SYMBOL_NOT_FOUND = 302 };
 
 /* Every process adds to one mapped file, so children and crashes are counted. program.py reads it. */
 static struct totals {
-  uint64_t use_cache, calls, queries, query_ns, plans, later_queries, later_plans;
+  uint64_t use_cache, calls, query_ns;
+  uint64_t queries, plans, attention_queries, attention_plans;
+  uint64_t later_queries, later_plans, later_attention_queries, later_attention_plans;
   char provider[4096];
 } unshared, *totals = &unshared;
 
@@ -23,9 +26,14 @@ void ortpatch_phase(int is_later, int step) { ADD(*(is_later ? &later_runs : &st
 
 static int is_later(void) { return !starting && __atomic_load_n(&later_runs, __ATOMIC_RELAXED); }
 
-static void count_plan(void) {
+static void count_plan(int is_attention, uint64_t attention_queries) {
+  int later = is_later();
   ADD(totals->plans, 1);
-  ADD(totals->later_plans, is_later());
+  ADD(totals->later_plans, later);
+  ADD(totals->attention_queries, attention_queries);
+  ADD(totals->attention_plans, is_attention);
+  ADD(totals->later_attention_queries, later * attention_queries);
+  ADD(totals->later_attention_plans, later && is_attention);
 }
 
 static struct runtime {
@@ -42,6 +50,7 @@ static int timed_query(struct runtime *runtime, void *properties, int device) {
   ADD(totals->query_ns, now_ns() - started);
   ADD(totals->queries, 1);
   ADD(totals->later_queries, is_later());
+  note_query();
   return status;
 }
 

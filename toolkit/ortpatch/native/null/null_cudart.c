@@ -1,4 +1,4 @@
-/* The null device's CUDA runtime: one device that computes nothing. Define CUDA_MAJOR.
+/* The null device's CUDA runtime: one device that computes nothing. Define CUDA_MAJOR and SM_VERSION.
  * null.py adds a function that returns success for every import without an API line here. */
 #include <stdlib.h>
 #include <string.h>
@@ -15,8 +15,9 @@ static const struct {
 } properties[] = {
     {8, 296, 296, 49152},   {12, 304, 304, 65536}, {10, 308, 308, 32},        {1, 320, 320, 1024},
     {2, 324, 324, 1024},    {3, 328, 328, 1024},   {4, 332, 332, 64},         {5, 336, 336, 2147483647},
-    {6, 340, 340, 65535},   {7, 344, 344, 65535},  {75, 360, 360, 9},         {76, 364, 364, 0},
+    {6, 340, 340, 65535},   {7, 344, 344, 65535},
     {16, 388, 384, 132},    {39, 624, 604, 2048},  {81, 640, 624, 233472},    {97, 696, 672, 232448},
+    {75, 360, 360, SM_VERSION / 10},               {76, 364, 364, SM_VERSION % 10},
 };
 #define PROPERTY_COUNT (sizeof properties / sizeof *properties)
 
@@ -73,6 +74,8 @@ API int cudaDeviceGetAttribute(int *out, int attribute) {
 
 API int cudaGetDeviceCount(int *out) { return give(out, 1); }
 API int cudaGetDevice(int *out) { return give(out, 0); }
+API int cudaSetDevice(void) { return 0; }
+API int __cudaPopCallConfiguration(void) { return 0; }
 API int cudaRuntimeGetVersion(int *out) { return give(out, CUDA_MAJOR * 1000); }
 API int cudaDriverGetVersion(int *out) { return give(out, CUDA_MAJOR * 1000); }
 API int cudaStreamIsCapturing(void *stream, int *out) { return give(out, 0); }

@@ -1,4 +1,4 @@
-/* The null device's cuDNN: it accepts every graph and computes nothing.
+/* The null device's cuDNN: it accepts every graph and computes nothing. Define CUDA_MAJOR and CUDNN_VERSION.
  * ORTPATCH_NULL_CANDIDATES is how many plans its heuristic offers (1; 0 makes plan building fail), and
  * ORTPATCH_NULL_REJECTED how many of the best then fail to build (0). */
 #include <stdint.h>
@@ -8,6 +8,7 @@
 #define API
 enum { NOT_SUPPORTED = 3000, PLAN_DESCRIPTOR = 5, TYPE_INT64 = 3, TYPE_INT32 = 23 };
 enum { HEURISTIC_RESULTS = 202, CONFIG_ENGINE = 300, PLAN_CONFIG = 401, ENGINE_INDEX = 1301 };
+enum { PERFORMANCE_BYTES = 48 }; /* Of cudnnConvolutionFwdAlgoPerf_t. */
 
 struct descriptor {
   int type;
@@ -24,7 +25,7 @@ static int give_handle(void **out) {
   return *out = &anything, 0;
 }
 
-API size_t cudnnGetVersion(void) { return 91300; }
+API size_t cudnnGetVersion(void) { return CUDNN_VERSION; }
 API size_t cudnnGetCudartVersion(void) { return CUDA_MAJOR * 1000; }
 API const char *cudnnGetErrorString(void) { return "an error of the null device"; }
 API void cudnnGetLastErrorString(char *message, size_t size) { if (size) *message = 0; }
@@ -38,6 +39,24 @@ API int cudnnGetReductionWorkspaceSize(void *handle, void *reduction, void *x, v
 API int cudnnBackendExecute(void) { return 0; }
 API int cudnnConvolutionForward(void) { return 0; }
 API int cudnnConvolutionBiasActivationForward(void) { return 0; }
+
+/* FusedConv's searches find the first algorithm, which needs no workspace. */
+static int give_algorithm(int *count, void *performance) { return memset(performance, 0, PERFORMANCE_BYTES), *count = 1, 0; }
+
+API int cudnnFindConvolutionForwardAlgorithmEx(void *handle, void *x, void *x_at, void *w, void *w_at, void *convolution,
+                                               void *y, void *y_at, int room, int *count, void *performance) {
+  return give_algorithm(count, performance);
+}
+
+API int cudnnGetConvolutionForwardAlgorithm_v7(void *handle, void *x, void *w, void *convolution, void *y, int room,
+                                               int *count, void *performance) {
+  return give_algorithm(count, performance);
+}
+
+API int cudnnGetConvolutionForwardWorkspaceSize(void *handle, void *x, void *w, void *convolution, void *y, int algorithm,
+                                                size_t *bytes) {
+  return *bytes = 0, 0;
+}
 
 /* Each of a recurrent layer's weights is one number, and it needs no space. */
 API int cudnnGetRNNTempSpaceSizes(void *handle, void *rnn, int mode, void *x, size_t *work, size_t *reserve) {

@@ -11,7 +11,7 @@ _REPLACEMENT = "ortpatch_cached_properties_cu{major}"
 
 
 def needed(counts: Behaviour) -> bool:
-    return counts.queries > 0
+    return counts.queries + counts.attention_queries > 0
 
 
 def present(binary: Binary) -> bool:
@@ -34,9 +34,15 @@ def rewrite(index: Index, binary: Binary) -> Rewrite:
 
 
 def prove(before: Behaviour, after: Behaviour) -> str:
-    if after.queries:
-        raise refusal(f"also finds the query by dlsym, and still makes {after.queries} of {before.queries}")
-    return (
+    if needed(after):
+        left, of = (counts.queries + counts.attention_queries for counts in (after, before))
+        raise refusal(f"also finds the query by dlsym, and still makes {left} of {of}")
+    if before.attention and not after.attention:
+        raise refusal("ran attention before the repair, and does not run it afterwards")
+    said = (
         f"Queries on the null device, for {before.convolutions} convolutions and "
         f"{before.shape_changes} shape changes: {before.queries} before, {after.queries} after."
     )
+    if before.attention:
+        said += f" For attention: {before.attention_queries} before, {after.attention_queries} after."
+    return said

@@ -34,8 +34,8 @@ class Rewrite(NamedTuple):
 def refusal(why: str) -> CheckFailedError:
     return CheckFailedError(
         f"The hotfix cannot repair this provider: it {why}. Nothing was written.",
-        "Compile a patched one: `ortpatch build` with --patch set-sm-version for the queries, "
-        "or --patch fast for the plans too.",
+        "Compile a patched one: `ortpatch build` with --patch set-sm-version,set-sm-version-attention "
+        "for the queries, or --patch fast for the plans of convolutions too.",
     )
 
 

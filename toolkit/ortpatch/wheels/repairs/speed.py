@@ -67,7 +67,7 @@ class SpeedRepair:
         queries = query_cache.prove(before, after)
         if not after.shares_plans or after.plans > before.plans:
             raise refusal(f"built {before.plans} plans before, and still builds {after.plans}")
-        return f"{queries} Plans: {before.plans} unrepaired, {after.plans} now."
+        return f"{queries} Plans of convolutions: {before.plans} unrepaired, {after.plans} now."
 
 
 def _is_bound_by_dlsym(binary: Binary, imports: set[str]) -> bool:

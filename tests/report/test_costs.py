@@ -1,0 +1,110 @@
+"""What the report concludes of pins, patches and attention, from made-up results."""
+
+import pytest
+
+from fakes import samples
+from ortpatch.records import Counts, PatchRecord, Provenance
+from ortpatch.report import markdown
+from ortpatch.report.summary import summarize
+from ortpatch.report.verdicts import judge
+
+SET = "ORT_ENABLE_CUDNN_FLASH_ATTENTION=0"
+
+
+def build(name, frontend, *patches, version="1.28.0", **more):
+    records = [PatchRecord(name=patch, sha256="", status="applies") for patch in patches]
+    made = Provenance(
+        ortpatch="0", key="k", route="whole", ort_version=version, provider_sha256="0", patches=records
+    )
+    return {"name": name, "ort_version": version, "cudnn_frontend": frontend, "provenance": made, **more}
+
+
+def processes(ms, queries=0, plans=0, sketch=1.0):
+    attention = Counts(queries=20 * queries, plans=20 * plans)
+    return [
+        samples.sample(ms, queries, plans, str(sketch), sketch, round=n, order=n, attention=attention)
+        for n in range(3)
+    ]
+
+
+def attending(name, taken, own=(), pattern="unique"):
+    more = {"attention": taken[0].attention, "attention_nodes": 1, "convolutions": 0, "own_kernels": own}
+    return samples.result(name, taken, workload="bert", pattern=pattern).model_copy(update=more)
+
+
+def concluded(results, *builds):
+    return judge(samples.document(results, *builds)).conclusions["r"]
+
+
+def test_each_patch_gets_the_credit_for_its_own_queries():
+    counts = {"stock": (77, 2), "patched": (0, 2), "both": (0, 0)}
+    results = [samples.result(name, [samples.sample(queries=n)]) for name, (n, _) in counts.items()]
+    results += [attending(name, processes(9, n, 1)) for name, (_, n) in counts.items()]
+    builds = [
+        build("stock", "1.24.0", "mine"),
+        build("patched", "1.24.0", "mine", "set-sm-version"),
+        build("both", "1.24.0", "mine", "set-sm-version", "set-sm-version-attention"),
+    ]
+    said = concluded(results, *builds)
+    assert said[:2] == [
+        "New shapes cost 1,540 queries in convolutions in stock (frontend 1.24.0). "
+        "In patched they are removed by the patch set-sm-version.",
+        "New shapes cost 40 queries in attention in stock (frontend 1.24.0). "
+        "In both they are removed by the patch set-sm-version-attention. They remain in patched (40).",
+    ]
+    assert "left in both, which still has 20 plans for attention and 1,540 plans for convolutions" in said[4]
+    assert "| stock | measured | 1.24.0 |" in markdown.render(
+        summarize(judge(samples.document(results, *builds)))
+    )
+
+
+@pytest.mark.parametrize(("older", "moved"), [("1.12.0", True), ("1.24.0", False), (None, False)])
+def test_a_pin_is_named_only_where_one_was_seen_to_move(older, moved):
+    results = [samples.result(name, [samples.sample(queries=n)]) for name, n in (("old", 0), ("new", 77))]
+    said = concluded(results, build("old", older, version="1.27.0"), build("new", "1.24.0"))
+    assert ("as the pin moves from cuDNN frontend 1.12.0 to 1.24.0" in said[0]) == moved
+
+
+def test_a_build_that_was_measured_on_less_is_not_called_the_best():
+    results = [samples.result(name, [samples.sample()]) for name in ("lean", "full", "also")]
+    results += [attending(name, processes(9, 2, 1)) for name in ("full", "also")]
+    said = concluded(results, *(build(name, "1.24.0") for name in ("lean", "full", "also")))
+    assert any("The fewest are left in full" in sentence for sentence in said)
+
+
+@pytest.mark.parametrize(
+    ("new", "repeated", "advice"),
+    [
+        ((55, 5), (4, 12), f"recurs 7 time(s) or more, on average and in one thread. If yours recur less often, set the environment variable {SET}."),
+        ((55, 5), (0.52, 0.5), "not shown to win, however often a length recurs. Set the"),
+        ((55, 5), None, "add --pattern fixed"),
+        (None, (4, 12), "For this shape, change nothing"),
+        (None, (12, 4), f"Set the environment variable {SET}"),
+        ((60, 90), (4, 12), "not clearly faster on a new length, so change nothing"),
+    ],
+)  # fmt: skip
+def test_the_advice_follows_both_costs(new, repeated, advice):
+    results = [
+        attending("a", processes(times[0], 2, 1), processes(times[1], sketch=1.002), pattern)
+        for pattern, times in (("unique", new), ("fixed", repeated))
+        if times
+    ]
+    said = concluded(results, build("a", "1.27.0"))[-1]
+    assert advice in said
+    assert "differ by a relative 2e-03" in said
+
+
+@pytest.mark.parametrize(
+    ("own", "why"),
+    [(processes(5, sketch=3), "more than rounding explains"), (processes(5, 2, 1), "It does so even with")],
+)
+def test_the_setting_is_not_advised_where_it_is_wrong_or_idle(own, why):
+    said = concluded([attending("a", processes(55, 2, 1), own)], build("a", "1.27.0"))[-1]
+    assert (why in said, "set the env" in said.lower()) == (True, False)
+
+
+@pytest.mark.parametrize(("plans", "outputs"), [(1, "other engines"), (0, "different")])
+def test_other_attention_kernels_may_round_otherwise(plans, outputs):
+    results = [attending("old", processes(5)), attending("new", processes(55, 0, plans, sketch=1.02))]
+    builds = build("old", "1.12.0", version="1.27.0"), build("new", "1.24.0", baseline="old")
+    assert judge(samples.document(results, *builds)).comparisons[0].outputs == outputs

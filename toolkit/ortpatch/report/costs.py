@@ -1,0 +1,169 @@
+"""What a new shape costs: which pin brought each cost, what removes it, and what is left."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from packaging.version import InvalidVersion, Version
+
+from ortpatch.report import expectations
+from ortpatch.report.wording import cell_key, listed
+from ortpatch.results import BuildRecord, Result, Run
+from ortpatch.workloads.trials import SEARCH
+
+_Results = Sequence[Result]
+
+
+class _Measured(NamedTuple):
+    """One cost of one build."""
+
+    build: BuildRecord
+    amount: int
+
+    @property
+    def patches(self) -> frozenset[str]:
+        made = self.build.provenance
+        return frozenset(p.name for p in (made.patches if made else ()) if p.status == "applies")
+
+    @property
+    def pinned(self) -> str:
+        pin = self.build.cudnn_frontend
+        return f"{self.build.name} (frontend {pin})" if pin else self.build.name
+
+
+def _convolution_queries(own: _Results, new: _Results) -> int:
+    """Some other operator may query in every run, and that is no cost of a new shape."""
+    return 0 if expectations.observe(own) == "clean" else sum(r.of_convolutions.queries for r in new)
+
+
+def _plans_convolutions(result: Result) -> bool:
+    return bool(result.of_convolutions.plans)
+
+
+def _has_attention(result: Result) -> bool:
+    return bool(result.attention and (result.attention_nodes or result.attention.plans))
+
+
+# Each cost, the results that can show it, and its count from all of a build's results and from those.
+_COSTS: dict[str, tuple[Callable[[Result], bool], Callable[[_Results, _Results], int]]] = {
+    "queries in convolutions": (_plans_convolutions, _convolution_queries),
+    "queries in attention": (
+        _has_attention,
+        lambda _, new: sum(r.attention.queries for r in new if r.attention),
+    ),
+    "plans for attention": (
+        _has_attention,
+        lambda _, new: sum(r.attention.plans for r in new if r.attention),
+    ),
+    "plans for convolutions": (_plans_convolutions, lambda _, new: sum(r.of_convolutions.plans for r in new)),
+}
+
+
+def explain(run: Run, results: _Results) -> Iterator[str]:
+    """`results` are those of the builds that held. Counts are sums over the runs that met a new shape."""
+    costs = {name: found for name, how in _COSTS.items() if (found := _measure(run, results, *how))}
+    for name, found in costs.items():
+        yield " ".join(_story(name, found))
+    left = {
+        build.name: {name: m.amount for name, found in costs.items() for m in found if m.build is build}
+        for build in run.builds
+    }
+    # A build that was measured on less would look better than it is.
+    whole = [name for name, counts in left.items() if len(counts) == len(costs)]
+    if costs and len(whole) > 1:
+        best = min(whole, key=lambda name: _rank(left[name]))
+        rest = listed(f"{count:,} {cost}" for cost, count in left[best].items() if count)
+        yield (
+            f"The fewest are left in {best}, which still has {rest}."
+            if rest
+            else f"{best} has none of these costs."
+        )
+
+
+def of_fused_convolutions(results: _Results) -> Iterator[str]:
+    searching = [result for result in results if result.searches]
+    for workload in dict.fromkeys(result.workload for result in searching):
+        worst = max((r for r in searching if r.workload == workload), key=lambda r: r.searches or 0)
+        yield (
+            f"In {worst.build}, the FusedConv nodes of {workload} search on each new shape: they timed "
+            f"cuDNN's algorithms {worst.searches:,} times in {worst.runs:,} runs. No repair or patch covers "
+            f"that. The provider option {SEARCH}=HEURISTIC cures it, and may round outputs differently. "
+            "If you rely on use_tf32=0, which that search may ignore, export the model again without "
+            "ORT's optimiser instead."
+        )
+
+
+def _rank(counts: dict[str, int]) -> tuple[int, int]:
+    return sum(n for cost, n in counts.items() if cost.startswith("queries")), sum(counts.values())
+
+
+def _measure(
+    run: Run, results: _Results, shows: Callable[[Result], bool], count: Callable[[_Results, _Results], int]
+) -> list[_Measured]:
+    """For each build that ran every case which can show this cost."""
+    cases = {cell_key(result) for result in results if result.pattern == "unique" and shows(result)}
+    found = []
+    for build in run.builds:
+        own = [result for result in results if result.build == build.name]
+        new = [result for result in own if cell_key(result) in cases]
+        if cases and len(new) == len(cases):
+            found.append(_Measured(build, count(own, new)))
+    return found
+
+
+def _story(cost: str, found: list[_Measured]) -> Iterator[str]:
+    paying = [measured for measured in found if measured.amount]
+    if not paying:
+        yield f"New shapes cost no {cost} in {listed(m.pinned for m in found)}."
+        return
+    first = min(paying, key=lambda m: (len(m.patches), _order(m.build.ort_version), -m.amount))
+    free = [m for m in found if not m.amount and m.patches <= first.patches]
+    if before := [m for m in free if _is_older(m.build.cudnn_frontend, first.build.cudnn_frontend)]:
+        last = max(before, key=lambda m: _order(m.build.cudnn_frontend))
+        # Two releases differ in more than their pins, so this names no cause.
+        yield (
+            f"The {cost} appear as the pin moves from cuDNN frontend {last.build.cudnn_frontend} to "
+            f"{first.build.cudnn_frontend}: new shapes cost none in {last.build.name}, and "
+            f"{first.amount:,} in {first.build.name}."
+        )
+    else:
+        yield f"New shapes cost {first.amount:,} {cost} in {first.pinned}."
+    if others := [m.pinned for m in free if m not in before]:
+        yield f"There are none in {listed(others)}."
+    # ORT's key for attention holds stray bytes, so two builds may differ in those counts for no reason.
+    cured = {m.build.name: said for m in found if (said := _cure(m, found, in_part="attention" not in cost))}
+    yield from cured.values()
+    if still := [m for m in paying if m is not first and m.build.name not in cured]:
+        yield f"They remain in {listed(f'{m.build.name} ({m.amount:,})' for m in still)}."
+
+
+def _cure(after: _Measured, found: list[_Measured], in_part: bool) -> str | None:
+    """A patch gets the credit only against a build that is the same but for it, and the nearest such."""
+    lesser = [
+        m
+        for m in found
+        if m.patches < after.patches
+        and m.build.ort_version == after.build.ort_version
+        and m.build.cudnn_frontend == after.build.cudnn_frontend
+    ]
+    before = max(lesser, key=lambda m: len(m.patches), default=None)
+    if not before or after.amount >= before.amount or (after.amount and not in_part):
+        return None
+    effect = f"cut to {after.amount:,}" if after.amount else "removed"
+    return f"In {after.build.name} they are {effect} by {listed(_named(after.patches - before.patches))}."
+
+
+def _named(patches: Iterable[str]) -> Iterator[str]:
+    for name in sorted(patches):
+        is_repair = name in ("hotfix", "hotfix-fast", "hotfix-fastest")
+        yield f"`ortpatch {name.replace('-', ' --')}`" if is_repair else f"the patch {name}"
+
+
+def _order(version: str | None) -> Version:
+    with suppress(InvalidVersion):
+        return Version(Version(version or "").base_version)
+    return Version("0")
+
+
+def _is_older(one: str | None, other: str | None) -> bool:
+    return Version("0") < _order(one) < _order(other)
