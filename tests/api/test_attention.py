@@ -58,7 +58,8 @@ def made_by_us(tmp_path, claims, **kind):
         ("multi_head", "1.27.0 1.28.0 1.32.0", [NONE, QUERIED, QUERIED]),
         ("bert", "1.28.0 1.32.0", [NONE, QUERIED]),
         ("bfloat16", "1.32.0", [QUERIED]),
-        ("grouped", "1.32.0", [QUERIED]),
+        ("grouped", "1.28.0 1.32.0", [QUERIED, QUERIED]),
+        ("standard", "1.32.0", [QUERIED]),
         ("unfused", "1.32.0", [NONE]),
     ],
 )
@@ -81,6 +82,20 @@ def test_a_model_with_both_is_judged_by_its_convolutions(bench, more):
     (newer,) = (r for r in report["results"] if (r["build"], r["pattern"]) == ("1.32.0", "unique"))
     assert (newer["queries"], newer["plans"], newer["attention"]) == (8, 8, QUERIED)
     assert newer["samples"][0]["search_modes"] == ["FALLBACK" if more else "B"]
+
+
+@pytest.mark.real
+def test_a_model_that_computes_a_shape_on_the_device_is_replayed_and_its_attention_is_unknown(bench):
+    report = bench("1.32.0", "shape_on_device")
+    assert [(r["source"], r["plans"], r["attention"]) for r in report["results"]] == [("trace", 4, None)]
+    assert "was not counted" in said(report)
+
+
+def test_the_callers_choice_of_kernels_is_named(ortpatch, tmp_path, monkeypatch):
+    monkeypatch.setenv("ORT_ENABLE_CUDNN_FLASH_ATTENTION", "0")
+    flags = "--workload attention --pattern unique --runs 2 --device null --json"
+    report = ortpatch("bench", toy_ort.wheel(tmp_path, attention="queries"), *flags.split()).json
+    assert said(report).startswith("Every build ran with ORT_ENABLE_CUDNN_FLASH_ATTENTION=0")
 
 
 @pytest.mark.real

@@ -35,9 +35,9 @@ def test_the_default_matrix(ortpatch):
     assert {build for build, counts in attention.items() if counts["queries"]} == {"1.28", "1.32"}
     assert {build for build, counts in attention.items() if not counts["plans"]} == {"1.27"}
     (said,) = finished.json["conclusions"].values()
-    for cost, sentence in zip(("convolutions", "attention"), said, strict=False):
-        assert f"queries in {cost} appear as the pin moves from cuDNN frontend 1.12.0 to 1.24.0" in sentence
-        assert "In 1.28-hotfix they are removed by `ortpatch hotfix`" in sentence
+    assert "convolutions appear as the pin moves from cuDNN frontend 1.12.0 to 1.24.0" in said[0]
+    assert "attention appear with 1.28 (frontend 1.24.0), which hands this work to cuDNN" in said[1]
+    assert all("In 1.28-hotfix they are removed by `ortpatch hotfix`" in sentence for sentence in said[:2])
     assert "They remain in 1.32 (" in said[1]
 
 

@@ -25,6 +25,11 @@ _TEXTS = {
     "both": f"""g (float16[2,64,t] x) => (float16[2,?,64] y) <float16[64,64,3] w = {{0}}> {{
         c = Conv(x, w) s = Shape(c) r = Reshape(c, s) a = Transpose<perm=[0,2,1]>(r)
         y = {_ATTEND}(a, a, a) }}""",
+    "shape_on_device": f"""g (float16[2,64,t] x) => (float16[2,?,64] y) <float16[64,64,3] w = {{0}}> {{
+        s = Shape(x) f = Cast<to=10>(s) p = Abs(f) i = Cast<to=7>(p) r = Reshape(x, i) c = Conv(r, w)
+        a = Transpose<perm=[0,2,1]>(c) y = {_ATTEND}(a, a, a) }}""",
+    "standard": """g (float16[1,2,1,64] q, float16[1,2,t,64] x, int64[1] total) => (float16[1,2,1,64] y) {
+        y = Attention(q, x, x, "", "", "", total) }""",
     "fused_conv": """g (float[1,8,8,t] x) => (float[1,8,?,?] y)
         <float[8,8,3,3] w = {0}, float[8] wb = {0}> {
         y = com.microsoft.FusedConv<activation="Relu">(x, w, wb) }""",
@@ -32,7 +37,8 @@ _TEXTS = {
 
 
 def write(name):
-    model = parser.parse_model(f'<ir_version: 9, opset_import: ["": 17, "com.microsoft": 1]> {_TEXTS[name]}')
+    opsets = f'["": {24 if name == "standard" else 17}, "com.microsoft": 1]'
+    model = parser.parse_model(f"<ir_version: 10, opset_import: {opsets}> {_TEXTS[name]}")
     for tensor in model.graph.initializer:
         values = np.full(tuple(tensor.dims), 0.01, onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type))
         tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))

@@ -3,7 +3,7 @@
 import pytest
 
 from fakes import samples
-from ortpatch.records import Counts, PatchRecord, Provenance
+from ortpatch.records import Counts, PatchRecord, Provenance, Totals
 from ortpatch.report import markdown
 from ortpatch.report.summary import summarize
 from ortpatch.report.verdicts import judge
@@ -65,6 +65,19 @@ def test_a_pin_is_named_only_where_one_was_seen_to_move(older, moved):
     assert ("as the pin moves from cuDNN frontend 1.12.0 to 1.24.0" in said[0]) == moved
 
 
+def test_a_pin_is_not_blamed_for_attention_that_the_older_build_kept_from_cudnn():
+    results = [attending("old", processes(5)), attending("new", processes(55, 2, 1))]
+    said = " ".join(concluded(results, build("old", "1.24.0"), build("new", "1.27.0", version="1.32.0")))
+    assert ("as the pin moves" in said, "which hands this work to cuDNN" in said) == (False, True)
+
+
+def test_attention_that_met_no_new_length_earns_no_zero():
+    started = Totals(queries=3, plans=1, attention=Counts(queries=2, plans=1))
+    taken = [sample.model_copy(update={"startup": started}) for sample in processes(5)]
+    (said,) = concluded([attending("a", taken, processes(1))], build("a", "1.27.0"))
+    assert said.endswith("No new length reached it, so vary a dimension that does.")
+
+
 def test_a_build_that_was_measured_on_less_is_not_called_the_best():
     results = [samples.result(name, [samples.sample()]) for name in ("lean", "full", "also")]
     results += [attending(name, processes(9, 2, 1)) for name in ("full", "also")]
@@ -79,7 +92,7 @@ def test_a_build_that_was_measured_on_less_is_not_called_the_best():
         ((55, 5), (0.52, 0.5), "not shown to win, however often a length recurs. Set the"),
         ((55, 5), None, "add --pattern fixed"),
         (None, (4, 12), "For this shape, change nothing"),
-        (None, (12, 4), f"Set the environment variable {SET}"),
+        (None, (12, 4), f"For this shape, set the environment variable {SET}"),
         ((60, 90), (4, 12), "not clearly faster on a new length, so change nothing"),
     ],
 )  # fmt: skip

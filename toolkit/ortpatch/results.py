@@ -138,6 +138,7 @@ class Run(Record):
     ortpatch: str
     device: str
     stands_for: str = ""  # The GPU and the cuDNN that the null device claims to be.
+    attention_setting: str = ""  # What the caller's environment gave ORT_ENABLE_CUDNN_FLASH_ATTENTION.
     machine: Machine
     builds: list[BuildRecord]
 

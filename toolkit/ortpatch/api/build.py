@@ -1,5 +1,6 @@
 """`build`: a wheel from source."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -55,7 +56,10 @@ def build(
             return Compilation.plan(project, settings).check()
         require_writable(out := Path(out or "wheelhouse"))
         wheel = Compilation.plan(project, settings).wheel()
-        if queries := _attention_queries(project, wheel):
+        queries = _attention_queries(project, wheel)
+        if queries is None and settings.profile == "full":
+            progress.note("This wheel's attention could not be run on the null device, and is untested.")
+        elif queries:
             progress.note(
                 f"This wheel's attention in fp16 still queries on each new length ({queries} queries on the "
                 f"null device). To remove those, add --patch {ATTENTION_FIX}."
@@ -63,7 +67,7 @@ def build(
         return deliver(project, wheel, out)
 
 
-def _attention_queries(project: Project, wheel: Path) -> int:
+def _attention_queries(project: Project, wheel: Path) -> int | None:
     """Remembered, so that a build which is cached says the same, and as quickly."""
 
     def fill(folder: Path) -> None:
@@ -71,8 +75,8 @@ def _attention_queries(project: Project, wheel: Path) -> int:
         from ortpatch.measure import behaviour, devices
 
         found = behaviour.attention(devices.NullDevice(project.index), open_binary(project.store, wheel))
-        (folder / "queries").write_text(str(found.queries if found else 0))
+        (folder / "queries").write_text(json.dumps(found and found.queries))
 
-    return int(
-        project.store.file("probes", key_of("attention", project.store.digest(wheel)), fill).read_text()
-    )
+    memo = project.store.file("probes", key_of("attention", project.store.digest(wheel)), fill)
+    queries: int | None = json.loads(memo.read_bytes())
+    return queries

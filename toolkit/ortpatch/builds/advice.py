@@ -11,7 +11,7 @@ from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import OrtpatchError
 from ortpatch.host.environments import Environment
 from ortpatch.host.machine import Gpu
-from ortpatch.measure import behaviour, null, sampling
+from ortpatch.measure import behaviour, sampling
 from ortpatch.measure.devices import GpuDevice
 from ortpatch.printable import quoted
 from ortpatch.records import ATTENTION_VARIABLE, Binary, Counts, Record
@@ -53,7 +53,7 @@ def about_attention(
     if not attention.plans and not attention.on_this_gpu:
         return attention, "Its MultiHeadAttention in fp16 builds no cuDNN plans, and makes no queries."
     said = (
-        f"On {null.STANDS_FOR}, it sends fp16 attention to cuDNN: {found.shape_changes} new lengths cost "
+        f"From sm_90 on, it sends fp16 attention to cuDNN: {found.shape_changes} new lengths cost "
         f"{attention.plans} plans and {attention.queries} queries on the null device."
     )
     if attention.on_this_gpu is False:

@@ -47,6 +47,7 @@ def repaired(project: Project, source: Path, level: Level, python: Path | None =
         measured = "its convolutions or its attention" if before.attention else "its convolutions"
         message = f"{source.name} makes no queries in {measured}"
         message += ", and shares its plans already" * (level != "queries") + ", so it needs no such repair."
+        message += " Its attention could not be run, so nothing is known of that." * (not before.attention)
         return Hotfix(status="unaffected", message=message, before=before, level=level)
 
     def fill(folder: Path) -> None:

@@ -66,9 +66,10 @@ def hotfix(**given: Any) -> None:
     if result.installed:
         where = quoted(result.output)
         output.say(f"Repaired {result.output} in place. Installing ORT again removes the repair.")
-        output.say(
-            f"  To check it:  ortpatch inspect {where} --expect {result.level.replace('queries', 'clean')}"
-        )
+        expect = f" --expect {result.level.replace('queries', 'clean')}"
+        # Where only attention had queries, the unrepaired ORT is `clean` too.
+        is_a_check = result.level != "queries" or result.before.queries > 0
+        output.say(f"  To check it:  ortpatch inspect {where}{expect * is_a_check}")
         output.say(f"  To restore:   ortpatch hotfix {where} --undo")
     elif result.output:
         output.how_to_pin(result.output)

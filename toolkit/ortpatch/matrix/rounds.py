@@ -102,6 +102,7 @@ def run(project: Project, request: Request) -> Results:
         ortpatch=__version__,
         device=request.device.name,
         stands_for="" if request.device.computes else null.STANDS_FOR,
+        attention_setting=os.environ.get(ATTENTION_VARIABLE, ""),
         machine=host,
         builds=[records[name] for name in request.builds],
     )

@@ -48,10 +48,10 @@ class RunFailedError(OrtpatchError):
     """ORT was started, and failed."""
 
 
-def explained(workload: str, error: str, on_null: bool) -> RunFailedError:
+def explained(workload: str, error: str, on_null: bool, computes_shapes: bool = False) -> RunFailedError:
     cures = _CURES_ON_NULL | _CURES if on_null else _CURES
     cure = next((cure for sign, cure in cures.items() if re.search(sign, error)), _OTHERWISE)
-    if on_null and cure == _OTHERWISE:
+    if on_null and (computes_shapes or cure == _OTHERWISE):
         cure += " The null device computes nothing, so it may be the cause: try it on a GPU."
     return RunFailedError(f"ORT could not run {workload}: {gist(error)}", cure)
 

@@ -37,11 +37,8 @@ def traced(index: Index, ort: Binary, given: Sequence[Cell]) -> list[Cell]:
     replays: dict[str, Cell] = {}
     for model in dict.fromkeys(cell.trials[0].model for cell in given if cell.depends_on_values):
         cells_of_model = [cell for cell in given if cell.trials[0].model == model]
-        # A replay holds no attention, so it is the last resort for a model that has some.
-        if cells_of_model[0].attention and models.follows_from_shapes(models.load(Path(model)).graph):
+        if cells_of_model[0].attention and _is_counted_as_it_is(index, ort, cells_of_model[-1]):
             continue
-        if not cells_of_model[0].convolutions:
-            raise _UntraceableError(model, "what its attention gets depends on the values of its inputs")
         try:
             replays |= _replays(index, ort, model, cells_of_model)
         except _UntraceableError as error:
@@ -49,6 +46,20 @@ def traced(index: Index, ort: Binary, given: Sequence[Cell]) -> list[Cell]:
                 raise
             progress.note(f"{error.cause} They follow from those of its inputs, so it is counted as it is.")
     return [replays.get(cell.key, cell) for cell in given]
+
+
+def _is_counted_as_it_is(index: Index, ort: Binary, cell: Cell) -> bool:
+    """A replay holds no attention, so it is the last resort for a model that has some."""
+    (trial,) = cell.trials
+    if models.follows_from_shapes(models.load(Path(trial.model)).graph):
+        # ORT may still work out a shape on the device, and the null device then gives it garbage.
+        return not cell.convolutions or _runs_on_null(index, ort, replace(trial, runs=trial.runs[:2]))
+    if cell.convolutions:
+        return False
+    raise InputError(
+        f"What {Path(trial.model).name} runs depends on values, which the null device does not compute.",
+        "Measure it on a GPU, with --device gpu.",
+    )
 
 
 def _replays(index: Index, ort: Binary, model: str, given: Sequence[Cell]) -> dict[str, Cell]:
@@ -94,7 +105,8 @@ def with_suggestion(index: Index, ort: Binary, error: feeds.UnsizedError) -> Inp
                 if ran:
                     cure = f"This ran on the {where}; change it to your real sizes: --shape {quoted(spec)}"
                     return InputError(error.cause, cure)
-    return InputError(error.cause, f"None of the usual sizes ran. {error.cure}\nOr use `ortpatch record`.")
+    record = "\nOr use `ortpatch record`." * bool(probed.convolutions)
+    return InputError(error.cause, f"None of the usual sizes ran. {error.cure}{record}")
 
 
 def _runs_on_null(index: Index, ort: Binary, trial: Trial) -> bool:

@@ -26,7 +26,9 @@ def sample(
     reply = launch.run_trials(job, cell.trials, on_cpu, breakdown)
     readings = _joined(reply.readings)
     if readings.error:
-        raise failures.explained(cell.workload, readings.error, on_null=not job.computes)
+        raise failures.explained(
+            cell.workload, readings.error, not job.computes, cell.source == "model" and cell.depends_on_values
+        )
     new_shape = _in_warm_up(readings) if cell.pattern in ("alternating", RECORDED) else None
     if not on_cpu:
         in_every_run = cell.source == "model" and not cell.depends_on_values

@@ -58,7 +58,11 @@ def advise(results: Sequence[Result]) -> Iterator[str]:
         elif build := next((r.build for r in own if uses_cudnn(r.samples)), None):
             by_pattern = {result.pattern: result for result in own if result.build == build}
             lead = f"In {build}, the workload {label} sends its attention to cuDNN."
-            yield " ".join([lead, *_compared(by_pattern.get("unique"), by_pattern.get("fixed"))])
+            unique = by_pattern.get("unique")
+            if unique and met_no_new_length(unique):
+                yield f"{lead} No new length reached it, so vary a dimension that does."
+            else:
+                yield " ".join([lead, *_compared(unique, by_pattern.get("fixed"))])
         else:
             yield f"No build sent the attention of {label} to cuDNN on this device."
 
@@ -66,6 +70,10 @@ def advise(results: Sequence[Result]) -> Iterator[str]:
 def uses_cudnn(samples: Sequence[Sample]) -> bool:
     parts = [s.attention for s in samples] + [s.startup.attention for s in samples if s.startup]
     return any(part and part.plans for part in parts)
+
+
+def met_no_new_length(unique: Result) -> bool:
+    return uses_cudnn(unique.samples) and not (unique.attention and unique.attention.plans)
 
 
 def _compared(unique: Result | None, fixed: Result | None) -> Iterator[str]:
@@ -86,8 +94,8 @@ def _compared(unique: Result | None, fixed: Result | None) -> Iterator[str]:
     if unique and new:
         yield new.in_words("A new length")
         yield from _memory(unique)
-    if repeated:
-        yield repeated.in_words("A repeated shape")
+    if fixed and repeated:
+        yield repeated.in_words(f"The repeated shape {fixed.shapes.partition(' ')[0]}".strip())
     agreements = [answers.with_other_engines(r.own_kernels, r.samples) for r in measured]
     gaps = [gap for r in measured if (gap := answers.difference(r.own_kernels, r.samples)) is not None]
     if "different" in agreements:
@@ -119,14 +127,17 @@ def _step(new: _Race | None, repeated: _Race | None) -> str:
             f"If yours recur less often, set {SETTING}. Otherwise change nothing."
         )
     if new and new.own_wins and repeated:
-        return f"So at this size cuDNN was not shown to win, however often a length recurs. Set {SETTING}."
+        return (
+            f"So at that size cuDNN was not shown to win, however often a length recurs. Set {SETTING}. "
+            "If much larger shapes recur for you, measure those first, as cuDNN may win there."
+        )
     if new and new.own_wins:
         return (
             f"If your lengths seldom recur, set {SETTING}. "
             "To learn how often they must recur for cuDNN to win, add --pattern fixed."
         )
     if repeated and repeated.own_wins and not (new and new.cudnn_wins):
-        return f"Set {SETTING}."
+        return f"For this shape, set {SETTING}."
     if new:
         return "ORT's own kernels are not clearly faster on a new length, so change nothing."
     return "For this shape, change nothing. If your lengths vary, add --pattern unique."

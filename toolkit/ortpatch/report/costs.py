@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from ortpatch.report import expectations
-from ortpatch.report.wording import cell_key, listed
+from ortpatch.records import ATTENTION_VARIABLE, Counts
+from ortpatch.report import attention, expectations
+from ortpatch.report.wording import CellKey, cell_key, listed
 from ortpatch.results import BuildRecord, Result, Run
 from ortpatch.workloads.trials import SEARCH
 
@@ -19,6 +20,7 @@ class _Measured(NamedTuple):
 
     build: BuildRecord
     amount: int
+    plans: int  # Those of the same operator.
 
     @property
     def patches(self) -> frozenset[str]:
@@ -31,37 +33,27 @@ class _Measured(NamedTuple):
         return f"{self.build.name} (frontend {pin})" if pin else self.build.name
 
 
-def _convolution_queries(own: _Results, new: _Results) -> int:
-    """Some other operator may query in every run, and that is no cost of a new shape."""
-    return 0 if expectations.observe(own) == "clean" else sum(r.of_convolutions.queries for r in new)
-
-
-def _plans_convolutions(result: Result) -> bool:
-    return bool(result.of_convolutions.plans)
-
-
-def _has_attention(result: Result) -> bool:
-    return bool(result.attention and (result.attention_nodes or result.attention.plans))
-
-
-# Each cost, the results that can show it, and its count from all of a build's results and from those.
-_COSTS: dict[str, tuple[Callable[[Result], bool], Callable[[_Results, _Results], int]]] = {
-    "queries in convolutions": (_plans_convolutions, _convolution_queries),
-    "queries in attention": (
-        _has_attention,
-        lambda _, new: sum(r.attention.queries for r in new if r.attention),
-    ),
-    "plans for attention": (
-        _has_attention,
-        lambda _, new: sum(r.attention.plans for r in new if r.attention),
-    ),
-    "plans for convolutions": (_plans_convolutions, lambda _, new: sum(r.of_convolutions.plans for r in new)),
-}
-
-
 def explain(run: Run, results: _Results) -> Iterator[str]:
     """`results` are those of the builds that held. Counts are sums over the runs that met a new shape."""
-    costs = {name: found for name, how in _COSTS.items() if (found := _measure(run, results, *how))}
+    new = [result for result in results if result.pattern == "unique"]
+    convolving = {cell_key(result) for result in new if result.of_convolutions.plans}
+    attending = {cell_key(r) for r in new if r.attention and (r.attention_nodes or r.attention.plans)}
+    attending -= {cell_key(result) for result in new if attention.met_no_new_length(result)}
+    convolutions = _totals(run, results, convolving, lambda result: result.of_convolutions)
+    attentions = _totals(run, results, attending, lambda result: result.attention)
+    # Some other operator may query in every run, and that is no cost of a new shape.
+    clean = {b.name for b in run.builds if expectations.observe(_of(b, results)) == "clean"}
+    every = {
+        "queries in convolutions": [
+            _Measured(b, c.queries * (b.name not in clean), c.plans) for b, c in convolutions
+        ],
+        "queries in attention": [_Measured(b, c.queries, c.plans) for b, c in attentions],
+        "plans for attention": [_Measured(b, c.plans, c.plans) for b, c in attentions],
+        "plans for convolutions": [_Measured(b, c.plans, c.plans) for b, c in convolutions],
+    }
+    costs = {name: found for name, found in every.items() if found}
+    if run.attention_setting and any(result.attention_nodes for result in results):
+        yield f"Every build ran with {ATTENTION_VARIABLE}={run.attention_setting} in its environment."
     for name, found in costs.items():
         yield " ".join(_story(name, found))
     left = {
@@ -97,17 +89,21 @@ def _rank(counts: dict[str, int]) -> tuple[int, int]:
     return sum(n for cost, n in counts.items() if cost.startswith("queries")), sum(counts.values())
 
 
-def _measure(
-    run: Run, results: _Results, shows: Callable[[Result], bool], count: Callable[[_Results, _Results], int]
-) -> list[_Measured]:
-    """For each build that ran every case which can show this cost."""
-    cases = {cell_key(result) for result in results if result.pattern == "unique" and shows(result)}
+def _of(build: BuildRecord, results: _Results) -> list[Result]:
+    return [result for result in results if result.build == build.name]
+
+
+def _totals(
+    run: Run, results: _Results, cases: set[CellKey], part: Callable[[Result], Counts | None]
+) -> list[tuple[BuildRecord, Counts]]:
+    """For each build that was counted in all of these cases."""
     found = []
     for build in run.builds:
-        own = [result for result in results if result.build == build.name]
-        new = [result for result in own if cell_key(result) in cases]
-        if cases and len(new) == len(cases):
-            found.append(_Measured(build, count(own, new)))
+        counts = [c for r in _of(build, results) if cell_key(r) in cases and (c := part(r))]
+        if cases and len(counts) == len(cases):
+            found.append(
+                (build, Counts(queries=sum(c.queries for c in counts), plans=sum(c.plans for c in counts)))
+            )
     return found
 
 
@@ -120,12 +116,7 @@ def _story(cost: str, found: list[_Measured]) -> Iterator[str]:
     free = [m for m in found if not m.amount and m.patches <= first.patches]
     if before := [m for m in free if _is_older(m.build.cudnn_frontend, first.build.cudnn_frontend)]:
         last = max(before, key=lambda m: _order(m.build.cudnn_frontend))
-        # Two releases differ in more than their pins, so this names no cause.
-        yield (
-            f"The {cost} appear as the pin moves from cuDNN frontend {last.build.cudnn_frontend} to "
-            f"{first.build.cudnn_frontend}: new shapes cost none in {last.build.name}, and "
-            f"{first.amount:,} in {first.build.name}."
-        )
+        yield _beginning(cost, last, first)
     else:
         yield f"New shapes cost {first.amount:,} {cost} in {first.pinned}."
     if others := [m.pinned for m in free if m not in before]:
@@ -135,6 +126,19 @@ def _story(cost: str, found: list[_Measured]) -> Iterator[str]:
     yield from cured.values()
     if still := [m for m in paying if m is not first and m.build.name not in cured]:
         yield f"They remain in {listed(f'{m.build.name} ({m.amount:,})' for m in still)}."
+
+
+def _beginning(cost: str, before: _Measured, after: _Measured) -> str:
+    if not before.plans:  # Then the counts show a change in ORT, and nothing of the older frontend.
+        return (
+            f"The {cost} appear with {after.pinned}, which hands this work to cuDNN: new shapes cost "
+            f"{after.amount:,} there, and none in {before.pinned}, which does not."
+        )
+    return (
+        f"The {cost} appear as the pin moves from cuDNN frontend {before.build.cudnn_frontend} to "
+        f"{after.build.cudnn_frontend}: new shapes cost none in {before.build.name}, and "
+        f"{after.amount:,} in {after.build.name}."
+    )
 
 
 def _cure(after: _Measured, found: list[_Measured], in_part: bool) -> str | None:

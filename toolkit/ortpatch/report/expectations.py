@@ -65,7 +65,7 @@ def _of_plans(
         return Judged("untested", f"max_plans for {workload} was not tested on a new shape")
     if most > limit:
         why = f"it built {most} plans in one run of {workload}, and at most {limit} were expected"
-        return Judged("failed", why)
+        return Judged("failed", why + " (attention's count too)" * any(r.attention_nodes for r in own))
     if build.baseline and reference is None:
         return _no_baseline(build)
     if reference is not None and reference <= limit:
