@@ -14,17 +14,18 @@ from typing import NamedTuple
 from ortpatch import process, progress
 from ortpatch.builds import kinds
 from ortpatch.builds.project import Project
-from ortpatch.errors import ConflictError, InputError, NotObservableError, OrtpatchError, UnavailableError
+from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.files import key_of
 from ortpatch.host import machine
 from ortpatch.matrix import admission, limits
 from ortpatch.matrix.journal import Journal, keeping
+from ortpatch.matrix.outcomes import Entrant, Outcome, result_of
 from ortpatch.matrix.selection import Builds, Workloads
 from ortpatch.measure import null, on_cpu, sampling
 from ortpatch.measure.devices import Device
-from ortpatch.records import ATTENTION_VARIABLE, SPEED_VARIABLE, Binary, Counts
+from ortpatch.records import ATTENTION_VARIABLE, SPEED_VARIABLE, Binary
 from ortpatch.redact import redact
-from ortpatch.results import BuildRecord, Result, Results, Run, Sample, Status
+from ortpatch.results import BuildRecord, Results, Run, Sample
 from ortpatch.version import __version__
 from ortpatch.wheels.binary import open_binary
 from ortpatch.workloads import catalogue
@@ -52,12 +53,6 @@ class Request:
         return self.rounds or (TIMED_ROUNDS if self.device.computes else 1)
 
 
-class Entrant(NamedTuple):
-    build: str
-    on_cpu: bool = False
-    own_kernels: bool = False  # Its attention is kept from cuDNN.
-
-
 class Slot(NamedTuple):
     """One process to run."""
 
@@ -68,7 +63,6 @@ class Slot(NamedTuple):
     order: int
 
 
-Outcome = list[Sample] | OrtpatchError
 Measured = dict[tuple[str, Entrant], Outcome]
 
 
@@ -112,7 +106,7 @@ def run(project: Project, request: Request) -> Results:
             if (entrant.build, cell.workload) not in passed_over:
                 found = failures.get(entrant.build) or measured[cell.key, entrant]
                 own_kernels = measured.get((cell.key, entrant._replace(own_kernels=True)), [])
-                results.append(_result(invocation, cell, entrant, found, own_kernels))
+                results.append(result_of(invocation, cell, entrant, found, own_kernels))
     return Results(results=results, invocations=[invocation])
 
 
@@ -199,56 +193,3 @@ def _measure(request: Request, slots: list[Slot], ready: dict[str, Binary], kept
         for done, _ in enumerate(pool.map(take, slots), 1):
             progress.advance(done / len(slots), f"{done} of {len(slots)} processes")
     return {**{place: sorted(found, key=lambda s: s.order) for place, found in samples.items()}, **errors}
-
-
-def _status(error: OrtpatchError) -> Status:
-    if isinstance(error, NotObservableError):
-        return "not-observable"
-    return "unavailable" if isinstance(error, UnavailableError) else "error"
-
-
-def _result(invocation: Run, cell: Cell, entrant: Entrant, found: Outcome, own_kernels: Outcome) -> Result:
-    result = Result(
-        run=invocation.id,
-        build=entrant.build,
-        workload=cell.workload,
-        pattern=cell.pattern,
-        options=cell.options,
-        optimization=cell.trials[0].optimization,
-        deterministic=cell.trials[0].deterministic,
-        device="cpu" if entrant.on_cpu else invocation.device,
-        status="ok",
-        runs=sum(len(trial.runs) for trial in cell.trials),
-        convolutions=cell.convolutions,
-        attention_nodes=cell.attention,
-        model_sha256=cell.model_sha256,
-        shapes=cell.shapes,
-        source=cell.source,
-        sessions=cell.sessions,
-    )
-    if isinstance(found, OrtpatchError):
-        why = {"status": _status(found), "message": str(found), "conflict": isinstance(found, ConflictError)}
-        return result.model_copy(update=why)
-    whole: dict[str, object] = {"samples": found, "message": sampling.library_mix(found[0].libraries)}
-    if entrant.on_cpu:
-        return result.model_copy(update=whole)
-    if isinstance(own_kernels, OrtpatchError):  # The build as it is was measured, and that stands.
-        whole["message"] = f"With {ATTENTION_VARIABLE}=0 it failed. {own_kernels.cause}"
-    else:
-        whole["own_kernels"] = own_kernels
-    convolutions = _most(sample.totals.of_convolutions for sample in found)
-    attention = _most(sample.attention for sample in found if sample.attention)
-    counts = {
-        "queries": convolutions.queries + attention.queries,
-        "plans": convolutions.plans + attention.plans,
-        "attention": attention if cell.source == "model" else None,
-        "searches": max(sample.searches for sample in found),
-        "startup": found[0].startup,
-    }
-    return result.model_copy(update=whole | counts)
-
-
-def _most(of_processes: Iterable[Counts]) -> Counts:
-    """So that a zero holds for all of them."""
-    found = [Counts(queries=0, plans=0), *of_processes]
-    return Counts(queries=max(c.queries for c in found), plans=max(c.plans for c in found))

@@ -1,0 +1,71 @@
+"""Makes one result of the processes that a build ran for one cell."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ortpatch.errors import ConflictError, NotObservableError, OrtpatchError, UnavailableError
+from ortpatch.measure import sampling
+from ortpatch.records import ATTENTION_VARIABLE, Counts
+from ortpatch.results import Result, Run, Sample, Status
+from ortpatch.workloads.cells import Cell
+
+Outcome = list[Sample] | OrtpatchError
+
+
+class Entrant(NamedTuple):
+    build: str
+    on_cpu: bool = False
+    own_kernels: bool = False  # Its attention is kept from cuDNN.
+
+
+def result_of(invocation: Run, cell: Cell, entrant: Entrant, found: Outcome, own_kernels: Outcome) -> Result:
+    result = Result(
+        run=invocation.id,
+        build=entrant.build,
+        workload=cell.workload,
+        pattern=cell.pattern,
+        options=cell.options,
+        optimization=cell.trials[0].optimization,
+        deterministic=cell.trials[0].deterministic,
+        device="cpu" if entrant.on_cpu else invocation.device,
+        status="ok",
+        runs=sum(len(trial.runs) for trial in cell.trials),
+        convolutions=cell.convolutions,
+        attention_nodes=cell.attention,
+        model_sha256=cell.model_sha256,
+        shapes=cell.shapes,
+        source=cell.source,
+        sessions=cell.sessions,
+    )
+    if isinstance(found, OrtpatchError):
+        why = {"status": _status(found), "message": str(found), "conflict": isinstance(found, ConflictError)}
+        return result.model_copy(update=why)
+    whole: dict[str, object] = {"samples": found, "message": sampling.library_mix(found[0].libraries)}
+    if entrant.on_cpu:
+        return result.model_copy(update=whole)
+    if isinstance(own_kernels, OrtpatchError):  # The build as it is was measured, and that stands.
+        whole["message"] = f"With {ATTENTION_VARIABLE}=0 it failed. {own_kernels.cause}"
+    else:
+        whole["own_kernels"] = own_kernels
+    convolutions = _most(sample.totals.of_convolutions for sample in found)
+    attention = _most(sample.attention for sample in found if sample.attention)
+    counts = {
+        "queries": convolutions.queries + attention.queries,
+        "plans": convolutions.plans + attention.plans,
+        "attention": attention if cell.source == "model" else None,
+        "searches": max(sample.searches for sample in found),
+        "startup": found[0].startup,
+    }
+    return result.model_copy(update=whole | counts)
+
+
+def _most(of_processes: Iterable[Counts]) -> Counts:
+    """So that a zero holds for all of them."""
+    found = [Counts(queries=0, plans=0), *of_processes]
+    return Counts(queries=max(c.queries for c in found), plans=max(c.plans for c in found))
+
+
+def _status(error: OrtpatchError) -> Status:
+    if isinstance(error, NotObservableError):
+        return "not-observable"
+    return "unavailable" if isinstance(error, UnavailableError) else "error"
