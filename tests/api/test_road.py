@@ -43,6 +43,7 @@ def test_from_affected_to_a_repair_that_stays_and_back(
         app = [*uv, "run", "--locked", "app.py", generated.model_file(real_index.store, "vocoder", 0)]
         counted = ortpatch("count", "--null", ".venv", "--json", "--", *app).json
         assert (counted["exit_status"], len(counted["warnings"])) == (0, 1)  # That of any null count.
+        assert counted["shape_changes"].pop("attention") == {"queries": 0, "plans": 0}
         return counted["shape_changes"]
 
     before = contents()

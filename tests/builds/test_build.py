@@ -38,7 +38,8 @@ def test_builds_share_objects_and_are_keyed_by_patch_bytes(build, toy_build):
     assert (toy_build.source / ort_tree.CONV).read_text() == ort_tree.STOCK
 
     again = build("--patch", "set-sm-version", "--offline")
-    assert (again.json, again.err) == (patched.json, "")
+    assert (again.json, again.err.splitlines()) == (patched.json, patched.err.splitlines()[-1:])
+    assert "attention could not be run" in again.err  # The toy has none.
 
     Path("edited.patch").write_text(
         (resources.PATCHES / "set-sm-version.patch").read_text().replace("Left", "Kept")

@@ -116,8 +116,8 @@ def test_a_replay_counts_what_the_program_itself_does(ortpatch, app):
     command = app(SHAPES_ALONE, "plain", "function", "lstm", "computed_weight")
     counted = ortpatch("count", "--null", "1.28.0", "--json", "--", *command, "cuda").json
     assert (counted["startup"], counted["shape_changes"]) == (
-        {"queries": 12, "plans": 7},
-        {"queries": 8, "plans": 8},
+        {"queries": 12, "plans": 7, "attention": {"queries": 0, "plans": 0}},
+        {"queries": 8, "plans": 8, "attention": {"queries": 0, "plans": 0}},
     )
     assert ["cannot be trusted" in warning for warning in counted["warnings"]] == [True]
     assert ortpatch("record", "--", *command, "cuda").status == 0  # With no CUDA here, it falls back.

@@ -60,7 +60,7 @@ def test_lazy_heuristics_go_on_past_rejected_candidates(choose, real_index, cand
     outcome = choose(devices.NullDevice(real_index, env), graphs=4)
     assert outcome.error is None
     if rejected < candidates:
-        assert set(outcome.plans) == {2 * (rejected + 1)}  # Each way tries the same plans, once.
+        assert {run.plans for run in outcome.runs} == {2 * (rejected + 1)}  # Each way tries each plan once.
 
 
 @pytest.mark.real
@@ -68,4 +68,4 @@ def test_lazy_heuristics_go_on_past_rejected_candidates(choose, real_index, cand
 def test_lazy_heuristics_choose_the_stock_plan_on_a_gpu(choose, real_index):
     outcome = choose(devices.GpuDevice(real_index), graphs=160)
     assert outcome.error is None
-    assert sum(plans >= 2 for plans in outcome.plans) > 130
+    assert sum(run.plans >= 2 for run in outcome.runs) > 130
