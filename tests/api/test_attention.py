@@ -1,16 +1,13 @@
 """Attention and FusedConv: counted apart from convolutions, and never taken for them."""
 
-import json
 import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 
 from fakes import operators, ort_tree, toy_ort
 from fakes.devices import NullAsGpu
 from ortpatch import resources
-from ortpatch.files import digest
 from ortpatch.host.machine import Gpu
 from ortpatch.source import fix
 from ortpatch.wheels import binary
@@ -40,15 +37,6 @@ def bench(ortpatch):
 
 def said(report):
     return " ".join(*report["conclusions"].values())
-
-
-def made_by_us(tmp_path, claims, **kind):
-    members = toy_ort.files(tmp_path / "parts", **kind)
-    record = {"ortpatch": "0", "key": "k", "route": "whole", "ort_version": "1.28.0", **claims}
-    record["provider_sha256"] = digest(tmp_path / "parts" / Path(toy_ort.PROVIDER).name)
-    return toy_ort.pack(
-        tmp_path, members | {"onnxruntime_gpu-1.28.0.dist-info/ortpatch.json": json.dumps(record).encode()}
-    )
 
 
 @pytest.mark.real
@@ -143,7 +131,7 @@ def test_attention_that_never_reached_cuda_gives_no_count(ortpatch, tmp_path):
 
 def test_a_lean_build_passes_over_the_workload(ortpatch, tmp_path):
     flags = "--workload attention --workload vocoder --pattern unique --runs 2 --device null --json"
-    finished = ortpatch("bench", made_by_us(tmp_path, {"profile": "lean"}), *flags.split())
+    finished = ortpatch("bench", toy_ort.claiming(tmp_path, profile="lean"), *flags.split())
     assert (finished.status, [result["workload"] for result in finished.json["results"]]) == (0, ["vocoder"])
     assert "does not run the workload attention" in finished.err
 
@@ -164,7 +152,7 @@ def test_attention_that_cannot_be_run_is_unknown(ortpatch, tmp_path):
 @pytest.mark.parametrize(("kind", "status"), [("queries", 1), ("plans", 0)])
 def test_the_claim_of_the_patch_is_checked(ortpatch, tmp_path, kind, status):
     claims = {"patches": [{"name": "set-sm-version-attention", "sha256": "", "status": "applies"}]}
-    assert ortpatch("inspect", made_by_us(tmp_path, claims, attention=kind)).status == status
+    assert ortpatch("inspect", toy_ort.claiming(tmp_path, attention=kind, **claims)).status == status
 
 
 @pytest.mark.parametrize(("arch", "touched"), [(None, None), (90, True), (86, False)])

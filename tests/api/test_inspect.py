@@ -1,4 +1,3 @@
-import json
 import shutil
 import zipfile
 from pathlib import Path
@@ -7,26 +6,8 @@ import pytest
 
 from fakes import ort_tree, toy_ort
 from fakes.devices import NullAsGpu
-from ortpatch.files import digest
 from ortpatch.host.machine import Gpu
 from ortpatch.measure.devices import DEVICES
-
-
-def claiming(tmp_path, **claims):
-    members = toy_ort.files(tmp_path / "parts")
-    provider = digest(tmp_path / "parts" / Path(toy_ort.PROVIDER).name)
-    record = {
-        "schema": 1,
-        "ortpatch": "0",
-        "key": "k",
-        "route": "whole",
-        "ort_version": "1.28.0",
-        "provider_sha256": provider,
-    }
-    return toy_ort.pack(
-        tmp_path,
-        members | {"onnxruntime_gpu-1.28.0.dist-info/ortpatch.json": json.dumps(record | claims).encode()},
-    )
 
 
 @pytest.mark.parametrize(
@@ -43,14 +24,19 @@ def claiming(tmp_path, **claims):
     ],
 )
 def test_provenance_is_checked_against_the_bytes(ortpatch, tmp_path, claims, caught):
-    finished = ortpatch("inspect", claiming(tmp_path, **claims))
+    finished = ortpatch("inspect", toy_ort.claiming(tmp_path, **claims))
     assert finished.status == bool(caught)
     assert (caught or "Convolutions affected: yes") in finished.out
 
 
 def test_a_changed_provider_is_not_measured(ortpatch, tmp_path):
     finished = ortpatch(
-        "bench", claiming(tmp_path, provider_sha256="0" * 64), "--workload", "vocoder", "--device", "null"
+        "bench",
+        toy_ort.claiming(tmp_path, provider_sha256="0" * 64),
+        "--workload",
+        "vocoder",
+        "--device",
+        "null",
     )
     assert (finished.status, "was changed after it was made" in finished.err) == (3, True)
 
@@ -69,7 +55,7 @@ def test_a_repair_whose_library_is_lost_or_damaged_is_a_false_claim(ortpatch, tm
 
 
 def test_newer_provenance_asks_for_an_upgrade(ortpatch, tmp_path):
-    assert "Upgrade ortpatch" in ortpatch("inspect", claiming(tmp_path, schema=2)).err
+    assert "Upgrade ortpatch" in ortpatch("inspect", toy_ort.claiming(tmp_path, schema=2)).err
 
 
 @pytest.mark.parametrize("kind", [{"static": True}, {"on_start": "os.abort()"}])
@@ -116,5 +102,5 @@ def test_a_wheel_for_another_gpu_is_not_measured(ortpatch, tmp_path, monkeypatch
     monkeypatch.setattr("ortpatch.host.machine.gpu", lambda: Gpu("a GPU", 86, "580", "GPU-0"))
     monkeypatch.setitem(DEVICES, "gpu", NullAsGpu)
     quick = ("--workload", "vocoder", "--pattern", "unique", "--rounds", "1")
-    finished = ortpatch("bench", claiming(tmp_path, architectures=[built_for]), *quick)
+    finished = ortpatch("bench", toy_ort.claiming(tmp_path, architectures=[built_for]), *quick)
     assert (finished.status, "has no code for this GPU" in finished.err) == (status, bool(status))

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import subprocess
 import sysconfig
 import zipfile
@@ -163,3 +164,12 @@ def pack(folder, members, version="1.28.0", project="onnxruntime_gpu", more_meta
 
 def wheel(folder, version="1.28.0", **kind):
     return pack(folder, files(folder / f"parts-{version}", version, **kind), version)
+
+
+def claiming(folder, attention=None, **claims):
+    """A wheel whose provenance says that ortpatch compiled it."""
+    members = files(folder / "parts", attention=attention)
+    record = {"schema": 1, "ortpatch": "0", "key": "k", "route": "whole", "ort_version": "1.28.0"}
+    record |= {"provider_sha256": hashlib.sha256(members[PROVIDER]).hexdigest(), **claims}
+    members["onnxruntime_gpu-1.28.0.dist-info/ortpatch.json"] = json.dumps(record).encode()
+    return pack(folder, members)

@@ -101,6 +101,12 @@ class Counts(Record):
 class Totals(Counts):
     attention: Counts | None = None  # The part of them that is attention's, where that is known.
 
+    @classmethod
+    def of(cls, queries: int, plans: int, attention_queries: int, attention_plans: int) -> Self:
+        return cls(
+            queries=queries, plans=plans, attention=Counts(queries=attention_queries, plans=attention_plans)
+        )
+
     @property
     def of_convolutions(self) -> Counts:
         """Any query of some third operator is among these."""
@@ -120,6 +126,10 @@ class Behaviour(Record):
     @property
     def attention_queries(self) -> int:
         return self.attention.queries if self.attention else 0
+
+    @property
+    def all_queries(self) -> int:
+        return self.queries + self.attention_queries
 
     def matches(self, other: "Behaviour | None") -> bool:
         """But for attention's plans, whose key in ORT holds stray bytes, and whose count may vary."""

@@ -78,7 +78,8 @@ def _remembered(project: Project, kind: str, version: str) -> int:
     def fill(folder: Path) -> None:
         if kind == "releases":
             release = binary.open_binary(project.store, project.index.wheel(binary.PROJECT, version))
-            queries: int | None = behaviour.behaviour(project.index, release).queries
+            _, sample = behaviour.on_new_shapes(NullDevice(project.index), release, "vocoder")
+            queries: int | None = sum(sample.queries)
         else:
             queries = screen_version(project, NullDevice(project.index), version).queries
         (folder / "queries").write_text(str(queries))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ortpatch.builds.advice import Advice, Attention, Gain, about_attention, advise
+from ortpatch.builds.advice import Advice, Attention, Gain, advise
 from ortpatch.builds.inspection import Inspection, inspect_binary
 from ortpatch.builds.project import Project, opened
 from ortpatch.compile import steps, toolchain
@@ -40,7 +40,7 @@ class Diagnosis(Record):
 def doctor(env: Path | None, **common: Any) -> Diagnosis:
     with opened(**common) as project:
         gpu, costs = machine.gpu(), list[float | None]()
-        installed, detail, advice = _installed(project, env, gpu)
+        installed, detail, advice = _installed(project, env, bool(gpu))
 
         def on_gpu() -> str:
             if not gpu:
@@ -64,9 +64,7 @@ def doctor(env: Path | None, **common: Any) -> Diagnosis:
         )
 
 
-def _installed(
-    project: Project, env: Path | None, gpu: machine.Gpu | None
-) -> tuple[Inspection | None, str, Advice]:
+def _installed(project: Project, env: Path | None, on_gpu: bool) -> tuple[Inspection | None, str, Advice]:
     if env:
         environments.named(env)  # A wrong --env is bad input, and no finding.
     try:
@@ -82,11 +80,7 @@ def _installed(
     }
     detail = f"{found.ort_version}: {state[found.affected]}"
     detail += f", with the hotfix ({found.hotfix})" * bool(found.hotfix)
-    advice = advise(project, environment, ort, found, bool(gpu))
-    if found.queries is None or found.discrepancies:
-        return found, detail, advice
-    attention, said = about_attention(project, ort, found, gpu)
-    return found, detail, advice._replace(conclusion=[*advice.conclusion, said], attention=attention)
+    return found, detail, advise(project, environment, ort, found, on_gpu)
 
 
 def _finding(attempt: Callable[[], str]) -> Finding:

@@ -10,7 +10,6 @@ from ortpatch.builds.project import Project
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import OrtpatchError
 from ortpatch.host.environments import Environment
-from ortpatch.host.machine import Gpu
 from ortpatch.measure import behaviour, sampling
 from ortpatch.measure.devices import GpuDevice
 from ortpatch.printable import quoted
@@ -43,12 +42,12 @@ class Advice(NamedTuple):
     attention: Attention | None = None
 
 
-def about_attention(
-    project: Project, ort: Binary, found: Inspection, gpu: Gpu | None
+def _about_attention(
+    project: Project, ort: Binary, found: Inspection, on_gpu: bool
 ) -> tuple[Attention | None, str]:
     if not found.attention:
         return None, "Its attention could not be run, so nothing is known of it."
-    here = behaviour.attention(GpuDevice(project.index), ort) if gpu else None
+    here = behaviour.attention(GpuDevice(project.index), ort) if on_gpu else None
     attention = Attention(**dict(found.attention), on_this_gpu=bool(here.plans) if here else None)
     if not attention.plans and not attention.on_this_gpu:
         return attention, "Its MultiHeadAttention in fp16 builds no cuDNN plans, and makes no queries."
@@ -59,7 +58,7 @@ def about_attention(
     if attention.on_this_gpu is False:
         return attention, f"{said} This GPU is not touched: here it takes ORT's own kernels."
     said += " This GPU is touched." if attention.on_this_gpu else " Older GPUs are not touched."
-    said += " It could not be tried on this GPU." * bool(gpu and not here)
+    said += " It could not be tried on this GPU." * (on_gpu and not here)
     said += " Any hotfix removes those queries." * bool(attention.queries)
     return attention, (
         f"{said} No repair removes those plans. {ATTENTION_VARIABLE}=0 does, but can slow large repeated "
@@ -73,13 +72,14 @@ def advise(
     where = f"--env {quoted(environment.prefix)}"
     if found.queries is None or found.discrepancies:
         return Advice([*found.discrepancies, *found.notes], f"ortpatch inspect {where}")
+    attention, of_attention = _about_attention(project, ort, found, on_gpu)
     counts = (
         f"On the null device, {found.shape_changes} new shapes of {found.convolutions} convolutions "
         f"cost it {found.plans} cuDNN plans and {found.queries} device queries."
     )
     if found.hotfix == "fastest":
         done = f"It has the fastest repair, and there is nothing more to do for its convolutions. {counts}"
-        return Advice([done], f"ortpatch inspect {where} --expect fastest")
+        return Advice([done, of_attention], f"ortpatch inspect {where} --expect fastest", None, attention)
     if found.shares_plans:
         said = [f"It shares its plans already. {counts}", "--fastest also makes each plan quicker to find."]
     else:
@@ -95,7 +95,8 @@ def advise(
     gain, in_words = _measured(project, ort) if on_gpu else (None, "With no GPU here, these are counts only.")
     repair = f"ortpatch hotfix --install --fastest {where}"
     is_official = not found.hotfix or in_place.is_ours(ort)
-    return Advice([*said, in_words], repair if is_official else repair.replace(" --install", ""), gain)
+    step = repair if is_official else repair.replace(" --install", "")
+    return Advice([*said, in_words, of_attention], step, gain, attention)
 
 
 def _measured(project: Project, ort: Binary) -> tuple[Gain | None, str]:

@@ -118,16 +118,19 @@ def _discrepancies(
             wrong.append(f"It claims {field} {claimed}, but has {actual}.")
     if missing := sorted(set(claims.architectures) - set(found.architectures)):
         wrong.append(f"It claims sm_{missing[0]}, but has no code for it.")
+    if not counts:
+        return wrong
     # Only a patch that adds set_sm_version can be unknown, and these counts settle it.
     cures = {FIX, *(patch.name for patch in claims.patches if patch.status == series.UNKNOWN)}
     repairs = {repair.NAME: repair for repair in REPAIRS.values()}
     for name in found.patches:
-        if counts and name in repairs and repairs[name].needed(counts):
-            queries = counts.queries + counts.attention_queries
-            did = f"made {queries} queries" if queries else f"built {counts.plans} plans"
-        elif counts and name == ATTENTION_FIX and counts.attention_queries:
+        if name in repairs and repairs[name].needed(counts):
+            did = (
+                f"made {counts.all_queries} queries" if counts.all_queries else f"built {counts.plans} plans"
+            )
+        elif name == ATTENTION_FIX and counts.attention_queries:
             did = f"its attention made {counts.attention_queries} queries"
-        elif counts and name in cures - {ATTENTION_FIX} and counts.queries:
+        elif name in cures - {ATTENTION_FIX} and counts.queries:
             did = f"made {counts.queries} queries"
         else:
             continue

@@ -12,20 +12,20 @@ from ortpatch.measure import launch, sampling
 from ortpatch.measure.devices import Device, NullDevice
 from ortpatch.measure.job import CACHE_SIZE_VARIABLE
 from ortpatch.records import ATTENTION_VARIABLE, SPEED_VARIABLE, Behaviour, Binary, Counts
+from ortpatch.results import Sample
 from ortpatch.workloads import catalogue
 from ortpatch.workloads.cells import Cell
 from ortpatch.workloads.graphs import GraphBuilder
 from ortpatch.workloads.trials import Tensor, Trial
 
-CHECK_RUNS = 4
+_CHECK_RUNS = 4
 _AS_SHIPPED = {CACHE_SIZE_VARIABLE: "", ATTENTION_VARIABLE: ""}  # ORT takes an empty one for unset.
 
 
 def behaviour(index: Index, binary: Binary, speed: bool = True) -> Behaviour:
     """With any speed repair on or off, whatever the caller's environment says."""
-    device = NullDevice(index, {**_AS_SHIPPED, SPEED_VARIABLE: "" if speed else "off"})
-    cell = _new_shapes(index.store, "vocoder")
-    sample = sampling.sample(device, binary, cell)
+    device = NullDevice(index, {SPEED_VARIABLE: "" if speed else "off"})
+    cell, sample = on_new_shapes(device, binary, "vocoder")
     return Behaviour(
         convolutions=cell.convolutions,
         shape_changes=len(cell.trials[0].runs),
@@ -39,16 +39,16 @@ def attention(device: Device, binary: Binary) -> Counts | None:
     """As ORT chooses its kernels by itself. None if this binary cannot run attention there."""
     if not elf.strings(binary.provider, b"MultiHeadAttention"):
         return None
-    device = replace(device, env=device.env | _AS_SHIPPED)
     try:
-        return sampling.sample(device, binary, _new_shapes(device.index.store, "attention")).attention
+        return on_new_shapes(device, binary, "attention")[1].attention
     except OrtpatchError:
         return None
 
 
-def _new_shapes(store: Store, workload: str) -> Cell:
-    (cell,) = catalogue.cells(store, workload, WorkloadSettings(patterns=["unique"], runs=CHECK_RUNS))
-    return cell
+def on_new_shapes(device: Device, binary: Binary, workload: str) -> tuple[Cell, Sample]:
+    settings = WorkloadSettings(patterns=["unique"], runs=_CHECK_RUNS)
+    (cell,) = catalogue.cells(device.index.store, workload, settings)
+    return cell, sampling.sample(replace(device, env=device.env | _AS_SHIPPED), binary, cell)
 
 
 def one_convolution(store: Store) -> Trial:

@@ -70,11 +70,6 @@ def _share_of(attention: Counts | None) -> str:
     return f" Of those, attention has {_in_words(attention)}." if attention and attention.plans else ""
 
 
-def _totals(queries: int, plans: int, attention_queries: int, attention_plans: int) -> Totals:
-    attention = Counts(queries=attention_queries, plans=attention_plans)
-    return Totals(queries=queries, plans=plans, attention=attention)
-
-
 def count(
     index: Index, command: Sequence[str], use_cache: bool, null_for: Binary | None, quiet: bool
 ) -> Count:
@@ -97,7 +92,7 @@ def count(
         _, calls, query_ns, *counted, path = _TOTALS.unpack(totals.read_bytes())
         notes, is_marked = foreground.session_notes(folder), not (folder / "unmarked").exists()
     whole, later = counted[:4], counted[4:]
-    in_all = _totals(*whole)
+    in_all = Totals.of(*whole)
     provider = Path(os.fsdecode(path.partition(b"\0")[0])) if path[0] else None
     warnings = [*_about_sessions(notes), *(_about_null(index, null_for, provider, notes) if null_for else ())]
     timed, is_split = (
@@ -111,8 +106,8 @@ def count(
         queries=in_all.queries if calls else None,
         plans=in_all.plans if provider else None,
         attention=in_all.attention if provider else None,
-        startup=_totals(*map(operator.sub, whole, later)) if is_split else None,
-        shape_changes=_totals(*later) if is_split else None,
+        startup=Totals.of(*map(operator.sub, whole, later)) if is_split else None,
+        shape_changes=Totals.of(*later) if is_split else None,
         query_ms=query_ns / 1e6 if timed else None,
         wall_ms=wall_ms if timed else None,
         warnings=warnings,

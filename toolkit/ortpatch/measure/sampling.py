@@ -9,7 +9,7 @@ from ortpatch.host import machine
 from ortpatch.measure import failures, launch
 from ortpatch.measure.devices import Device
 from ortpatch.measure.job import Job, Readings, Reply, Tally, added
-from ortpatch.records import Binary, Counts, Totals
+from ortpatch.records import Binary, Totals
 from ortpatch.results import RECORDED, Case, Output, Sample, Timing
 from ortpatch.workloads.cells import Cell, KnownAnswer
 from ortpatch.workloads.trials import SEARCH, Trial
@@ -54,8 +54,7 @@ def sample(
 
 
 def _totals(tally: Tally) -> Totals:
-    attention = Counts(queries=tally.attention_queries, plans=tally.attention_plans)
-    return Totals(queries=tally.queries, plans=tally.plans, attention=attention)
+    return Totals.of(tally.queries, tally.plans, tally.attention_queries, tally.attention_plans)
 
 
 def _in_warm_up(readings: Readings) -> Totals | None:
@@ -99,11 +98,12 @@ def _judged(job: Job, cell: Cell) -> Sample:
 
 def _sample(job: Job, reply: Reply, **rest: Any) -> Sample:
     runs = [run for readings in reply.readings for run in readings.runs]
+    in_all = added(runs)
     return Sample(
         queries=[run.queries for run in runs],
         plans=[run.plans for run in runs],
-        attention=_totals(added(runs)).attention,
-        searches=added(runs).searches,
+        attention=_totals(in_all).attention,
+        searches=in_all.searches,
         libraries=reply.libraries if job.computes else [],
         outputs=[Output(**o._asdict()) for readings in reply.readings for o in readings.outputs if o.shapes],
         **rest,

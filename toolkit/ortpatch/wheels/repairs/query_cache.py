@@ -11,7 +11,7 @@ _REPLACEMENT = "ortpatch_cached_properties_cu{major}"
 
 
 def needed(counts: Behaviour) -> bool:
-    return counts.queries + counts.attention_queries > 0
+    return counts.all_queries > 0
 
 
 def present(binary: Binary) -> bool:
@@ -35,8 +35,9 @@ def rewrite(index: Index, binary: Binary) -> Rewrite:
 
 def prove(before: Behaviour, after: Behaviour) -> str:
     if needed(after):
-        left, of = (counts.queries + counts.attention_queries for counts in (after, before))
-        raise refusal(f"also finds the query by dlsym, and still makes {left} of {of}")
+        raise refusal(
+            f"also finds the query by dlsym, and still makes {after.all_queries} of {before.all_queries}"
+        )
     if before.attention and not after.attention:
         raise refusal("ran attention before the repair, and does not run it afterwards")
     said = (
