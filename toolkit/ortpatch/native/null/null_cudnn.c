@@ -1,6 +1,6 @@
 /* The null device's cuDNN: it accepts every graph and computes nothing. Define CUDA_MAJOR and CUDNN_VERSION.
- * ORTPATCH_NULL_CANDIDATES is how many plans its heuristic offers (1; 0 makes plan building fail), and
- * ORTPATCH_NULL_REJECTED how many of the best then fail to build (0). */
+ * ORTPATCH_NULL_CUDNN is another version to claim, ORTPATCH_NULL_CANDIDATES is how many plans its heuristic offers
+ * (1; 0 makes plan building fail), and ORTPATCH_NULL_REJECTED how many of the best then fail to build (0). */
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,7 +25,7 @@ static int give_handle(void **out) {
   return *out = &anything, 0;
 }
 
-API size_t cudnnGetVersion(void) { return CUDNN_VERSION; }
+API size_t cudnnGetVersion(void) { return setting("ORTPATCH_NULL_CUDNN", CUDNN_VERSION); }
 API size_t cudnnGetCudartVersion(void) { return CUDA_MAJOR * 1000; }
 API const char *cudnnGetErrorString(void) { return "an error of the null device"; }
 API void cudnnGetLastErrorString(char *message, size_t size) { if (size) *message = 0; }

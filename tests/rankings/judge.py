@@ -1,0 +1,110 @@
+"""Holds the speed repair to the rankings of the real cuDNN, for GPUs that this machine need not have."""
+
+import argparse
+import itertools
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import convolutions
+from gpus import GPUS
+from packaging.version import Version
+
+import ortpatch
+from ortpatch import process, resources
+from ortpatch.cache.store import Store
+from ortpatch.fetch.index import Index
+from ortpatch.host import compilers
+from ortpatch.measure import launch, null
+from ortpatch.measure.devices import NullDevice
+from ortpatch.records import SPEED_VARIABLE
+from ortpatch.wheels.binary import open_binary
+from ortpatch.workloads.trials import SEARCH
+
+ORT = "1.32.0"
+BRIDGE = Path(__file__).parents[1] / "native" / "ranked_cudnn.c"
+OPTIONS = [
+    {SEARCH: search, "use_tf32": tf32} for search in ("EXHAUSTIVE", "HEURISTIC", "DEFAULT") for tf32 in "10"
+]
+TENSOR_CORES = 1 << 0
+LIBERTIES = {"of reduced precision": 1 << 2, "nondeterministic": 1 << 4}  # From cudnn_graph.h.
+# cuDNN needs these beside it. It is built for CUDA 13 only from 9.12 on.
+BESIDE = {
+    12: ["nvidia-cuda-runtime-cu12==12.9.*", "nvidia-cuda-nvrtc-cu12==12.9.*", "nvidia-cublas-cu12==12.9.*"],
+    13: ["nvidia-cuda-runtime==13.*", "nvidia-cuda-nvrtc==13.*", "nvidia-cublas==13.*"],
+}
+LOADED = ["libcudart.so.*", "libnvrtc.so.*", "libcublasLt.so.*", "libcudnn_graph.so.9"]
+
+
+def real_cudnn(index, series):
+    """Its version, and the files to load."""
+    major = 12 if series != "newest" and Version(series) < Version("9.12") else 13
+    project = f"nvidia-cudnn-cu{major}"
+    version = [v for v in index.versions(project) if series in ("newest", f"{v.major}.{v.minor}")][-1]
+    folders = [index.tools(f"CUDA {major}", BESIDE[major]), index.tools("cuDNN", [f"{project}=={version}"])]
+    found = (next(file for f in folders for file in f.glob(f"nvidia/*/lib/{name}")) for name in LOADED)
+    return version, list(map(str, found))
+
+
+def faults(options, stock, fast, fastest):
+    if fast != stock:
+        yield "--fast does not make stock's choice"
+    if stock and not fastest:
+        yield "--fastest finds no plan"
+    if fastest and options["use_tf32"] == "0" and fastest.notes & TENSOR_CORES:
+        yield "--fastest runs tensor cores under use_tf32=0"
+    for name, note in LIBERTIES.items():
+        if stock and fastest and fastest.notes & note and not stock.notes & note:
+            yield f"--fastest is {name}, and stock is not"
+
+
+def judge(index, builds, cases, version, files, gpu):
+    """Prints what it finds, and returns whether all is well."""
+    source = resources.native_source(str(BRIDGE))
+    bridge = compilers.library(index, "ranked_cudnn.so", source, ["-ldl"])
+    sessions = [(one.model(), options | one.options, one.dtype, one.inputs) for one, options in cases]
+    claim = {null.CUDNN_VARIABLE: f"{version.major}{version.minor:02}{version.micro:02}"}
+
+    def choices(level):
+        device = NullDevice(index, {SPEED_VARIABLE: level, **claim})
+        job = launch.prepare_ort(device, builds[level], needs_module=True)
+        return launch.call(job, "ranked_ort:choices", str(bridge), files, GPUS[gpu].described(), sessions)[0]
+
+    with process.pool(len(builds)) as pool:
+        chosen, found = list(zip(*pool.map(choices, builds), strict=True)), defaultdict(list)
+    for (one, options), made in zip(cases, chosen, strict=True):
+        for fault in faults(options, *made):
+            found[fault].append(f"{one} with {options}: stock {made[0]}, --fastest {made[2]}")
+    planned = sum(stock is not None for stock, _, _ in chosen)
+    other = sum(stock != fastest for stock, _, fastest in chosen)
+    print(f"cuDNN {version}, {gpu}: stock plans {planned} of {len(cases)}; --fastest differs in {other}")
+    for fault, examples in found.items():
+        print(f"  FAILED {len(examples)} times: {fault}. For example, {examples[0]}")
+    return not found and planned > 0.9 * len(cases)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("wheel", nargs="?", type=Path, help=f"{ORT} with --fastest; by default a new repair")
+    parser.add_argument("--cudnn", nargs="+", default=["9.10", "9.19", "newest"])
+    parser.add_argument("--gpu", nargs="+", default=list(GPUS), choices=list(GPUS))
+    parser.add_argument("--count", type=int, default=300, help="how many convolutions")
+    asked, index = parser.parse_args(), Index(Store.open())
+    wheel = asked.wheel or ortpatch.hotfix(ORT, fastest=True, out=".nox/rankings-wheels").output
+    stock, repaired = (open_binary(index.store, w) for w in (index.wheel("onnxruntime-gpu", ORT), wheel))
+    builds = {"off": stock, "fast": repaired, "fastest": repaired}
+    cases, passed = list(itertools.product(convolutions.seeded(asked.count), OPTIONS)), []
+    for series in asked.cudnn:
+        version, files = real_cudnn(index, series)
+        for gpu in asked.gpu:
+            if (series, gpu) == ("9.10", "B200"):
+                print(f"cuDNN {version}, {gpu}: left out, as this cuDNN crashes when it is asked")
+            else:
+                passed.append(judge(index, builds, cases, version, files, gpu))
+    print(f"{sum(passed)} of {len(passed)} passed.")
+    return not passed or not all(passed)
+
+
+if __name__ == "__main__":
+    sys.stdout.reconfigure(line_buffering=True)
+    sys.exit(main())

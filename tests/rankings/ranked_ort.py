@@ -1,0 +1,50 @@
+"""Runs in a worker: the real ORT on the null device, with the real cuDNN to rank its engines."""
+
+import ctypes
+from typing import NamedTuple
+
+import numpy as np
+
+from ortpatch.measure.worker.python_api import import_ort
+
+
+class Choice(NamedTuple):
+    """As tests/native/ranked_cudnn.c writes it."""
+
+    engine: int
+    knobs: int  # A hash of them.
+    notes: int  # A bit for each numerical note.
+
+
+def load(job, bridge_file, real_files, gpu):
+    # The real libraries bind to each other first. ORT then finds the null device's, which are global.
+    *_, real = (ctypes.CDLL(file) for file in real_files)
+    null = {file: ctypes.CDLL(file, ctypes.RTLD_GLOBAL) for file in job.libraries}[job.cudnn]
+    bridge = ctypes.CDLL(bridge_file)
+    assert bridge.attach(*(ctypes.c_void_p(library._handle) for library in (null, real)), gpu.encode())
+    import_ort(job.site)
+    return bridge
+
+
+def choices(job, bridge_file, real_files, gpu, sessions):
+    """What each session executed, or None if ORT found no plan. A session is a model, options and shapes."""
+    executed = (ctypes.c_int64 * 3).in_dll(load(job, bridge_file, real_files, gpu), "executed")
+    import onnxruntime as ort
+
+    settings, found = ort.SessionOptions(), []
+    settings.log_severity_level, settings.intra_op_num_threads = 4, 1
+    for model, options, dtype, shapes in sessions:
+        session = ort.InferenceSession(
+            model, settings, [("CUDAExecutionProvider", options)], enable_fallback=0
+        )
+        executed[0] = -1
+        try:
+            session.run(None, {name: np.zeros(shape, dtype) for name, shape in shapes.items()})
+        except Exception as error:
+            if "CUDNN_FE" not in str(error):
+                raise
+            found.append(None)
+        else:
+            assert executed[0] >= 0, f"{shapes} did not reach cuDNN"
+            found.append(Choice(*executed))
+    return found
