@@ -1,6 +1,10 @@
 """Thin sessions: each installs the package and calls its command. Arguments go after `--`."""
 
+from pathlib import Path
+
 import nox
+
+SHIPPED = Path("toolkit/ortpatch/native/shipped")
 
 nox.options.sessions = ["lint", "typecheck", "tests"]
 nox.options.reuse_venv = "yes"
@@ -60,11 +64,19 @@ def matrix(session: nox.Session) -> None:
 
 
 @nox.session
+def rankings(session: nox.Session) -> None:
+    """Hold the speed repair to the real cuDNN's rankings for seven GPUs. It needs no GPU."""
+    session.install("-e", ".")
+    session.run("python", "tests/rankings/judge.py", *session.posargs)
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff and the import rules."""
-    session.install("ruff", "import-linter>=2.6")
+    """Run ruff, clang-format and the import rules."""
+    session.install("ruff", "import-linter>=2.6", "clang-format==23.*")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
+    session.run("clang-format", "--dry-run", "--Werror", *sorted(SHIPPED.iterdir()))
     session.run("lint-imports", env={"PYTHONPATH": "toolkit"})
 
 

@@ -1,6 +1,8 @@
 """The speed repair's library under sanitizers, compared with plain calls to a strict cuDNN."""
 
+import graphlib
 import os
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -33,7 +35,7 @@ def play(tmp_path_factory):
     def compile_program(name):
         sanitizers, level, by_dlsym = BUILDS[name]
         macros = ["-DCUDA_MAJOR=13", f"-DLEVEL={level}", "-DPREFIX=ortpatch_fast_", f"-DBY_DLSYM={by_dlsym}"]
-        inputs = [resources.NATIVE / "shipped" / "speed.c", folder / f"{sanitizers}.o"]
+        inputs = [*resources.NATIVE.glob("shipped/*.c"), folder / f"{sanitizers}.o"]
         gcc(sanitizers, f"-I{resources.NATIVE}", *macros, *inputs, "-rdynamic", "-ldl", "-o", folder / name)
 
     with ThreadPoolExecutor(2) as pool:
@@ -113,3 +115,12 @@ def test_a_bad_level_turns_the_repair_off_with_one_warning(play):
 def test_a_bad_cache_size_gives_one_warning(play, size):
     printed = play("fast", "sequences", "fast", ORT_CUDA_CONV_PLAN_CACHE_SIZE=size)
     assert printed.count("ORT_CUDA_CONV_PLAN_CACHE_SIZE") == 1
+
+
+def test_each_header_compiles_alone_and_no_modules_need_each_other():
+    files, needs = sorted(resources.NATIVE.glob("shipped/*")), graphlib.TopologicalSorter()
+    for file in files:
+        needs.add(file.stem, *set(re.findall(r'#include "shipped/(\w+)\.h"', file.read_text())) - {file.stem})
+    assert list(needs.static_order())[-1] == "hooks"
+    headers = [file for file in files if file.suffix == ".h"]
+    gcc(MEMORY, "-fsyntax-only", f"-I{resources.NATIVE}", "-DCUDA_MAJOR=13", *headers)

@@ -68,12 +68,12 @@ def test_a_repair_replaces_an_earlier_one_and_is_proven_through_the_c_api(ortpat
 @real
 @pytest.mark.parametrize(
     ("right", "wrong"),
-    [("->without_tensor_cores = (uint8_t)i;", "->without_tensor_cores = 1;"), ("uses > 1;", "uses > 2;")],
+    [(".without_tensor_cores = i == 1", ".without_tensor_cores = true"), ("uses > 1;", "uses > 2;")],
     ids=["another candidate", "a lost clearing"],
 )
 def test_a_library_that_asks_for_other_work_is_not_delivered(ortpatch, monkeypatch, right, wrong):
     source = resources.native_source
-    assert right in source("shipped/speed.c")
+    assert any(right in file.read_text() for file in resources.NATIVE.glob("shipped/*.c"))
     monkeypatch.setattr(resources, "native_source", lambda name: source(name).replace(right, wrong))
     finished = ortpatch("hotfix", "1.27.0", "--fast")
     assert (finished.status, "other work" in finished.err, Path("wheelhouse").exists()) == (1, True, False)

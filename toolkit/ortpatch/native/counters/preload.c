@@ -2,7 +2,7 @@
 #include "counters/redirect.h"
 #include "counters/attention.h"
 #include "counters/plans.h"
-#include "shipped/property_cache.h"
+#include "shipped/property_cache.c"
 
 #include <fcntl.h>
 #include <stdlib.h>

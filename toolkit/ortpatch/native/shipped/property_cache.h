@@ -1,7 +1,9 @@
 /* Answers cudaGetDeviceProperties from memory after the first success for each device. */
+#ifndef ORTPATCH_PROPERTY_CACHE_H
+#define ORTPATCH_PROPERTY_CACHE_H
+
 #include <pthread.h>
 #include <stddef.h>
-#include <string.h>
 
 /* sizeof(cudaDeviceProp), which is fixed within a major version. */
 #define CUDA_12_PROPERTIES_BYTES 1032
@@ -16,21 +18,12 @@ struct property_cache {
   unsigned char properties[CACHED_DEVICES][CUDA_12_PROPERTIES_BYTES];
 };
 
-#define EMPTY_PROPERTY_CACHE {PTHREAD_MUTEX_INITIALIZER, {0}, {{0}}}
-
-static int cached_query(struct property_cache *cache, query_function query, size_t bytes, void *properties,
-                        int device) {
-  if (!properties || device < 0 || device >= CACHED_DEVICES) return query(properties, device);
-  if (!__atomic_load_n(&cache->known[device], __ATOMIC_ACQUIRE)) {
-    int status = 0;
-    pthread_mutex_lock(&cache->filling);
-    if (!cache->known[device]) {
-      status = query(cache->properties[device], device);
-      if (status == 0) __atomic_store_n(&cache->known[device], 1, __ATOMIC_RELEASE);
-    }
-    pthread_mutex_unlock(&cache->filling);
-    if (status != 0) return status;
+#define EMPTY_PROPERTY_CACHE                                        \
+  {                                                                 \
+    PTHREAD_MUTEX_INITIALIZER, {0}, {{0}} \
   }
-  memcpy(properties, cache->properties[device], bytes);
-  return 0;
-}
+
+__attribute__((visibility("hidden"))) int cached_query(struct property_cache *cache, query_function query,
+                                                       size_t bytes, void *properties, int device);
+
+#endif

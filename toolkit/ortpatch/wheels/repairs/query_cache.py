@@ -1,12 +1,13 @@
 """The hotfix: the provider's one import of the query is redirected to a cache."""
 
-from ortpatch import elf, resources
+from ortpatch import elf
 from ortpatch.fetch.index import Index
 from ortpatch.host import cuda
 from ortpatch.records import Behaviour, Binary
 from ortpatch.wheels.repairs.rewriting import Rewrite, helper, refusal, stand_in
 
 NAME = "hotfix"
+_FILES = ("property_cache.c", "query.c")
 _REPLACEMENT = "ortpatch_cached_properties_cu{major}"
 
 
@@ -29,8 +30,7 @@ def rewrite(index: Index, binary: Binary) -> Rewrite:
     replaced, major = renames(binary), binary.cuda_major
     assert major
     runtime = stand_in(index, cuda.runtime_soname(major), replaced)
-    source = resources.native_source("shipped/hotfix.c")
-    return Rewrite(NAME, helper(index, source, {"CUDA_MAJOR": major}, [runtime]), replaced)
+    return Rewrite(NAME, helper(index, _FILES, {"CUDA_MAJOR": major}, [runtime]), replaced)
 
 
 def prove(before: Behaviour, after: Behaviour) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ortpatch import elf
+from ortpatch import elf, resources
 from ortpatch.errors import CheckFailedError
 from ortpatch.fetch.index import Index
 from ortpatch.files import digest, key_of
@@ -46,9 +46,13 @@ def stand_in(index: Index, soname: str, functions: Iterable[str], version: str =
     return compilers.library(index, soname, source, version=version or soname)
 
 
-def helper(index: Index, source: str, defines: Mapping[str, object], stand_ins: Iterable[Path]) -> Path:
+def helper(
+    index: Index, files: Iterable[str], defines: Mapping[str, object], stand_ins: Iterable[Path]
+) -> Path:
+    """Compiled from those files of `native/shipped`."""
+    source = tuple(resources.native_source(f"shipped/{file}") for file in files)
     flags = [f"-D{name}={value}" for name, value in defines.items()]
-    flags += ["-fno-stack-protector", "-U_FORTIFY_SOURCE", *map(str, stand_ins)]
+    flags += ["-fvisibility=hidden", "-fno-stack-protector", "-U_FORTIFY_SOURCE", *map(str, stand_ins)]
     return compilers.portable_library(index, HELPER, source, flags)
 
 

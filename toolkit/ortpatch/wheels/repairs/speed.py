@@ -1,4 +1,4 @@
-"""The speed repair: the provider's plan building is redirected to `native/shipped/speed.c`."""
+"""The speed repair: the provider's plan building is redirected to the library in `native/shipped`."""
 
 from dataclasses import dataclass
 
@@ -59,7 +59,8 @@ class SpeedRepair:
             "PREFIX": prefix,
             "BY_DLSYM": int(by_dlsym),
         }
-        library = helper(index, resources.native_source("shipped/speed.c"), defines, libraries)
+        files = sorted(file.name for file in resources.NATIVE.glob("shipped/*.c"))
+        library = helper(index, files, defines, libraries)
         replaced = sorted(({"dlsym"} if by_dlsym else _CUDNN) | _CLEARING & imports.keys())
         return Rewrite(self.NAME, library, queries | {imports[name]: prefix + name for name in replaced})
 

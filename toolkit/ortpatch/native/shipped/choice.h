@@ -1,0 +1,32 @@
+/* Which of cuDNN's candidates a convolution gets. They are examined only until one builds. */
+#ifndef ORTPATCH_CHOICE_H
+#define ORTPATCH_CHOICE_H
+
+#include <stdbool.h>
+
+#include "shipped/backend.h"
+#include "shipped/description.h"
+#include "shipped/plan.h"
+#include "shipped/ranking.h"
+
+/* ORT's one filter. It bars tensor cores under `use_tf32=0`. */
+enum filter { ANY_ENGINE, NO_TENSOR_CORES };
+
+/* What ORT has asked for. It holds a reference to neither the graph nor anything else, except its rankings.
+ */
+struct request {
+  struct description *graph;
+  int mode;
+  struct ranking *rankings[MODES]; /* By mode, from when cuDNN is asked until `choice_forget`. */
+};
+
+/* Whether cuDNN offers anything at all. */
+bool choice_exists(struct request *request);
+
+/* `lasting` is false if a better candidate failed for a reason that may pass, such as a lack of memory. */
+int choice_build(struct request *request, enum filter filter, struct plan_recipe recipe, struct plan **plan,
+                 bool *lasting);
+
+void choice_forget(struct request *request);
+
+#endif

@@ -1,0 +1,195 @@
+#include "shipped/description.h"
+
+#include <string.h>
+
+#include "shipped/backend.h"
+#include "shipped/hashes.h"
+#include "shipped/proxy.h"
+
+enum { LOG_WORDS = 48 };
+
+struct description {
+  struct proxy proxy;
+  bool complete;    /* Finalised with nothing but understood attributes and parts. */
+  int convolutions; /* The operations of that kind that it is or holds. */
+  size_t length;    /* The words of `log` that are in use. */
+  uint64_t hash;
+  void *handle;
+  uint64_t log[LOG_WORDS]; /* For each attribute, a `struct entry` and then its values in whole words. */
+};
+
+struct entry {
+  uint16_t attribute, type, count, words;
+} __attribute__((may_alias));
+
+/* The attributes that a convolution's graph is known to use. */
+static const struct {
+  int first, last;
+} understood[TENSOR + 1] = {
+    [POINTWISE] = {0, 8},
+    [CONVOLUTION] = {100, 106},
+    [FORWARD_OPERATION] = {700, 705},
+    [BACKWARD_OPERATION] = {706, 711},
+    [POINTWISE_OPERATION] = {750, 755},
+    [GRAPH] = {GRAPH_HANDLE, GRAPH_OPERATIONS},
+    [TENSOR] = {900, 909},
+};
+
+static const uint8_t value_bytes[TYPE_REORDERING + 1] = {
+    [TYPE_HANDLE] = 8,          [TYPE_DATA_TYPE] = 4,      [TYPE_BOOLEAN] = 1,
+    [TYPE_INT64] = 8,           [TYPE_FLOAT] = 4,          [TYPE_DOUBLE] = 8,
+    [TYPE_DESCRIPTOR] = 8,      [TYPE_REORDERING] = 4,     [TYPE_CONVOLUTION_MODE] = 4,
+    [TYPE_NAN_PROPAGATION] = 4, [TYPE_POINTWISE_MODE] = 4,
+};
+
+static const struct role description_role;
+
+#define EACH_ENTRY(entry, description)                               \
+  for (const struct entry *entry = (const void *)(description)->log; \
+       (const uint64_t *)entry < (description)->log + (description)->length; entry += 1 + entry->words)
+
+static struct description *description_of(const void *descriptor) {
+  return (struct description *)proxy_of(descriptor, &description_role);
+}
+
+static const uint64_t *values_of(const struct entry *entry) { return (const uint64_t *)(entry + 1); }
+
+static int parts(const struct entry *entry) { return entry->type == TYPE_DESCRIPTOR ? entry->count : 0; }
+
+static struct description *part(const struct entry *entry, int number) {
+  return description_of((void *)(uintptr_t)values_of(entry)[number]);
+}
+
+static bool is_recording(const struct description *description) {
+  return !description->complete && !description->proxy.real;
+}
+
+static bool is_understood(int kind, const struct setting *setting) {
+  if (setting->attribute < understood[kind].first || setting->attribute > understood[kind].last) return false;
+  if (setting->type < 0 || setting->type > TYPE_REORDERING || !value_bytes[setting->type]) return false;
+  if (!setting->values || setting->count < 1 || setting->count > LOG_WORDS) return false;
+  for (int i = 0; setting->type == TYPE_DESCRIPTOR && i < setting->count; i++) {
+    const struct description *given = description_of(((void *const *)setting->values)[i]);
+    if (!given || !given->complete) return false;
+  }
+  return true;
+}
+
+static int record(struct proxy *proxy, const struct setting *setting) {
+  struct description *description = (struct description *)proxy;
+  if (proxy->kind == GRAPH && !description->complete && sets_one(setting, GRAPH_HANDLE, TYPE_HANDLE))
+    description->handle = *(void *const *)setting->values;
+  if (!is_recording(description) || !is_understood(proxy->kind, setting)) return NOT_UNDERSTOOD;
+  size_t bytes = (size_t)setting->count * value_bytes[setting->type], words = (bytes + 7) / 8;
+  if (description->length + 1 + words > LOG_WORDS) return NOT_UNDERSTOOD;
+
+  uint64_t *end = description->log + description->length;
+  struct entry *entry = (struct entry *)end;
+  *entry = (struct entry){setting->attribute, setting->type, setting->count, words};
+  memcpy(end + 1, setting->values, bytes);
+  description->length += 1 + words;
+  description->hash = hash_mix(description->hash, end[0]);
+  for (int i = 0; i < entry->words; i++) {
+    struct description *held = parts(entry) ? part(entry, i) : NULL;
+    description->hash = hash_mix(description->hash, held ? held->hash : values_of(entry)[i]);
+    if (!held) continue;
+    description_retain(held);
+    description->convolutions += held->convolutions;
+  }
+  return OK;
+}
+
+static int replay(struct description *description, bool finalized, void **real) {
+  struct setting settings[LOG_WORDS / 2];
+  size_t count = 0;
+  EACH_ENTRY (entry, description)
+    settings[count++] = (struct setting){entry->attribute, entry->type, entry->count, values_of(entry)};
+  int status = proxy_replay(&description->proxy, settings, count, real);
+  if (status != OK || !finalized) return status;
+  status = cudnn.finalize(*real);
+  if (status != OK) {
+    cudnn.destroy(*real);
+    description->proxy.real = NULL;
+  }
+  return status;
+}
+
+static int finalize(struct proxy *proxy) {
+  struct description *description = (struct description *)proxy;
+  if (!is_recording(description) || !description->length) return NOT_UNDERSTOOD;
+  if (!hash_was_accepted(description->hash)) {
+    void *real;
+    int status = replay(description, true, &real);
+    if (status != OK) return status;
+    hash_accept(description->hash);
+  }
+  description->complete = true;
+  description->convolutions += proxy->kind == FORWARD_OPERATION || proxy->kind == BACKWARD_OPERATION;
+  return OK;
+}
+
+static int reveal(struct proxy *proxy, void **real) {
+  struct description *description = (struct description *)proxy;
+  return replay(description, description->complete, real);
+}
+
+static void release_parts(struct proxy *proxy) {
+  EACH_ENTRY (entry, (struct description *)proxy)
+    for (int i = 0; i < parts(entry); i++) description_release(part(entry, i));
+}
+
+static const struct role description_role = {
+    .set = record, .finalize = finalize, .reveal = reveal, .release = release_parts};
+
+bool description_covers(int kind) { return kind >= 0 && kind <= TENSOR && understood[kind].last; }
+
+int description_create(int kind, void **descriptor) {
+  return proxy_create(&description_role, sizeof(struct description), kind, descriptor);
+}
+
+struct description *description_of_graph(const void *descriptor) {
+  struct description *found = description_of(descriptor);
+  return found && found->complete && found->proxy.kind == GRAPH ? found : NULL;
+}
+
+void *description_handle(const void *descriptor) {
+  const struct description *found = description_of(descriptor);
+  return found ? found->handle : NULL;
+}
+
+void *description_descriptor(struct description *description) {
+  return proxy_descriptor(&description->proxy);
+}
+
+void description_retain(struct description *description) { proxy_retain(&description->proxy); }
+
+void description_release(struct description *description) { proxy_release(&description->proxy); }
+
+uint64_t description_hash(const struct description *description) { return description->hash; }
+
+bool description_equal(const struct description *one, const struct description *other) {
+  if (one->proxy.kind != other->proxy.kind || one->length != other->length) return false;
+  EACH_ENTRY (entry, one) {
+    const struct entry *twin = (const void *)(other->log + ((const uint64_t *)entry - one->log));
+    if (memcmp(entry, twin, sizeof *entry)) return false;
+    if (!parts(entry) && memcmp(values_of(entry), values_of(twin), entry->words * 8u)) return false;
+    for (int i = 0; i < parts(entry); i++)
+      if (!description_equal(part(entry, i), part(twin, i))) return false;
+  }
+  return true;
+}
+
+int description_convolutions(const struct description *graph) { return graph->convolutions; }
+
+size_t description_fused_elements(const struct description *graph) {
+  size_t elements = 0;
+  EACH_ENTRY (entry, graph) {
+    int name = entry->attribute;
+    for (int i = 0; name == TENSOR_DIMENSIONS && entry->type == TYPE_INT64 && i < entry->count; i++)
+      elements = (i ? elements : 1) * values_of(entry)[i];
+    if (name == GRAPH_OPERATIONS || name == POINTWISE_OUTPUT)
+      for (int i = 0; !elements && i < parts(entry); i++)
+        elements = description_fused_elements(part(entry, i));
+  }
+  return elements;
+}

@@ -1,0 +1,85 @@
+#include "shipped/heuristic_proxy.h"
+
+#include "shipped/backend.h"
+#include "shipped/candidate_proxy.h"
+#include "shipped/description.h"
+#include "shipped/proxy.h"
+#include "shipped/search.h"
+
+enum { STAND_INS = 2 };
+
+struct heuristic {
+  struct proxy proxy;
+  struct description *graph;
+  bool has_mode;
+  int mode;
+  struct search *search; /* Once it is finalised, if we answer for it. */
+};
+
+static bool is_recording(const struct heuristic *heuristic) {
+  return !heuristic->search && !heuristic->proxy.real;
+}
+
+static int record(struct proxy *proxy, const struct setting *setting) {
+  struct heuristic *heuristic = (struct heuristic *)proxy;
+  if (!heuristic->search && sets_one(setting, HEURISTIC_MODE, TYPE_HEURISTIC_MODE)) {
+    heuristic->has_mode = true;
+    heuristic->mode = *(const int *)setting->values;
+    return is_recording(heuristic) ? OK : NOT_UNDERSTOOD;
+  }
+  if (!is_recording(heuristic) || heuristic->graph || !sets_one(setting, HEURISTIC_GRAPH, TYPE_DESCRIPTOR))
+    return NOT_UNDERSTOOD;
+  heuristic->graph = description_of_graph(*(void *const *)setting->values);
+  if (!heuristic->graph) return NOT_UNDERSTOOD;
+  description_retain(heuristic->graph);
+  return OK;
+}
+
+static int reveal(struct proxy *proxy, void **real) {
+  struct heuristic *heuristic = (struct heuristic *)proxy;
+  void *graph = heuristic->graph ? description_descriptor(heuristic->graph) : NULL;
+  struct setting settings[2];
+  size_t count = 0;
+  if (graph) settings[count++] = (struct setting){HEURISTIC_GRAPH, TYPE_DESCRIPTOR, 1, &graph};
+  if (heuristic->has_mode)
+    settings[count++] = (struct setting){HEURISTIC_MODE, TYPE_HEURISTIC_MODE, 1, &heuristic->mode};
+  int status = proxy_replay(proxy, settings, count, real);
+  return status == OK && heuristic->search ? backend_finalize_heuristic(*real, heuristic->mode) : status;
+}
+
+static int finalize(struct proxy *proxy) {
+  struct heuristic *heuristic = (struct heuristic *)proxy;
+  if (is_recording(heuristic) && heuristic->graph && heuristic->has_mode) {
+    heuristic->search = search_begin(heuristic->graph, heuristic->mode);
+    if (heuristic->search) return OK;
+  }
+  void *real;
+  int status = proxy_real(proxy_descriptor(proxy), &real);
+  return status == OK ? backend_finalize_heuristic(real, heuristic->mode) : status;
+}
+
+static int offer_stand_ins(struct proxy *proxy, const struct question *question) {
+  struct search *search = ((struct heuristic *)proxy)->search;
+  if (!search || !asks(question, HEURISTIC_RESULTS, TYPE_DESCRIPTOR)) return NOT_UNDERSTOOD;
+  if (!wants_values(question)) return answer_count(question, STAND_INS);
+  void **blanks = question->values;
+  int64_t count = question->room < STAND_INS ? question->room : STAND_INS;
+  for (int i = 0; i < count; i++)
+    if (!candidate_proxy_is_blank(blanks[i]) || (i && blanks[i] == blanks[0])) return NOT_UNDERSTOOD;
+  for (int i = 0; i < count; i++)
+    candidate_proxy_fill(blanks[i], (struct stand_in){search, .without_tensor_cores = i == 1});
+  return answer_count(question, count);
+}
+
+static void release(struct proxy *proxy) {
+  struct heuristic *heuristic = (struct heuristic *)proxy;
+  if (heuristic->search) search_release(heuristic->search);
+  if (heuristic->graph) description_release(heuristic->graph);
+}
+
+static const struct role heuristic_role = {
+    .set = record, .finalize = finalize, .get = offer_stand_ins, .reveal = reveal, .release = release};
+
+int heuristic_proxy_create(void **descriptor) {
+  return proxy_create(&heuristic_role, sizeof(struct heuristic), HEURISTIC, descriptor);
+}

@@ -1,0 +1,8 @@
+/* The proxy of a heuristic. For a convolution's graph it begins a search, and offers that search's stand-ins.
+ */
+#ifndef ORTPATCH_HEURISTIC_PROXY_H
+#define ORTPATCH_HEURISTIC_PROXY_H
+
+int heuristic_proxy_create(void **descriptor);
+
+#endif

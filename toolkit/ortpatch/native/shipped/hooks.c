@@ -1,0 +1,89 @@
+/* What a provider with the speed repair imports in place of cuDNN's plan building. Define PREFIX for the
+ * names. */
+#include <dlfcn.h>
+#include <string.h>
+
+#include "shipped/backend.h"
+#include "shipped/candidate_proxy.h"
+#include "shipped/description.h"
+#include "shipped/engine_proxy.h"
+#include "shipped/heuristic_proxy.h"
+#include "shipped/knob_proxy.h"
+#include "shipped/late_clear.h"
+#include "shipped/plan_cache.h"
+#include "shipped/plan_proxy.h"
+#include "shipped/proxy.h"
+#include "shipped/query.h"
+#include "shipped/settings.h"
+
+#define JOIN(prefix, name) prefix##name
+#define WITH(prefix, name) JOIN(prefix, name)
+#define REPLACING(name) WITH(PREFIX, name)
+
+#pragma GCC visibility push(default)
+
+int REPLACING(cudnnCreate)(void **handle) {
+  int status = cudnn.open(handle);
+  if (status == OK && settings_level() != OFF) plan_cache_open(*handle, settings_capacity());
+  return status;
+}
+
+int REPLACING(cudnnDestroy)(void *handle) {
+  plan_cache_close(handle);
+  return cudnn.close(handle);
+}
+
+int REPLACING(cudnnBackendCreateDescriptor)(int kind, void **descriptor) {
+  if (settings_level() == OFF || !descriptor) return cudnn.create(kind, descriptor);
+  if (kind == KNOB) return knob_proxy_create(descriptor);
+  knob_proxy_expect_unused(false);
+  if (kind == HEURISTIC) return heuristic_proxy_create(descriptor);
+  if (kind == CONFIG) return candidate_proxy_create(descriptor);
+  if (kind == ENGINE) return engine_proxy_create(descriptor);
+  if (kind == PLAN) return plan_proxy_create(descriptor);
+  return description_covers(kind) ? description_create(kind, descriptor) : cudnn.create(kind, descriptor);
+}
+
+int REPLACING(cudnnBackendDestroyDescriptor)(void *descriptor) {
+  return knob_proxy_is_unused(descriptor) ? OK : proxy_destroy(descriptor);
+}
+
+int REPLACING(cudnnBackendSetAttribute)(void *descriptor, int attribute, int type, int64_t count,
+                                        const void *values) {
+  if (attribute == PACK_POINTERS && values) late_clear_note_arguments(values, count);
+  return proxy_set(descriptor, &(struct setting){attribute, type, count, values});
+}
+
+int REPLACING(cudnnBackendFinalize)(void *descriptor) { return proxy_finalize(descriptor); }
+
+int REPLACING(cudnnBackendGetAttribute)(void *descriptor, int attribute, int type, int64_t room,
+                                        int64_t *count, void *values) {
+  return proxy_get(descriptor, &(struct question){attribute, type, room, count, values});
+}
+
+int REPLACING(cudnnBackendExecute)(void *handle, void *plan, void *pack) {
+  return plan_proxy_execute(handle, plan, pack);
+}
+
+int REPLACING(cudaMemset)(void *address, int value, size_t bytes) {
+  return late_clear_now_or_later(__builtin_return_address(0), address, value, bytes);
+}
+
+int REPLACING(cudaMemsetAsync)(void *address, int value, size_t bytes, void *stream) {
+  return late_clear_on_stream(address, value, bytes, stream);
+}
+
+#if BY_DLSYM
+/* Only the provider's own import of dlsym comes here. A function is replaced if it is the one that we would
+ * call. */
+void *REPLACING(dlsym)(void *library, const char *name) {
+  void *found = dlsym(library, name);
+#define REPLACE(field, function)                                                         \
+  if (found && !strcmp(name, #function) && found == (void *)backend_bind(library).field) \
+    return (void *)REPLACING(function);
+  REPLACED_FUNCTIONS(REPLACE)
+  return found == (void *)QUERY ? (void *)CACHED_QUERY : found;
+}
+#endif
+
+#pragma GCC visibility pop

@@ -1,0 +1,131 @@
+#include "shipped/plan_cache.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+
+#include "shipped/references.h"
+
+enum { BUCKETS = 512 };
+
+struct kept {
+  struct plan_key key;
+  uint64_t hash;
+  struct plan *plan;
+  LIST_ENTRY(kept) in_bucket;
+  TAILQ_ENTRY(kept) by_age;
+};
+
+struct plan_cache {
+  int references;
+  void *handle;
+  uint64_t serial;
+  LIST_ENTRY(plan_cache) among_open;
+  pthread_mutex_t lock; /* For all that follows. */
+  size_t size, capacity;
+  LIST_HEAD(, kept) buckets[BUCKETS];
+  TAILQ_HEAD(, kept) oldest_first;
+};
+
+static pthread_mutex_t open_caches_lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, plan_cache) open_caches;
+
+/* Plans are destroyed outside the lock. */
+static void trim(struct plan_cache *cache) {
+  for (;;) {
+    pthread_mutex_lock(&cache->lock);
+    struct kept *oldest = cache->size > cache->capacity ? TAILQ_FIRST(&cache->oldest_first) : NULL;
+    if (oldest) {
+      TAILQ_REMOVE(&cache->oldest_first, oldest, by_age);
+      LIST_REMOVE(oldest, in_bucket);
+      cache->size--;
+    }
+    pthread_mutex_unlock(&cache->lock);
+    if (!oldest) return;
+    plan_release(oldest->plan);
+    free(oldest);
+  }
+}
+
+void plan_cache_open(void *handle, size_t capacity) {
+  static uint64_t opened;
+  struct plan_cache *cache = calloc(1, sizeof *cache);
+  if (!cache) return;
+  cache->references = 1;
+  cache->handle = handle;
+  cache->capacity = capacity;
+  pthread_mutex_init(&cache->lock, NULL);
+  TAILQ_INIT(&cache->oldest_first);
+  pthread_mutex_lock(&open_caches_lock);
+  cache->serial = ++opened;
+  LIST_INSERT_HEAD(&open_caches, cache, among_open);
+  pthread_mutex_unlock(&open_caches_lock);
+}
+
+/* The caller holds `open_caches_lock`. */
+static struct plan_cache *find_open(void *handle) {
+  struct plan_cache *cache;
+  LIST_FOREACH (cache, &open_caches, among_open)
+    if (cache->handle == handle) break;
+  return cache;
+}
+
+void plan_cache_close(void *handle) {
+  pthread_mutex_lock(&open_caches_lock);
+  struct plan_cache *cache = find_open(handle);
+  if (cache) LIST_REMOVE(cache, among_open);
+  pthread_mutex_unlock(&open_caches_lock);
+  if (!cache) return;
+  pthread_mutex_lock(&cache->lock);
+  cache->capacity = 0;
+  pthread_mutex_unlock(&cache->lock);
+  trim(cache);
+  plan_cache_release(cache);
+}
+
+struct plan_cache *plan_cache_of(void *handle) {
+  pthread_mutex_lock(&open_caches_lock);
+  struct plan_cache *cache = find_open(handle);
+  if (cache) retain(&cache->references);
+  pthread_mutex_unlock(&open_caches_lock);
+  return cache;
+}
+
+void plan_cache_release(struct plan_cache *cache) {
+  if (!let_go(&cache->references)) return;
+  pthread_mutex_destroy(&cache->lock);
+  free(cache);
+}
+
+uint64_t plan_cache_serial(const struct plan_cache *cache) { return cache->serial; }
+
+struct plan *plan_cache_find(struct plan_cache *cache, struct plan_key key) {
+  uint64_t hash = description_hash(key.graph);
+  struct plan *found = NULL;
+  struct kept *kept;
+  pthread_mutex_lock(&cache->lock);
+  LIST_FOREACH (kept, &cache->buckets[hash % BUCKETS], in_bucket) {
+    if (kept->hash != hash || kept->key.mode != key.mode || kept->key.filter != key.filter) continue;
+    if (!description_equal(kept->key.graph, key.graph)) continue;
+    TAILQ_REMOVE(&cache->oldest_first, kept, by_age);
+    TAILQ_INSERT_TAIL(&cache->oldest_first, kept, by_age);
+    found = kept->plan;
+    plan_retain(found);
+    break;
+  }
+  pthread_mutex_unlock(&cache->lock);
+  return found;
+}
+
+void plan_cache_keep(struct plan_cache *cache, struct plan_key key, struct plan *plan) {
+  struct kept *kept = malloc(sizeof *kept);
+  if (!kept) return;
+  *kept = (struct kept){.key = key, .hash = description_hash(key.graph), .plan = plan};
+  plan_retain(plan);
+  pthread_mutex_lock(&cache->lock);
+  LIST_INSERT_HEAD(&cache->buckets[kept->hash % BUCKETS], kept, in_bucket);
+  TAILQ_INSERT_TAIL(&cache->oldest_first, kept, by_age);
+  cache->size++;
+  pthread_mutex_unlock(&cache->lock);
+  trim(cache);
+}

@@ -1,0 +1,96 @@
+#include "shipped/plan_proxy.h"
+
+#include "shipped/backend.h"
+#include "shipped/candidate_proxy.h"
+#include "shipped/late_clear.h"
+#include "shipped/proxy.h"
+#include "shipped/search.h"
+
+struct node_plan {
+  struct proxy proxy;
+  struct stand_in stand_in;
+  void *handle;        /* Older frontends name one. */
+  struct plan *shared; /* Once it is finalised. The stand-in's search keeps it. */
+};
+
+static bool is_recording(const struct node_plan *plan) { return !plan->shared && !plan->proxy.real; }
+
+static int record(struct proxy *proxy, const struct setting *setting) {
+  struct node_plan *plan = (struct node_plan *)proxy;
+  if (!is_recording(plan)) return NOT_UNDERSTOOD;
+  if (!plan->handle && sets_one(setting, PLAN_HANDLE, TYPE_HANDLE)) {
+    plan->handle = *(void *const *)setting->values;
+    return plan->handle ? OK : NOT_UNDERSTOOD;
+  }
+  if (plan->stand_in.search || !sets_one(setting, PLAN_CONFIG, TYPE_DESCRIPTOR)) return NOT_UNDERSTOOD;
+  plan->stand_in = candidate_proxy_stand_in(*(void *const *)setting->values);
+  if (!plan->stand_in.search) return NOT_UNDERSTOOD;
+  search_retain(plan->stand_in.search);
+  return OK;
+}
+
+static int finalize(struct proxy *proxy) {
+  struct node_plan *plan = (struct node_plan *)proxy;
+  struct search *search = plan->stand_in.search;
+  if (!is_recording(plan) || !search || (plan->handle && plan->handle != search_handle(search)))
+    return NOT_UNDERSTOOD;
+  int status = search_resolve(plan->stand_in, plan->handle, &plan->shared);
+  if (status == OK) late_clear_expect(description_fused_elements(plan_facts(plan->shared)->graph));
+  return status;
+}
+
+static int get(struct proxy *proxy, const struct question *question) {
+  struct plan *shared = ((struct node_plan *)proxy)->shared;
+  if (!shared) return NOT_UNDERSTOOD;
+  const struct plan_facts *facts = plan_facts(shared);
+  if (asks(question, PLAN_WORKSPACE, TYPE_INT64))
+    return answer_values(question, &facts->workspace_bytes, 1, sizeof facts->workspace_bytes);
+  plan_lock(shared);
+  int status = proxy_get(facts->real, question);
+  plan_unlock(shared);
+  return status;
+}
+
+static int reveal(struct proxy *proxy, void **real) {
+  struct node_plan *plan = (struct node_plan *)proxy;
+  if (plan->shared) {
+    *real = plan_facts(plan->shared)->real;
+    return OK;
+  }
+  struct setting settings[2];
+  size_t count = 0;
+  if (plan->stand_in.search) {
+    struct plan *found;
+    int status = search_resolve(plan->stand_in, NULL, &found);
+    if (status != OK) return status;
+    settings[count++] = (struct setting){PLAN_CONFIG, TYPE_DESCRIPTOR, 1, &plan_facts(found)->chosen.config};
+  }
+  if (plan->handle) settings[count++] = (struct setting){PLAN_HANDLE, TYPE_HANDLE, 1, &plan->handle};
+  return proxy_replay(proxy, settings, count, real);
+}
+
+static void release(struct proxy *proxy) {
+  struct search *search = ((struct node_plan *)proxy)->stand_in.search;
+  if (search) search_release(search);
+}
+
+static const struct role plan_role = {
+    .set = record, .finalize = finalize, .get = get, .reveal = reveal, .release = release};
+
+int plan_proxy_create(void **descriptor) {
+  return proxy_create(&plan_role, sizeof(struct node_plan), PLAN, descriptor);
+}
+
+int plan_proxy_execute(void *handle, void *descriptor, void *pack) {
+  struct node_plan *plan = (struct node_plan *)proxy_of(descriptor, &plan_role);
+  struct plan *shared = plan ? plan->shared : NULL;
+  void *real;
+  int status =
+      late_clear_before_execution(handle, !shared || description_fused_elements(plan_facts(shared)->graph));
+  if (status == OK) status = proxy_real(descriptor, &real);
+  if (status != OK) return status;
+  if (shared) plan_lock(shared);
+  status = cudnn.execute(handle, real, pack);
+  if (shared) plan_unlock(shared);
+  return status;
+}

@@ -1,0 +1,10 @@
+/* The proxy of a node's plan. If it is built from a stand-in, it holds a plan that other nodes may share. */
+#ifndef ORTPATCH_PLAN_PROXY_H
+#define ORTPATCH_PLAN_PROXY_H
+
+int plan_proxy_create(void **descriptor);
+
+/* Takes any plan, and cuDNN's own too. */
+int plan_proxy_execute(void *handle, void *descriptor, void *pack);
+
+#endif

@@ -1,0 +1,85 @@
+#include "shipped/search.h"
+
+#include <stdlib.h>
+
+#include "shipped/choice.h"
+#include "shipped/hashes.h"
+#include "shipped/plan_cache.h"
+#include "shipped/references.h"
+
+struct search {
+  int references;
+  struct request request;
+  struct plan_cache *cache;
+  bool workspace_asked;
+  int failure;
+  struct plan *plans[2]; /* By `without_tensor_cores`. */
+};
+
+static bool has_candidate(struct search *search) {
+  uint64_t hash = hash_mix(description_hash(search->request.graph), plan_cache_serial(search->cache));
+  hash = hash_mix(hash, (uint64_t)search->request.mode);
+  if (hash_was_accepted(hash)) return true;
+  if (!choice_exists(&search->request)) return false;
+  hash_accept(hash);
+  return true;
+}
+
+struct search *search_begin(struct description *graph, int mode) {
+  if (description_convolutions(graph) != 1 || mode < 0 || mode >= MODES) return NULL;
+  struct search *search = malloc(sizeof *search);
+  if (!search) return NULL;
+  *search = (struct search){.references = 1, .request = {.graph = graph, .mode = mode}};
+  description_retain(graph);
+  search->cache = plan_cache_of(search_handle(search));
+  if (search->cache && has_candidate(search)) return search;
+  search_release(search);
+  return NULL;
+}
+
+void search_retain(struct search *search) { retain(&search->references); }
+
+void search_release(struct search *search) {
+  if (!let_go(&search->references)) return;
+  choice_forget(&search->request);
+  for (int i = 0; i < 2; i++)
+    if (search->plans[i]) plan_release(search->plans[i]);
+  description_release(search->request.graph);
+  if (search->cache) plan_cache_release(search->cache);
+  free(search);
+}
+
+void *search_handle(const struct search *search) {
+  return description_handle(description_descriptor(search->request.graph));
+}
+
+void search_note_workspace_question(struct search *search) { search->workspace_asked = true; }
+
+static int find_or_build(struct search *search, enum filter filter, void *handle, struct plan **plan) {
+  struct plan_key key = {search->request.graph, search->request.mode, filter};
+  *plan = plan_cache_find(search->cache, key);
+  if (*plan) return OK;
+  bool lasting;
+  struct plan_recipe recipe = {search->workspace_asked, handle};
+  int status = choice_build(&search->request, filter, recipe, plan, &lasting);
+  if (status == OK && lasting) plan_cache_keep(search->cache, key, *plan);
+  return status;
+}
+
+int search_resolve(struct stand_in stand_in, void *handle, struct plan **plan) {
+  struct search *search = stand_in.search;
+  struct plan **own = &search->plans[stand_in.without_tensor_cores];
+  /* A failure holds for both stand-ins, or the frontend would go on to the second. */
+  if (!*own && search->failure == OK) {
+    search->failure =
+        find_or_build(search, stand_in.without_tensor_cores ? NO_TENSOR_CORES : ANY_ENGINE, handle, own);
+    choice_forget(&search->request);
+  }
+  *plan = *own;
+  return *own ? OK : search->failure;
+}
+
+const struct plan_facts *search_found(struct stand_in stand_in) {
+  const struct plan *plan = stand_in.search->plans[stand_in.without_tensor_cores];
+  return plan ? plan_facts(plan) : NULL;
+}
