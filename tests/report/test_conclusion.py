@@ -13,7 +13,7 @@ BUILDS = {
 }
 
 
-def concluded(times, pattern="recorded", wrong=""):
+def concluded(times, pattern="recorded", wrong="", **more):
     """`times` are by build, or by build and search."""
     results = []
     for key, ms in times.items():
@@ -23,6 +23,7 @@ def concluded(times, pattern="recorded", wrong=""):
             for n in range(3)
         ]
         changes = {"source": "recording", "options": {"cudnn_conv_algo_search": search} if search else {}}
+        changes["options"] |= more
         results.append(samples.result(name, taken, pattern=pattern).model_copy(update=changes))
     names = dict.fromkeys(result.build for result in results)
     builds = [
@@ -49,6 +50,17 @@ def concluded(times, pattern="recorded", wrong=""):
 )
 def test_the_step_is_the_one_that_measured_best(times, said):
     assert said in concluded(times)
+
+
+def test_no_advice_leads_from_use_tf32_0_to_the_heuristic_search():
+    assert "HEURISTIC" in concluded({"stock": 100})
+    assert "HEURISTIC" not in concluded({"stock": 100}, use_tf32="0")
+    said = concluded({"stock EXHAUSTIVE": 100, "stock HEURISTIC": 10, "fast EXHAUSTIVE": 50}, use_tf32="0")
+    assert ("=HEURISTIC" in said, "best step is to run `ortpatch hotfix --install --fast`." in said) == (
+        False,
+        True,
+    )
+    assert "may ignore use_tf32=0" in concluded({"stock HEURISTIC": 10}, use_tf32="0")
 
 
 def test_a_build_with_wrong_outputs_is_never_advised():

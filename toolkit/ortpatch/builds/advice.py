@@ -86,7 +86,8 @@ def advise(
         said = [
             f"Every new input shape is slow, as this ORT plans each convolution again. {counts}",
             "The best step is the --fastest repair. If outputs must keep their bytes, take --fast. "
-            f"If you cannot change the install, set ORT's option {SEARCH}=HEURISTIC.",
+            f"If you cannot change the install, set ORT's option {SEARCH}=HEURISTIC, unless you rely on "
+            "use_tf32=0, which that search may ignore.",
         ]
     if found.queries:
         said.append(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ortpatch.report.statistics import MIN_ROUNDS, timings
 from ortpatch.report.wording import number, varying_options
 from ortpatch.results import RECORDED, BuildRecord, Result, Run
-from ortpatch.workloads.trials import SEARCH
+from ortpatch.workloads.trials import SEARCH, bars_tf32
 
 _WORTH_A_STEP = 1.1
 
@@ -35,6 +35,13 @@ class _Choice:
     @property
     def ms(self) -> float:
         return statistics.median(self.totals_ms)
+
+    @property
+    def may_ignore_tf32(self) -> bool:
+        asked = (r.options for r in self.results)
+        return self.build.speed != "fastest" and any(
+            bars_tf32(o) and o.get(SEARCH) == "HEURISTIC" for o in asked
+        )
 
     @property
     def counts(self) -> tuple[int, int]:
@@ -66,11 +73,18 @@ def conclude(run: Run, results: list[Result]) -> Iterator[str]:
         )
         return
     yield _what_is_slow(present)
+    if present.may_ignore_tf32:
+        yield "ORT's HEURISTIC search may ignore use_tf32=0. Its default search and --fastest keep to it."
+    elif any(choice.may_ignore_tf32 for choice in choices):
+        yield "The HEURISTIC search is not advised here, because it may ignore use_tf32=0."
+        choices = [choice for choice in choices if not choice.may_ignore_tf32]
     yield from _timed_step(present, choices) if present.totals_ms else _counted_step(present, choices)
-    if present.build.speed != "fastest" and not any(SEARCH in r.options for r in results):
+    if present.build.speed != "fastest" and not any(
+        SEARCH in r.options or bars_tf32(r.options) for r in results
+    ):
         yield (
-            "If you cannot change the install, a provider option may help. To measure it, add: "
-            f"--option {SEARCH}=EXHAUSTIVE,HEURISTIC"
+            "If you cannot change the install, and do not rely on use_tf32=0, a provider option may help. "
+            f"To measure it, add: --option {SEARCH}=EXHAUSTIVE,HEURISTIC"
         )
 
 

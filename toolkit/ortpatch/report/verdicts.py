@@ -14,7 +14,7 @@ from ortpatch.report.conclusion import conclude
 from ortpatch.report.statistics import Observation, TimeChange, compare, typical_ms
 from ortpatch.report.wording import cell_key, workload_labels
 from ortpatch.results import CASES, BuildRecord, Expectation, Result, Results, Run
-from ortpatch.workloads.trials import SEARCH
+from ortpatch.workloads.trials import SEARCH, bars_tf32
 
 Ruling = Literal["pass", "measured", "fail", "unavailable", "error"]
 EXIT_STATUS: dict[Ruling, int] = {"pass": 0, "measured": 0, "fail": 1, "unavailable": 3, "error": 3}
@@ -108,15 +108,16 @@ def _comparisons(
 def _agreement(
     result: Result, reference: Result, build: BuildRecord, base: BuildRecord
 ) -> answers.Agreement | None:
-    """In ORT's default search `fastest` takes other engines, as does attention that only one build
-    sends to cuDNN. A model may magnify their rounding."""
+    """In ORT's default search and under use_tf32=0, `fastest` takes other engines, as does attention that
+    only one build sends to cuDNN. A model may magnify their rounding."""
     uneven = (build.speed == "fastest") != (base.speed == "fastest")
     found = answers.compare(
         result.samples, reference.samples, build.ort_version == base.ort_version and not uneven
     )
-    by_default = result.pattern != CASES and result.options.get(SEARCH, "EXHAUSTIVE") == "EXHAUSTIVE"
+    by_default = result.options.get(SEARCH, "EXHAUSTIVE") == "EXHAUSTIVE"
+    other_search = result.pattern != CASES and (by_default or bars_tf32(result.options))
     other_attention = attention.uses_cudnn(result.samples) != attention.uses_cudnn(reference.samples)
-    if found == "different" and (other_attention or (uneven and by_default)):
+    if found == "different" and (other_attention or (uneven and other_search)):
         return answers.with_other_engines(result.samples, reference.samples)
     return found
 
@@ -138,7 +139,7 @@ def _verdict(
     broken = list(dict.fromkeys(broken + [why for state, why in judged if state == "unproven"]))
     notes = [why for state, why in judged if state == "untested"]
     is_fastest = "fastest" in {b.speed for b in run.builds if b.name in (build.name, build.baseline)}
-    if is_fastest and any(comparison.outputs == "other engines" for comparison in compared):
+    if is_fastest and any(c.outputs == "other engines" and not bars_tf32(c.options) for c in compared):
         notes.append(
             f"`fastest` rounds differently here; to check its outputs, add --option {SEARCH}=HEURISTIC"
         )

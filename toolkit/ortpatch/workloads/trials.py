@@ -19,6 +19,11 @@ Feed = tuple[Tensor, ...]
 SEARCH = "cudnn_conv_algo_search"
 
 
+def bars_tf32(options: dict[str, str]) -> bool:
+    """Unrepaired ORT may then still use TF32 in its HEURISTIC search."""
+    return options.get("use_tf32") == "0"
+
+
 @dataclass(frozen=True)
 class Trial:
     """One session and its runs."""
