@@ -8,7 +8,7 @@
   X(open, cudnnCreate) X(close, cudnnDestroy) X(create, cudnnBackendCreateDescriptor)                          \
   X(destroy, cudnnBackendDestroyDescriptor) X(set, cudnnBackendSetAttribute) X(get, cudnnBackendGetAttribute)  \
   X(finalize, cudnnBackendFinalize) X(execute, cudnnBackendExecute)
-#define FUNCTIONS(X) CUDNN_FUNCTIONS(X) X(clear, cudaMemset) X(clear_on_stream, cudaMemsetAsync)
+#define FUNCTIONS(X) CUDNN_FUNCTIONS(X) X(clear, cudaMemset)
 #define DECLARE(field, name) __typeof__(name) ortpatch_fast_##name;
 #define FIELD(field, name) __typeof__(name) *field;
 #define DIRECT(field, name) name,
@@ -16,9 +16,8 @@
 FUNCTIONS(DECLARE)
 void *ortpatch_fast_dlsym(void *library, const char *name) __attribute__((weak));
 
-enum { ORACLE, LIBRARY };
-static struct { FUNCTIONS(FIELD) } sides[] = {{FUNCTIONS(DIRECT)}, {FUNCTIONS(REPLACED)}};
-#define api sides[through_library]
+static struct { FUNCTIONS(FIELD) } sides[] = {{FUNCTIONS(DIRECT)}, {FUNCTIONS(REPLACED)}, {FUNCTIONS(DIRECT)}};
+#define api sides[side]
 #define library sides[LIBRARY]
 static int repaired, fastest, capacity;
 
@@ -27,12 +26,12 @@ enum form { PLAIN, BACKWARD, FUSED, INVALID, /* The library must leave the rest 
 /* `altered` picks one attribute to differ. ORT treats failures to check support and to build alike: as one stage. */
 struct request { int form, size, altered, mode, without_tensor_cores, old_frontend, foreign_handle, colliding; };
 enum stage { DESCRIBING, RANKING, BUILDING, READY };
-struct outcome { int64_t stage, status, explained, workspace, candidates, knob; };
+struct outcome { int64_t stage, status, explained, workspace, candidates, knob, notes, behaviour, is_fused; };
 struct node {
   struct request request;
   struct outcome outcome;
   int device, attributes, owned_count;
-  void *plan, *owned[64];
+  void *plan, *owned[256];
 };
 static __thread struct node *node;
 static __thread char input[1], output[1];
@@ -93,21 +92,22 @@ static void *describe(void *handle, int form) {
   return finalize(graph);
 }
 
-static int has_note(void *engine, int attribute, int type) {
+enum { TENSOR_CORES = 1, LIBERTIES = 1 << 1 | 1 << 2 | 1 << 4, COMPILING = 1 };
+static int64_t notes_of(void *engine, int attribute, int type) {
   int64_t count;
   int notes[8], found = 0;
   CHECK(!api.get(engine, attribute, type, 8, &count, NULL) && !api.get(engine, attribute, type, 8, &count, notes));
-  while (count--) found |= !notes[count];
+  while (count--) found |= 1 << notes[count];
   return found;
 }
-struct candidate { int64_t tensor_cores, compiles, index, knob; };
+struct candidate { int64_t notes, behaviour, index, knob; };
 static struct candidate examine(void *config) {
   int before = node->owned_count;
   void *engine = create(ENGINE), *knobs[] = {create(KNOB), create(KNOB)};
   int64_t count;
   CHECK(!api.get(config, CONFIG_ENGINE, DESCRIPTOR, 1, &count, &engine));
-  struct candidate found = {has_note(engine, NUMERICAL_NOTES, NUMERICAL_NOTE),
-                            has_note(engine, BEHAVIOUR_NOTES, BEHAVIOUR_NOTE)};
+  struct candidate found = {notes_of(engine, NUMERICAL_NOTES, NUMERICAL_NOTE),
+                            notes_of(engine, BEHAVIOUR_NOTES, BEHAVIOUR_NOTE)};
   CHECK(!api.get(engine, ENGINE_INDEX, INT64, 1, &count, &found.index));
   CHECK(!api.get(config, KNOBS, DESCRIPTOR, 2, &count, knobs));
   if (count) CHECK(!api.get(knobs[0], KNOB_VALUE, INT64, 1, NULL, &found.knob));
@@ -122,18 +122,21 @@ static int builds(void *config, void *handle) {
   LINK(plan, PLAN_CONFIG, config);
   if (node->request.old_frontend) SET(plan, PLAN_HANDLE, HANDLE, (intptr_t)handle);
   if (finalize(plan), node->outcome.status) return destroy_from(node->owned_count - 1), 0;
-  int64_t knob = examine(config).knob;
-  if (!is_understood(node->request)) node->outcome.knob = knob;
+  struct candidate built = examine(config);
+  node->outcome.notes = built.notes, node->outcome.behaviour = built.behaviour;
+  if (!is_understood(node->request)) node->outcome.knob = built.knob;
   CHECK(!api.get(node->plan = plan, PLAN_WORKSPACE, INT64, 1, NULL, &node->outcome.workspace));
   return 1;
 }
-static enum stage make_plan(void *handle, struct request r) {
-  int as_fastest = !through_library && fastest && is_understood(r);
-  void *graph = describe(handle, r.form), *heuristic, *configs[MOST_CANDIDATES];
-  if (node->outcome.status) return DESCRIBING;
+/* What the frontend does with one heuristic. The oracle of `fastest` also passes over `shunned` notes and compiling. */
+struct walk { int mode, without_tensor_cores, shunned, shuns_compiling, is_stocks, ends_at_shunned; };
+static enum stage walk(void *handle, void *graph, struct walk w) {
+  struct request r = node->request;
+  void *heuristic, *configs[MOST_CANDIDATES];
+  node->outcome.status = OK;
   CHECK(!api.create(HEURISTIC, &heuristic));
   LINK(heuristic, HEURISTIC_GRAPH, graph);
-  SET(heuristic, HEURISTIC_MODE, MODE, as_fastest && r.mode == MODE_B ? MODE_A : r.mode);
+  SET(heuristic, HEURISTIC_MODE, MODE, w.mode);
   if (r.form == TARGETED_HEURISTIC) SET(heuristic, SM_TARGET, INT32, 8);
   int64_t count = 0;
   if (finalize(heuristic), !node->outcome.status) CHECK(!api.get(heuristic, RESULTS, DESCRIPTOR, 0, &count, NULL));
@@ -145,48 +148,86 @@ static enum stage make_plan(void *handle, struct request r) {
   struct candidate found[MOST_CANDIDATES];
   for (int i = 0; i < count; i++) found[i] = examine(configs[i]);
   node->outcome.status = NOT_SUPPORTED;
-  for (int compiled = 0; compiled <= as_fastest; compiled++)
-    for (int i = 0; i < count; i++) {
-      int barred = (r.without_tensor_cores && found[i].tensor_cores) || (r.form == MATMUL && found[i].index % 2);
-      if (!barred && (!as_fastest || found[i].compiles == compiled) && builds(configs[i], handle)) return READY;
-    }
+  for (int i = 0; i < count; i++) {
+    if ((w.without_tensor_cores && found[i].notes & TENSOR_CORES) || (r.form == MATMUL && found[i].index % 2)) continue;
+    int is_shunned = !w.is_stocks && found[i].notes & w.shunned;
+    if (is_shunned && w.ends_at_shunned) break;
+    if (is_shunned || (w.shuns_compiling && found[i].behaviour & COMPILING)) w.is_stocks = 0;
+    else if (builds(configs[i], handle)) return READY;
+  }
   return BUILDING;
+}
+/* The order that docs/repairs.md gives. */
+static enum stage walk_as_fastest(void *handle, void *graph, struct request r, int is_retry) {
+  int plain = r.without_tensor_cores, has_quick = r.mode == MODE_B;
+  struct walk walks[] = {
+      {has_quick * MODE_A, plain, LIBERTIES, 1, 0, current_device == 1}, {r.mode, plain, LIBERTIES, 1, !is_retry},
+      {r.mode, plain, LIBERTIES, 0, !is_retry}, {plain * MODE_B, 1, LIBERTIES, 1},
+      {plain * MODE_FALLBACK, 1, LIBERTIES},    {is_retry * r.mode}};
+  enum stage stage = RANKING;
+  for (int i = 0; i < 6 && stage != READY; i++) {
+    if (i == 3 && stage == RANKING && !node->outcome.is_fused) return RANKING;
+    enum stage reached = walks[i].mode ? walk(handle, graph, walks[i]) : RANKING;
+    if (reached > stage) stage = reached;
+  }
+  if (stage != READY) node->outcome.status = NOT_SUPPORTED, stage = BUILDING;
+  return stage;
+}
+/* As ORT 1.32 does, it gives up a fusion that has no plan, and its filter with it. */
+static enum stage make_plan(void *handle, struct request r) {
+  for (int is_retry = 0;; is_retry = 1) {
+    node->outcome.status = OK, node->outcome.is_fused = r.form == FUSED && !is_retry;
+    void *graph = describe(handle, is_retry ? PLAIN : r.form);
+    if (node->outcome.status) return DESCRIBING;
+    struct walk stocks = {r.mode, r.without_tensor_cores && !is_retry};
+    enum stage stage = side == ORACLE && fastest && is_understood(r)
+                           ? walk_as_fastest(handle, graph, r, is_retry && r.without_tensor_cores)
+                           : walk(handle, graph, stocks);
+    if (stage == READY || !node->outcome.is_fused) return stage;
+  }
 }
 
 /* A node is kept twice: as the oracle and as the library built it. */
 typedef struct node twins[2];
-#define ON_BOTH(pair) for (int side = 0; side < 2 && (node = &pair[through_library = side]); side++)
+#define ON_BOTH(pair) for (int turn = 0; turn < 2 && (node = &pair[side = turn]); turn++)
 
 static void drop(twins pair) { ON_BOTH(pair) destroy_from(0), node->plan = NULL; }
 static void build_unchecked(twins pair, struct handle *handle, struct request request, int short_of_memory) {
   drop(pair);
   ON_BOTH(pair) {
     *node = (struct node){request, .device = handle->device};
-    last_error = OK, out_of_memory_for = short_of_memory;
+    last_error = OK, out_of_memory_for = short_of_memory, current_device = handle->device;
     node->outcome.stage = make_plan(handle, request);
     node->outcome.explained = !node->plan && last_error;
   }
   out_of_memory_for = -1;
 }
+/* This holds whatever the order of the walks is. */
+static void check_no_liberty(const struct outcome *ours, struct handle *handle, struct request request) {
+  struct node stock = {request};
+  node = &stock, side = STOCK;
+  if (make_plan(handle, request) == READY && stock.outcome.is_fused == ours->is_fused)
+    CHECK(!(ours->notes & ~stock.outcome.notes & (LIBERTIES | request.without_tensor_cores * TENSOR_CORES)));
+  destroy_from(0);
+}
 static int build(twins pair, struct handle *handle, struct request request) {
   build_unchecked(pair, handle, request, -1);
   CHECK(!memcmp(&pair[ORACLE].outcome, &pair[LIBRARY].outcome, sizeof(struct outcome)));
+  if (fastest && pair[LIBRARY].plan) check_no_liberty(&pair[LIBRARY].outcome, handle, request);
   return !!pair[ORACLE].plan;
 }
-/* The library tells callers apart by their address, so each of these is one place in the program. */
-__attribute__((noinline)) static void clear_output(void) { CHECK(!api.clear(output, 0, 4 * node->request.size)); }
-__attribute__((noinline)) static int another_clear_is_immediate(void) {
+static int clear_is_immediate(void *address, size_t bytes) {
   cleared = (struct clear){0};
-  CHECK(!library.clear(input, 0, 1));
-  return cleared.count == 1 && cleared.address == input && !cleared.stream;
+  CHECK(!library.clear(address, 0, bytes));
+  return cleared.count == 1 && cleared.address == address && cleared.bytes == bytes && !cleared.stream;
 }
 static void run(twins pair, struct handle *handle) {
   if (!pair[ORACLE].plan || pair[ORACLE].device != handle->device) return;
   __typeof__(executed) seen[2];
-  int fused = pair->request.form == FUSED;
+  int fused = pair->outcome.is_fused;
   ON_BOTH(pair) {
     cleared = (struct clear){0};
-    if (fused) clear_output();
+    if (fused) CHECK(!api.clear(output, 0, 4 * node->request.size));
     void *pack = create(PACK), *arguments[] = {input, output, output};
     CHECK(!api.set(pack, PACK_POINTERS, POINTER, 2 + fused, arguments) && !api.finalize(pack));
     CHECK(!api.execute(handle, node->plan, pack));
@@ -196,17 +237,16 @@ static void run(twins pair, struct handle *handle) {
     CHECK(!fused || (cleared.address == output && cleared.bytes == 4 * node->request.size));
   }
   CHECK(seen[ORACLE].content == seen[LIBRARY].content && seen[ORACLE].candidate == seen[LIBRARY].candidate);
-  if (fused && !pair->request.foreign_handle) CHECK(cleared.stream == (repaired ? handle : NULL));
 }
-static void *open_handle(int side, int device) {
+static void *open_handle(int maker, int device) {
   void *handle;
   current_device = device;
-  return CHECK(!sides[side].open(&handle)), handle;
+  return CHECK(!sides[maker].open(&handle)), handle;
 }
 static struct request buildable(int form, void *handle) {
   struct request request = {form, 1, .mode = MODE_B};
   twins pair = {0};
-  while (!build(pair, handle, request)) request.size++;
+  while (!build(pair, handle, request) || pair->outcome.is_fused != (form == FUSED)) request.size++;
   return run(pair, handle), drop(pair), request;
 }
 
@@ -228,7 +268,7 @@ static void wander(uint64_t seed, int steps) {
     if (PICK(3)) build(slots[slot].pair, choices[which], request);
     run(slots[slot].pair, choices[which]);
     pthread_mutex_unlock(&slots[slot].lock);
-    CHECK(another_clear_is_immediate());
+    CHECK(clear_is_immediate(input, 4 * request.size));
   }
   library.close(choices[1]), cudnnDestroy(choices[2]);
 }
@@ -286,19 +326,32 @@ static void short_of_memory(void) {
   }
 }
 
-static void abandoned_clear(void) {
-  struct request plain = buildable(PLAIN, common_handle), fused = buildable(FUSED, common_handle);
-  build(slots[0].pair, common_handle, plain), build(slots[1].pair, common_handle, fused);
-  clear_output(); /* The node fails here, and the next one is given its memory. */
-  run(slots[0].pair, common_handle);
-  build(slots[1].pair, common_handle, fused);
-  CHECK(!library.clear_on_stream(output, 0, 4 * fused.size, common_handle) && cleared.stream == common_handle);
-  CHECK(another_clear_is_immediate());
+static void ordered_clear(void) {
+  CHECK(clear_is_immediate(input, 4) && !cleared.after && !cleared.is_awaited); /* Nothing is fused yet. */
+  void *other = open_handle(LIBRARY, 0);
+  struct request fused = buildable(FUSED, other);
+  build(slots->pair, common_handle, fused);
+  CHECK(clear_is_immediate(output, 4 * fused.size) && cleared.after == common_handle && cleared.is_awaited);
+  run(slots->pair, other);
+  captured_stream = other;
+  CHECK(!library.clear(output, 0, 4) && cleared.stream == other);
+  captured_stream = NULL, library.close(other);
+  CHECK(clear_is_immediate(output, 4) && !cleared.after);
 }
 
 static void abandoned_plan(void) {
-  build(slots->pair, common_handle, buildable(FUSED, common_handle)); /* It has an addend, and fails before it runs. */
-  CHECK(another_clear_is_immediate());
+  struct request fused = buildable(FUSED, common_handle);
+  build(slots->pair, common_handle, fused); /* It fails before it runs. */
+  CHECK(clear_is_immediate(input, 4 * fused.size));
+}
+
+/* With a cache of one: three plans are built, one is shared, two are dropped, and one graph is not ours. */
+static void counted(void) {
+  void *handle = open_handle(LIBRARY, 0);
+  struct request one = buildable(PLAIN, common_handle), other = buildable(BACKWARD, common_handle);
+  struct request requests[] = {one, one, other, one, buildable(MATMUL, common_handle)};
+  for (int i = 0; i < 5; i++) build(slots->pair, handle, requests[i]);
+  library.close(handle);
 }
 
 static void unload(void) { unloaded = 1; }
@@ -326,7 +379,8 @@ int main(int count, char **arguments) {
   common_handle = open_handle(LIBRARY, 0);
 #define SCENARIO(name) !strcmp(arguments[1], #name) ? name() :
   SCENARIO(sequences) SCENARIO(threads) SCENARIO(near_twins) SCENARIO(many_shapes) SCENARIO(short_of_memory)
-  SCENARIO(abandoned_clear) SCENARIO(abandoned_plan) SCENARIO(exit_with_a_live_cache) CHECK(!"a known scenario");
+  SCENARIO(ordered_clear) SCENARIO(abandoned_plan) SCENARIO(counted) SCENARIO(exit_with_a_live_cache)
+  CHECK(!"a known scenario");
   library.close(common_handle);
   for (int i = 0; i < SLOTS; i++) drop(slots[i].pair);
   CHECK(!live_descriptors);

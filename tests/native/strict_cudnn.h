@@ -18,6 +18,7 @@ enum { HEURISTIC_MODE = 200, HEURISTIC_GRAPH, RESULTS, SM_TARGET, CONFIG_ENGINE 
        SHARED_MEMORY, PLAN_HANDLE = 400, PLAN_CONFIG, PLAN_WORKSPACE, KNOB_VALUE = 601, GRAPH_HANDLE = 800, OPERATIONS,
        DIMENSIONS = 902, PACK_POINTERS = 1001, ENGINE_INDEX = 1301, NUMERICAL_NOTES = 1303, BEHAVIOUR_NOTES = 1305 };
 enum { MODE_B = 1, MODE_FALLBACK, MODE_A };
+enum { ORACLE, LIBRARY, STOCK }; /* Who is calling. */
 enum { MOST_CANDIDATES = 12, MOST_PARTS = 4, MOST_HANDLES = 32 };
 
 static struct handle { int open, device; } handles[MOST_HANDLES]; /* A pool, so that addresses come back at once. */
@@ -27,13 +28,14 @@ struct descriptor {
   struct handle *handle;
   struct descriptor *parts[MOST_PARTS];
 };
-struct clear { void *address, *stream; size_t bytes, count; };
+struct clear { void *address, *stream, *after; size_t bytes, count; int is_awaited; };
 
 static pthread_mutex_t handles_lock = PTHREAD_MUTEX_INITIALIZER;
 static int live_descriptors, unloaded, slow_heuristics, property_queries;
-static int plans_built[2], candidates_fetched[2]; /* By `through_library`. */
-static __thread int through_library, current_device, last_error, out_of_memory_for = -1;
+static int plans_built[3], candidates_fetched[3]; /* By `side`. */
+static __thread int side, current_device, last_error, out_of_memory_for = -1;
 static __thread struct clear cleared;
+static __thread void *awaited_stream, *captured_stream;
 static __thread struct { uint64_t content, candidate; struct clear cleared; } executed;
 
 static uint64_t scramble(uint64_t state, uint64_t word) {
@@ -48,6 +50,8 @@ static int has_trait(const struct descriptor *d, int trait, int one_in) {
 #define COMPILES(d) has_trait(d, 2, 3)
 #define IS_REFUSED(d) has_trait(d, 3, 2)
 #define HIDES_WORKSPACE(d) has_trait(d, 4, 6)
+/* The notes for down-converted inputs, a reduction in lower precision and nondeterminism, or one that is harmless. */
+#define OTHER_NOTE(d) (int[]){1, 2, 4, 3, 3, 3, 5, 5, 9}[scramble(d->candidate, 5) % 9]
 
 static size_t size_of(int type) {
   if (type == BOOLEAN) return 1;
@@ -55,7 +59,7 @@ static size_t size_of(int type) {
 }
 static int fail(int status) { return last_error = status; }
 static int candidate_count(const struct descriptor *heuristic) {
-  return heuristic->parts[0]->content % (MOST_CANDIDATES + 1);
+  return heuristic->content % (MOST_CANDIDATES + 1);
 }
 /* cuDNN may look at anything that a descriptor was made from. */
 static void check_whole(const struct descriptor *d) {
@@ -76,6 +80,7 @@ int cudnnDestroy(void *handle) {
   CHECK(((struct handle *)handle)->open--);
   return pthread_mutex_unlock(&handles_lock);
 }
+size_t cudnnGetVersion(void) { return 92901; }
 int cudnnGetStream(void *handle, void **stream) { return *stream = handle, OK; }
 int cudnnBackendCreateDescriptor(int kind, void **descriptor) {
   COUNT(live_descriptors, 1);
@@ -116,13 +121,13 @@ int cudnnBackendFinalize(void *descriptor) {
   if (d->kind == out_of_memory_for) return out_of_memory_for = -1, fail(NO_DEVICE_MEMORY);
   if (d->kind == HEURISTIC) {
     CHECK(source->kind == GRAPH && source->handle->open);
-    if (d->mode == MODE_B && through_library) slow_heuristics++; /* A race, unless they take turns. */
+    if (d->mode == MODE_B && side == LIBRARY) slow_heuristics++; /* A race, unless they take turns. */
     if (!candidate_count(d) && fail(NOT_SUPPORTED) && source->content & 1) return NOT_SUPPORTED;
   }
   if (d->kind == PLAN) {
     CHECK(source->kind == CONFIG && (!d->handle || d->device == source->parts[0]->device));
     d->candidate = source->candidate;
-    COUNT(plans_built[through_library], 1);
+    COUNT(plans_built[side], 1);
   }
   d->finalized = 1;
   return check_whole(d), OK;
@@ -140,12 +145,12 @@ int cudnnBackendGetAttribute(void *descriptor, int attribute, int type, int64_t 
   if (attribute == CONFIG_WORKSPACE && HIDES_WORKSPACE(d)) return fail(NOT_SUPPORTED);
   if (attribute == RESULTS) found = candidate_count(d);
   if (attribute == NUMERICAL_NOTES || attribute == BEHAVIOUR_NOTES) {
-    answers[0] = 2; /* A note that means nothing to ORT. The one that does is 0. */
+    answers[0] = attribute == NUMERICAL_NOTES ? OTHER_NOTE(d) : 2; /* Only the note 0 means anything to ORT. */
     found += attribute == NUMERICAL_NOTES ? HAS_TENSOR_CORES(d) : COMPILES(d);
   }
   if (values && room && found > room) found = room;
   for (int i = 0; values && room && i < found; i++) {
-    if (attribute == RESULTS) COUNT(candidates_fetched[through_library], 1);
+    if (attribute == RESULTS) COUNT(candidates_fetched[side], 1);
     if (attribute == RESULTS) fill(blanks[i], CONFIG, d->parts[0], scramble(d->content, i));
     else if (type == DESCRIPTOR) fill(blanks[i], attribute == KNOBS ? KNOB : ENGINE, d->parts[0], d->candidate);
     else memcpy((char *)values + i * size_of(type), &answers[i], size_of(type));
@@ -164,7 +169,17 @@ int cudnnBackendExecute(void *handle, void *descriptor, void *pack) {
 }
 
 int cudaMemsetAsync(void *address, int value, size_t bytes, void *stream) {
-  return cleared = (struct clear){address, stream, bytes, cleared.count + 1}, OK;
+  return cleared = (struct clear){address, stream, awaited_stream, bytes, cleared.count + 1}, awaited_stream = NULL, OK;
+}
+int cudaStreamSynchronize(void *stream) {
+  CHECK(!captured_stream && (!stream || ((struct handle *)stream)->open));
+  return awaited_stream = stream, cleared.is_awaited = !stream, OK;
+}
+int cudaStreamIsCapturing(void *stream, int *capturing) { return *capturing = stream == captured_stream, OK; }
+int cudaGetDevice(int *device) { return *device = current_device, OK; }
+/* Device 0 is an sm_90 GPU. Device 1 is an sm_86 one, on which the slow heuristic costs nothing more. */
+int cudaDeviceGetAttribute(int *value, int attribute, int device) {
+  return *value = attribute == 75 ? 9 - device : 6 * device, OK;
 }
 int cudaMemset(void *address, int value, size_t bytes) { return cudaMemsetAsync(address, value, bytes, NULL); }
 int cudaGetDeviceProperties(void *properties, int device) { return property_queries++, OK; }

@@ -2,7 +2,9 @@
 
 import argparse
 import itertools
+import re
 import sys
+import tempfile
 from collections import defaultdict
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from ortpatch.measure import launch, null
 from ortpatch.measure.devices import NullDevice
 from ortpatch.records import SPEED_VARIABLE
 from ortpatch.wheels.binary import open_binary
+from ortpatch.wheels.repairs import speed
 from ortpatch.workloads.trials import SEARCH
 
 ORT = "1.32.0"
@@ -27,7 +30,8 @@ OPTIONS = [
     {SEARCH: search, "use_tf32": tf32} for search in ("EXHAUSTIVE", "HEURISTIC", "DEFAULT") for tf32 in "10"
 ]
 TENSOR_CORES = 1 << 0
-LIBERTIES = {"of reduced precision": 1 << 2, "nondeterministic": 1 << 4}  # From cudnn_graph.h.
+# From cudnn_graph.h.
+LIBERTIES = {"down-converting": 1 << 1, "of reduced precision": 1 << 2, "nondeterministic": 1 << 4}
 # cuDNN needs these beside it. It is built for CUDA 13 only from 9.12 on.
 BESIDE = {
     12: ["nvidia-cuda-runtime-cu12==12.9.*", "nvidia-cuda-nvrtc-cu12==12.9.*", "nvidia-cublas-cu12==12.9.*"],
@@ -44,6 +48,14 @@ def real_cudnn(index, series):
     folders = [index.tools(f"CUDA {major}", BESIDE[major]), index.tools("cuDNN", [f"{project}=={version}"])]
     found = (next(file for f in folders for file in f.glob(f"nvidia/*/lib/{name}")) for name in LOADED)
     return version, list(map(str, found))
+
+
+def unguarded(files):
+    """The functions of cuDNN that take a descriptor, and that the repair neither serves nor refuses."""
+    headers = "".join(file.read_text() for file in Path(files[-1]).parents[1].glob("include/*.h"))
+    taking = set(re.findall(r"^(cudnn\w+)\([^)]*cudnnBackendDescriptor_t", headers, re.MULTILINE))
+    assert taking >= speed.BACKEND
+    return sorted(name for name in taking - speed.BACKEND if not speed.is_unserved(name))
 
 
 def faults(options, stock, fast, fastest):
@@ -63,7 +75,10 @@ def judge(index, builds, cases, version, files, gpu):
     source = resources.native_source(str(BRIDGE))
     bridge = compilers.library(index, "ranked_cudnn.so", source, ["-ldl"])
     sessions = [(one.model(), options | one.options, one.dtype, one.inputs) for one, options in cases]
-    claim = {null.CUDNN_VARIABLE: f"{version.major}{version.minor:02}{version.micro:02}"}
+    claim = {
+        null.SM_VARIABLE: str(GPUS[gpu].version // 10),
+        null.CUDNN_VARIABLE: f"{version.major}{version.minor:02}{version.micro:02}",
+    }
 
     def choices(level):
         device = NullDevice(index, {SPEED_VARIABLE: level, **claim})
@@ -90,12 +105,16 @@ def main():
     parser.add_argument("--gpu", nargs="+", default=list(GPUS), choices=list(GPUS))
     parser.add_argument("--count", type=int, default=300, help="how many convolutions")
     asked, index = parser.parse_args(), Index(Store.open())
-    wheel = asked.wheel or ortpatch.hotfix(ORT, fastest=True, out=".nox/rankings-wheels").output
-    stock, repaired = (open_binary(index.store, w) for w in (index.wheel("onnxruntime-gpu", ORT), wheel))
+    with tempfile.TemporaryDirectory() as folder:
+        wheel = asked.wheel or ortpatch.hotfix(ORT, fastest=True, out=folder).output
+        stock, repaired = (open_binary(index.store, w) for w in (index.wheel("onnxruntime-gpu", ORT), wheel))
     builds = {"off": stock, "fast": repaired, "fastest": repaired}
     cases, passed = list(itertools.product(convolutions.seeded(asked.count), OPTIONS)), []
     for series in asked.cudnn:
         version, files = real_cudnn(index, series)
+        if missed := unguarded(files):
+            print(f"cuDNN {version}: FAILED. A provider could hand a proxy to {', '.join(missed)}")
+            passed.append(False)
         for gpu in asked.gpu:
             if (series, gpu) == ("9.10", "B200"):
                 print(f"cuDNN {version}, {gpu}: left out, as this cuDNN crashes when it is asked")

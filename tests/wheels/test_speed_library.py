@@ -35,6 +35,7 @@ def play(tmp_path_factory):
     def compile_program(name):
         sanitizers, level, by_dlsym = BUILDS[name]
         macros = ["-DCUDA_MAJOR=13", f"-DLEVEL={level}", "-DPREFIX=ortpatch_fast_", f"-DBY_DLSYM={by_dlsym}"]
+        macros.append('-DVERSION="1.2.3"')
         inputs = [*resources.NATIVE.glob("shipped/*.c"), folder / f"{sanitizers}.o"]
         gcc(sanitizers, f"-I{resources.NATIVE}", *macros, *inputs, "-rdynamic", "-ldl", "-o", folder / name)
 
@@ -87,8 +88,17 @@ def test_a_passing_lack_of_memory_leaves_no_trace(play, level):
     assert play(level, "short_of_memory", level) == ""
 
 
-def test_a_failed_node_does_not_clear_what_is_now_anothers_memory(play):
-    assert play("fast", "abandoned_clear", "fast") == ""
+def test_a_fused_convolution_is_cleared_in_order_with_its_stream(play):
+    assert play("fast", "ordered_clear", "fast") == ""
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_the_log_names_the_repair_once_and_counts_each_handles_plans(play, level):
+    assert play(level, "counted", level, 1, ORTPATCH_LOG="0") == ""
+    assert play(level, "counted", level, 1, ORTPATCH_LOG="1").splitlines()[:2] == [
+        f"ortpatch 1.2.3: the repair is loaded. Level: {level}. cuDNN: 9.29.1.",
+        "ortpatch 1.2.3: a cuDNN handle closed. Plans: 3 built, 1 shared, 2 dropped, 1 passed through.",
+    ]
 
 
 def test_a_fused_plan_that_never_runs_does_not_swallow_other_clears(play):

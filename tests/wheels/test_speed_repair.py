@@ -1,6 +1,8 @@
 """`hotfix --fast` and `--fastest`: on official wheels and the null device, and their refusals on toys."""
 
+import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,8 +10,12 @@ import pytest
 import ortpatch as api
 from fakes import toy_ort
 from ortpatch import elf, resources
-from ortpatch.measure import requests
+from ortpatch.config.settings import WorkloadSettings
+from ortpatch.measure import launch, null, requests
+from ortpatch.measure.devices import NullDevice
+from ortpatch.measure.job import Scenario
 from ortpatch.wheels import binary, provenance
+from ortpatch.workloads import catalogue
 
 real = pytest.mark.real
 VOCODER = ("--device", "null", "--workload", "vocoder", "--runs", "2", "--json")
@@ -54,6 +60,59 @@ def test_fastest_and_its_two_variables(ortpatch, real_index, monkeypatch):
 
 
 @real
+def test_fastest_takes_no_liberty_on_rankings_of_the_real_cudnn(real_index):
+    """A choice is the heuristic's mode and a rank in it. Rank 0 has tensor cores, unless all have."""
+    wheel = api.hotfix("1.32.0", fastest=True).output
+    fastest, sessions = binary.open_binary(real_index.store, wheel), requests.choices(real_index.store)
+    trial, conditions = sessions["twins, TF32 off; fused bias"]
+    sessions["twins, TF32 off; fusions have no candidate"] = Scenario(
+        trial, replace(conditions, rank_fused=False)
+    )
+    slow, fallback, quick = 1, 2, 3
+    by_gpu = {
+        "90": {
+            "off; quick has only tensor cores": (slow, 1),
+            "off; the same, in the quick search": (slow, 1),
+            "off; both have only tensor cores": (fallback, 1),
+            "off; fusions fail": (quick, 1),
+            "off; fusions have no candidate": (quick, 1),
+            "on; quick has only tensor cores": (quick, 0),
+            "on; quick has nothing": (slow, 0),
+            "on; the best are suspect": (quick, 2),
+            "on; suspect in the quick search": (quick, 0),
+            "on; the fallback search": (fallback, 0),
+        },
+        "86": {"on; the best are suspect": (slow, 0), "on; plain": (quick, 0)},
+    }
+    for gpu, expected in by_gpu.items():
+        asked = [sessions[f"twins, TF32 {name}"] for name in expected]
+        (calls,) = requests.record(real_index, [(fastest, asked)], {null.SM_VARIABLE: gpu})
+        configs = ([call[1]["401"][0] for call in made if call[0] == "execute"] for made in calls)
+        chosen = [{(c["heuristic"][0]["200"][0], c["rank"]) for c in made} for made in configs]
+        assert dict(zip(expected, chosen, strict=True)) == {
+            name: {choice} for name, choice in expected.items()
+        }
+
+
+@real
+def test_a_repaired_process_says_so_when_asked(real_index):
+    def printed(level, log):
+        wheel = api.hotfix("1.32.0", **level).output
+        device = NullDevice(real_index, {"ORTPATCH_LOG": log})
+        job = launch.prepare_ort(device, binary.open_binary(real_index.store, wheel))
+        (cell,) = catalogue.cells(real_index.store, "vocoder", WorkloadSettings(patterns=["fixed"], runs=1))
+        said = launch.call(job, f"{launch.WORKER}.trials:run", cell.trials, False, False)[1]
+        return re.findall(rf"ortpatch {api.__version__}: (.*)", said)
+
+    loaded, *closed = printed({"fastest": True}, "1")
+    assert loaded == "the repair is loaded. Level: fastest. cuDNN: 9.29.0."
+    counts = f"{SIGNATURES} built, {NODES - SIGNATURES} shared, 0 dropped, 0 passed through"
+    assert f"a cuDNN handle closed. Plans: {counts}." in closed
+    assert printed({"fastest": True}, "") == []
+    assert printed({}, "1") == ["the repair is loaded. Level: queries."]
+
+
+@real
 def test_a_repair_replaces_an_earlier_one_and_is_proven_through_the_c_api(ortpatch):
     other = "3.12" if sys.version_info[:2] != (3, 12) else "3.11"
     plain = ortpatch("hotfix", "1.28.0", "--python", other, "--json").json
@@ -68,7 +127,10 @@ def test_a_repair_replaces_an_earlier_one_and_is_proven_through_the_c_api(ortpat
 @real
 @pytest.mark.parametrize(
     ("right", "wrong"),
-    [(".without_tensor_cores = i == 1", ".without_tensor_cores = true"), ("uses > 1;", "uses > 2;")],
+    [
+        (".without_tensor_cores = i == 1", ".without_tensor_cores = true"),
+        ("if (!status) status = cudaMemset(", "if (status) status = cudaMemset("),
+    ],
     ids=["another candidate", "a lost clearing"],
 )
 def test_a_library_that_asks_for_other_work_is_not_delivered(ortpatch, monkeypatch, right, wrong):
@@ -116,12 +178,17 @@ def test_a_provider_that_builds_no_plans_is_refused(ortpatch, tmp_path):
     )
 
 
-def test_a_provider_that_would_hand_a_proxy_to_cudnn_is_refused(ortpatch, tmp_path):
-    names = "Finalize GetAttribute DestroyDescriptor Execute CreateDescriptor SetAttribute PopulateCudaGraph"
-    texts = [f'"cudnnBackend{name}"' for name in names.split()] + ['"cudnnCreate"', '"cudnnDestroy"']
+@pytest.mark.parametrize("unknown", ["cudnnBackendPopulateCudaGraph", "cudnnGetExecutionPlanWorkspaceSize"])
+def test_a_provider_that_would_hand_a_proxy_to_cudnn_is_refused(ortpatch, unknown):
+    names = "Finalize GetAttribute DestroyDescriptor Execute CreateDescriptor SetAttribute"
+    texts = [f'"cudnnBackend{name}"' for name in names.split()] + [
+        '"cudnnCreate"',
+        '"cudnnDestroy"',
+        f'"{unknown}"',
+    ]
     toy_ort.library(Path("lib", binary.PROVIDER), f"const char *names[] = {{{', '.join(texts)}}};")
     finished = ortpatch("hotfix", "lib", "--fast")
-    assert (finished.status, "cudnnBackendPopulateCudaGraph" in finished.err) == (1, True)
+    assert (finished.status, unknown in finished.err) == (1, True)
 
 
 def test_one_level_at_a_time(ortpatch):

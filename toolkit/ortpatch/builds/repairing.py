@@ -6,14 +6,16 @@ from typing import Literal
 from ortpatch import progress
 from ortpatch.builds.project import Project
 from ortpatch.files import key_of
-from ortpatch.measure import requests
+from ortpatch.measure import null, requests
 from ortpatch.measure.behaviour import behaviour
 from ortpatch.records import Behaviour, Binary, Level, Record
 from ortpatch.wheels import binary, packagings, zipping
 from ortpatch.wheels.repairs import REPAIRS, rewriting
 
 _PROOF = "proof.json"
-_PACKING = 3  # Raise it when a copy's name, bytes or proof change for the same repair.
+# ORT accepts every cuDNN 9, and its frontend takes other steps for later ones.
+_CUDNN_VERSIONS = {"9.0": "90000", "9.99": "99900"}
+_PACKING = 4  # Raise it when a copy's name, bytes or proof change for the same repair.
 
 
 class Hotfix(Record):
@@ -72,7 +74,10 @@ def repaired(project: Project, source: Path, level: Level, python: Path | None =
 
 def _require_same_work(project: Project, original: Binary, changed: Binary) -> None:
     stock = original.model_copy(update={"speed": None})  # Any earlier level is turned off.
-    if differing := requests.compare(
-        project.index, stock, changed, requests.choices(project.store)
-    ).differing:
-        raise rewriting.refusal(f"would ask cuDNN for other work than it does now ({differing[0]})")
+    sessions = requests.choices(project.store)
+    for name, version in _CUDNN_VERSIONS.items():
+        claims = {null.CUDNN_VARIABLE: version}
+        if differing := requests.compare(project.index, stock, changed, sessions, claims).differing:
+            raise rewriting.refusal(
+                f"would ask cuDNN {name} for other work than it does now ({differing[0]})"
+            )

@@ -12,8 +12,8 @@ _ADVICE = {
     "queries": "A new shape's time goes mostly into cuDNN plans. For convolutions, add --fast or --fastest.",
     "fast": "It asked cuDNN for the same work as the unrepaired build, so it gives that build's outputs.",
     "fastest": (
-        "It asked cuDNN for the work of ORT's HEURISTIC search, less the engines that compile at run time.\n"
-        "Outputs may differ from those of ORT's default search: by a relative 3e-4 to 2e-2 on the models\n"
+        "It takes cuDNN's quick heuristic, and no engine less exact or repeatable than ORT's own choice.\n"
+        "Outputs may differ from those of ORT's default search: by a relative 3e-4 to 5e-1 on the models\n"
         "measured. Check yours with `ortpatch bench STOCK REPAIRED --model M`, or use --fast."
     ),
 }
@@ -32,7 +32,7 @@ _LEVELS = {
 @click.command(cls=Command)
 @click.argument("target", metavar="[VERSION|WHEEL|ARCHIVE|DIR]", required=False)
 @options.flag("--fast", "Also speed up convolutions on new shapes. Outputs stay the same, byte for byte.")
-@options.flag("--fastest", "Speed them up most. Outputs are rounded as with ORT's HEURISTIC search.")
+@options.flag("--fastest", "Speed them up most. Outputs may be rounded differently.")
 @options.flag("--install", "Repair the installed ORT, or the folder DIR, in place.")
 @options.flag("--undo", "Restore what --install changed.")
 @options.env
@@ -171,7 +171,7 @@ def verify(**given: Any) -> int:
         output.say(f"On the null device, A makes {calls:,} calls in {found.sessions} sessions.")
         output.say(f"{failures} of those end in an error of ORT's, which B must repeat.")
         if found.held_to_heuristic:
-            output.say("One is `fastest`, so the other ran ORT's HEURISTIC search in place of the default.")
+            output.say("One is `fastest`, so the other ran the search that it ends in: mostly HEURISTIC.")
         output.say(f"B differs in {len(found.differing) or 'none'} of the sessions.")
         for name in found.differing[:10]:
             output.say(f"  {name}")

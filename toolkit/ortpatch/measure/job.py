@@ -38,7 +38,11 @@ class Conditions:
     suspect: int = 0  # claim every other note and a vast workspace,
     unsized: int = 0  # cannot tell their workspace,
     refused: int = 0  # and fail to build.
+    # In which of ORT's searches the heuristic ...
+    only_tensor_cores_in: tuple[str, ...] = ()  # lists nothing but tensor cores,
+    empty_in: tuple[str, ...] = ()  # and lists nothing at all.
     refuse_fused: bool = False
+    rank_fused: bool = True  # If not, a fused graph has no candidate.
     cache_size: int = 512
 
 

@@ -12,7 +12,8 @@ from ortpatch.host import compilers, cuda
 _SM_VERSION, _CUDNN_MINOR = 90, 29
 STANDS_FOR = f"an sm_{_SM_VERSION} GPU, such as the H100, with cuDNN 9.{_CUDNN_MINOR}"
 _CLAIMS = [f"-DSM_VERSION={_SM_VERSION}", f"-DCUDNN_VERSION=9{_CUDNN_MINOR:02}00"]
-CUDNN_VARIABLE = "ORTPATCH_NULL_CUDNN"  # Another version to claim, as cudnnGetVersion gives it.
+# They make it claim another GPU, such as 86, or another cuDNN, as cudnnGetVersion gives it.
+SM_VARIABLE, CUDNN_VARIABLE = "ORTPATCH_NULL_SM", "ORTPATCH_NULL_CUDNN"
 _NVIDIA_SYMBOL = re.compile(r"(__)?(cuda|cudnn|cu|nvrtc)[A-Z]\w*")
 _BY_NAME = r"cu(?:dnn)?[A-Z]\w+(?=\0)"
 

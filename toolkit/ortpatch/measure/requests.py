@@ -2,11 +2,13 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import onnx
 from onnx import TensorProto
 
 from ortpatch import process
@@ -20,7 +22,7 @@ from ortpatch.measure.job import Conditions, Job, Scenario
 from ortpatch.records import SPEED_VARIABLE, Binary
 from ortpatch.workloads import catalogue, conformance
 from ortpatch.workloads.graphs import GraphBuilder
-from ortpatch.workloads.trials import SEARCH, Tensor, Trial
+from ortpatch.workloads.trials import SEARCH, Tensor, Trial, bars_tf32
 
 Sessions = dict[str, Scenario]
 Calls = list[tuple[str, ...]]  # The first item of a call is its kind.
@@ -45,6 +47,13 @@ _FOR_CHOICES = _FOR_WORKLOADS | {
     "the best compile": ({}, Conditions(compiled=2)),
     "all compile": ({}, Conditions(compiled=3)),
     "the best are suspect": ({"cudnn_conv_use_max_workspace": "0"}, Conditions(suspect=2)),
+    # The real cuDNN 9.29 gives each of these rankings for some convolution on an H100.
+    "suspect in the quick search": ({SEARCH: "HEURISTIC"}, Conditions(suspect=2)),
+    "quick has only tensor cores": ({}, Conditions(only_tensor_cores_in=("HEURISTIC",))),
+    "the same, in the quick search": ({SEARCH: "HEURISTIC"}, Conditions(only_tensor_cores_in=("HEURISTIC",))),
+    "both have only tensor cores": ({}, Conditions(only_tensor_cores_in=("HEURISTIC", "EXHAUSTIVE"))),
+    "quick has nothing": ({}, Conditions(empty_in=("HEURISTIC",))),
+    "the fallback search": ({SEARCH: "DEFAULT"}, Conditions()),
 }
 
 
@@ -117,23 +126,27 @@ def _side_by_side(store: Store, nodes: list[_Node]) -> Trial:
     return Trial(graph.stored(store, [1, 8, "t"], outputs), tuple(outputs), (), runs)
 
 
-def compare(index: Index, first: Binary, second: Binary, sessions: Sessions) -> Compared:
+def compare(
+    index: Index, first: Binary, second: Binary, sessions: Sessions, claims: Mapping[str, str] = {}
+) -> Compared:
     """If only one is `fastest`, the other is asked for what that level promises."""
     uneven = (first.speed == "fastest") != (second.speed == "fastest")
     asked = [
         (build, [_as_fastest(s) if uneven and build.speed != "fastest" else s for s in sessions.values()])
         for build in (first, second)
     ]
-    ours, theirs = record(index, asked)
+    ours, theirs = record(index, asked, claims)
     differing = [name for name, one, other in zip(sessions, ours, theirs, strict=True) if one != other]
     return Compared(Counter(call[0] for calls in ours for call in calls), differing, uneven)
 
 
-def record(index: Index, asked: list[tuple[Binary, list[Scenario]]]) -> list[list[Calls]]:
-    """For each build, the calls of each of its sessions."""
+def record(
+    index: Index, asked: list[tuple[Binary, list[Scenario]]], claims: Mapping[str, str] = {}
+) -> list[list[Calls]]:
+    """For each build, the calls of each of its sessions. `claims` are the null device's variables."""
     jobs = [
         launch.prepare_ort(
-            NullDevice(index, {SPEED_VARIABLE: b.speed or "off", **conformance.FILLED_HEAP}), b
+            NullDevice(index, {SPEED_VARIABLE: b.speed or "off", **claims, **conformance.FILLED_HEAP}), b
         )
         for b, _ in asked
     ]
@@ -150,13 +163,28 @@ def record(index: Index, asked: list[tuple[Binary, list[Scenario]]]) -> list[lis
 
 
 def _as_fastest(scenario: Scenario) -> Scenario:
-    """The quick heuristic, and no candidate that compiles if another is left."""
-    trial, conditions = scenario
-    if trial.options.get(SEARCH, "EXHAUSTIVE") == "EXHAUSTIVE":
-        trial = replace(trial, options=trial.options | {SEARCH: "HEURISTIC"})
-    if conditions.compiled < conditions.candidates:
-        conditions = replace(conditions, refused=max(conditions.refused, conditions.compiled))
-    return Scenario(trial, conditions)
+    """The search that `fastest` ends in, with those candidates refused that it passes over."""
+    trial, given = scenario
+    asked, is_exact = trial.options.get(SEARCH, "EXHAUSTIVE"), bars_tf32(trial.options)
+    all_compile = given.compiled >= given.candidates
+    is_quick = asked == "EXHAUSTIVE" and not all_compile and not _is_transposed_in_3d(trial)
+    order = ["HEURISTIC"] * is_quick + [asked, "EXHAUSTIVE", "DEFAULT"]
+    search = next(s for s in order if s not in given.empty_in + given.only_tensor_cores_in * is_exact)
+    passed_over = (
+        given.refused,
+        given.compiled * (not all_compile),
+        given.suspect * (search != asked),
+        given.tensor_core * (is_exact and given.refuse_fused),  # Stock drops its filter with the fusion.
+    )
+    options = trial.options | {SEARCH: search}
+    return Scenario(replace(trial, options=options), replace(given, refused=max(passed_over)))
+
+
+def _is_transposed_in_3d(trial: Trial) -> bool:
+    if len(trial.runs[0][0].shape) != 5:
+        return False
+    nodes = onnx.load(trial.model, load_external_data=False).graph.node
+    return any(node.op_type == "ConvTranspose" for node in nodes)
 
 
 def _record(attacher: Path, job: Job, sessions: list[Scenario]) -> list[Calls]:

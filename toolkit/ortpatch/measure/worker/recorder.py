@@ -22,7 +22,8 @@ HEURISTIC_GRAPH, HEURISTIC_RESULTS, CONFIG_ENGINE, PLAN_CONFIG, PLAN_WORKSPACE =
 CONFIG_WORKSPACE, OPERATIONS, TENSOR_DIMS, TENSOR_ID = 303, 801, 902, 906
 NUMERICAL_NOTES, BEHAVIOUR_NOTES = 1303, 1305
 PACK_IDS, PACK_POINTERS, PACK_WORKSPACE = 1000, 1001, 1003
-NOT_SUPPORTED, TENSOR_CORE, RUNTIME_COMPILATION, OTHER_NUMERICAL_NOTES = 3000, 0, 0, range(1, 9)
+NOT_SUPPORTED, TENSOR_CORE, RUNTIME_COMPILATION, OTHER_NUMERICAL_NOTES = 3000, 0, 0, range(1, 10)
+HEURISTIC_MODE, SEARCHES = 200, {1: "EXHAUSTIVE", 2: "DEFAULT", 3: "HEURISTIC"}
 MAP_NORESERVE = 0x4000
 
 Real = Callable[..., int]
@@ -61,6 +62,14 @@ def _array(address: int, kind: Any, count: int) -> Any:
 
 def _pointer(address: int) -> int:
     return c_size_t.from_address(address).value
+
+
+def _search(heuristic: Descriptor) -> str:
+    return SEARCHES[int.from_bytes(heuristic[HEURISTIC_MODE], "little")]
+
+
+def _is_fused(heuristic: Descriptor) -> bool:
+    return len(heuristic[HEURISTIC_GRAPH][0][OPERATIONS]) > 1
 
 
 def _sum_of_dims(descriptor: Descriptor) -> int:
@@ -153,33 +162,39 @@ class Recorder:
     ) -> int:
         status = real(descriptor, attribute, kind, wanted, count, values)
         owner = self._descriptors[descriptor]
-        if attribute == HEURISTIC_RESULTS and values:
+        if attribute == HEURISTIC_RESULTS and self._is_empty(owner):
+            c_int64.from_address(count).value = 0
+        elif attribute == HEURISTIC_RESULTS and values:
             for rank, config in enumerate(_array(values, c_void_p, c_int64.from_address(count).value)):
                 self._descriptors[config].update(heuristic=[owner], rank=rank)
         elif attribute == CONFIG_ENGINE:
-            self._descriptors[_pointer(values)]["rank"] = owner["rank"]
+            self._descriptors[_pointer(values)].update(rank=owner["rank"], heuristic=owner["heuristic"])
         elif attribute == PLAN_WORKSPACE:
             c_int64.from_address(values).value = 256 * _sum_of_dims(owner)
         elif attribute == CONFIG_WORKSPACE:
             c_int64.from_address(values).value = (owner["rank"] < self.conditions.suspect) << 40
             return NOT_SUPPORTED if owner["rank"] < self.conditions.unsized else status
         elif attribute in (NUMERICAL_NOTES, BEHAVIOUR_NOTES):
-            notes = self._notes(attribute, owner["rank"])
+            notes = self._notes(attribute, owner["rank"], _search(owner["heuristic"][0]))
             c_int64.from_address(count).value = len(notes)
             if values:
                 _array(values, c_int, len(notes))[:] = notes
         return status
 
-    def _notes(self, attribute: int, rank: int) -> list[int]:
+    def _is_empty(self, heuristic: Descriptor) -> bool:
+        is_unranked = _is_fused(heuristic) and not self.conditions.rank_fused
+        return is_unranked or _search(heuristic) in self.conditions.empty_in
+
+    def _notes(self, attribute: int, rank: int, search: str) -> list[int]:
         best = self.conditions
         if attribute == BEHAVIOUR_NOTES:
             return [RUNTIME_COMPILATION] * (rank < best.compiled)
-        return [TENSOR_CORE] * (rank < best.tensor_core) + [*OTHER_NUMERICAL_NOTES] * (rank < best.suspect)
+        has_tensor_cores = rank < best.tensor_core or search in best.only_tensor_cores_in
+        return [TENSOR_CORE] * has_tensor_cores + [*OTHER_NUMERICAL_NOTES] * (rank < best.suspect)
 
     def _finalize(self, real: Real, descriptor: int) -> int:
         for config in self._descriptors[descriptor].get(PLAN_CONFIG, ()):
-            operations = config["heuristic"][0][HEURISTIC_GRAPH][0][OPERATIONS]
-            if self.conditions.refuse_fused and len(operations) > 1:
+            if self.conditions.refuse_fused and _is_fused(config["heuristic"][0]):
                 return NOT_SUPPORTED
         return real(descriptor)
 

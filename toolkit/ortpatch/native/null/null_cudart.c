@@ -1,4 +1,5 @@
 /* The null device's CUDA runtime: one device that computes nothing. Define CUDA_MAJOR and SM_VERSION.
+ * ORTPATCH_NULL_SM is another compute capability to claim.
  * null.py adds a function that returns success for every import without an API line here. */
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +9,7 @@
 /* Shapes and indices cross in small copies. Large ones carry weights and results, which nobody reads. */
 #define LARGEST_COPY ((size_t)1 << 18)
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_DEVICE = 101 };
+enum { MAJOR = 75, MINOR = 76 };
 
 /* Each property's cudaDeviceAttr number, its offset in cudaDeviceProp for CUDA 12 and 13, and its value. */
 static const struct {
@@ -17,9 +19,17 @@ static const struct {
     {2, 324, 324, 1024},    {3, 328, 328, 1024},   {4, 332, 332, 64},         {5, 336, 336, 2147483647},
     {6, 340, 340, 65535},   {7, 344, 344, 65535},
     {16, 388, 384, 132},    {39, 624, 604, 2048},  {81, 640, 624, 233472},    {97, 696, 672, 232448},
-    {75, 360, 360, SM_VERSION / 10},               {76, 364, 364, SM_VERSION % 10},
+    {MAJOR, 360, 360},      {MINOR, 364, 364},
 };
 #define PROPERTY_COUNT (sizeof properties / sizeof *properties)
+
+static int value_of(size_t property) {
+  int attribute = properties[property].attribute;
+  if (attribute != MAJOR && attribute != MINOR) return properties[property].value;
+  const char *claimed = getenv("ORTPATCH_NULL_SM");
+  int version = claimed ? atoi(claimed) : SM_VERSION;
+  return attribute == MAJOR ? version / 10 : version % 10;
+}
 
 static int describe(char *out, int device) {
   const size_t memory = DEVICE_BYTES;
@@ -29,7 +39,7 @@ static int describe(char *out, int device) {
   strcpy(out, "ortpatch null device");
   memcpy(out + 288, &memory, sizeof memory);
   for (size_t i = 0; i < PROPERTY_COUNT; i++)
-    memcpy(out + (CUDA_MAJOR == 12 ? properties[i].offset_12 : properties[i].offset_13), &properties[i].value, 4);
+    memcpy(out + (CUDA_MAJOR == 12 ? properties[i].offset_12 : properties[i].offset_13), &(int){value_of(i)}, 4);
   return 0;
 }
 
@@ -68,7 +78,7 @@ API int cudaGetDeviceProperties(char *out, int device) { return describe(out, de
 
 API int cudaDeviceGetAttribute(int *out, int attribute) {
   for (size_t i = 0; i < PROPERTY_COUNT; i++)
-    if (properties[i].attribute == attribute) return give(out, properties[i].value);
+    if (properties[i].attribute == attribute) return give(out, value_of(i));
   return give(out, 0);
 }
 
@@ -78,6 +88,7 @@ API int cudaSetDevice(void) { return 0; }
 API int __cudaPopCallConfiguration(void) { return 0; }
 API int cudaRuntimeGetVersion(int *out) { return give(out, CUDA_MAJOR * 1000); }
 API int cudaDriverGetVersion(int *out) { return give(out, CUDA_MAJOR * 1000); }
+API int cudaStreamSynchronize(void) { return 0; }
 API int cudaStreamIsCapturing(void *stream, int *out) { return give(out, 0); }
 API int cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *out) { return give(out, 1); }
 API const char *cudaGetErrorString(void) { return "an error of the null device"; }

@@ -3,6 +3,7 @@
 #ifndef ORTPATCH_BACKEND_H
 #define ORTPATCH_BACKEND_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 enum status { OK = 0, BAD_PARAM = 2000, NOT_SUPPORTED = 3000, INTERNAL_ERROR = 4000, OUT_OF_MEMORY = 4003 };
@@ -23,6 +24,7 @@ enum kind {
 };
 
 enum attribute {
+  CONVOLUTION_DIMENSIONS = 106,
   HEURISTIC_MODE = 200,
   HEURISTIC_GRAPH = 201,
   HEURISTIC_RESULTS = 202,
@@ -33,11 +35,8 @@ enum attribute {
   PLAN_HANDLE = 400,
   PLAN_CONFIG = 401,
   PLAN_WORKSPACE = 402,
-  POINTWISE_OUTPUT = 753,
   GRAPH_HANDLE = 800,
   GRAPH_OPERATIONS = 801,
-  TENSOR_DIMENSIONS = 902,
-  PACK_POINTERS = 1001,
   ENGINE_INDEX = 1301,
   ENGINE_NUMERICAL_NOTES = 1303,
   ENGINE_BEHAVIOUR_NOTES = 1305,
@@ -69,9 +68,15 @@ struct notes {
   uint64_t numerical, behaviour;
 };
 enum { MOST_NOTES = 64 };
-enum numerical_note { TENSOR_CORES = 1 << 0 };
+enum numerical_note {
+  TENSOR_CORES = 1 << 0,
+  DOWN_CONVERTS_INPUTS = 1 << 1,
+  REDUCES_PRECISION = 1 << 2,
+  NONDETERMINISTIC = 1 << 4,
+};
 enum behaviour_note { COMPILES = 1 << 0 };
 
+size_t cudnnGetVersion(void);
 int cudnnCreate(void **handle);
 int cudnnDestroy(void *handle);
 int cudnnGetStream(void *handle, void **stream);
@@ -92,7 +97,7 @@ int cudnnBackendExecute(void *handle, void *plan, void *pack);
   X(get, cudnnBackendGetAttribute)          \
   X(finalize, cudnnBackendFinalize)         \
   X(execute, cudnnBackendExecute)
-#define CUDNN_FUNCTIONS(X) REPLACED_FUNCTIONS(X) X(get_stream, cudnnGetStream)
+#define CUDNN_FUNCTIONS(X) REPLACED_FUNCTIONS(X) X(get_stream, cudnnGetStream) X(get_version, cudnnGetVersion)
 
 #define FUNCTION_FIELD(field, name) __typeof__(name) *field;
 struct backend {

@@ -1,10 +1,51 @@
 #include "shipped/choice.h"
 
 #include "shipped/proxy.h"
+#include "shipped/runtime.h"
 #include "shipped/settings.h"
 
-static int first_mode(const struct request *request) {
-  return settings_level() == FASTEST && request->mode == SLOW_MODE ? QUICK_MODE : request->mode;
+enum { LIBERTIES = DOWN_CONVERTS_INPUTS | REDUCES_PRECISION | NONDETERMINISTIC, MOST_WALKS = 6 };
+
+/* One walk down the ranking of a mode. */
+struct walk {
+  int mode;
+  bool bars_tensor_cores, bars_compiling;
+  bool is_stocks;       /* Stock ORT makes the same walk, until this one passes over an engine. */
+  bool precedes_stocks; /* It stands in for stock's walk, which comes next. */
+};
+
+/* On these GPUs the slow mode gives the quick one's ranking, and as quickly. Only speed depends on this list.
+ */
+static bool is_slow_mode_quick(void) {
+  int device, major, minor;
+  if (cudaGetDevice(&device) || cudaDeviceGetAttribute(&major, CAPABILITY_MAJOR, device) ||
+      cudaDeviceGetAttribute(&minor, CAPABILITY_MINOR, device))
+    return false;
+  int version = 10 * major + minor;
+  return version == 75 || version == 86 || version == 89 || version == 120;
+}
+
+static bool tries_quick_mode(const struct request *request) {
+  struct operations held = description_operations(request->graph);
+  /* The quick mode's choice for these loses more on each run than the slow mode costs once. */
+  bool is_ranked_badly = held.transposed && held.spatial_dimensions == 3;
+  return settings_level() == FASTEST && request->mode == SLOW_MODE && !is_ranked_badly;
+}
+
+static int list_walks(const struct request *request, enum filter filter, struct walk walks[MOST_WALKS]) {
+  int count = 0, mode = request->mode;
+  bool plain = filter != ANY_ENGINE, own = filter != DROPPED_FILTER, fastest = settings_level() == FASTEST;
+  if (tries_quick_mode(request))
+    walks[count++] = (struct walk){QUICK_MODE, plain, .bars_compiling = true, .precedes_stocks = true};
+  if (fastest) walks[count++] = (struct walk){mode, plain, .bars_compiling = true, .is_stocks = own};
+  walks[count++] = (struct walk){mode, plain, .is_stocks = own};
+  /* Stock would now try again with tensor cores. */
+  if (fastest && plain && mode != SLOW_MODE)
+    walks[count++] = (struct walk){SLOW_MODE, plain, .bars_compiling = true};
+  if (fastest && plain && mode != FALLBACK_MODE)
+    walks[count++] = (struct walk){.mode = FALLBACK_MODE, .bars_tensor_cores = plain};
+  if (!own) walks[count++] = (struct walk){mode, .is_stocks = true};
+  return count;
 }
 
 static int contender_at(struct request *request, int mode, int64_t rank, struct contender **contender) {
@@ -18,29 +59,50 @@ static int contender_at(struct request *request, int mode, int64_t rank, struct 
   return ranking_at(*ranking, rank, contender);
 }
 
-bool choice_exists(struct request *request) {
+static bool has_contender(struct request *request, int mode) {
   struct contender *best;
-  return contender_at(request, first_mode(request), 0, &best) == OK && best;
+  return contender_at(request, mode, 0, &best) == OK && best;
+}
+
+bool choice_exists(struct request *request) {
+  return (tries_quick_mode(request) && has_contender(request, QUICK_MODE)) ||
+         has_contender(request, request->mode);
+}
+
+static int noting_failure(int status, bool *lasting) {
+  if (status < BAD_PARAM || status >= INTERNAL_ERROR) *lasting = false;
+  return status;
+}
+
+static int build_first(struct request *request, struct walk walk, struct plan_recipe recipe,
+                       struct plan **plan, bool *lasting) {
+  int status = NOT_SUPPORTED;
+  for (int64_t rank = 0;; rank++) {
+    struct contender *next;
+    int fetched = contender_at(request, walk.mode, rank, &next);
+    if (fetched != OK) return noting_failure(fetched, lasting);
+    if (!next) return status;
+    if (walk.bars_tensor_cores && next->notes.numerical & TENSOR_CORES) continue;
+    bool takes_liberty = !walk.is_stocks && next->notes.numerical & LIBERTIES;
+    /* Stock may well choose it, and the next best can be several times slower. */
+    if (takes_liberty && walk.precedes_stocks && is_slow_mode_quick()) return status;
+    if (takes_liberty || (walk.bars_compiling && next->notes.behaviour & COMPILES)) {
+      walk.is_stocks = false;
+      continue;
+    }
+    status = plan_build(request->graph, next, recipe, plan);
+    if (status == OK) return OK;
+    noting_failure(status, lasting);
+  }
 }
 
 int choice_build(struct request *request, enum filter filter, struct plan_recipe recipe, struct plan **plan,
                  bool *lasting) {
-  int status = NOT_SUPPORTED;
-  bool fastest = settings_level() == FASTEST;
+  struct walk walks[MOST_WALKS];
+  int count = list_walks(request, filter, walks), status = NOT_SUPPORTED;
   *lasting = true;
-  for (int compiled = 0; compiled <= fastest; compiled++) {
-    for (int64_t rank = 0;; rank++) {
-      struct contender *next;
-      int fetched = contender_at(request, first_mode(request), rank, &next);
-      if (fetched != OK) return fetched;
-      if (!next) break;
-      if (filter == NO_TENSOR_CORES && next->notes.numerical & TENSOR_CORES) continue;
-      if (fastest && !!(next->notes.behaviour & COMPILES) != compiled) continue;
-      status = plan_build(request->graph, next, recipe, plan);
-      if (status == OK) return OK;
-      if (status < BAD_PARAM || status >= INTERNAL_ERROR) *lasting = false;
-    }
-  }
+  for (int i = 0; status != OK && i < count; i++)
+    status = build_first(request, walks[i], recipe, plan, lasting);
   return status;
 }
 

@@ -1,4 +1,8 @@
-/* Which of cuDNN's candidates a convolution gets. They are examined only until one builds. */
+/* Which of cuDNN's candidates a convolution gets. They are examined only until one builds.
+ *
+ * The level FAST makes stock ORT's choice. FASTEST looks in the quick heuristic first, and passes over
+ * engines that compile. It takes an engine that is less exact or less repeatable only where that is stock's
+ * own choice. */
 #ifndef ORTPATCH_CHOICE_H
 #define ORTPATCH_CHOICE_H
 
@@ -9,11 +13,11 @@
 #include "shipped/plan.h"
 #include "shipped/ranking.h"
 
-/* ORT's one filter. It bars tensor cores under `use_tf32=0`. */
-enum filter { ANY_ENGINE, NO_TENSOR_CORES };
-
-/* What ORT has asked for. It holds a reference to neither the graph nor anything else, except its rankings.
+/* ORT's one filter bars tensor cores, under `use_tf32=0`. When it gives up a fusion, it drops the filter too.
  */
+enum filter { ANY_ENGINE, NO_TENSOR_CORES, DROPPED_FILTER };
+
+/* What ORT has asked for. */
 struct request {
   struct description *graph;
   int mode;

@@ -6,33 +6,35 @@
 #include "shipped/hashes.h"
 #include "shipped/proxy.h"
 
-enum { LOG_WORDS = 48 };
+enum { MOST_WORDS = 32 };
 
 struct description {
   struct proxy proxy;
-  bool complete;    /* Finalised with nothing but understood attributes and parts. */
-  int convolutions; /* The operations of that kind that it is or holds. */
-  size_t length;    /* The words of `log` that are in use. */
+  bool complete;  /* Finalised with nothing but understood attributes and parts. */
+  uint8_t length; /* The words of `log` that are in use. */
+  struct operations operations;
   uint64_t hash;
   void *handle;
-  uint64_t log[LOG_WORDS]; /* For each attribute, a `struct entry` and then its values in whole words. */
+  uint64_t log[]; /* For each attribute, a `struct entry` and then its values in whole words. */
 };
 
 struct entry {
   uint16_t attribute, type, count, words;
 } __attribute__((may_alias));
 
-/* The attributes that a convolution's graph is known to use. */
+/* The attributes that a convolution's graph is known to use, and the room that they need. ORT 1.32 keeps each
+ * node's descriptions for many shapes, so every spare word is fresh memory to fault in. */
 static const struct {
   int first, last;
+  size_t words;
 } understood[TENSOR + 1] = {
-    [POINTWISE] = {0, 8},
-    [CONVOLUTION] = {100, 106},
-    [FORWARD_OPERATION] = {700, 705},
-    [BACKWARD_OPERATION] = {706, 711},
-    [POINTWISE_OPERATION] = {750, 755},
-    [GRAPH] = {GRAPH_HANDLE, GRAPH_OPERATIONS},
-    [TENSOR] = {900, 909},
+    [POINTWISE] = {0, 8, 18},
+    [CONVOLUTION] = {100, CONVOLUTION_DIMENSIONS, 22},
+    [FORWARD_OPERATION] = {700, 705, 12},
+    [BACKWARD_OPERATION] = {706, 711, 12},
+    [POINTWISE_OPERATION] = {750, 755, 12},
+    [GRAPH] = {GRAPH_HANDLE, GRAPH_OPERATIONS, 8},
+    [TENSOR] = {900, 909, 24},
 };
 
 static const uint8_t value_bytes[TYPE_REORDERING + 1] = {
@@ -67,12 +69,19 @@ static bool is_recording(const struct description *description) {
 static bool is_understood(int kind, const struct setting *setting) {
   if (setting->attribute < understood[kind].first || setting->attribute > understood[kind].last) return false;
   if (setting->type < 0 || setting->type > TYPE_REORDERING || !value_bytes[setting->type]) return false;
-  if (!setting->values || setting->count < 1 || setting->count > LOG_WORDS) return false;
+  if (!setting->values || setting->count < 1 || setting->count > MOST_WORDS) return false;
   for (int i = 0; setting->type == TYPE_DESCRIPTOR && i < setting->count; i++) {
     const struct description *given = description_of(((void *const *)setting->values)[i]);
     if (!given || !given->complete) return false;
   }
   return true;
+}
+
+static void add_operations(struct operations *whole, struct operations part) {
+  whole->convolutions += part.convolutions;
+  whole->transposed |= part.transposed;
+  whole->fused |= part.fused;
+  if (part.spatial_dimensions) whole->spatial_dimensions = part.spatial_dimensions;
 }
 
 static int record(struct proxy *proxy, const struct setting *setting) {
@@ -81,7 +90,7 @@ static int record(struct proxy *proxy, const struct setting *setting) {
     description->handle = *(void *const *)setting->values;
   if (!is_recording(description) || !is_understood(proxy->kind, setting)) return NOT_UNDERSTOOD;
   size_t bytes = (size_t)setting->count * value_bytes[setting->type], words = (bytes + 7) / 8;
-  if (description->length + 1 + words > LOG_WORDS) return NOT_UNDERSTOOD;
+  if (description->length + 1 + words > understood[proxy->kind].words) return NOT_UNDERSTOOD;
 
   uint64_t *end = description->log + description->length;
   struct entry *entry = (struct entry *)end;
@@ -94,13 +103,15 @@ static int record(struct proxy *proxy, const struct setting *setting) {
     description->hash = hash_mix(description->hash, held ? held->hash : values_of(entry)[i]);
     if (!held) continue;
     description_retain(held);
-    description->convolutions += held->convolutions;
+    add_operations(&description->operations, held->operations);
   }
+  if (sets_one(setting, CONVOLUTION_DIMENSIONS, TYPE_INT64))
+    description->operations.spatial_dimensions = values_of(entry)[0];
   return OK;
 }
 
 static int replay(struct description *description, bool finalized, void **real) {
-  struct setting settings[LOG_WORDS / 2];
+  struct setting settings[MOST_WORDS / 2];
   size_t count = 0;
   EACH_ENTRY (entry, description)
     settings[count++] = (struct setting){entry->attribute, entry->type, entry->count, values_of(entry)};
@@ -124,7 +135,10 @@ static int finalize(struct proxy *proxy) {
     hash_accept(description->hash);
   }
   description->complete = true;
-  description->convolutions += proxy->kind == FORWARD_OPERATION || proxy->kind == BACKWARD_OPERATION;
+  description->operations.convolutions +=
+      proxy->kind == FORWARD_OPERATION || proxy->kind == BACKWARD_OPERATION;
+  description->operations.transposed |= proxy->kind == BACKWARD_OPERATION;
+  description->operations.fused |= proxy->kind == POINTWISE_OPERATION;
   return OK;
 }
 
@@ -144,7 +158,8 @@ static const struct role description_role = {
 bool description_covers(int kind) { return kind >= 0 && kind <= TENSOR && understood[kind].last; }
 
 int description_create(int kind, void **descriptor) {
-  return proxy_create(&description_role, sizeof(struct description), kind, descriptor);
+  size_t bytes = sizeof(struct description) + understood[kind].words * sizeof(uint64_t);
+  return proxy_create(&description_role, bytes, kind, descriptor);
 }
 
 struct description *description_of_graph(const void *descriptor) {
@@ -179,17 +194,4 @@ bool description_equal(const struct description *one, const struct description *
   return true;
 }
 
-int description_convolutions(const struct description *graph) { return graph->convolutions; }
-
-size_t description_fused_elements(const struct description *graph) {
-  size_t elements = 0;
-  EACH_ENTRY (entry, graph) {
-    int name = entry->attribute;
-    for (int i = 0; name == TENSOR_DIMENSIONS && entry->type == TYPE_INT64 && i < entry->count; i++)
-      elements = (i ? elements : 1) * values_of(entry)[i];
-    if (name == GRAPH_OPERATIONS || name == POINTWISE_OUTPUT)
-      for (int i = 0; !elements && i < parts(entry); i++)
-        elements = description_fused_elements(part(entry, i));
-  }
-  return elements;
-}
+struct operations description_operations(const struct description *graph) { return graph->operations; }

@@ -4,10 +4,15 @@
 #define ORTPATCH_DESCRIPTION_H
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 
 struct description;
+
+/* What a description is or holds. */
+struct operations {
+  uint8_t convolutions, spatial_dimensions;
+  bool transposed, fused;
+};
 
 /* Whether a convolution's graph uses descriptors of this kind. */
 bool description_covers(int kind);
@@ -25,7 +30,6 @@ void description_release(struct description *description);
 
 uint64_t description_hash(const struct description *description);
 bool description_equal(const struct description *one, const struct description *other);
-int description_convolutions(const struct description *graph);
-size_t description_fused_elements(const struct description *graph);
+struct operations description_operations(const struct description *graph);
 
 #endif

@@ -18,7 +18,10 @@ static int get(struct proxy *proxy, const struct question *question) {
   struct stand_in stand_in = ((struct engine *)proxy)->stand_in;
   if (!stand_in.search) return NOT_UNDERSTOOD;
   const struct plan_facts *found = search_found(stand_in);
-  struct notes notes = {.numerical = stand_in.without_tensor_cores ? 0 : TENSOR_CORES};
+  /* Once the plan is built, the frontend reads from the true notes whether a CUDA graph must keep it alive.
+   */
+  struct notes claimed = {.numerical = stand_in.without_tensor_cores ? 0 : TENSOR_CORES};
+  struct notes notes = found ? found->chosen.notes : claimed;
   int64_t index = found ? found->engine_index : -1;
   if (asks(question, ENGINE_NUMERICAL_NOTES, TYPE_NUMERICAL_NOTE))
     return answer_notes(question, notes.numerical);

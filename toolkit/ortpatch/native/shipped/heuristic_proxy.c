@@ -3,6 +3,7 @@
 #include "shipped/backend.h"
 #include "shipped/candidate_proxy.h"
 #include "shipped/description.h"
+#include "shipped/plan_cache.h"
 #include "shipped/proxy.h"
 #include "shipped/search.h"
 
@@ -11,6 +12,7 @@ enum { STAND_INS = 2 };
 struct heuristic {
   struct proxy proxy;
   struct description *graph;
+  void *handle; /* The graph's, even if that is not understood. */
   bool has_mode;
   int mode;
   struct search *search; /* Once it is finalised, if we answer for it. */
@@ -27,9 +29,11 @@ static int record(struct proxy *proxy, const struct setting *setting) {
     heuristic->mode = *(const int *)setting->values;
     return is_recording(heuristic) ? OK : NOT_UNDERSTOOD;
   }
-  if (!is_recording(heuristic) || heuristic->graph || !sets_one(setting, HEURISTIC_GRAPH, TYPE_DESCRIPTOR))
-    return NOT_UNDERSTOOD;
-  heuristic->graph = description_of_graph(*(void *const *)setting->values);
+  if (heuristic->search || !sets_one(setting, HEURISTIC_GRAPH, TYPE_DESCRIPTOR)) return NOT_UNDERSTOOD;
+  void *graph = *(void *const *)setting->values;
+  heuristic->handle = description_handle(graph);
+  if (!is_recording(heuristic) || heuristic->graph) return NOT_UNDERSTOOD;
+  heuristic->graph = description_of_graph(graph);
   if (!heuristic->graph) return NOT_UNDERSTOOD;
   description_retain(heuristic->graph);
   return OK;
@@ -53,6 +57,7 @@ static int finalize(struct proxy *proxy) {
     heuristic->search = search_begin(heuristic->graph, heuristic->mode);
     if (heuristic->search) return OK;
   }
+  plan_cache_note_passed_through(heuristic->handle);
   void *real;
   int status = proxy_real(proxy_descriptor(proxy), &real);
   return status == OK ? backend_finalize_heuristic(real, heuristic->mode) : status;

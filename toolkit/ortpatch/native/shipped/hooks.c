@@ -5,11 +5,12 @@
 
 #include "shipped/backend.h"
 #include "shipped/candidate_proxy.h"
+#include "shipped/clearing.h"
 #include "shipped/description.h"
 #include "shipped/engine_proxy.h"
 #include "shipped/heuristic_proxy.h"
 #include "shipped/knob_proxy.h"
-#include "shipped/late_clear.h"
+#include "shipped/log.h"
 #include "shipped/plan_cache.h"
 #include "shipped/plan_proxy.h"
 #include "shipped/proxy.h"
@@ -20,9 +21,20 @@
 #define WITH(prefix, name) JOIN(prefix, name)
 #define REPLACING(name) WITH(PREFIX, name)
 
+/* With the first handle, as the provider may not have opened cuDNN any sooner. */
+static void announce(void) {
+  static int announced;
+  static const char *const levels[] = {[OFF] = "off", [FAST] = "fast", [FASTEST] = "fastest"};
+  if (!log_is_on() || __atomic_exchange_n(&announced, 1, __ATOMIC_RELAXED)) return;
+  size_t version = cudnn.get_version();
+  log_line("the repair is loaded. Level: %s. cuDNN: %zu.%zu.%zu.", levels[settings_level()], version / 10000,
+           version / 100 % 100, version % 100);
+}
+
 #pragma GCC visibility push(default)
 
 int REPLACING(cudnnCreate)(void **handle) {
+  announce();
   int status = cudnn.open(handle);
   if (status == OK && settings_level() != OFF) plan_cache_open(*handle, settings_capacity());
   return status;
@@ -50,7 +62,6 @@ int REPLACING(cudnnBackendDestroyDescriptor)(void *descriptor) {
 
 int REPLACING(cudnnBackendSetAttribute)(void *descriptor, int attribute, int type, int64_t count,
                                         const void *values) {
-  if (attribute == PACK_POINTERS && values) late_clear_note_arguments(values, count);
   return proxy_set(descriptor, &(struct setting){attribute, type, count, values});
 }
 
@@ -66,11 +77,7 @@ int REPLACING(cudnnBackendExecute)(void *handle, void *plan, void *pack) {
 }
 
 int REPLACING(cudaMemset)(void *address, int value, size_t bytes) {
-  return late_clear_now_or_later(__builtin_return_address(0), address, value, bytes);
-}
-
-int REPLACING(cudaMemsetAsync)(void *address, int value, size_t bytes, void *stream) {
-  return late_clear_on_stream(address, value, bytes, stream);
+  return clearing_memset(address, value, bytes);
 }
 
 #if BY_DLSYM

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
+#include "shipped/log.h"
 #include "shipped/references.h"
 
 enum { BUCKETS = 512 };
@@ -22,7 +23,9 @@ struct plan_cache {
   uint64_t serial;
   LIST_ENTRY(plan_cache) among_open;
   pthread_mutex_t lock; /* For all that follows. */
+  bool closed;
   size_t size, capacity;
+  size_t built, shared, dropped, passed_through;
   LIST_HEAD(, kept) buckets[BUCKETS];
   TAILQ_HEAD(, kept) oldest_first;
 };
@@ -39,6 +42,7 @@ static void trim(struct plan_cache *cache) {
       TAILQ_REMOVE(&cache->oldest_first, oldest, by_age);
       LIST_REMOVE(oldest, in_bucket);
       cache->size--;
+      cache->dropped++;
     }
     pthread_mutex_unlock(&cache->lock);
     if (!oldest) return;
@@ -77,6 +81,9 @@ void plan_cache_close(void *handle) {
   pthread_mutex_unlock(&open_caches_lock);
   if (!cache) return;
   pthread_mutex_lock(&cache->lock);
+  log_line("a cuDNN handle closed. Plans: %zu built, %zu shared, %zu dropped, %zu passed through.",
+           cache->built, cache->shared, cache->dropped, cache->passed_through);
+  cache->closed = true;
   cache->capacity = 0;
   pthread_mutex_unlock(&cache->lock);
   trim(cache);
@@ -97,6 +104,20 @@ void plan_cache_release(struct plan_cache *cache) {
   free(cache);
 }
 
+struct plan_cache *plan_cache_pin(void *handle) {
+  struct plan_cache *cache = plan_cache_of(handle);
+  if (!cache) return NULL;
+  pthread_mutex_lock(&cache->lock);
+  if (!cache->closed) return cache;
+  plan_cache_unpin(cache);
+  return NULL;
+}
+
+void plan_cache_unpin(struct plan_cache *cache) {
+  pthread_mutex_unlock(&cache->lock);
+  plan_cache_release(cache);
+}
+
 uint64_t plan_cache_serial(const struct plan_cache *cache) { return cache->serial; }
 
 struct plan *plan_cache_find(struct plan_cache *cache, struct plan_key key) {
@@ -111,21 +132,31 @@ struct plan *plan_cache_find(struct plan_cache *cache, struct plan_key key) {
     TAILQ_INSERT_TAIL(&cache->oldest_first, kept, by_age);
     found = kept->plan;
     plan_retain(found);
+    cache->shared++;
     break;
   }
   pthread_mutex_unlock(&cache->lock);
   return found;
 }
 
-void plan_cache_keep(struct plan_cache *cache, struct plan_key key, struct plan *plan) {
-  struct kept *kept = malloc(sizeof *kept);
-  if (!kept) return;
-  *kept = (struct kept){.key = key, .hash = description_hash(key.graph), .plan = plan};
-  plan_retain(plan);
+void plan_cache_add(struct plan_cache *cache, struct plan_key key, struct plan *plan, bool lasting) {
+  struct kept *kept = lasting ? malloc(sizeof *kept) : NULL;
   pthread_mutex_lock(&cache->lock);
-  LIST_INSERT_HEAD(&cache->buckets[kept->hash % BUCKETS], kept, in_bucket);
-  TAILQ_INSERT_TAIL(&cache->oldest_first, kept, by_age);
-  cache->size++;
+  cache->built++;
+  if (kept) {
+    *kept = (struct kept){.key = key, .hash = description_hash(key.graph), .plan = plan};
+    plan_retain(plan);
+    LIST_INSERT_HEAD(&cache->buckets[kept->hash % BUCKETS], kept, in_bucket);
+    TAILQ_INSERT_TAIL(&cache->oldest_first, kept, by_age);
+    cache->size++;
+  }
   pthread_mutex_unlock(&cache->lock);
   trim(cache);
+}
+
+void plan_cache_note_passed_through(void *handle) {
+  struct plan_cache *cache = log_is_on() ? plan_cache_pin(handle) : NULL;
+  if (!cache) return;
+  cache->passed_through++;
+  plan_cache_unpin(cache);
 }

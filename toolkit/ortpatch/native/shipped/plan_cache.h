@@ -5,6 +5,7 @@
 #ifndef ORTPATCH_PLAN_CACHE_H
 #define ORTPATCH_PLAN_CACHE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -27,13 +28,21 @@ void plan_cache_close(void *handle);
 struct plan_cache *plan_cache_of(void *handle);
 void plan_cache_release(struct plan_cache *cache);
 
+/* Keeps a handle from being destroyed until `plan_cache_unpin`. NULL if it is not open. */
+struct plan_cache *plan_cache_pin(void *handle);
+void plan_cache_unpin(struct plan_cache *cache);
+
 /* Unlike a handle's address, it is never used again. */
 uint64_t plan_cache_serial(const struct plan_cache *cache);
 
 /* A new reference, or NULL. */
 struct plan *plan_cache_find(struct plan_cache *cache, struct plan_key key);
 
-/* `plan` must be of the key's own graph. A full cache drops the plan that was used longest ago. */
-void plan_cache_keep(struct plan_cache *cache, struct plan_key key, struct plan *plan);
+/* `plan` must be of the key's own graph, and is only counted unless it is `lasting`. A full cache drops the
+ * plan that was used longest ago. */
+void plan_cache_add(struct plan_cache *cache, struct plan_key key, struct plan *plan, bool lasting);
+
+/* Counts, for the log, a graph that is left to cuDNN. */
+void plan_cache_note_passed_through(void *handle);
 
 #endif

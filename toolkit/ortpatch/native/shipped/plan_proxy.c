@@ -2,7 +2,7 @@
 
 #include "shipped/backend.h"
 #include "shipped/candidate_proxy.h"
-#include "shipped/late_clear.h"
+#include "shipped/clearing.h"
 #include "shipped/proxy.h"
 #include "shipped/search.h"
 
@@ -29,13 +29,17 @@ static int record(struct proxy *proxy, const struct setting *setting) {
   return OK;
 }
 
+static void note_use(const struct plan *shared, void *handle) {
+  if (description_operations(plan_facts(shared)->graph).fused) clearing_note_fused(handle);
+}
+
 static int finalize(struct proxy *proxy) {
   struct node_plan *plan = (struct node_plan *)proxy;
   struct search *search = plan->stand_in.search;
   if (!is_recording(plan) || !search || (plan->handle && plan->handle != search_handle(search)))
     return NOT_UNDERSTOOD;
   int status = search_resolve(plan->stand_in, plan->handle, &plan->shared);
-  if (status == OK) late_clear_expect(description_fused_elements(plan_facts(plan->shared)->graph));
+  if (status == OK) note_use(plan->shared, search_handle(search));
   return status;
 }
 
@@ -85,12 +89,12 @@ int plan_proxy_execute(void *handle, void *descriptor, void *pack) {
   struct node_plan *plan = (struct node_plan *)proxy_of(descriptor, &plan_role);
   struct plan *shared = plan ? plan->shared : NULL;
   void *real;
-  int status =
-      late_clear_before_execution(handle, !shared || description_fused_elements(plan_facts(shared)->graph));
-  if (status == OK) status = proxy_real(descriptor, &real);
+  int status = proxy_real(descriptor, &real);
   if (status != OK) return status;
-  if (shared) plan_lock(shared);
+  if (!shared) return cudnn.execute(handle, real, pack);
+  note_use(shared, handle);
+  plan_lock(shared);
   status = cudnn.execute(handle, real, pack);
-  if (shared) plan_unlock(shared);
+  plan_unlock(shared);
   return status;
 }

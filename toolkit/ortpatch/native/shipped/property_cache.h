@@ -18,8 +18,8 @@ struct property_cache {
   unsigned char properties[CACHED_DEVICES][CUDA_12_PROPERTIES_BYTES];
 };
 
-#define EMPTY_PROPERTY_CACHE                                        \
-  {                                                                 \
+#define EMPTY_PROPERTY_CACHE              \
+  {                                       \
     PTHREAD_MUTEX_INITIALIZER, {0}, {{0}} \
   }
 

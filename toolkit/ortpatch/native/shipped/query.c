@@ -1,6 +1,11 @@
 #include "shipped/query.h"
 
+#include "shipped/log.h"
 #include "shipped/property_cache.h"
+
+#ifndef LEVEL /* The speed repair announces itself. */
+__attribute__((constructor)) static void announce(void) { log_line("the repair is loaded. Level: queries."); }
+#endif
 
 int CACHED_QUERY(void *properties, int device) {
   static struct property_cache cache = EMPTY_PROPERTY_CACHE;

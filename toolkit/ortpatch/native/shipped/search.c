@@ -6,6 +6,7 @@
 #include "shipped/hashes.h"
 #include "shipped/plan_cache.h"
 #include "shipped/references.h"
+#include "shipped/settings.h"
 
 struct search {
   int references;
@@ -15,6 +16,11 @@ struct search {
   int failure;
   struct plan *plans[2]; /* By `without_tensor_cores`. */
 };
+
+/* Where ORT gives up a fusion it drops its filter, so FASTEST must see which stand-in it wanted. */
+static bool watches_for_retry(const struct search *search) {
+  return settings_level() == FASTEST && description_operations(search->request.graph).fused;
+}
 
 static bool has_candidate(struct search *search) {
   uint64_t hash = hash_mix(description_hash(search->request.graph), plan_cache_serial(search->cache));
@@ -26,13 +32,13 @@ static bool has_candidate(struct search *search) {
 }
 
 struct search *search_begin(struct description *graph, int mode) {
-  if (description_convolutions(graph) != 1 || mode < 0 || mode >= MODES) return NULL;
+  if (description_operations(graph).convolutions != 1 || mode < 0 || mode >= MODES) return NULL;
   struct search *search = malloc(sizeof *search);
   if (!search) return NULL;
   *search = (struct search){.references = 1, .request = {.graph = graph, .mode = mode}};
   description_retain(graph);
   search->cache = plan_cache_of(search_handle(search));
-  if (search->cache && has_candidate(search)) return search;
+  if (search->cache && (watches_for_retry(search) || has_candidate(search))) return search;
   search_release(search);
   return NULL;
 }
@@ -62,8 +68,17 @@ static int find_or_build(struct search *search, enum filter filter, void *handle
   bool lasting;
   struct plan_recipe recipe = {search->workspace_asked, handle};
   int status = choice_build(&search->request, filter, recipe, plan, &lasting);
-  if (status == OK && lasting) plan_cache_keep(search->cache, key, *plan);
+  if (status == OK) plan_cache_add(search->cache, key, *plan, lasting);
   return status;
+}
+
+/* The cache on which this thread's last search found no fused plan without tensor cores. ORT's next is the
+ * retry. */
+static __thread uint64_t retrying_on;
+
+static enum filter filter_of(struct stand_in stand_in) {
+  if (stand_in.without_tensor_cores) return NO_TENSOR_CORES;
+  return retrying_on == plan_cache_serial(stand_in.search->cache) ? DROPPED_FILTER : ANY_ENGINE;
 }
 
 int search_resolve(struct stand_in stand_in, void *handle, struct plan **plan) {
@@ -71,9 +86,10 @@ int search_resolve(struct stand_in stand_in, void *handle, struct plan **plan) {
   struct plan **own = &search->plans[stand_in.without_tensor_cores];
   /* A failure holds for both stand-ins, or the frontend would go on to the second. */
   if (!*own && search->failure == OK) {
-    search->failure =
-        find_or_build(search, stand_in.without_tensor_cores ? NO_TENSOR_CORES : ANY_ENGINE, handle, own);
+    search->failure = find_or_build(search, filter_of(stand_in), handle, own);
     choice_forget(&search->request);
+    bool drops_filter = !*own && stand_in.without_tensor_cores && watches_for_retry(search);
+    retrying_on = drops_filter ? plan_cache_serial(search->cache) : 0;
   }
   *plan = *own;
   return *own ? OK : search->failure;

@@ -20,7 +20,7 @@ struct stand_in {
   bool without_tensor_cores;
 };
 
-/* NULL if the graph is not ours to plan. If cuDNN has no candidate for it, cuDNN is left to say so itself. */
+/* NULL if the graph is left to cuDNN: it is not ours to plan, or cuDNN is to say that it has no candidate. */
 struct search *search_begin(struct description *graph, int mode);
 void search_retain(struct search *search);
 void search_release(struct search *search);

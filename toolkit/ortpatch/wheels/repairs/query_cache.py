@@ -7,7 +7,7 @@ from ortpatch.records import Behaviour, Binary
 from ortpatch.wheels.repairs.rewriting import Rewrite, helper, refusal, stand_in
 
 NAME = "hotfix"
-_FILES = ("property_cache.c", "query.c")
+_FILES = ("log.c", "property_cache.c", "query.c")
 _REPLACEMENT = "ortpatch_cached_properties_cu{major}"
 
 

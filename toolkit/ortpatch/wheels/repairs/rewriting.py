@@ -51,7 +51,7 @@ def helper(
 ) -> Path:
     """Compiled from those files of `native/shipped`."""
     source = tuple(resources.native_source(f"shipped/{file}") for file in files)
-    flags = [f"-D{name}={value}" for name, value in defines.items()]
+    flags = [f"-D{name}={value}" for name, value in defines.items()] + [f'-DVERSION="{__version__}"']
     flags += ["-fvisibility=hidden", "-fno-stack-protector", "-U_FORTIFY_SOURCE", *map(str, stand_ins)]
     return compilers.portable_library(index, HELPER, source, flags)
 

@@ -11,7 +11,7 @@ from ortpatch.wheels.binary import speed_prefix
 from ortpatch.wheels.repairs import query_cache
 from ortpatch.wheels.repairs.rewriting import Rewrite, helper, refusal, stand_in
 
-_BACKEND = {
+BACKEND = {
     f"cudnnBackend{name}"
     for name in (
         "CreateDescriptor",
@@ -22,8 +22,17 @@ _BACKEND = {
         "Execute",
     )
 }
-_CUDNN = _BACKEND | {"cudnnCreate", "cudnnDestroy"}
-_CLEARING = {"cudaMemset", "cudaMemsetAsync"}
+_CUDNN = BACKEND | {"cudnnCreate", "cudnnDestroy"}
+# What the library calls besides, as `runtime.h` and `backend.h` declare it.
+_CALLED_IN_CUDNN = {"cudnnGetStream", "cudnnGetVersion"}
+_CALLED_IN_RUNTIME = {
+    "cudaDeviceGetAttribute",
+    "cudaGetDevice",
+    "cudaMemset",
+    "cudaMemsetAsync",
+    "cudaStreamIsCapturing",
+    "cudaStreamSynchronize",
+}
 
 
 @dataclass(frozen=True)
@@ -48,11 +57,11 @@ class SpeedRepair:
         queries = {} if query_cache.present(binary) else query_cache.renames(binary)
         major, prefix = binary.cuda_major, speed_prefix(self.level)
         assert major
-        libraries = [stand_in(index, cuda.runtime_soname(major), {cuda.QUERY[major], *_CLEARING})]
+        libraries = [stand_in(index, cuda.runtime_soname(major), {cuda.QUERY[major], *_CALLED_IN_RUNTIME})]
         if by_dlsym:  # As an older glibc has it. A newer one still serves that.
             libraries.append(stand_in(index, "libdl.so.2", ["dlsym"], architecture.this().first_glibc))
         else:
-            libraries.append(stand_in(index, cuda.CUDNN, {*_CUDNN, "cudnnGetStream"}))
+            libraries.append(stand_in(index, cuda.CUDNN, _CUDNN | _CALLED_IN_CUDNN))
         defines = {
             "CUDA_MAJOR": major,
             "LEVEL": self.level.upper(),
@@ -61,14 +70,22 @@ class SpeedRepair:
         }
         files = sorted(file.name for file in resources.NATIVE.glob("shipped/*.c"))
         library = helper(index, files, defines, libraries)
-        replaced = sorted(({"dlsym"} if by_dlsym else _CUDNN) | _CLEARING & imports.keys())
-        return Rewrite(self.NAME, library, queries | {imports[name]: prefix + name for name in replaced})
+        replaced = sorted(({"dlsym"} if by_dlsym else _CUDNN) | {"cudaMemset"} & imports.keys())
+        # An earlier version of the library may have replaced more.
+        restored = {now: first for first, now in imports.items() if now != first}
+        renames = restored | {imports[name]: prefix + name for name in replaced}
+        return Rewrite(self.NAME, library, queries | renames)
 
     def prove(self, before: Behaviour, after: Behaviour) -> str:
         queries = query_cache.prove(before, after)
         if not after.shares_plans or after.plans > before.plans:
             raise refusal(f"built {before.plans} plans before, and still builds {after.plans}")
         return f"{queries} Plans of convolutions: {before.plans} unrepaired, {after.plans} now."
+
+
+def is_unserved(function: str) -> bool:
+    """Whether cuDNN would be handed one of the library's proxies there, in place of a descriptor."""
+    return function not in BACKEND and function.startswith(("cudnnBackend", "cudnnGetExecutionPlan"))
 
 
 def _is_bound_by_dlsym(binary: Binary, imports: set[str]) -> bool:
@@ -78,8 +95,7 @@ def _is_bound_by_dlsym(binary: Binary, imports: set[str]) -> bool:
             "This provider builds no cuDNN plans for its convolutions, so there is nothing to speed up.",
             "The speed repair is for ORT 1.20 and later, with a shared cuDNN 9.",
         )
-    # Such a function would be handed one of the library's proxies in place of a descriptor.
-    if unknown := sorted(name for name in named - _BACKEND if name.startswith("cudnnBackend")):
+    if unknown := sorted(filter(is_unserved, named)):
         raise refusal(f"calls {unknown[0]}, which the speed repair does not know")
     if not (imports >= _CUDNN or ("dlsym" in imports and not imports & _CUDNN)):
         raise refusal("neither imports all of cuDNN's plan functions nor finds them all by dlsym")
