@@ -1,4 +1,4 @@
-"""The built-in fastconformer in PyTorch eager mode: the same graph, weights and shapes. Needs a GPU.
+"""PyTorch's eager mode on the built-in fastconformer, and on new batch sizes of ResNet-50. Needs a GPU.
 
 python tests/benchmarks/pytorch_eager.py
 """
@@ -10,6 +10,7 @@ import time
 
 import onnx
 import torch
+import torchvision
 from torch.nn import functional
 
 from ortpatch.cache.store import Store
@@ -61,11 +62,23 @@ def median_ms(pattern):
     return statistics.median(times[len(trial.warmup) :])
 
 
+def resnet_ms():
+    """As in real_models.yaml, 10 of the batch sizes from 1 to 16 after a warm-up."""
+    model, times = torchvision.models.resnet50().eval().cuda(), []
+    for batch in (1, 16, 9, 4, 13, 6, 11, 2, 15, 7, 10, 5):
+        x = torch.randn(batch, 3, 224, 224)
+        started = time.perf_counter()
+        model(x.cuda()).cpu()
+        times.append((time.perf_counter() - started) * 1e3)
+    return statistics.median(times[2:])
+
+
 if sys.argv[1:] == ["--once"]:
     with torch.inference_mode():
-        print(*map(median_ms, PATTERNS))
+        print(*map(median_ms, PATTERNS), resnet_ms())
 else:
     processes = [subprocess.check_output([sys.executable, __file__, "--once"]).split() for _ in range(3)]
-    for pattern, medians in zip(PATTERNS, zip(*processes, strict=True), strict=True):
+    cases = [*(f"fastconformer, {pattern}" for pattern in PATTERNS), "ResNet-50, unique"]
+    for case, medians in zip(cases, zip(*processes, strict=True), strict=True):
         low, middle, high = sorted(map(float, medians))
-        print(f"PyTorch {torch.__version__}, {pattern}: {middle:.2f} ms ({low:.2f}-{high:.2f})")
+        print(f"PyTorch {torch.__version__}, {case}: {middle:.2f} ms ({low:.2f}-{high:.2f})")
