@@ -31,7 +31,7 @@ struct node {
   struct request request;
   struct outcome outcome;
   int device, attributes, owned_count;
-  void *plan, *owned[256];
+  void *plan, *owned[400];
 };
 static __thread struct node *node;
 static __thread char input[1], output[1];
@@ -158,12 +158,12 @@ static enum stage walk(void *handle, void *graph, struct walk w) {
   return BUILDING;
 }
 /* The order that docs/repairs.md gives. */
-static enum stage walk_as_fastest(void *handle, void *graph, struct request r, int is_retry) {
-  int plain = r.without_tensor_cores, has_quick = r.mode == MODE_B;
+static enum stage walk_as_fastest(void *handle, void *graph, int mode, int plain, int is_retry) {
+  int has_quick = mode == MODE_B;
   struct walk walks[] = {
-      {has_quick * MODE_A, plain, LIBERTIES, 1, 0, current_device == 1}, {r.mode, plain, LIBERTIES, 1, !is_retry},
-      {r.mode, plain, LIBERTIES, 0, !is_retry}, {plain * MODE_B, 1, LIBERTIES, 1},
-      {plain * MODE_FALLBACK, 1, LIBERTIES},    {is_retry * r.mode}};
+      {has_quick * MODE_A, plain, LIBERTIES, 1, 0, current_device == 1}, {mode, plain, LIBERTIES, 1, !is_retry},
+      {mode, plain, LIBERTIES, 0, !is_retry}, {plain * MODE_B, 1, LIBERTIES, 1},
+      {plain * MODE_FALLBACK, 1, LIBERTIES},    {is_retry * mode}};
   enum stage stage = RANKING;
   for (int i = 0; i < 6 && stage != READY; i++) {
     if (i == 3 && stage == RANKING && !node->outcome.is_fused) return RANKING;
@@ -173,17 +173,18 @@ static enum stage walk_as_fastest(void *handle, void *graph, struct request r, i
   if (stage != READY) node->outcome.status = NOT_SUPPORTED, stage = BUILDING;
   return stage;
 }
-/* As ORT 1.32 does, it gives up a fusion that has no plan, and its filter with it. */
+/* As ORT 1.32 does, it tries again with neither fusion nor filter. */
 static enum stage make_plan(void *handle, struct request r) {
   for (int is_retry = 0;; is_retry = 1) {
+    int keeps_filter = r.form == FUSED && is_retry && r.without_tensor_cores; /* Only `fastest` does. */
     node->outcome.status = OK, node->outcome.is_fused = r.form == FUSED && !is_retry;
-    void *graph = describe(handle, is_retry ? PLAIN : r.form);
+    void *graph = describe(handle, r.form == FUSED && is_retry ? PLAIN : r.form);
     if (node->outcome.status) return DESCRIBING;
     struct walk stocks = {r.mode, r.without_tensor_cores && !is_retry};
     enum stage stage = side == ORACLE && fastest && is_understood(r)
-                           ? walk_as_fastest(handle, graph, r, is_retry && r.without_tensor_cores)
+                           ? walk_as_fastest(handle, graph, r.mode, stocks.without_tensor_cores || keeps_filter, keeps_filter)
                            : walk(handle, graph, stocks);
-    if (stage == READY || !node->outcome.is_fused) return stage;
+    if (stage == READY || is_retry || !(node->outcome.is_fused || r.without_tensor_cores)) return stage;
   }
 }
 
@@ -208,6 +209,13 @@ static void check_no_liberty(const struct outcome *ours, struct handle *handle, 
   node = &stock, side = STOCK;
   if (make_plan(handle, request) == READY && stock.outcome.is_fused == ours->is_fused)
     CHECK(!(ours->notes & ~stock.outcome.notes & (LIBERTIES | request.without_tensor_cores * TENSOR_CORES)));
+  destroy_from(0);
+  /* Tensor cores against the filter are the last resort: no ranking that is consulted has a harmless engine. */
+  if (!request.without_tensor_cores || !(ours->notes & TENSOR_CORES) || !is_understood(request)) return;
+  stock.outcome.status = OK;
+  void *graph = describe(handle, request.form == FUSED ? PLAIN : request.form);
+  for (int mode = MODE_B; mode <= MODE_FALLBACK && !request.altered; mode++)
+    CHECK(walk(handle, graph, (struct walk){mode, 1, LIBERTIES, 1}) != READY);
   destroy_from(0);
 }
 static int build(twins pair, struct handle *handle, struct request request) {
@@ -237,11 +245,15 @@ static void run(twins pair, struct handle *handle) {
     CHECK(!fused || (cleared.address == output && cleared.bytes == 4 * node->request.size));
   }
   CHECK(seen[ORACLE].content == seen[LIBRARY].content && seen[ORACLE].candidate == seen[LIBRARY].candidate);
+  if (fused && repaired && handle->is_librarys && !pair->request.foreign_handle)
+    CHECK(cleared.after & STREAM_BIT(handle) && cleared.is_awaited);
 }
 static void *open_handle(int maker, int device) {
   void *handle;
   current_device = device;
-  return CHECK(!sides[maker].open(&handle)), handle;
+  CHECK(!sides[maker].open(&handle));
+  ((struct handle *)handle)->is_librarys = maker == LIBRARY;
+  return handle;
 }
 static struct request buildable(int form, void *handle) {
   struct request request = {form, 1, .mode = MODE_B};
@@ -328,15 +340,18 @@ static void short_of_memory(void) {
 
 static void ordered_clear(void) {
   CHECK(clear_is_immediate(input, 4) && !cleared.after && !cleared.is_awaited); /* Nothing is fused yet. */
-  void *other = open_handle(LIBRARY, 0);
-  struct request fused = buildable(FUSED, other);
-  build(slots->pair, common_handle, fused);
-  CHECK(clear_is_immediate(output, 4 * fused.size) && cleared.after == common_handle && cleared.is_awaited);
-  run(slots->pair, other);
-  captured_stream = other;
-  CHECK(!library.clear(output, 0, 4) && cleared.stream == other);
-  captured_stream = NULL, library.close(other);
-  CHECK(clear_is_immediate(output, 4) && !cleared.after);
+  struct request plain = buildable(PLAIN, common_handle), fused = buildable(FUSED, common_handle);
+  build(slots[0].pair, common_handle, plain), build(slots[1].pair, common_handle, fused);
+  captured_stream = common_handle;
+  for (int addend = 0; addend < 2; addend++) { /* Without it, the buffer is a failed node's, and now another's. */
+    CHECK(clear_is_immediate(output, 4));
+    void *pack, *arguments[] = {input, output, output};
+    CHECK(!library.create(PACK, &pack) && !library.set(pack, PACK_POINTERS, POINTER, 2 + addend, arguments));
+    CHECK(!library.finalize(pack) && !library.execute(common_handle, slots[addend].pair[LIBRARY].plan, pack));
+    CHECK(executed.cleared.count == 1 + addend && executed.cleared.stream == (addend ? common_handle : NULL));
+    library.destroy(pack);
+  }
+  captured_stream = NULL;
 }
 
 static void abandoned_plan(void) {

@@ -21,21 +21,23 @@ enum { MODE_B = 1, MODE_FALLBACK, MODE_A };
 enum { ORACLE, LIBRARY, STOCK }; /* Who is calling. */
 enum { MOST_CANDIDATES = 12, MOST_PARTS = 4, MOST_HANDLES = 32 };
 
-static struct handle { int open, device; } handles[MOST_HANDLES]; /* A pool, so that addresses come back at once. */
+static struct handle { int open, device, is_librarys; } handles[MOST_HANDLES]; /* A pool, so that addresses come back at once. */
 struct descriptor {
   int kind, finalized, invalid, mode, device, part_count, executions;
   uint64_t content, candidate;
   struct handle *handle;
   struct descriptor *parts[MOST_PARTS];
 };
-struct clear { void *address, *stream, *after; size_t bytes, count; int is_awaited; };
+struct clear { void *address, *stream; size_t bytes, count; int after, is_awaited; }; /* `after` is a STREAM_BIT mask. */
 
 static pthread_mutex_t handles_lock = PTHREAD_MUTEX_INITIALIZER;
 static int live_descriptors, unloaded, slow_heuristics, property_queries;
 static int plans_built[3], candidates_fetched[3]; /* By `side`. */
 static __thread int side, current_device, last_error, out_of_memory_for = -1;
 static __thread struct clear cleared;
-static __thread void *awaited_stream, *captured_stream;
+static __thread int awaited_streams;
+static void *captured_stream;
+#define STREAM_BIT(stream) (1 << ((struct handle *)(stream) - handles))
 static __thread struct { uint64_t content, candidate; struct clear cleared; } executed;
 
 static uint64_t scramble(uint64_t state, uint64_t word) {
@@ -169,11 +171,11 @@ int cudnnBackendExecute(void *handle, void *descriptor, void *pack) {
 }
 
 int cudaMemsetAsync(void *address, int value, size_t bytes, void *stream) {
-  return cleared = (struct clear){address, stream, awaited_stream, bytes, cleared.count + 1}, awaited_stream = NULL, OK;
+  return cleared = (struct clear){address, stream, bytes, cleared.count + 1, awaited_streams}, awaited_streams = 0, OK;
 }
 int cudaStreamSynchronize(void *stream) {
   CHECK(!captured_stream && (!stream || ((struct handle *)stream)->open));
-  return awaited_stream = stream, cleared.is_awaited = !stream, OK;
+  return awaited_streams |= stream ? STREAM_BIT(stream) : 0, cleared.is_awaited = !stream, OK;
 }
 int cudaStreamIsCapturing(void *stream, int *capturing) { return *capturing = stream == captured_stream, OK; }
 int cudaGetDevice(int *device) { return *device = current_device, OK; }

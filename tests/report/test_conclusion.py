@@ -54,7 +54,9 @@ def test_the_step_is_the_one_that_measured_best(times, said):
 
 def test_no_advice_leads_from_use_tf32_0_to_the_heuristic_search():
     assert "HEURISTIC" in concluded({"stock": 100})
-    assert "HEURISTIC" not in concluded({"stock": 100}, use_tf32="0")
+    assert "HEURISTIC" not in concluded({"stock": 100}, use_tf32="0") + concluded(
+        {"stock": 100}, use_tf32="false"
+    )
     said = concluded({"stock EXHAUSTIVE": 100, "stock HEURISTIC": 10, "fast EXHAUSTIVE": 50}, use_tf32="0")
     assert ("=HEURISTIC" in said, "best step is to run `ortpatch hotfix --install --fast`." in said) == (
         False,

@@ -11,7 +11,7 @@ from ortpatch.source import series
 from ortpatch.source.patchfile import ATTENTION_FIX, FIX
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import provenance
-from ortpatch.wheels.repairs import REPAIRS
+from ortpatch.wheels.repairs import REPAIRS, speed
 from ortpatch.wheels.repairs.rewriting import HELPER
 
 
@@ -99,6 +99,10 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
         **(dict(counts) if counts else {}),
     )
     wrong = _discrepancies(binary, found, claims, counts) if claims else []
+    if level == "fastest" and speed.is_faulty(binary):
+        wrong.append(
+            "Its repair is from ortpatch 0.1.0, and can ignore use_tf32=0. Run the same hotfix again."
+        )
     if level and not binary.provider.with_name(HELPER).is_file():
         wrong.append(f"It has lost {HELPER}, so its CUDA provider cannot load. Repair it again.")
     elif has_failed and (level or claims):

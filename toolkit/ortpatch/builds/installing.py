@@ -4,14 +4,14 @@ from pathlib import Path
 
 from ortpatch import progress
 from ortpatch.builds.project import Project
-from ortpatch.builds.repairing import Hotfix, repaired
+from ortpatch.builds.repairing import Hotfix, has_repair, repaired
 from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.files import key_of, remove
 from ortpatch.measure.behaviour import behaviour
 from ortpatch.records import Binary, Level
 from ortpatch.wheels import in_place
 from ortpatch.wheels.binary import open_binary
-from ortpatch.wheels.repairs import REPAIRS, query_cache
+from ortpatch.wheels.repairs import query_cache
 from ortpatch.wheels.repairs.rewriting import HELPER, refusal
 
 
@@ -34,7 +34,7 @@ def install(project: Project, folder: Path, level: Level) -> Hotfix:
 
 def proven_copy(project: Project, binary: Binary, level: Level) -> Hotfix:
     """In the cache, and made from the original if an earlier `install` has replaced that."""
-    is_done = REPAIRS[level].present(binary) and binary.provider.with_name(HELPER).is_file()
+    is_done = has_repair(binary, level) and binary.provider.with_name(HELPER).is_file()
     if is_done or not query_cache.present(binary):
         return repaired(project, binary.root, level)
     if not in_place.is_ours(binary):

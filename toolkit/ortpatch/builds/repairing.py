@@ -10,7 +10,7 @@ from ortpatch.measure import null, requests
 from ortpatch.measure.behaviour import behaviour
 from ortpatch.records import Behaviour, Binary, Level, Record
 from ortpatch.wheels import binary, packagings, zipping
-from ortpatch.wheels.repairs import REPAIRS, rewriting
+from ortpatch.wheels.repairs import REPAIRS, rewriting, speed
 
 _PROOF = "proof.json"
 # ORT accepts every cuDNN 9, and its frontend takes other steps for later ones.
@@ -29,6 +29,10 @@ class Hotfix(Record):
     installed: bool = False  # Then `output` is the folder that was repaired in place.
 
 
+def has_repair(found: Binary, level: Level) -> bool:
+    return REPAIRS[level].present(found) and (level == "queries" or not speed.is_faulty(found))
+
+
 def repaired(project: Project, source: Path, level: Level, python: Path | None = None) -> Hotfix:
     """Any output is in the cache. `python` runs a source that was copied out of its environment."""
     store, index, repair = project.store, project.index, REPAIRS[level]
@@ -37,7 +41,7 @@ def repaired(project: Project, source: Path, level: Level, python: Path | None =
     original = original.model_copy(update={"python": python})
     if source.is_file():
         packagings.require_repairable(source, original.root, original.provider)
-    rewrite = None if repair.present(original) else repair.rewrite(index, original)
+    rewrite = None if has_repair(original, level) else repair.rewrite(index, original)
     before = behaviour(index, original, speed=not rewrite)
     if not rewrite and repair.needed(before):
         raise rewriting.refusal(f"has the {repair.NAME} already, and still needs it")

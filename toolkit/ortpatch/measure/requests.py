@@ -168,14 +168,14 @@ def _as_fastest(scenario: Scenario) -> Scenario:
     asked, is_exact = trial.options.get(SEARCH, "EXHAUSTIVE"), bars_tf32(trial.options)
     all_compile = given.compiled >= given.candidates
     is_quick = asked == "EXHAUSTIVE" and not all_compile and not _is_transposed_in_3d(trial)
-    order = ["HEURISTIC"] * is_quick + [asked, "EXHAUSTIVE", "DEFAULT"]
-    search = next(s for s in order if s not in given.empty_in + given.only_tensor_cores_in * is_exact)
-    passed_over = (
-        given.refused,
-        given.compiled * (not all_compile),
-        given.suspect * (search != asked),
-        given.tensor_core * (is_exact and given.refuse_fused),  # Stock drops its filter with the fusion.
-    )
+    order = ["HEURISTIC" if is_quick else asked, asked, "EXHAUSTIVE", "DEFAULT"]
+    useless = {*given.empty_in, *(given.only_tensor_cores_in if is_exact else ())}
+    search = next(one for one in order if one not in useless)
+    passed_over = [given.refused, 0 if all_compile else given.compiled]
+    if search != asked:
+        passed_over.append(given.suspect)
+    if is_exact and given.refuse_fused:  # Stock drops its filter with the fusion.
+        passed_over.append(given.tensor_core)
     options = trial.options | {SEARCH: search}
     return Scenario(replace(trial, options=options), replace(given, refused=max(passed_over)))
 

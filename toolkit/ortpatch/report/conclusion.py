@@ -74,7 +74,7 @@ def conclude(run: Run, results: list[Result]) -> Iterator[str]:
         return
     yield _what_is_slow(present)
     if present.may_ignore_tf32:
-        yield "ORT's HEURISTIC search may ignore use_tf32=0. Its default search and --fastest keep to it."
+        yield "ORT's HEURISTIC search may ignore use_tf32=0. --fastest keeps to it."
     elif any(choice.may_ignore_tf32 for choice in choices):
         yield "The HEURISTIC search is not advised here, because it may ignore use_tf32=0."
         choices = [choice for choice in choices if not choice.may_ignore_tf32]

@@ -21,7 +21,7 @@ SEARCH = "cudnn_conv_algo_search"
 
 def bars_tf32(options: dict[str, str]) -> bool:
     """Unrepaired ORT may then still use TF32 in its HEURISTIC search."""
-    return options.get("use_tf32") == "0"
+    return options.get("use_tf32", "").lower() in ("0", "false")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum status { OK = 0, BAD_PARAM = 2000, NOT_SUPPORTED = 3000, INTERNAL_ERROR = 4000, OUT_OF_MEMORY = 4003 };
+enum status {
+  OK = 0,
+  BAD_PARAM = 2000,
+  NOT_SUPPORTED = 3000,
+  INTERNAL_ERROR = 4000,
+  OUT_OF_MEMORY = 4003,
+  RUNTIME_ERROR = 5003,
+};
 
 enum kind {
   POINTWISE = 0,
@@ -37,6 +44,7 @@ enum attribute {
   PLAN_WORKSPACE = 402,
   GRAPH_HANDLE = 800,
   GRAPH_OPERATIONS = 801,
+  PACK_POINTERS = 1001,
   ENGINE_INDEX = 1301,
   ENGINE_NUMERICAL_NOTES = 1303,
   ENGINE_BEHAVIOUR_NOTES = 1305,

@@ -33,18 +33,26 @@ static bool tries_quick_mode(const struct request *request) {
 }
 
 static int list_walks(const struct request *request, enum filter filter, struct walk walks[MOST_WALKS]) {
-  int count = 0, mode = request->mode;
-  bool plain = filter != ANY_ENGINE, own = filter != DROPPED_FILTER, fastest = settings_level() == FASTEST;
-  if (tries_quick_mode(request))
-    walks[count++] = (struct walk){QUICK_MODE, plain, .bars_compiling = true, .precedes_stocks = true};
-  if (fastest) walks[count++] = (struct walk){mode, plain, .bars_compiling = true, .is_stocks = own};
-  walks[count++] = (struct walk){mode, plain, .is_stocks = own};
-  /* Stock would now try again with tensor cores. */
-  if (fastest && plain && mode != SLOW_MODE)
-    walks[count++] = (struct walk){SLOW_MODE, plain, .bars_compiling = true};
-  if (fastest && plain && mode != FALLBACK_MODE)
-    walks[count++] = (struct walk){.mode = FALLBACK_MODE, .bars_tensor_cores = plain};
-  if (!own) walks[count++] = (struct walk){mode, .is_stocks = true};
+  bool is_fastest = settings_level() == FASTEST, is_filtered = filter != ANY_ENGINE;
+  /* Where stock would go on to try with tensor cores, two more rankings come first. */
+  bool looks_further = is_fastest && is_filtered;
+  const struct walk as_asked = {
+      .mode = request->mode, .bars_tensor_cores = is_filtered, .is_stocks = filter != DROPPED_FILTER};
+  const struct walk quick = {
+      .mode = QUICK_MODE, .bars_tensor_cores = is_filtered, .bars_compiling = true, .precedes_stocks = true};
+  const struct walk slow = {.mode = SLOW_MODE, .bars_tensor_cores = true, .bars_compiling = true};
+  const struct walk fallback = {.mode = FALLBACK_MODE, .bars_tensor_cores = true};
+  const struct walk unfiltered = {.mode = request->mode, .is_stocks = true};
+  struct walk precompiled = as_asked;
+  precompiled.bars_compiling = true;
+
+  int count = 0;
+  if (tries_quick_mode(request)) walks[count++] = quick;
+  if (is_fastest) walks[count++] = precompiled;
+  walks[count++] = as_asked;
+  if (looks_further && request->mode != SLOW_MODE) walks[count++] = slow;
+  if (looks_further && request->mode != FALLBACK_MODE) walks[count++] = fallback;
+  if (filter == DROPPED_FILTER) walks[count++] = unfiltered;
   return count;
 }
 

@@ -15,6 +15,7 @@
 #include "shipped/plan_proxy.h"
 #include "shipped/proxy.h"
 #include "shipped/query.h"
+#include "shipped/runtime.h"
 #include "shipped/settings.h"
 
 #define JOIN(prefix, name) prefix##name
@@ -62,6 +63,7 @@ int REPLACING(cudnnBackendDestroyDescriptor)(void *descriptor) {
 
 int REPLACING(cudnnBackendSetAttribute)(void *descriptor, int attribute, int type, int64_t count,
                                         const void *values) {
+  if (attribute == PACK_POINTERS && values) clearing_note_arguments(values, count);
   return proxy_set(descriptor, &(struct setting){attribute, type, count, values});
 }
 
@@ -73,11 +75,17 @@ int REPLACING(cudnnBackendGetAttribute)(void *descriptor, int attribute, int typ
 }
 
 int REPLACING(cudnnBackendExecute)(void *handle, void *plan, void *pack) {
-  return plan_proxy_execute(handle, plan, pack);
+  int status = clearing_repeat_if_captured(handle);
+  return status == OK ? plan_proxy_execute(handle, plan, pack) : status;
 }
 
 int REPLACING(cudaMemset)(void *address, int value, size_t bytes) {
   return clearing_memset(address, value, bytes);
+}
+
+/* A provider that 0.1.0 repaired imports this, and a renamed import cannot get its symbol version back. */
+int REPLACING(cudaMemsetAsync)(void *address, int value, size_t bytes, void *stream) {
+  return cudaMemsetAsync(address, value, bytes, stream);
 }
 
 #if BY_DLSYM

@@ -23,7 +23,6 @@ struct plan_cache {
   uint64_t serial;
   LIST_ENTRY(plan_cache) among_open;
   pthread_mutex_t lock; /* For all that follows. */
-  bool closed;
   size_t size, capacity;
   size_t built, shared, dropped, passed_through;
   LIST_HEAD(, kept) buckets[BUCKETS];
@@ -83,7 +82,6 @@ void plan_cache_close(void *handle) {
   pthread_mutex_lock(&cache->lock);
   log_line("a cuDNN handle closed. Plans: %zu built, %zu shared, %zu dropped, %zu passed through.",
            cache->built, cache->shared, cache->dropped, cache->passed_through);
-  cache->closed = true;
   cache->capacity = 0;
   pthread_mutex_unlock(&cache->lock);
   trim(cache);
@@ -104,18 +102,14 @@ void plan_cache_release(struct plan_cache *cache) {
   free(cache);
 }
 
-struct plan_cache *plan_cache_pin(void *handle) {
-  struct plan_cache *cache = plan_cache_of(handle);
-  if (!cache) return NULL;
-  pthread_mutex_lock(&cache->lock);
-  if (!cache->closed) return cache;
-  plan_cache_unpin(cache);
-  return NULL;
-}
-
-void plan_cache_unpin(struct plan_cache *cache) {
-  pthread_mutex_unlock(&cache->lock);
-  plan_cache_release(cache);
+int plan_cache_visit_handles(int (*visit)(void *handle)) {
+  int result = 0;
+  struct plan_cache *cache;
+  pthread_mutex_lock(&open_caches_lock);
+  LIST_FOREACH (cache, &open_caches, among_open)
+    if (!result) result = visit(cache->handle);
+  pthread_mutex_unlock(&open_caches_lock);
+  return result;
 }
 
 uint64_t plan_cache_serial(const struct plan_cache *cache) { return cache->serial; }
@@ -155,8 +149,10 @@ void plan_cache_add(struct plan_cache *cache, struct plan_key key, struct plan *
 }
 
 void plan_cache_note_passed_through(void *handle) {
-  struct plan_cache *cache = log_is_on() ? plan_cache_pin(handle) : NULL;
+  struct plan_cache *cache = log_is_on() ? plan_cache_of(handle) : NULL;
   if (!cache) return;
+  pthread_mutex_lock(&cache->lock);
   cache->passed_through++;
-  plan_cache_unpin(cache);
+  pthread_mutex_unlock(&cache->lock);
+  plan_cache_release(cache);
 }

@@ -29,17 +29,14 @@ static int record(struct proxy *proxy, const struct setting *setting) {
   return OK;
 }
 
-static void note_use(const struct plan *shared, void *handle) {
-  if (description_operations(plan_facts(shared)->graph).fused) clearing_note_fused(handle);
-}
-
 static int finalize(struct proxy *proxy) {
   struct node_plan *plan = (struct node_plan *)proxy;
   struct search *search = plan->stand_in.search;
   if (!is_recording(plan) || !search || (plan->handle && plan->handle != search_handle(search)))
     return NOT_UNDERSTOOD;
   int status = search_resolve(plan->stand_in, plan->handle, &plan->shared);
-  if (status == OK) note_use(plan->shared, search_handle(search));
+  if (status == OK && description_operations(plan_facts(plan->shared)->graph).fused)
+    clearing_note_fused_plan();
   return status;
 }
 
@@ -92,7 +89,6 @@ int plan_proxy_execute(void *handle, void *descriptor, void *pack) {
   int status = proxy_real(descriptor, &real);
   if (status != OK) return status;
   if (!shared) return cudnn.execute(handle, real, pack);
-  note_use(shared, handle);
   plan_lock(shared);
   status = cudnn.execute(handle, real, pack);
   plan_unlock(shared);

@@ -7,6 +7,7 @@ from ortpatch.errors import CheckFailedError
 from ortpatch.fetch.index import Index
 from ortpatch.host import cuda
 from ortpatch.records import Behaviour, Binary, Speed
+from ortpatch.wheels import provenance
 from ortpatch.wheels.binary import speed_prefix
 from ortpatch.wheels.repairs import query_cache
 from ortpatch.wheels.repairs.rewriting import Rewrite, helper, refusal, stand_in
@@ -70,17 +71,21 @@ class SpeedRepair:
         }
         files = sorted(file.name for file in resources.NATIVE.glob("shipped/*.c"))
         library = helper(index, files, defines, libraries)
-        replaced = sorted(({"dlsym"} if by_dlsym else _CUDNN) | {"cudaMemset"} & imports.keys())
-        # An earlier version of the library may have replaced more.
-        restored = {now: first for first, now in imports.items() if now != first}
-        renames = restored | {imports[name]: prefix + name for name in replaced}
-        return Rewrite(self.NAME, library, queries | renames)
+        wanted = {"cudaMemset", *(["dlsym"] if by_dlsym else _CUDNN)}
+        replaced = sorted(name for name, now in imports.items() if name in wanted or now != name)
+        return Rewrite(self.NAME, library, queries | {imports[name]: prefix + name for name in replaced})
 
     def prove(self, before: Behaviour, after: Behaviour) -> str:
         queries = query_cache.prove(before, after)
         if not after.shares_plans or after.plans > before.plans:
             raise refusal(f"built {before.plans} plans before, and still builds {after.plans}")
         return f"{queries} Plans of convolutions: {before.plans} unrepaired, {after.plans} now."
+
+
+def is_faulty(binary: Binary) -> bool:
+    """The library of 0.1.0 could lose a cudaMemset, and its `fastest` ignored use_tf32=0."""
+    made = provenance.read(binary) if binary.speed else None
+    return made is not None and made.ortpatch == "0.1.0"
 
 
 def is_unserved(function: str) -> bool:
