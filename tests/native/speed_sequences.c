@@ -162,11 +162,11 @@ static enum stage walk_as_fastest(void *handle, void *graph, int mode, int plain
   int has_quick = mode == MODE_B;
   struct walk walks[] = {
       {has_quick * MODE_A, plain, LIBERTIES, 1, 0, current_device == 1}, {mode, plain, LIBERTIES, 1, !is_retry},
-      {mode, plain, LIBERTIES, 0, !is_retry}, {plain * MODE_B, 1, LIBERTIES, 1},
+      {mode, plain, LIBERTIES, 0, !is_retry}, {(plain || !node->outcome.is_fused) * MODE_B, plain, LIBERTIES, 1},
       {plain * MODE_FALLBACK, 1, LIBERTIES},    {is_retry * mode}};
   enum stage stage = RANKING;
   for (int i = 0; i < 6 && stage != READY; i++) {
-    if (i == 3 && stage == RANKING && !node->outcome.is_fused) return RANKING;
+    if (i == 4 && stage == RANKING && !node->outcome.is_fused) return RANKING;
     enum stage reached = walks[i].mode ? walk(handle, graph, walks[i]) : RANKING;
     if (reached > stage) stage = reached;
   }
@@ -245,15 +245,11 @@ static void run(twins pair, struct handle *handle) {
     CHECK(!fused || (cleared.address == output && cleared.bytes == 4 * node->request.size));
   }
   CHECK(seen[ORACLE].content == seen[LIBRARY].content && seen[ORACLE].candidate == seen[LIBRARY].candidate);
-  if (fused && repaired && handle->is_librarys && !pair->request.foreign_handle)
-    CHECK(cleared.after & STREAM_BIT(handle) && cleared.is_awaited);
 }
 static void *open_handle(int maker, int device) {
   void *handle;
   current_device = device;
-  CHECK(!sides[maker].open(&handle));
-  ((struct handle *)handle)->is_librarys = maker == LIBRARY;
-  return handle;
+  return CHECK(!sides[maker].open(&handle)), handle;
 }
 static struct request buildable(int form, void *handle) {
   struct request request = {form, 1, .mode = MODE_B};
@@ -311,7 +307,7 @@ static void near_twins(void) {
     for (int altered = 0; altered < 44; altered++)
       build(slots->pair, common_handle, (struct request){form, 5, altered, MODE_B}), run(slots->pair, common_handle);
   for (int i = 0; i < 40; i++) { /* Equal hashes may put a failure off, so only what runs is compared. */
-    build_unchecked(slots->pair, common_handle, (struct request){PLAIN, 1 + i / 2, .colliding = i % 2}, -1);
+    build_unchecked(slots->pair, common_handle, (struct request){PLAIN, 1 + i / 2, .mode = MODE_A, .colliding = i % 2}, -1);
     run(slots->pair, common_handle);
   }
 }
@@ -339,19 +335,13 @@ static void short_of_memory(void) {
 }
 
 static void ordered_clear(void) {
-  CHECK(clear_is_immediate(input, 4) && !cleared.after && !cleared.is_awaited); /* Nothing is fused yet. */
-  struct request plain = buildable(PLAIN, common_handle), fused = buildable(FUSED, common_handle);
-  build(slots[0].pair, common_handle, plain), build(slots[1].pair, common_handle, fused);
-  captured_stream = common_handle;
-  for (int addend = 0; addend < 2; addend++) { /* Without it, the buffer is a failed node's, and now another's. */
-    CHECK(clear_is_immediate(output, 4));
-    void *pack, *arguments[] = {input, output, output};
-    CHECK(!library.create(PACK, &pack) && !library.set(pack, PACK_POINTERS, POINTER, 2 + addend, arguments));
-    CHECK(!library.finalize(pack) && !library.execute(common_handle, slots[addend].pair[LIBRARY].plan, pack));
-    CHECK(executed.cleared.count == 1 + addend && executed.cleared.stream == (addend ? common_handle : NULL));
-    library.destroy(pack);
-  }
-  captured_stream = NULL;
+  void *other = open_handle(LIBRARY, 0);
+  struct request fused = buildable(FUSED, other);
+  CHECK(clear_is_immediate(input, 4) && !cleared.after && !cleared.is_awaited); /* That plan has run. */
+  build(slots->pair, common_handle, fused);
+  CHECK(clear_is_immediate(output, 4 * fused.size) && cleared.after == STREAM_BIT(common_handle) && cleared.is_awaited);
+  build(slots->pair, other, fused), library.close(other); /* Its stream may be gone too. */
+  CHECK(clear_is_immediate(output, 4 * fused.size) && !cleared.after);
 }
 
 static void abandoned_plan(void) {

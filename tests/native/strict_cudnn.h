@@ -21,7 +21,7 @@ enum { MODE_B = 1, MODE_FALLBACK, MODE_A };
 enum { ORACLE, LIBRARY, STOCK }; /* Who is calling. */
 enum { MOST_CANDIDATES = 12, MOST_PARTS = 4, MOST_HANDLES = 32 };
 
-static struct handle { int open, device, is_librarys; } handles[MOST_HANDLES]; /* A pool, so that addresses come back at once. */
+static struct handle { int open, device; } handles[MOST_HANDLES]; /* A pool, so that addresses come back at once. */
 struct descriptor {
   int kind, finalized, invalid, mode, device, part_count, executions;
   uint64_t content, candidate;
@@ -36,7 +36,6 @@ static int plans_built[3], candidates_fetched[3]; /* By `side`. */
 static __thread int side, current_device, last_error, out_of_memory_for = -1;
 static __thread struct clear cleared;
 static __thread int awaited_streams;
-static void *captured_stream;
 #define STREAM_BIT(stream) (1 << ((struct handle *)(stream) - handles))
 static __thread struct { uint64_t content, candidate; struct clear cleared; } executed;
 
@@ -174,10 +173,9 @@ int cudaMemsetAsync(void *address, int value, size_t bytes, void *stream) {
   return cleared = (struct clear){address, stream, bytes, cleared.count + 1, awaited_streams}, awaited_streams = 0, OK;
 }
 int cudaStreamSynchronize(void *stream) {
-  CHECK(!captured_stream && (!stream || ((struct handle *)stream)->open));
+  CHECK(!stream || ((struct handle *)stream)->open);
   return awaited_streams |= stream ? STREAM_BIT(stream) : 0, cleared.is_awaited = !stream, OK;
 }
-int cudaStreamIsCapturing(void *stream, int *capturing) { return *capturing = stream == captured_stream, OK; }
 int cudaGetDevice(int *device) { return *device = current_device, OK; }
 /* Device 0 is an sm_90 GPU. Device 1 is an sm_86 one, on which the slow heuristic costs nothing more. */
 int cudaDeviceGetAttribute(int *value, int attribute, int device) {

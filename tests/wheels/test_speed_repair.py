@@ -14,9 +14,11 @@ from ortpatch import elf, resources
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.measure import launch, null, requests
 from ortpatch.measure.devices import NullDevice
-from ortpatch.measure.job import Scenario
+from ortpatch.measure.job import Conditions, Scenario
 from ortpatch.wheels import binary, provenance
 from ortpatch.workloads import catalogue
+from ortpatch.workloads.graphs import GraphBuilder
+from ortpatch.workloads.trials import Tensor, Trial
 
 real = pytest.mark.real
 VOCODER = ("--device", "null", "--workload", "vocoder", "--runs", "2", "--json")
@@ -79,6 +81,7 @@ def test_fastest_takes_no_liberty_on_rankings_of_the_real_cudnn(real_index):
             "off; fusions have no candidate": (quick, 1),
             "on; quick has only tensor cores": (quick, 0),
             "on; quick has nothing": (slow, 0),
+            "on; nothing in the quick search": (slow, 0),
             "on; the best are suspect": (quick, 2),
             "on; suspect in the quick search": (quick, 0),
             "on; the fallback search": (fallback, 0),
@@ -93,6 +96,29 @@ def test_fastest_takes_no_liberty_on_rankings_of_the_real_cudnn(real_index):
         assert dict(zip(expected, chosen, strict=True)) == {
             name: {choice} for name, choice in expected.items()
         }
+
+
+@real
+def test_fastest_leaves_to_the_slow_heuristic_what_the_quick_one_ranks_badly(real_index):
+    fastest = binary.open_binary(real_index.store, api.hotfix("1.32.0", fastest=True).output)
+    modes = {  # By operator, weights and groups.
+        ("ConvTranspose", (8, 1, 3), 8): 1,
+        ("ConvTranspose", (8, 8, 3, 3, 3), 1): 1,
+        ("ConvTranspose", (8, 1, 3), 1): 3,
+        ("ConvTranspose", (8, 4, 3), 2): 3,
+        ("Conv", (8, 1, 3), 8): 3,
+        ("Conv", (8, 8, 3, 3, 3), 1): 3,
+    }
+    sessions = []
+    for op, weights, group in modes:
+        graph, shape = GraphBuilder(0), (1, 8, *[5] * len(weights[2:]))
+        outputs = (graph.op(op, "x", graph.normal(weights, 1), group=group),)
+        trial = Trial(
+            graph.stored(real_index.store, shape, outputs), outputs, (), ((Tensor("x", "float32", shape),),)
+        )
+        sessions.append(Scenario(trial, Conditions()))
+    (calls,) = requests.record(real_index, [(fastest, sessions)])
+    assert [made[0][1]["401"][0]["heuristic"][0]["200"][0] for made in calls] == list(modes.values())
 
 
 @real

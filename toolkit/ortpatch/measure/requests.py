@@ -53,6 +53,7 @@ _FOR_CHOICES = _FOR_WORKLOADS | {
     "the same, in the quick search": ({SEARCH: "HEURISTIC"}, Conditions(only_tensor_cores_in=("HEURISTIC",))),
     "both have only tensor cores": ({}, Conditions(only_tensor_cores_in=("HEURISTIC", "EXHAUSTIVE"))),
     "quick has nothing": ({}, Conditions(empty_in=("HEURISTIC",))),
+    "nothing in the quick search": ({SEARCH: "HEURISTIC"}, Conditions(empty_in=("HEURISTIC",))),
     "the fallback search": ({SEARCH: "DEFAULT"}, Conditions()),
 }
 

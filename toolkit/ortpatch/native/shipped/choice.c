@@ -27,20 +27,22 @@ static bool is_slow_mode_quick(void) {
 
 static bool tries_quick_mode(const struct request *request) {
   struct operations held = description_operations(request->graph);
-  /* The quick mode's choice for these loses more on each run than the slow mode costs once. */
-  bool is_ranked_badly = held.transposed && held.spatial_dimensions == 3;
+  /* The quick mode's choice for these can lose as much on each run as the slow mode costs once. */
+  bool is_ranked_badly = held.transposed_depthwise || (held.transposed && held.spatial_dimensions == 3);
   return settings_level() == FASTEST && request->mode == SLOW_MODE && !is_ranked_badly;
+}
+
+static bool adds_slow_mode(const struct request *request) {
+  return settings_level() == FASTEST && request->mode != SLOW_MODE;
 }
 
 static int list_walks(const struct request *request, enum filter filter, struct walk walks[MOST_WALKS]) {
   bool is_fastest = settings_level() == FASTEST, is_filtered = filter != ANY_ENGINE;
-  /* Where stock would go on to try with tensor cores, two more rankings come first. */
-  bool looks_further = is_fastest && is_filtered;
   const struct walk as_asked = {
       .mode = request->mode, .bars_tensor_cores = is_filtered, .is_stocks = filter != DROPPED_FILTER};
   const struct walk quick = {
       .mode = QUICK_MODE, .bars_tensor_cores = is_filtered, .bars_compiling = true, .precedes_stocks = true};
-  const struct walk slow = {.mode = SLOW_MODE, .bars_tensor_cores = true, .bars_compiling = true};
+  const struct walk slow = {.mode = SLOW_MODE, .bars_tensor_cores = is_filtered, .bars_compiling = true};
   const struct walk fallback = {.mode = FALLBACK_MODE, .bars_tensor_cores = true};
   const struct walk unfiltered = {.mode = request->mode, .is_stocks = true};
   struct walk precompiled = as_asked;
@@ -50,8 +52,10 @@ static int list_walks(const struct request *request, enum filter filter, struct 
   if (tries_quick_mode(request)) walks[count++] = quick;
   if (is_fastest) walks[count++] = precompiled;
   walks[count++] = as_asked;
-  if (looks_further && request->mode != SLOW_MODE) walks[count++] = slow;
-  if (looks_further && request->mode != FALLBACK_MODE) walks[count++] = fallback;
+  /* Here stock would fail, drop its filter, or give up a fusion. Only the last does no harm. */
+  bool is_only_fusion = !is_filtered && description_operations(request->graph).fused;
+  if (adds_slow_mode(request) && !is_only_fusion) walks[count++] = slow;
+  if (is_fastest && is_filtered && request->mode != FALLBACK_MODE) walks[count++] = fallback;
   if (filter == DROPPED_FILTER) walks[count++] = unfiltered;
   return count;
 }
@@ -74,7 +78,8 @@ static bool has_contender(struct request *request, int mode) {
 
 bool choice_exists(struct request *request) {
   return (tries_quick_mode(request) && has_contender(request, QUICK_MODE)) ||
-         has_contender(request, request->mode);
+         has_contender(request, request->mode) ||
+         (adds_slow_mode(request) && has_contender(request, SLOW_MODE));
 }
 
 static int noting_failure(int status, bool *lasting) {

@@ -1,20 +1,16 @@
-/* With `fuse_conv_bias=1`, ORT before 1.32 clears a convolution's output on the default stream, which does
- * not wait for the convolution's own. Only slow plan building hides that race.
+/* With `fuse_conv_bias=1`, ORT before 1.32 builds a fused plan, clears its output on the default stream, and
+ * runs it. That stream does not wait for the convolution's own, and only slow plan building hides the race.
  *
- * A cudaMemset does not say whose it is. So once a fused plan exists, each one waits for the streams of all
- * the provider's handles, and is finished when it returns. It is never put off. */
+ * So a cudaMemset between those two steps waits for the plan's stream, and is finished when it returns. It is
+ * never put off, so no harm is done if the node has failed and the call is another's. */
 #ifndef ORTPATCH_CLEARING_H
 #define ORTPATCH_CLEARING_H
 
 #include <stddef.h>
-#include <stdint.h>
 
-void clearing_note_fused_plan(void);
+/* This thread has built a fused plan on that handle. NULL once it runs a plan. */
+void clearing_expect(void *handle);
+
 int clearing_memset(void *address, int value, size_t bytes);
-
-/* A CUDA graph can wait for nothing, and leaves out what is done on the default stream. So these two repeat
- * the clearing in the graph, if the execution that comes next has that buffer as both addend and output. */
-void clearing_note_arguments(void *const *pointers, int64_t count);
-int clearing_repeat_if_captured(void *handle);
 
 #endif

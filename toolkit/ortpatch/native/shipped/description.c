@@ -80,6 +80,7 @@ static bool is_understood(int kind, const struct setting *setting) {
 static void add_operations(struct operations *whole, struct operations part) {
   whole->convolutions += part.convolutions;
   whole->transposed |= part.transposed;
+  whole->transposed_depthwise |= part.transposed_depthwise;
   whole->fused |= part.fused;
   if (part.spatial_dimensions) whole->spatial_dimensions = part.spatial_dimensions;
 }
@@ -125,6 +126,28 @@ static int replay(struct description *description, bool finalized, void **real) 
   return status;
 }
 
+/* The second dimension of the tensor that is an operation's `attribute`, or 0. */
+static uint64_t channels_of(const struct description *operation, int attribute) {
+  const struct description *tensor = NULL;
+  EACH_ENTRY (entry, operation)
+    if (entry->attribute == attribute && parts(entry)) tensor = part(entry, 0);
+  if (!tensor) return 0;
+  EACH_ENTRY (entry, tensor)
+    if (entry->attribute == TENSOR_DIMENSIONS && entry->words > 1) return values_of(entry)[1];
+  return 0;
+}
+
+static void count_own_operation(struct description *description) {
+  struct operations *held = &description->operations;
+  int kind = description->proxy.kind;
+  if (kind == FORWARD_OPERATION || kind == BACKWARD_OPERATION) held->convolutions++;
+  if (kind == POINTWISE_OPERATION) held->fused = true;
+  if (kind != BACKWARD_OPERATION) return;
+  held->transposed = true;
+  held->transposed_depthwise =
+      channels_of(description, BACKWARD_WEIGHTS) == 1 && channels_of(description, BACKWARD_OUTPUT) > 1;
+}
+
 static int finalize(struct proxy *proxy) {
   struct description *description = (struct description *)proxy;
   if (!is_recording(description) || !description->length) return NOT_UNDERSTOOD;
@@ -135,10 +158,7 @@ static int finalize(struct proxy *proxy) {
     hash_accept(description->hash);
   }
   description->complete = true;
-  description->operations.convolutions +=
-      proxy->kind == FORWARD_OPERATION || proxy->kind == BACKWARD_OPERATION;
-  description->operations.transposed |= proxy->kind == BACKWARD_OPERATION;
-  description->operations.fused |= proxy->kind == POINTWISE_OPERATION;
+  count_own_operation(description);
   return OK;
 }
 

@@ -11,7 +11,7 @@ struct description;
 /* What a description is or holds. */
 struct operations {
   uint8_t convolutions, spatial_dimensions;
-  bool transposed, fused;
+  bool transposed, transposed_depthwise, fused;
 };
 
 /* Whether a convolution's graph uses descriptors of this kind. */

@@ -63,7 +63,6 @@ int REPLACING(cudnnBackendDestroyDescriptor)(void *descriptor) {
 
 int REPLACING(cudnnBackendSetAttribute)(void *descriptor, int attribute, int type, int64_t count,
                                         const void *values) {
-  if (attribute == PACK_POINTERS && values) clearing_note_arguments(values, count);
   return proxy_set(descriptor, &(struct setting){attribute, type, count, values});
 }
 
@@ -75,8 +74,8 @@ int REPLACING(cudnnBackendGetAttribute)(void *descriptor, int attribute, int typ
 }
 
 int REPLACING(cudnnBackendExecute)(void *handle, void *plan, void *pack) {
-  int status = clearing_repeat_if_captured(handle);
-  return status == OK ? plan_proxy_execute(handle, plan, pack) : status;
+  clearing_expect(NULL);
+  return plan_proxy_execute(handle, plan, pack);
 }
 
 int REPLACING(cudaMemset)(void *address, int value, size_t bytes) {

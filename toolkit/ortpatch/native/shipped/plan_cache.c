@@ -102,12 +102,9 @@ void plan_cache_release(struct plan_cache *cache) {
   free(cache);
 }
 
-int plan_cache_visit_handles(int (*visit)(void *handle)) {
-  int result = 0;
-  struct plan_cache *cache;
+int plan_cache_if_open(void *handle, int (*use)(void *handle)) {
   pthread_mutex_lock(&open_caches_lock);
-  LIST_FOREACH (cache, &open_caches, among_open)
-    if (!result) result = visit(cache->handle);
+  int result = find_open(handle) ? use(handle) : 0;
   pthread_mutex_unlock(&open_caches_lock);
   return result;
 }

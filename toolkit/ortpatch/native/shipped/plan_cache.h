@@ -28,9 +28,8 @@ void plan_cache_close(void *handle);
 struct plan_cache *plan_cache_of(void *handle);
 void plan_cache_release(struct plan_cache *cache);
 
-/* Calls `visit` on each open handle, and returns its first result that is not 0. No handle closes meanwhile.
- */
-int plan_cache_visit_handles(int (*visit)(void *handle));
+/* Returns what `use` does, or 0 if the handle is not open. It cannot close meanwhile. */
+int plan_cache_if_open(void *handle, int (*use)(void *handle));
 
 /* Unlike a handle's address, it is never used again. */
 uint64_t plan_cache_serial(const struct plan_cache *cache);

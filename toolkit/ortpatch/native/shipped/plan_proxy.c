@@ -36,7 +36,7 @@ static int finalize(struct proxy *proxy) {
     return NOT_UNDERSTOOD;
   int status = search_resolve(plan->stand_in, plan->handle, &plan->shared);
   if (status == OK && description_operations(plan_facts(plan->shared)->graph).fused)
-    clearing_note_fused_plan();
+    clearing_expect(search_handle(search));
   return status;
 }
 

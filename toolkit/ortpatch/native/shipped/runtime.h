@@ -10,7 +10,6 @@ int cudaGetDevice(int *device);
 int cudaDeviceGetAttribute(int *value, int attribute, int device);
 int cudaMemset(void *address, int value, size_t bytes);
 int cudaMemsetAsync(void *address, int value, size_t bytes, void *stream);
-int cudaStreamIsCapturing(void *stream, int *capturing);
 int cudaStreamSynchronize(void *stream);
 
 #endif

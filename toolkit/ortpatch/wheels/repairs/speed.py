@@ -31,7 +31,6 @@ _CALLED_IN_RUNTIME = {
     "cudaGetDevice",
     "cudaMemset",
     "cudaMemsetAsync",
-    "cudaStreamIsCapturing",
     "cudaStreamSynchronize",
 }
 
