@@ -13,8 +13,8 @@ _ADVICE = {
     "fast": "It asked cuDNN for the same work as the unrepaired build, so it gives that build's outputs.",
     "fastest": (
         "It takes cuDNN's quick heuristic, and no engine less exact or repeatable than ORT's own choice.\n"
-        "Outputs may differ from those of ORT's default search: by a relative 3e-4 to 5e-1 on the models\n"
-        "measured. Check yours with `ortpatch bench STOCK REPAIRED --model M`, or use --fast."
+        "Outputs may differ from those of ORT's default search: by a relative 3e-4 to over 5e-1 on the\n"
+        "models measured. Check yours with `ortpatch bench STOCK REPAIRED --model M`, or use --fast."
     ),
 }
 _ATTENTION_IS_LEFT = (
