@@ -4,20 +4,20 @@
 #include "shipped/engine_proxy.h"
 #include "shipped/knob_proxy.h"
 #include "shipped/proxy.h"
+#include "shipped/stand_in_proxy.h"
 
 struct candidate {
-  struct proxy proxy;
-  struct stand_in stand_in;
+  struct stand_in_proxy holder;
   bool engine_asked;
 };
 
 static int answer_engine(struct candidate *candidate, const struct question *question) {
-  bool resolved = search_found(candidate->stand_in);
+  bool resolved = search_found(candidate->holder.stand_in);
   if (!wants_values(question)) return NOT_UNDERSTOOD;
   /* Asked again before the plan is built, it is for a name to log. That is slow, and the frontend does
    * without. */
   if (candidate->engine_asked && !resolved) return NOT_SUPPORTED;
-  if (!engine_proxy_fill(*(void **)question->values, candidate->stand_in)) return NOT_UNDERSTOOD;
+  if (!engine_proxy_fill(*(void **)question->values, candidate->holder.stand_in)) return NOT_UNDERSTOOD;
   candidate->engine_asked = true;
   knob_proxy_expect_unused(resolved);
   return answer_count(question, 1);
@@ -26,14 +26,14 @@ static int answer_engine(struct candidate *candidate, const struct question *que
 /* The frontend only holds a candidate's needs against limits that ORT never sets, and only logs its knobs. */
 static int get(struct proxy *proxy, const struct question *question) {
   struct candidate *candidate = (struct candidate *)proxy;
-  if (!candidate->stand_in.search) return NOT_UNDERSTOOD;
+  if (!candidate->holder.stand_in.search) return NOT_UNDERSTOOD;
   if (asks(question, CONFIG_ENGINE, TYPE_DESCRIPTOR)) return answer_engine(candidate, question);
   if (asks(question, CONFIG_KNOBS, TYPE_DESCRIPTOR)) {
     knob_proxy_expect_unused(false);
     return answer_count(question, 0);
   }
   if (asks(question, CONFIG_WORKSPACE, TYPE_INT64)) {
-    search_note_workspace_question(candidate->stand_in.search);
+    search_note_workspace_question(candidate->holder.stand_in.search);
     return answer_values(question, &(int64_t){0}, 1, sizeof(int64_t));
   }
   if (asks(question, CONFIG_SHARED_MEMORY, TYPE_INT32))
@@ -41,24 +41,11 @@ static int get(struct proxy *proxy, const struct question *question) {
   return NOT_UNDERSTOOD;
 }
 
-static int reveal(struct proxy *proxy, void **real) {
-  struct stand_in stand_in = ((struct candidate *)proxy)->stand_in;
-  if (!stand_in.search) return proxy_replay(proxy, NULL, 0, real);
-  struct plan *plan;
-  int status = search_resolve(stand_in, NULL, &plan);
-  if (status == OK) *real = plan_facts(plan)->chosen.config;
-  return status;
-}
+static const struct role candidate_role = {
+    .get = get, .reveal = stand_in_proxy_reveal, .release = stand_in_proxy_release};
 
-static void release(struct proxy *proxy) {
-  struct search *search = ((struct candidate *)proxy)->stand_in.search;
-  if (search) search_release(search);
-}
-
-static const struct role candidate_role = {.get = get, .reveal = reveal, .release = release};
-
-static struct candidate *candidate_of(const void *descriptor) {
-  return (struct candidate *)proxy_of(descriptor, &candidate_role);
+static struct stand_in_proxy *holder_of(const void *descriptor) {
+  return (struct stand_in_proxy *)proxy_of(descriptor, &candidate_role);
 }
 
 int candidate_proxy_create(void **descriptor) {
@@ -66,16 +53,14 @@ int candidate_proxy_create(void **descriptor) {
 }
 
 bool candidate_proxy_is_blank(const void *descriptor) {
-  const struct candidate *candidate = candidate_of(descriptor);
-  return candidate && !candidate->proxy.real && !candidate->stand_in.search;
+  return stand_in_proxy_is_blank(holder_of(descriptor));
 }
 
 void candidate_proxy_fill(void *blank, struct stand_in stand_in) {
-  candidate_of(blank)->stand_in = stand_in;
-  search_retain(stand_in.search);
+  stand_in_proxy_fill(holder_of(blank), stand_in);
 }
 
 struct stand_in candidate_proxy_stand_in(const void *descriptor) {
-  const struct candidate *candidate = candidate_of(descriptor);
-  return candidate ? candidate->stand_in : (struct stand_in){0};
+  const struct stand_in_proxy *holder = holder_of(descriptor);
+  return holder ? holder->stand_in : (struct stand_in){0};
 }

@@ -2,11 +2,7 @@
 
 #include "shipped/backend.h"
 #include "shipped/proxy.h"
-
-struct engine {
-  struct proxy proxy;
-  struct stand_in stand_in;
-};
+#include "shipped/stand_in_proxy.h"
 
 static int answer_notes(const struct question *question, uint64_t bits) {
   int notes[MOST_NOTES], count = 0;
@@ -15,7 +11,7 @@ static int answer_notes(const struct question *question, uint64_t bits) {
 }
 
 static int get(struct proxy *proxy, const struct question *question) {
-  struct stand_in stand_in = ((struct engine *)proxy)->stand_in;
+  struct stand_in stand_in = ((struct stand_in_proxy *)proxy)->stand_in;
   if (!stand_in.search) return NOT_UNDERSTOOD;
   const struct plan_facts *found = search_found(stand_in);
   /* Once the plan is built, the frontend reads from the true notes whether a CUDA graph must keep it alive.
@@ -31,30 +27,16 @@ static int get(struct proxy *proxy, const struct question *question) {
   return NOT_UNDERSTOOD;
 }
 
-static int reveal(struct proxy *proxy, void **real) {
-  struct stand_in stand_in = ((struct engine *)proxy)->stand_in;
-  if (!stand_in.search) return proxy_replay(proxy, NULL, 0, real);
-  struct plan *plan;
-  int status = search_resolve(stand_in, NULL, &plan);
-  if (status == OK) *real = plan_facts(plan)->chosen.engine;
-  return status;
-}
-
-static void release(struct proxy *proxy) {
-  struct search *search = ((struct engine *)proxy)->stand_in.search;
-  if (search) search_release(search);
-}
-
-static const struct role engine_role = {.get = get, .reveal = reveal, .release = release};
+static const struct role engine_role = {
+    .get = get, .reveal = stand_in_proxy_reveal, .release = stand_in_proxy_release};
 
 int engine_proxy_create(void **descriptor) {
-  return proxy_create(&engine_role, sizeof(struct engine), ENGINE, descriptor);
+  return proxy_create(&engine_role, sizeof(struct stand_in_proxy), ENGINE, descriptor);
 }
 
 bool engine_proxy_fill(void *descriptor, struct stand_in stand_in) {
-  struct engine *engine = (struct engine *)proxy_of(descriptor, &engine_role);
-  if (!engine || engine->proxy.real || engine->stand_in.search) return false;
-  engine->stand_in = stand_in;
-  search_retain(stand_in.search);
+  struct stand_in_proxy *engine = (struct stand_in_proxy *)proxy_of(descriptor, &engine_role);
+  if (!stand_in_proxy_is_blank(engine)) return false;
+  stand_in_proxy_fill(engine, stand_in);
   return true;
 }

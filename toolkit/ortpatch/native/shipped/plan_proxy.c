@@ -5,15 +5,15 @@
 #include "shipped/clearing.h"
 #include "shipped/proxy.h"
 #include "shipped/search.h"
+#include "shipped/stand_in_proxy.h"
 
 struct node_plan {
-  struct proxy proxy;
-  struct stand_in stand_in;
+  struct stand_in_proxy holder;
   void *handle;        /* Older frontends name one. */
   struct plan *shared; /* Once it is finalised. The stand-in's search keeps it. */
 };
 
-static bool is_recording(const struct node_plan *plan) { return !plan->shared && !plan->proxy.real; }
+static bool is_recording(const struct node_plan *plan) { return !plan->shared && !plan->holder.proxy.real; }
 
 static int record(struct proxy *proxy, const struct setting *setting) {
   struct node_plan *plan = (struct node_plan *)proxy;
@@ -22,19 +22,19 @@ static int record(struct proxy *proxy, const struct setting *setting) {
     plan->handle = *(void *const *)setting->values;
     return plan->handle ? OK : NOT_UNDERSTOOD;
   }
-  if (plan->stand_in.search || !sets_one(setting, PLAN_CONFIG, TYPE_DESCRIPTOR)) return NOT_UNDERSTOOD;
-  plan->stand_in = candidate_proxy_stand_in(*(void *const *)setting->values);
-  if (!plan->stand_in.search) return NOT_UNDERSTOOD;
-  search_retain(plan->stand_in.search);
+  if (plan->holder.stand_in.search || !sets_one(setting, PLAN_CONFIG, TYPE_DESCRIPTOR)) return NOT_UNDERSTOOD;
+  struct stand_in given = candidate_proxy_stand_in(*(void *const *)setting->values);
+  if (!given.search) return NOT_UNDERSTOOD;
+  stand_in_proxy_fill(&plan->holder, given);
   return OK;
 }
 
 static int finalize(struct proxy *proxy) {
   struct node_plan *plan = (struct node_plan *)proxy;
-  struct search *search = plan->stand_in.search;
+  struct search *search = plan->holder.stand_in.search;
   if (!is_recording(plan) || !search || (plan->handle && plan->handle != search_handle(search)))
     return NOT_UNDERSTOOD;
-  int status = search_resolve(plan->stand_in, plan->handle, &plan->shared);
+  int status = search_resolve(plan->holder.stand_in, plan->handle, &plan->shared);
   if (status == OK && description_operations(plan_facts(plan->shared)->graph).fused)
     clearing_expect(search_handle(search));
   return status;
@@ -60,9 +60,9 @@ static int reveal(struct proxy *proxy, void **real) {
   }
   struct setting settings[2];
   size_t count = 0;
-  if (plan->stand_in.search) {
+  if (plan->holder.stand_in.search) {
     struct plan *found;
-    int status = search_resolve(plan->stand_in, NULL, &found);
+    int status = search_resolve(plan->holder.stand_in, NULL, &found);
     if (status != OK) return status;
     settings[count++] = (struct setting){PLAN_CONFIG, TYPE_DESCRIPTOR, 1, &plan_facts(found)->chosen.config};
   }
@@ -70,13 +70,8 @@ static int reveal(struct proxy *proxy, void **real) {
   return proxy_replay(proxy, settings, count, real);
 }
 
-static void release(struct proxy *proxy) {
-  struct search *search = ((struct node_plan *)proxy)->stand_in.search;
-  if (search) search_release(search);
-}
-
 static const struct role plan_role = {
-    .set = record, .finalize = finalize, .get = get, .reveal = reveal, .release = release};
+    .set = record, .finalize = finalize, .get = get, .reveal = reveal, .release = stand_in_proxy_release};
 
 int plan_proxy_create(void **descriptor) {
   return proxy_create(&plan_role, sizeof(struct node_plan), PLAN, descriptor);
