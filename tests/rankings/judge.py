@@ -70,11 +70,9 @@ def faults(options, stock, fast, fastest):
             yield f"--fastest is {name}, and stock is not"
 
 
-def judge(index, builds, cases, version, files, gpu):
+def judge(index, builds, bridge, cases, version, files, gpu):
     """Prints what it finds, and returns whether all is well."""
-    source = resources.native_source(str(BRIDGE))
-    bridge = compilers.library(index, "ranked_cudnn.so", source, ["-ldl"])
-    sessions = [(one.model(), options | one.options, one.dtype, one.inputs) for one, options in cases]
+    sessions = [(model, options | one.options, one.dtype, one.inputs) for (one, model), options in cases]
     claim = {
         null.SM_VARIABLE: str(GPUS[gpu].version // 10),
         null.CUDNN_VARIABLE: f"{version.major}{version.minor:02}{version.micro:02}",
@@ -87,7 +85,7 @@ def judge(index, builds, cases, version, files, gpu):
 
     with process.pool(len(builds)) as pool:
         chosen, found = list(zip(*pool.map(choices, builds), strict=True)), defaultdict(list)
-    for (one, options), made in zip(cases, chosen, strict=True):
+    for ((one, _), options), made in zip(cases, chosen, strict=True):
         for fault in faults(options, *made):
             found[fault].append(f"{one} with {options}: stock {made[0]}, --fastest {made[2]}")
     planned = sum(stock is not None for stock, _, _ in chosen)
@@ -109,7 +107,9 @@ def main():
         wheel = asked.wheel or ortpatch.hotfix(ORT, fastest=True, out=folder).output
         stock, repaired = (open_binary(index.store, w) for w in (index.wheel("onnxruntime-gpu", ORT), wheel))
     builds = {"off": stock, "fast": repaired, "fastest": repaired}
-    cases, passed = list(itertools.product(convolutions.seeded(asked.count), OPTIONS)), []
+    bridge = compilers.library(index, "ranked_cudnn.so", resources.native_source(str(BRIDGE)), ["-ldl"])
+    models = [(one, one.model()) for one in convolutions.seeded(asked.count)]
+    cases, passed = list(itertools.product(models, OPTIONS)), []
     for series in asked.cudnn:
         version, files = real_cudnn(index, series)
         if missed := unguarded(files):
@@ -119,7 +119,7 @@ def main():
             if (series, gpu) == ("9.10", "B200"):
                 print(f"cuDNN {version}, {gpu}: left out, as this cuDNN crashes when it is asked")
             else:
-                passed.append(judge(index, builds, cases, version, files, gpu))
+                passed.append(judge(index, builds, bridge, cases, version, files, gpu))
     print(f"{sum(passed)} of {len(passed)} passed.")
     return not passed or not all(passed)
 
