@@ -8,6 +8,7 @@ import pytest
 from fakes import operators, ort_tree, toy_ort
 from fakes.devices import NullAsGpu
 from ortpatch import resources
+from ortpatch.builds.readiness import Readiness
 from ortpatch.host.machine import Gpu
 from ortpatch.source import fix
 from ortpatch.wheels import binary
@@ -164,11 +165,11 @@ def test_doctor_says_whether_this_gpu_is_touched(ortpatch, tmp_path, monkeypatch
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
     monkeypatch.setattr("ortpatch.host.machine.gpu", lambda: arch and Gpu("a GPU", arch, "580", "GPU-0"))
-    monkeypatch.setattr("ortpatch.builds.advice._measured", lambda *_: (None, ""))
-    for module in ("builds.advice", "api.doctor"):
-        monkeypatch.setattr(
-            f"ortpatch.{module}.GpuDevice", lambda index: NullAsGpu(index, {"POSES_AS_GPU": "1"})
-        )
+    monkeypatch.setattr("ortpatch.api.doctor._gain", lambda *_: (None, ""))
+    monkeypatch.setattr("ortpatch.api.doctor.readiness", lambda _: Readiness(True, ""))
+    monkeypatch.setattr(
+        "ortpatch.api.doctor.GpuDevice", lambda index, **_: NullAsGpu(index, {"POSES_AS_GPU": "1"})
+    )
     found = ortpatch("doctor", "--json").json
     assert found["attention"] == QUERIED | {"on_this_gpu": touched}
     assert ("This GPU is touched" in found["conclusion"][-1]) == bool(touched)

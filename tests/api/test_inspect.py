@@ -46,7 +46,7 @@ def test_a_repair_whose_library_is_lost_or_damaged_is_a_false_claim(ortpatch, tm
     (helper,) = Path("site").rglob("*_hotfix.so")
     assert ortpatch("inspect", "site").status == 0
     for harm, claim in (
-        (lambda: helper.write_text("junk"), "does not run here"),
+        (lambda: helper.write_text("junk"), "is damaged"),
         (helper.unlink, "has lost"),
     ):
         harm()
@@ -71,7 +71,7 @@ def test_the_installed_ort_is_the_default_and_doctor_says_what_to_run(ortpatch, 
     assert ortpatch("inspect", "--json").json["affected"] is True
     diagnosis = ortpatch("doctor", "--json").json
     assert diagnosis["null_device"]["ok"]
-    assert diagnosis["next"].startswith("ortpatch hotfix --install --fastest --env ")
+    assert diagnosis["next"] == f"ortpatch hotfix --install --fastest {tmp_path}/site-packages/onnxruntime"
     assert "4 device queries" in diagnosis["conclusion"][0]
     assert (diagnosis["gain"], "counts only" in diagnosis["conclusion"][-2]) == (None, True)
 

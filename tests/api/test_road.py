@@ -53,6 +53,17 @@ def test_from_affected_to_a_repair_that_stays_and_back(
     assert ortpatch(*step.split()[1:]).status == 0
     assert on_shape_changes() == {"queries": 0, "plans": 28}
     assert ortpatch("inspect", "--env", ".venv", "--expect", "fastest").status == 0
+    accepted = ortpatch("doctor", "--accept", "--env", ".venv", "--json")
+    ((verdict, checks),) = (found.values() for found in accepted.json["acceptances"].values())
+    statuses = {check["name"]: check["status"] for check in checks}
+    assert (accepted.status, verdict) == (3, "unproved")
+    assert (statuses["The work asked of cuDNN"], statuses["Precision under use_tf32=0"]) == (
+        "pass",
+        "unproved",
+    )
+    with monkeypatch.context() as patch:
+        patch.setenv("ORTPATCH_SPEED", "off")
+        assert ortpatch("doctor", "--env", ".venv", "--json").json["next"] == "unset ORTPATCH_SPEED"
     assert ortpatch("hotfix", "--undo", "--env", ".venv").status == 0
     assert contents() == before
     shutil.rmtree(tmp_path)  # Nearly a gigabyte.

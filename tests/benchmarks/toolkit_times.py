@@ -22,10 +22,10 @@ import pathlib, sys
 from ortpatch.fetch.index import Index
 from ortpatch.cache.store import Store
 from ortpatch.wheels import binary
-from ortpatch.wheels.repairs import query_cache, rewriting
+from ortpatch.wheels.repairs import library, query_cache, rewriting
 store, wheel = Store.open(), pathlib.Path(sys.argv[1])
 ort = binary.open_binary(store, wheel)
-rewriting.apply(query_cache.rewrite(Index(store), ort), wheel, ort, pathlib.Path.cwd())
+rewriting.apply(store, library.compiled(Index(store), query_cache.library(ort)), ort, pathlib.Path.cwd())
 """
 BY_HAND = """
 "$0/wheel" unpack -d unpacked "$1" && echo cudaGetDeviceProperties cached > renames &&
@@ -79,6 +79,9 @@ def main():
         subprocess.run([BIN / "uv", "pip", "install", "-q", "-p", env, wheel], check=True)
         command = [ORTPATCH, "hotfix", "--install", "--fastest", "--env", env]
         measure("hotfix --install --fastest", command, empty_cache=True)
+        command = [ORTPATCH, "inspect", "--expect", "fastest", "--env", env]
+        measure("inspect --expect, from an empty cache", command, empty_cache=True)
+        measure("inspect --expect", command, repeats=5)
 
     with tempfile.TemporaryDirectory() as scratch:
         runtime = ctypes.CDLL(toy_ort.library(Path(scratch, "runtime.so"), COUNTER_COST))

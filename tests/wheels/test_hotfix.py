@@ -17,7 +17,7 @@ from ortpatch.fetch.index import Index
 from ortpatch.files import digest
 from ortpatch.host import cuda
 from ortpatch.wheels import binary
-from ortpatch.wheels.repairs import query_cache
+from ortpatch.wheels.repairs import library, query_cache
 
 
 @pytest.mark.parametrize("major", [12, 13])
@@ -90,8 +90,8 @@ def test_the_cache_itself(store, tmp_path, major, size):
     real = ctypes.CDLL(toy_ort.versioned(tmp_path / cuda.runtime_soname(major), runtime))
     calls, failing = (ctypes.c_int.in_dll(real, name) for name in ("calls", "failing"))
     toy = binary.open_binary(store, toy_ort.wheel(tmp_path, major=major))
-    helper = query_cache.rewrite(Index(store), toy).helper
-    cached = ctypes.CDLL(helper)[f"ortpatch_cached_properties_cu{major}"]
+    made, helper, _ = library.compiled(Index(store), query_cache.library(toy))
+    cached = ctypes.CDLL(helper)[made.prefix + cuda.QUERY[major]]
 
     def ask(device):
         out = ctypes.create_string_buffer(b"\xff" * 2000, 2000)
@@ -111,7 +111,7 @@ def test_the_cache_itself(store, tmp_path, major, size):
         cuda.runtime_soname(major),
     }
     exported = subprocess.check_output(["nm", "-D", "--defined-only", "--just-symbols", helper], text=True)
-    assert exported.split() == [f"ortpatch_cached_properties_cu{major}"]
+    assert exported.split() == [made.prefix + cuda.QUERY[major]]
 
 
 def tar_with(path, **member):

@@ -11,10 +11,9 @@ from pathlib import Path
 import pytest
 
 from fakes import toy_ort
+from fakes.installs import contents
 from ortpatch.cli.output import how_to_pin
-from ortpatch.files import digest, walk
-from ortpatch.wheels import in_place
-from ortpatch.wheels.repairs.rewriting import HELPER
+from ortpatch.wheels.added import HELPER, JOURNAL
 
 UV = [sys.executable, "-m", "uv", "--offline", "--quiet", "pip"]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--python", "env/bin/python"]
@@ -28,10 +27,6 @@ def site(tmp_path, monkeypatch):
     wheel = toy_ort.wheel(tmp_path)
     subprocess.run([*UV, "install", "-p", "env", "--link-mode=hardlink", wheel], check=True)
     return next(Path("env").absolute().glob("lib/*/site-packages"))
-
-
-def contents(folder):
-    return {name: (digest(Path(e)), e.stat().st_mode) for name, e in walk(Path(folder)) if e.is_file()}
 
 
 def test_install_writes_through_no_link_and_undo_restores_every_byte(ortpatch, site, tmp_path):
@@ -72,7 +67,7 @@ def test_an_active_environment_without_ort_never_stands_for_another(ortpatch, si
 
 def test_an_interruption_at_any_rename_leaves_the_install_as_it_was(ortpatch, site, monkeypatch):
     before, replace = contents(site), Path.replace
-    for last in (in_place.JOURNAL, "RECORD", in_place.ORIGINAL, HELPER, Path(toy_ort.PROVIDER).name):
+    for last in ("RECORD", JOURNAL, HELPER, Path(toy_ort.PROVIDER).name):
         pending = [last]
 
         def interrupted(path, target, pending=pending):
@@ -93,15 +88,6 @@ def test_undo_keeps_a_copy_of_a_list_that_was_edited_since(ortpatch, site):
     assert [kept.read_text() for kept in site.rglob("earlier-*")] == [edited]
 
 
-def test_a_lost_helper_fails_inspection_and_install_puts_it_back(ortpatch, site):
-    ortpatch("hotfix", "--install", "--env", "env")
-    (site / toy_ort.PROVIDER).with_name(HELPER).unlink()
-    finished = ortpatch("inspect", "--env", "env")
-    assert (finished.status, f"lost {HELPER}" in finished.out) == (1, True)
-    assert ortpatch("hotfix", "--install", "--env", "env").status == 0
-    assert ortpatch("inspect", "--env", "env", "--expect", "clean").status == 0
-
-
 def test_a_conda_environment_runs_its_own_python_and_lists_the_new_files(ortpatch, tmp_path):
     """This ORT loads only there, as conda-forge's does with its own libstdc++."""
     name = "python{}.{}".format(*sys.version_info)
@@ -114,7 +100,7 @@ def test_a_conda_environment_runs_its_own_python_and_lists_the_new_files(ortpatc
     meta.parent.mkdir()
     provider = os.path.relpath(site / toy_ort.PROVIDER, "conda")
     meta.write_text(listed := json.dumps({"files": [provider]}))
-    assert ortpatch("hotfix", "--install", site / "onnxruntime").status == 0
+    assert ortpatch("hotfix", "--install", site / "onnxruntime/capi").status == 0
     assert str(Path(provider).with_name(HELPER)) in json.loads(meta.read_text())["files"]
     assert ortpatch("hotfix", "--undo", site / "onnxruntime").status == 0
     assert meta.read_text() == listed
@@ -129,7 +115,7 @@ def test_a_cpu_package_over_the_gpu_one_is_named_with_its_cure(ortpatch, site, t
     for command in (["doctor"], ["inspect"], ["hotfix", "--install"]):
         said = "".join(ortpatch(*command, "--env", "env")[1:])
         assert "onnxruntime 1.32.0, has overwritten onnxruntime-gpu 1.28.0" in said
-        assert "pip uninstall -y onnxruntime onnxruntime-gpu" in said
+        assert "uninstall -y onnxruntime onnxruntime-gpu" in said
     assert ortpatch("inspect", "--env", "env", "--expect", "clean").status == 1
 
 
@@ -138,6 +124,7 @@ def test_a_cpu_package_over_the_gpu_one_is_named_with_its_cure(ortpatch, site, t
     [
         ("--install --undo", "both given"),
         ("--install --out x", "works in place"),
+        ("--no-backup 1.28.0", "goes with --install"),
         ("--install 1.28.0", "not a folder"),
         ("--install --env .", "not a Python environment"),
         ("", "nothing to repair"),

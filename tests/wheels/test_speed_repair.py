@@ -1,7 +1,6 @@
 """`hotfix --fast` and `--fastest`: on official wheels and the null device, and their refusals on toys."""
 
 import re
-import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -137,18 +136,6 @@ def test_a_repaired_process_says_so_when_asked(real_index):
     assert f"a cuDNN handle closed. Plans: {counts}." in closed
     assert printed({"fastest": True}, "") == []
     assert printed({}, "1") == ["the repair is loaded. Level: queries."]
-
-
-@real
-def test_a_repair_of_0_1_0_is_reported_and_replaced(ortpatch):
-    folder = Path("old")
-    shutil.unpack_archive(api.hotfix("1.32.0", fastest=True).output, folder, "zip")
-    (file,) = folder.glob(f"*.dist-info/{provenance.FILE}")
-    file.write_text(file.read_text().replace(f'"{api.__version__}"', '"0.1.0"'))
-    finished = ortpatch("inspect", folder, "--expect", "fastest")
-    assert (finished.status, "can ignore use_tf32=0" in finished.out) == (1, True)
-    again = api.hotfix(folder, fastest=True)
-    assert (again.status, api.inspect(again.output).discrepancies) == ("repaired", [])
 
 
 @real

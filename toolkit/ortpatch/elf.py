@@ -19,6 +19,7 @@ class Linkage(NamedTuple):
     needed: list[str]
     imports: dict[str, str | None]  # Each symbol, with the version that it asks for.
     runpath: list[str]
+    has_runpath_tag: bool  # If not, any `runpath` is a DT_RPATH.
 
 
 @contextmanager
@@ -75,6 +76,7 @@ def linkage(library: Path) -> Linkage:
         needed=[tag.needed for tag in tags if tag["d_tag"] == "DT_NEEDED"],
         imports=imports,
         runpath=[folder for path in paths if path for folder in path.split(":")],
+        has_runpath_tag=any(tag["d_tag"] == "DT_RUNPATH" for tag in tags),
     )
 
 

@@ -3,7 +3,7 @@
 import json
 import os
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -15,6 +15,10 @@ Level = Literal["queries", Speed]  # What a hotfix repairs.
 Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 SPEED_VARIABLE = "ORTPATCH_SPEED"
 ATTENTION_VARIABLE = "ORT_ENABLE_CUDNN_FLASH_ATTENTION"  # At 0, attention runs on ORT's own kernels.
+
+
+def hotfix_name(level: Level) -> str:
+    return "hotfix" if level == "queries" else f"hotfix-{level}"
 
 
 class Record(BaseModel):
@@ -47,6 +51,11 @@ class PatchRecord(Record):
     sha256: str
     status: str
 
+    @property
+    def is_hotfix(self) -> bool:
+        """Then `sha256` is that of the added library."""
+        return self.name in map(hotfix_name, get_args(Level))
+
 
 class Facts(Record):
     """What is known of a build once it is configured."""
@@ -72,21 +81,54 @@ class _Maker(Versioned):
 class Provenance(Facts, _Maker):
     """How a binary was made. Stored in it as `ortpatch.json`, so the fields' order is part of its hash."""
 
-    base_sha256: str | None = None
+    base_sha256: str | None = None  # Of the provider that it replaced.
     provider_sha256: str
+    upstream_sha256: str | None = (
+        None  # Of the wheel or archive that it started as, or of a folder's provider.
+    )
+
+    @property
+    def library(self) -> PatchRecord | None:
+        return next((patch for patch in reversed(self.patches) if patch.is_hotfix), None)
+
+
+class Environment(Record):
+    """A place where packages are installed: a venv, a conda environment, or a system's Python."""
+
+    prefix: Path
+    python: Path | None = None  # A conda environment may have none.
+    version: str | None = None
+    is_virtual: bool = False
+    sites: list[Path] = []  # Where its Python imports from.
+    ort: Path | None = None  # The package that `import onnxruntime` finds.
+
+    @property
+    def is_conda(self) -> bool:
+        return (self.prefix / "conda-meta").is_dir()
 
 
 class Binary(Record):
     """An unpacked ORT with a CUDA provider."""
 
+    source: Path  # The archive or the folder that was opened.
     root: Path
     provider: Path
     provider_sha256: str
     cuda_major: int | None  # None when the provider links no shared CUDA runtime.
     c_api: Path | None
     python_module: Path | None
-    python: Path | None = None  # That of the environment where it is installed.
-    speed: Speed | None = None
+    environment: Environment | None = None  # Where it, or what it is a copy of, is installed.
+    repair: Level | None = None
+    library_id: str | None = None  # Of its repair's library. Those of ortpatch 0.1.0 have none.
+    is_turned_off: bool = False  # We run it with its speed repair off.
+
+    @property
+    def speed(self) -> Speed | None:
+        return None if self.repair == "queries" or self.is_turned_off else self.repair
+
+    @property
+    def turned_off(self) -> Self:
+        return self.model_copy(update={"is_turned_off": True})
 
     @property
     def core(self) -> Path | None:

@@ -10,6 +10,7 @@ _DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[
 PATCHES = _DATA / "patches"
 MATRIX = _DATA / "matrix.yaml"
 NATIVE = _PACKAGE / "native"
+LICENCE = NATIVE / "LICENSE"  # It goes wherever the library in `shipped` goes.
 
 
 def native_source(name: str) -> str:

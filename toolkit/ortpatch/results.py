@@ -129,6 +129,14 @@ class Machine(Record):
     driver: str | None = None
 
 
+class Check(Record):
+    """One line of `doctor --accept`."""
+
+    name: str
+    status: Literal["pass", "fail", "unproved"]
+    detail: str
+
+
 class Run(Record):
     """One invocation on one machine. Times are compared only within a run."""
 
@@ -141,6 +149,7 @@ class Run(Record):
     attention_setting: str = ""  # What the caller's environment gave ORT_ENABLE_CUDNN_FLASH_ATTENTION.
     machine: Machine
     builds: list[BuildRecord]
+    checks: list[Check] = []  # Those of `doctor --accept` that its results do not hold.
 
 
 class Results(Versioned):

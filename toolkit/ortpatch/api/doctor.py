@@ -1,52 +1,67 @@
-"""`doctor`: what this host can do, and what to run next."""
+"""`doctor`: what this host can do, and what to run next, or whether a repair is fit to go live."""
 
 import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ortpatch.builds.advice import Advice, Attention, Gain, advise
-from ortpatch.builds.inspection import Inspection, inspect_binary
+from ortpatch.builds import installed
+from ortpatch.builds.advice import Advice, Attention, about_attention, advise
+from ortpatch.builds.inspection import Inspection, inspect_install
+from ortpatch.builds.installed import Install
 from ortpatch.builds.project import Project, opened
+from ortpatch.builds.readiness import Readiness, readiness
 from ortpatch.compile import steps, toolchain
-from ortpatch.errors import OrtpatchError
+from ortpatch.errors import CheckFailedError, OrtpatchError
 from ortpatch.host import compilers, environments, machine
-from ortpatch.measure import launch, null
+from ortpatch.matrix import acceptance, selection
+from ortpatch.matrix.acceptance import Gain
+from ortpatch.measure import behaviour, launch, null
 from ortpatch.measure.devices import Device, GpuDevice, NullDevice
+from ortpatch.paths import require_writable
 from ortpatch.records import Record
-from ortpatch.wheels.binary import open_binary
+from ortpatch.report import folders
+from ortpatch.report.verdicts import Report, judge
+from ortpatch.results import Check
 
 _NEEDED_GB = 7
 
 
 class Finding(Record):
-    ok: bool
+    ok: bool | None
     detail: str
 
 
-class Diagnosis(Record):
+class _OfOrt(Record):
+    installed: Inspection | None = None
+    installed_detail: str
+    loads: Finding | None = None  # With the environment's own libraries, and on this GPU if there is one.
+    attention: Attention | None = None
+    conclusion: list[str]
+    gain: Gain | None = None
+    next: str
+
+
+class Diagnosis(_OfOrt):
     compile: Finding
     null_device: Finding
     gpu: Finding
     query_us: float | None
-    installed: Inspection | None
-    installed_detail: str
-    attention: Attention | None
-    conclusion: list[str]
-    gain: Gain | None
-    next: str
 
 
 def doctor(env: Path | None, **common: Any) -> Diagnosis:
     with opened(**common) as project:
         gpu, costs = machine.gpu(), list[float | None]()
-        installed, detail, advice = _installed(project, env, bool(gpu))
+        of_ort, device = _installed(project, env)
 
         def on_gpu() -> str:
             if not gpu:
                 raise OrtpatchError("no NVIDIA GPU was found")
-            major = (installed and installed.cuda_major) or gpu.newest_cuda
-            costs.append(_start(GpuDevice(project.index), major))
+            if device:
+                assert of_ort.installed and of_ort.installed.cuda_major
+                costs.append(_start(device, of_ort.installed.cuda_major))
+            elif not of_ort.installed:
+                costs.append(_start(GpuDevice(project.index), gpu.newest_cuda))
             return f"{gpu.name} (sm_{gpu.arch}), driver {gpu.driver}"
 
         def on_null() -> str:
@@ -58,29 +73,101 @@ def doctor(env: Path | None, **common: Any) -> Diagnosis:
             null_device=_finding(on_null),
             gpu=_finding(on_gpu),
             query_us=costs[0] if costs else None,
-            installed=installed,
-            installed_detail=detail,
-            **advice._asdict(),
+            **dict(of_ort),
         )
 
 
-def _installed(project: Project, env: Path | None, on_gpu: bool) -> tuple[Inspection | None, str, Advice]:
+def accept(
+    env: Path | None, out: Path | None, command: str, file: Path | None, offline: bool, **own: Any
+) -> Report:
+    with opened(file, offline) as project:
+        require_writable(out or Path("results"))
+        install = installed.in_environment(env or environments.activated(), as_run=True)
+        is_given = own["model"] or own["recording"]
+        settings = own | {"patterns": "unique", "runs": acceptance.TIMED_SHAPES} if own["model"] else own
+        workloads = selection.workloads(project, settings, True) if is_given else {}
+        behaviour.prepare(project.index, install.binary)
+        found, ready = inspect_install(project, install), readiness(install)
+        if why := acceptance.obstacle(found):
+            raise CheckFailedError(f"Rejected. {why}", f"Run: {advise(install, found).next}")
+        ready, gpu = _on_this_gpu(project, install, ready)
+        if ready.ok is False:
+            raise CheckFailedError(f"Rejected. {ready.detail}", f"Run: {ready.cure}" * bool(ready.cure))
+        detail = ready.detail if machine.gpu() else "No NVIDIA GPU was found."
+        first = [
+            acceptance.of_repair(found),
+            Check(name="A run on the GPU", status="pass" if gpu else "unproved", detail=detail),
+        ]
+        results = acceptance.accept(
+            project, install, gpu or NullDevice(project.index), workloads, command, first
+        )
+        return folders.write(out or Path("results", results.invocations[0].id), judge(results))
+
+
+def _installed(project: Project, env: Path | None) -> tuple[_OfOrt, Device | None]:
+    """With the GPU, on the environment's own libraries, if the ORT runs there."""
     if env:
         environments.named(env)  # A wrong --env is bad input, and no finding.
     try:
-        environment, folder = environments.with_ort(env)
-        ort = open_binary(project.store, folder)
-        found = inspect_binary(project, ort, str(folder))
+        install = installed.in_environment(env, as_run=True)
+        found, ready = inspect_install(project, install), readiness(install)
     except OrtpatchError as error:
-        return None, error.cause, Advice([error.cure], "ortpatch matrix")
+        return _OfOrt(installed_detail=error.cause, conclusion=[error.cure], next="ortpatch matrix"), None
     state = {
         True: "its convolutions are affected",
         False: "its convolutions make no queries",
         None: "it could not be run, so it is unknown",
     }
-    detail = f"{found.ort_version}: {state[found.affected]}"
-    detail += f", with the hotfix ({found.hotfix})" * bool(found.hotfix)
-    return found, detail, advise(project, environment, ort, found, on_gpu)
+    detail = f"{found.ort_version} in {install.folder}" + f", bundled by {install.bundler}" * bool(
+        install.bundler
+    )
+    detail += f": {state[found.affected]}" + f", with the hotfix ({found.hotfix})" * bool(found.hotfix)
+    runs = found.queries is not None and not found.discrepancies
+    ready, gpu = _on_this_gpu(project, install, ready) if runs else (ready, None)
+    advice, attention, gain = advise(install, found), None, None
+    if runs and ready.ok is False:
+        advice = Advice([ready.detail], ready.cure or f"ortpatch inspect {install.where}")
+    elif runs:
+        attention, of_attention = about_attention(install.binary, found, gpu)
+        gain, of_gain = _gain(project, install, gpu) if advice.would_gain else (None, "")
+        advice.conclusion.extend(filter(None, [of_gain, of_attention]))
+    of_ort = _OfOrt(
+        installed=found,
+        installed_detail="\n".join([detail, *(f"Also, {other.in_words()}." for other in install.others)]),
+        loads=Finding(ok=ready.ok, detail=ready.detail),
+        attention=attention,
+        conclusion=advice.conclusion,
+        gain=gain,
+        next=advice.next,
+    )
+    return of_ort, gpu
+
+
+def _on_this_gpu(project: Project, install: Install, ready: Readiness) -> tuple[Readiness, Device | None]:
+    """Libraries that load may still not work together, and only a run shows that."""
+    if not (ready.ok and machine.gpu()):
+        return ready, None
+    gpu = GpuDevice(project.index, own=ready.libraries)
+    try:
+        versions = behaviour.libraries_of_a_run(gpu, install.binary)
+    except OrtpatchError as error:
+        return Readiness(
+            False, f"It does not run on this GPU with this environment's libraries. {error}"
+        ), None
+    return ready._replace(detail=f"It runs on this GPU with {versions}. {ready.detail}"), gpu
+
+
+def _gain(project: Project, install: Install, gpu: Device | None) -> tuple[Gain | None, str]:
+    if not gpu:
+        return None, "With no GPU here, these are counts only."
+    try:
+        gain = acceptance.gain(project, install, gpu)
+    except OrtpatchError as error:
+        return None, f"The gain could not be measured. {error.cause}"
+    return gain, (
+        f"On this GPU a new shape of the built-in vocoder takes {gain.installed_ms:,.1f} ms now, and "
+        f"{gain.fastest_ms:,.1f} ms with --fastest: {gain.installed_ms / gain.fastest_ms:.3g} times as fast."
+    )
 
 
 def _finding(attempt: Callable[[], str]) -> Finding:

@@ -1,16 +1,19 @@
 """`hotfix`: a repaired copy of a binary, or a repair in place."""
 
+import os
 from pathlib import Path
 
-from ortpatch import outputs
+from ortpatch import outputs, progress
 from ortpatch.api.arguments import checked
-from ortpatch.builds import installing, kinds
+from ortpatch.builds import installed, installing, kinds
+from ortpatch.builds.installed import Install
 from ortpatch.builds.project import Place, opened
 from ortpatch.builds.repairing import Hotfix, repaired
-from ortpatch.errors import InputError
+from ortpatch.errors import InputError, as_ours
 from ortpatch.host import environments
 from ortpatch.paths import require_writable
 from ortpatch.records import Level
+from ortpatch.wheels.binary import open_binary
 
 _CLASHES = {
     ("fast", "fastest"): "--fastest includes --fast",
@@ -32,6 +35,7 @@ def hotfix(
     fast: bool = False,
     fastest: bool = False,
     install: bool = False,
+    no_backup: bool = False,
     undo: bool = False,
     env: Place | None = None,
     python: str | None = None,
@@ -44,30 +48,38 @@ def hotfix(
     for (one, other), why in _CLASHES.items():
         if given[one] and given[other]:
             raise InputError(f"--{one} and --{other} were both given.", f"Give one: {why}.")
+    if no_backup and not install:
+        raise InputError("--no-backup goes with --install.", "Add --install, or leave it out.")
     level: Level = "fastest" if fastest else "fast" if fast else "queries"
+    if undo:  # It needs no cache, so it works where none can be written.
+        with as_ours():
+            return installing.undo(_in_place(target, env))
     with opened(file, offline) as project:
-        if install or undo:
-            folder = _in_place(target, Path(env) if env else None)
-            return installing.undo(project, folder) if undo else installing.install(project, folder, level)
+        if install:
+            return installing.install(project, _in_place(target, env), level, backup=not no_backup)
         if not target and not env:
             raise InputError(
                 "There is nothing to repair.",
                 "Name a release or a file, or repair your own ORT with --install.",
             )
         require_writable(out := Path(out or "wheelhouse"))
-        source = kinds.locate(project, target, env, python)
-        if source.is_dir() and out.resolve().is_relative_to(source.resolve()):
+        if target:
+            original = open_binary(project.store, kinds.locate(project, target, env, python))
+        else:
+            original = installed.in_environment(Path(str(env)), as_run=False).binary
+        if original.source.is_dir() and out.resolve().is_relative_to(original.source.resolve()):
             raise InputError(
-                f"{out} is inside {source}, and the input is never changed.", "Give an --out elsewhere."
+                f"{out} is inside {original.source}, and the input is never changed.",
+                "Give an --out elsewhere.",
             )
-        result = repaired(project, source, level)
+        result = repaired(project, original, level)
         if not result.output:
             return result
         outputs.copy(result.output, destination := out / result.output.name)
         return result.model_copy(update={"output": destination})
 
 
-def _in_place(target: Place | None, env: Path | None) -> Path:
+def _in_place(target: Place | None, env: Place | None) -> Install:
     if target and (env or not Path(target).is_dir()):
         raise InputError(
             f"{target} is not a folder, so it cannot be changed in place."
@@ -75,12 +87,20 @@ def _in_place(target: Place | None, env: Path | None) -> Path:
             else f"{target} and --env were both given.",
             "Give --env alone for a Python environment, or a folder alone.",
         )
-    if target:
-        return Path(target).absolute() if not kinds.is_environment(target) else _in_place(None, Path(target))
-    environment, package = environments.with_ort(env or environments.activated())
-    if environment.is_virtual and not package.resolve().is_relative_to(environment.prefix.resolve()):
+    if target and not environments.is_top(Path(target)):
+        return installed.at(Path(target))
+    named = target or env
+    found = installed.in_environment(Path(named) if named else environments.activated(), as_run=False)
+    environment = found.environment
+    assert environment
+    if environment.is_virtual and not found.folder.resolve().is_relative_to(environment.prefix.resolve()):
         raise InputError(
-            f"{environment.prefix} takes its ORT from outside itself, from {package}.",
+            f"{environment.prefix} takes its ORT from outside itself, from {found.folder}.",
             "To change that for all who use it, give that folder in place of --env.",
         )
-    return package
+    for other in (other for other in found.others if other.has_cuda):
+        progress.note(f"{other.in_words()}. That is left as it is.")
+    python = environment.python if os.environ.get("PYTHONPATH") else None
+    if python and (first := environments.named(python, as_run=True).ort) != environment.ort:
+        progress.note(f"With this PYTHONPATH, Python imports another ORT: {first}. That is left as it is.")
+    return found

@@ -1,15 +1,19 @@
 """`inspect`: what a binary, a source tree or the installed ORT is."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
+from ortpatch import progress
 from ortpatch.api.arguments import checked
-from ortpatch.builds import kinds
-from ortpatch.builds.inspection import Inspection, inspect_binary
+from ortpatch.builds import expecting, installed, kinds
+from ortpatch.builds.expecting import Expected
+from ortpatch.builds.inspection import Inspection, inspect_binary, inspect_install
+from ortpatch.builds.installed import Install
 from ortpatch.builds.project import Place, Project, opened
 from ortpatch.errors import CheckFailedError, InputError, OrtpatchError
 from ortpatch.fetch import archives
 from ortpatch.host import environments
+from ortpatch.measure import behaviour
 from ortpatch.records import Tree
 from ortpatch.source import fix, frontend, origin, patchfile, pin, series
 from ortpatch.wheels import binary as binaries
@@ -21,7 +25,7 @@ def inspect(
     target: Place | None = None,
     *,
     env: Place | None = None,
-    expect: Literal["clean", "fast", "fastest"] | None = None,
+    expect: Expected | Sequence[Expected] = (),
     python: str | None = None,
     file: Place | None = None,
     offline: bool = False,
@@ -29,23 +33,46 @@ def inspect(
     """Says what a release, a binary or a source tree is. The default is the installed ORT."""
     if env and (target or python):
         raise InputError(f"{target or '--python'} and --env were both given.", "Give one of them.")
-    if expect and not target:  # No other environment's ORT may pass for this one's.
+    expected = [expect] if isinstance(expect, str) else expect
+    if expected and not target:  # No other environment's ORT may pass for this one's.
         env = env or environments.activated()
     with opened(file, offline) as project:
-        try:
-            found = _inspect(project, kinds.locate(project, target, env, python), target)
-        except OrtpatchError as error:
-            if not expect or target:
-                raise
-            raise CheckFailedError(f"A {expect} ORT was expected. {error.cause}", error.cure) from None
-    return found.held_to(expect) if expect else found
+        if not target:
+            if python:
+                progress.no_effect("--python", "an installed ORT has its own Python")
+            return _of_environment(project, Path(env) if env else None, expected)
+        path, label = kinds.locate(project, target, None, python), str(target)
+        if (path / pin.DEPS).is_file() or _is_source_archive(path):
+            found = inspect_source(project, origin.locate(project.locations, None, str(path)), label)
+            return expecting.held_to(found, expected)
+        if path.is_dir():
+            install = (
+                installed.in_environment(path, as_run=True)
+                if environments.is_top(path)
+                else installed.at(path)
+            )
+            return _of_install(project, install, label, expected)
+        binary = binaries.open_binary(project.store, path)
+        if expected:
+            behaviour.prepare(project.index, binary)
+        return expecting.held_to(inspect_binary(project, binary, label), expected)
 
 
-def _inspect(project: Project, path: Path, target: Place | None) -> Inspection:
-    label = str(target or path)
-    if (path / pin.DEPS).is_file() or _is_source_archive(path):
-        return inspect_source(project, origin.locate(project.locations, None, str(path)), label)
-    return inspect_binary(project, binaries.open_binary(project.store, path), label)
+def _of_environment(project: Project, env: Path | None, expected: Sequence[Expected]) -> Inspection:
+    try:
+        return _of_install(project, installed.in_environment(env, as_run=True), "", expected)
+    except (InputError, installed.NoOrtError) as error:
+        if not expected:
+            raise
+        raise CheckFailedError(f"A {expected[0]} ORT was expected. {error.cause}", error.cure) from None
+
+
+def _of_install(project: Project, install: Install, label: str, expected: Sequence[Expected]) -> Inspection:
+    if not expected:
+        return inspect_install(project, install, label)
+    behaviour.prepare(project.index, install.binary)
+    found = inspect_install(project, install, label)
+    return expecting.held_to(found, expected, list(expecting.obstacles(project, install, expected)))
 
 
 def inspect_source(project: Project, source: origin.Origin, label: str) -> Inspection:

@@ -6,10 +6,8 @@ from typing import Any
 from ortpatch import progress
 from ortpatch.builds import kinds
 from ortpatch.builds.project import opened
-from ortpatch.errors import NotObservableError
-from ortpatch.measure import devices, launch, requests
-from ortpatch.records import Record, Versioned
-from ortpatch.workloads import generated
+from ortpatch.measure import devices, requests, stressing
+from ortpatch.records import Versioned
 
 
 class Verification(Versioned):
@@ -20,15 +18,9 @@ class Verification(Versioned):
     held_to_heuristic: bool = False  # One build is `fastest`, so the other ran ORT's HEURISTIC search.
 
 
-class Stressed(Record):
-    check: str
-    runs: int
-    wrong: int | None  # The null device has no outputs, so there only a crash shows.
-
-
 class Stress(Versioned):
     device: str
-    results: list[Stressed]
+    results: list[stressing.Stressed]
 
 
 def verify(first: str, second: str, **common: Any) -> Verification:
@@ -42,14 +34,6 @@ def verify(first: str, second: str, **common: Any) -> Verification:
 
 def stress(target: str, checks: Sequence[str], device: str, **common: Any) -> Stress:
     with opened(**common) as project:
-        chosen, found = devices.choose(device, project.index), []
-        job = launch.prepare_ort(chosen, kinds.open_target(project, target), needs_module=True)
-        trial = generated.few_signatures(project.store)
-        for check in checks or ("threads", "busy"):
-            with progress.step(f"Checking {check} on the {chosen.name} device"):
-                (tallies, executions), _ = launch.call(job, f"{launch.WORKER}.stress:check", check, trial)
-            if not executions:
-                raise NotObservableError("No convolution went to cuDNN, so agreement would mean nothing.")
-            for title, (wrong, runs) in tallies.items():
-                found.append(Stressed(check=title, runs=runs, wrong=wrong if chosen.computes else None))
+        chosen = devices.choose(device, project.index)
+        found = stressing.stress(chosen, kinds.open_target(project, target), checks or ("threads", "busy"))
     return Stress(device=chosen.name, results=found)

@@ -211,6 +211,7 @@ class Compilation:
             route="graft" if official else "whole",
             base_sha256=unpacked.provider_sha256 if official else None,
             provider_sha256=digest(provider),
+            upstream_sha256=self.project.store.digest(base) if official else None,
         )
         fitted = {} if official else finishing.fit_core(unpacked, configured.ort, major, scratch)
         return finishing.repacked(base, unpacked, {**fitted, unpacked.provider: provider}, record, folder)

@@ -2,17 +2,17 @@
 
 import os
 
+from ortpatch.builds.installed import Install
 from ortpatch.builds.project import Project
 from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.measure import behaviour
 from ortpatch.measure.failures import RunFailedError
-from ortpatch.records import SPEED_VARIABLE, Behaviour, Binary, Counts, Level, Provenance, Record
+from ortpatch.records import SPEED_VARIABLE, Behaviour, Binary, Counts, Level, Provenance, Record, hotfix_name
 from ortpatch.source import series
 from ortpatch.source.patchfile import ATTENTION_FIX, FIX
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import provenance
-from ortpatch.wheels.repairs import REPAIRS, speed
-from ortpatch.wheels.repairs.rewriting import HELPER
+from ortpatch.wheels.repairs import REPAIRS, condition
 
 
 class Inspection(Record):
@@ -28,6 +28,9 @@ class Inspection(Record):
     affected: bool | None = None  # Whether its convolutions query. It says nothing of attention.
     patches: list[str] = []
     hotfix: Level | None = None  # Here None means that it has none.
+    outdated: bool = False  # Another version of our library made the hotfix.
+    in_force: Level | None = None  # The level that ORTPATCH_SPEED leaves of it here.
+    fault: str | None = None  # A wrong result that it is known to give.
     queries: int | None = None  # On the null device, over `shape_changes` runs of `convolutions` nodes.
     plans: int | None = None
     shape_changes: int | None = None
@@ -46,22 +49,20 @@ class Inspection(Record):
     def shares_plans(self) -> bool:
         return self.plans is not None and self.plans < (self.convolutions or 0) * (self.shape_changes or 0)
 
-    def held_to(self, expected: str) -> "Inspection":
-        """Each of clean, fast and fastest includes those before it. Only a run can show any."""
-        lowered = os.environ.get(SPEED_VARIABLE, "") if self.hotfix in ("fast", "fastest") else ""
-        if self.queries is None:
-            why = "it could not be run"
-        elif self.queries:
-            why = "its convolutions query the device on each new shape"
-        elif expected != "clean" and not self.shares_plans:
-            why = "it builds a plan for every convolution on each new shape"
-        elif expected == "fastest" and self.hotfix != "fastest":
-            why = "it is only fast"
-        elif expected != "clean" and lowered.lower() not in ("", "fastest", expected):
-            why = f"{SPEED_VARIABLE}={lowered} lowers it here"
-        else:
-            return self
-        return self.model_copy(update={"unmet": f"It is not {expected}: {why}."})
+    @property
+    def lowered(self) -> str | None:
+        if self.in_force == self.hotfix:
+            return None
+        does = "lowers the repair to fast" if self.in_force == "fast" else "turns the speed repair off"
+        return f"{SPEED_VARIABLE}={os.environ.get(SPEED_VARIABLE)} {does} here"
+
+
+def inspect_install(project: Project, install: Install, label: str = "") -> Inspection:
+    found = inspect_binary(project, install.binary, label or str(install.folder))
+    notes = [f"{other.in_words()}." for other in [install] * bool(install.bundler) + install.others]
+    if found.outdated or (found.hotfix and found.discrepancies):
+        notes.append(f"To put a new repair in its place, run: {install.how_to_repair(found.hotfix)}")
+    return found.model_copy(update={"notes": found.notes + notes})
 
 
 def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
@@ -81,8 +82,10 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
             "Its attention could not be run on CUDA, as that of a lean build cannot, and is unknown."
         )
     patches = [patch.name for patch in claims.patches] if claims else []
-    level = next((level for level, repair in reversed(REPAIRS.items()) if repair.present(binary)), None)
-    patches += [REPAIRS[level].NAME] if level and REPAIRS[level].NAME not in patches else []
+    level, in_force = binary.repair, _in_force(binary)
+    patches += [hotfix_name(level)] if level and hotfix_name(level) not in patches else []
+    if level and not claims:
+        notes.append("Its provenance is gone, so the hash of its repair's library could not be checked.")
     found = Inspection(
         target=label,
         kind="binary",
@@ -94,20 +97,27 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
         affected=counts.queries > 0 if counts else None,
         patches=patches,
         hotfix=level,
+        outdated=condition.is_outdated(binary),
+        in_force=in_force,
+        fault=condition.known_fault(in_force, binary.library_id),
         provenance=claims,
         notes=notes,
         **(dict(counts) if counts else {}),
     )
     wrong = _discrepancies(binary, found, claims, counts) if claims else []
-    if level == "fastest" and speed.is_faulty(binary):
-        wrong.append(
-            "Its repair is from ortpatch 0.1.0, and can ignore use_tf32=0. Run the same hotfix again."
-        )
-    if level and not binary.provider.with_name(HELPER).is_file():
-        wrong.append(f"It has lost {HELPER}, so its CUDA provider cannot load. Repair it again.")
+    if damage := condition.damage(binary, claims):
+        wrong.append(f"{damage} Repair it again.")
     elif has_failed and (level or claims):
         wrong.append("It ran when ortpatch made it, but it does not run here. The notes say why.")
     return found.model_copy(update={"discrepancies": wrong})
+
+
+def _in_force(binary: Binary) -> Level | None:
+    """As `shipped/settings.c` reads the variable."""
+    setting = os.environ.get(SPEED_VARIABLE, "").lower()
+    if not binary.speed or setting in ("", "fastest"):
+        return binary.repair
+    return "fast" if setting == "fast" else "queries"
 
 
 def _discrepancies(
@@ -126,7 +136,7 @@ def _discrepancies(
         return wrong
     # Only a patch that adds set_sm_version can be unknown, and these counts settle it.
     cures = {FIX, *(patch.name for patch in claims.patches if patch.status == series.UNKNOWN)}
-    repairs = {repair.NAME: repair for repair in REPAIRS.values()}
+    repairs = {hotfix_name(level): repair for level, repair in REPAIRS.items()}
     for name in found.patches:
         if name in repairs and repairs[name].needed(counts):
             did = (

@@ -10,7 +10,7 @@ from ortpatch.builds.project import Place, Project, binary_build
 from ortpatch.config.settings import BuildSettings
 from ortpatch.errors import CheckFailedError
 from ortpatch.host import environments
-from ortpatch.records import Binary, Record
+from ortpatch.records import Binary, Level, Record
 from ortpatch.wheels import binary
 
 
@@ -33,32 +33,25 @@ def obtain(project: Project, settings: BuildSettings) -> Path:
         return path
     from ortpatch.builds.repairing import repaired  # Late, as it brings numpy and onnx.
 
-    result = repaired(project, path, "queries" if settings.hotfix is True else settings.hotfix)
+    level: Level = "queries" if settings.hotfix is True else settings.hotfix
+    result = repaired(project, binary.open_binary(project.store, path), level)
     if not result.output:
         raise CheckFailedError(result.message, "Remove `hotfix` from this build.")
     return result.output
 
 
-def locate(project: Project, target: Place | None, env: Place | None, python: str | None = None) -> Path:
-    """What a command is about. With no target it is the ORT in `env`, or else in the active environment."""
-    if not target:
-        if python:
-            progress.no_effect("--python", "an installed ORT has its own Python")
-        return environments.with_ort(Path(env) if env else None)[1]
+def locate(project: Project, target: Place, env: Place | None = None, python: str | None = None) -> Path:
+    """A release is taken for the Python of `env`."""
     settings = binary_build(target, python=python)
-    if env and (wanted := environments.named(Path(env)).python) and settings.release:
+    if env and (wanted := environments.named(Path(env)).version) and settings.release:
         settings = binary_build(target, python=wanted)
     elif env:
         progress.no_effect("--env", f"it chooses the wheel of a release, and {target} is given")
     return obtain(project, settings)
 
 
-def is_environment(path: Place) -> bool:
-    return Path(path, "pyvenv.cfg").is_file() or Path(path, "conda-meta").is_dir()
-
-
 def open_target(project: Project, target: str) -> Binary:
-    return binary.open_binary(project.store, locate(project, target, None))
+    return binary.open_binary(project.store, locate(project, target))
 
 
 def deliver(project: Project, file: Path, out: Path) -> Delivery:

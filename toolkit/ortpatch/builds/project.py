@@ -32,7 +32,7 @@ _BESIDE = Path("matrix.yaml")
 def opened(file: Place | None, offline: bool) -> Iterator["Project"]:
     """Lasts as long as one call."""
     architecture.this()
-    with as_ours(), (store := Store.open(offline)).in_use():
+    with as_ours(), Store.opened(offline) as store:
         yield Project(store, Path(file) if file else None)
 
 

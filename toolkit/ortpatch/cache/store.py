@@ -1,5 +1,6 @@
 """The cache. An entry is a folder, keyed by its inputs, filled under a lock and checked on every use."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Callable, Iterator
@@ -28,7 +29,7 @@ class Store:
 
     @classmethod
     def open(cls, offline: bool = False) -> "Store":
-        root = Path(with_home(os.environ.get("ORTPATCH_CACHE") or platformdirs.user_cache_dir("ortpatch")))
+        root = _place()
         if not (root / _MARKER).exists():
             require_writable(root, "ORTPATCH_CACHE")
             names = {path.name for path in root.iterdir()} if root.is_dir() else set()
@@ -40,6 +41,24 @@ class Store:
             root.mkdir(parents=True, exist_ok=True)
             (root / _MARKER).write_text("This folder is ortpatch's cache. It is safe to delete.\n")
         return cls(root.resolve(), offline)
+
+    @classmethod
+    @contextmanager
+    def opened(cls, offline: bool = False) -> Iterator["Store"]:
+        """For one call. A cache that another user made may stop it at any step."""
+        try:
+            with (store := cls.open(offline)).in_use():
+                yield store
+        except OSError as error:
+            is_ours = error.filename and Path(os.fsdecode(error.filename)).is_relative_to(
+                os.path.realpath(_place())
+            )
+            if not is_ours or error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
+            raise OrtpatchError(
+                f"The cache cannot be written to. {error.filename}: {error.strerror}.",
+                "Set ORTPATCH_CACHE to a new folder of your own, such as one in /tmp.",
+            ) from None
 
     @contextmanager
     def in_use(self, alone: bool = False) -> Iterator[None]:
@@ -117,6 +136,10 @@ class Store:
             if found != known:
                 manifest.save(memo, found)
         return manifest.contents(found)
+
+
+def _place() -> Path:
+    return Path(with_home(os.environ.get("ORTPATCH_CACHE") or platformdirs.user_cache_dir("ortpatch")))
 
 
 def _is_whole(folder: Path, record: Path) -> bool:

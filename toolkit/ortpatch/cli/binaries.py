@@ -6,7 +6,6 @@ import click
 
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
-from ortpatch.printable import quoted
 
 _ADVICE = {
     "queries": "A new shape's time goes mostly into cuDNN plans. For convolutions, add --fast or --fastest.",
@@ -34,6 +33,7 @@ _LEVELS = {
 @options.flag("--fast", "Also speed up convolutions on new shapes. Outputs stay the same, byte for byte.")
 @options.flag("--fastest", "Speed them up most. Outputs may be rounded differently.")
 @options.flag("--install", "Repair the installed ORT, or the folder DIR, in place.")
+@options.flag("--no-backup", "With --install, keep no copy of the original, and so give up --undo.")
 @options.flag("--undo", "Restore what --install changed.")
 @options.env
 @options.python
@@ -64,27 +64,28 @@ def hotfix(**given: Any) -> None:
     if result.before.attention and result.before.attention.plans:
         output.say(_ATTENTION_IS_LEFT)
     if result.installed:
-        where = quoted(result.output)
         output.say(f"Repaired {result.output} in place. Installing ORT again removes the repair.")
         expect = f" --expect {result.level.replace('queries', 'clean')}"
         # Where only attention had queries, the unrepaired ORT is `clean` too.
         is_a_check = result.level != "queries" or result.before.queries > 0
-        output.say(f"  To check it:  ortpatch inspect {where}{expect * is_a_check}")
-        output.say(f"  To restore:   ortpatch hotfix {where} --undo")
+        output.say(f"  To check it:  ortpatch inspect {result.where}{expect * is_a_check}")
+        if result.can_undo:
+            output.say(f"  To restore:   ortpatch hotfix {result.where} --undo")
     elif result.output:
         output.how_to_pin(result.output)
         output.say(f"Wrote {result.output}")
-    else:
+    elif not given["no_backup"]:
         output.say("Nothing was written.")
 
 
 @click.command(cls=Command)
 @click.argument("target", required=False)
 @options.env
-@click.option(
+@options.repeated(
     "--expect",
-    type=options.choice("clean", "fast", "fastest"),
-    help="Exit with 1 unless its convolutions are at least that.",
+    None,
+    "Exit with 1 unless its convolutions are at least that fast, or keep stock's bytes. May repeat.",
+    options.choice("clean", "fast", "fastest", "same-bytes"),
 )
 @options.python
 def inspect(**given: Any) -> int:
@@ -97,6 +98,7 @@ def inspect(**given: Any) -> int:
     Examples:
       ortpatch inspect 1.28.0
       ortpatch inspect --env .venv --expect fastest
+      ortpatch inspect --expect fast --expect same-bytes
     """
     from ortpatch.api.inspect import inspect
     from ortpatch.measure.null import STANDS_FOR
@@ -121,7 +123,9 @@ def inspect(**given: Any) -> int:
                 f"for {found.shape_changes} new lengths"
             )
             rows["Counted on"] = f"the null device, as {STANDS_FOR}" * (found.queries is not None)
-            rows["Hotfix"] = _LEVELS[found.hotfix]
+            age = "It is outdated: another version of ortpatch made it." * found.outdated
+            more = (found.fault and f"Above all, {found.fault}.", found.lowered and f"{found.lowered}.")
+            rows["Hotfix"] = "\n".join(filter(None, [_LEVELS[found.hotfix], age, *more]))
         extras = {"False claims": "\n".join(found.discrepancies), "Notes": "\n".join(found.notes)}
         output.fields(rows | {"Patches": found.patches} | extras | {"Expected": found.unmet or ""})
     return found.exit_status

@@ -1,16 +1,13 @@
 """Commands that measure, and report."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command, flag, repeated
-from ortpatch.printable import quoted, typed
-
-if TYPE_CHECKING:
-    from ortpatch.report.verdicts import Report
+from ortpatch.printable import quoted
 
 _measurement = options.together(
     options.device,
@@ -63,7 +60,7 @@ def bench(targets: tuple[str, ...], **given: Any) -> int:
     """
     from ortpatch.api.matrix import bench
 
-    return _present(bench(targets, **_arguments(**given)))
+    return output.report(bench(targets, **_arguments(**given)))
 
 
 @click.command(cls=Command, epilog=_SHAPES)
@@ -103,7 +100,7 @@ def matrix(names: tuple[str, ...], only_list: bool, schema: bool, export: Path |
         if not output.as_json(packed):
             output.say(f"On the other host, run: ortpatch matrix --offline --file {quoted(packed.file)}")
     else:
-        return _present(matrix.run_matrix(names, **_arguments(**given)))
+        return output.report(matrix.run_matrix(names, **_arguments(**given)))
     return 0
 
 
@@ -122,7 +119,7 @@ def report(paths: tuple[Path, ...], out: Path | None, markdown: bool, **_: Any) 
 
     if options.given("json"):
         options.unused("--json prints JSON alone", "markdown")
-    return _present(report(paths, out), markdown)
+    return output.report(report(paths, out), markdown)
 
 
 @click.command(cls=Command, context_settings={"allow_interspersed_args": False})
@@ -178,19 +175,4 @@ def record(command: tuple[str, ...], out: Path, **_: Any) -> int:
 def _arguments(option: tuple[tuple[str, str], ...], **given: Any) -> dict[str, Any]:
     axes = {name: [values for other, values in option if other == name] for name, _ in option}
     given["deterministic"] = given["deterministic"] or None  # Without the flag, the matrix file decides.
-    return given | {"options": axes, "command": typed(["ortpatch", *options.given("arguments")])}
-
-
-def _present(report: "Report", as_markdown: bool = False) -> int:
-    from ortpatch.report import folders, markdown, terminal
-    from ortpatch.report.summary import summarize
-
-    if options.given("json"):
-        output.say(folders.to_json(report))
-    elif as_markdown:
-        output.say(markdown.render(summarize(report)), nl=False)
-    else:
-        terminal.show(summarize(report))
-    if report.folder:
-        output.say(f"Results and reports are in {report.folder}", err=True)
-    return report.exit_status
+    return given | {"options": axes, "command": options.command_line()}

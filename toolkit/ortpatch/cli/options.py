@@ -10,6 +10,7 @@ from ortpatch import architecture, progress
 from ortpatch.cli import display
 from ortpatch.config import spelling
 from ortpatch.paths import from_caller
+from ortpatch.printable import typed
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -91,12 +92,18 @@ def given(name: str) -> Any:
     return click.get_current_context().obj.get(name)
 
 
+def command_line() -> str:
+    return typed(["ortpatch", *given("arguments")])
+
+
 def unused(why: str, *names: str) -> None:
     """Warns of each of these parameters that was typed."""
     context = click.get_current_context()
     for parameter in context.command.params:
-        typed = context.get_parameter_source(parameter.name or "") == click.core.ParameterSource.COMMANDLINE
-        if typed and parameter.name in names:
+        was_typed = (
+            context.get_parameter_source(parameter.name or "") == click.core.ParameterSource.COMMANDLINE
+        )
+        if was_typed and parameter.name in names:
             is_option = isinstance(parameter, click.Option)
             progress.no_effect(parameter.opts[0] if is_option else parameter.human_readable_name, why)
 

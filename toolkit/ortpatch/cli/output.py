@@ -13,6 +13,7 @@ from ortpatch.printable import quoted, visible
 
 if TYPE_CHECKING:
     from ortpatch.records import Record
+    from ortpatch.report.verdicts import Report
 
 
 def say(text: str, err: bool = False, nl: bool = True) -> None:
@@ -56,3 +57,18 @@ def table(title: str, columns: list[str], rows: Iterable[Iterable[object]], text
 
     cells = [["-" if cell is None else word(cell) for cell in row] for row in rows]
     terminal.show_table(summary.Table(title, columns, cells, text_columns))
+
+
+def report(found: "Report", as_markdown: bool = False) -> int:
+    from ortpatch.report import folders, markdown, terminal
+    from ortpatch.report.summary import summarize
+
+    if given("json"):
+        say(folders.to_json(found))
+    elif as_markdown:
+        say(markdown.render(summarize(found)), nl=False)
+    else:
+        terminal.show(summarize(found))
+    if found.folder:
+        say(f"Results and reports are in {found.folder}", err=True)
+    return found.exit_status

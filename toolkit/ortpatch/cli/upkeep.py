@@ -1,5 +1,6 @@
 """Commands about this host."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,16 +11,35 @@ from ortpatch.cli.options import Command
 
 @click.command(cls=Command)
 @options.env
-def doctor(**given: Any) -> None:
+@options.flag("--accept", "Compare the repaired install with stock on this GPU, and give one verdict.")
+@options.repeated("--model", "FILE", "With --accept: your own ONNX model.", options.PATH)
+@options.repeated("--inputs", "NPZ", "Its recorded inputs, one file for each run.", options.PATH)
+@options.repeated("--shape", "SPEC", "Or its dimensions, as for `bench`.")
+@click.option(
+    "--recording", type=options.PATH, metavar="DIR", help="With --accept: what `ortpatch record` wrote."
+)
+@click.option("--out", type=options.FOLDER, help="Where the report of --accept goes. [default: results/TIME]")
+def doctor(accept: bool, env: Path | None, file: Path | None, offline: bool, **given: Any) -> int:
     """Say what this host can do, what is slow in its ORT, and what to run next.
 
-    \b
-    Example:
-      ortpatch doctor --env .venv
-    """
-    from ortpatch.api.doctor import doctor
+    With --accept, the exit status is 0 if the repair is accepted, 1 if it is rejected, and 3 if something is
+    left unproved, as it is with no GPU.
 
-    found = doctor(**given)
+    \b
+    Examples:
+      ortpatch doctor --env .venv
+      ortpatch doctor --accept --model asr.onnx --inputs a.npz --inputs b.npz --inputs c.npz
+    """
+    from ortpatch.api import doctor
+
+    for name in (name for name, value in given.items() if value):
+        if not accept or (name in ("inputs", "shape") and not given["model"]):
+            raise click.UsageError(f"--{name} goes with --{'model' if accept else 'accept'}.")
+    if accept:
+        return output.report(
+            doctor.accept(env, file=file, offline=offline, command=options.command_line(), **given)
+        )
+    found = doctor.doctor(env, file=file, offline=offline)
     if not output.as_json(found):
         abilities = {"Compile": found.compile, "Null device": found.null_device, "GPU": found.gpu}
         rows = {name: f"{output.word(finding.ok)}: {finding.detail}" for name, finding in abilities.items()}
@@ -30,7 +50,9 @@ def doctor(**given: Any) -> None:
             else "not measured"
         )
         rows |= {"One query": cost, "Installed ORT": found.installed_detail}
+        rows["Its libraries"] = found.loads.detail if found.loads else ""
         output.fields(rows | {"Conclusion": "\n".join(found.conclusion), "Next": found.next})
+    return 0
 
 
 @click.command(cls=Command, reads_matrix=False)

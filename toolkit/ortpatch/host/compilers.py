@@ -56,22 +56,25 @@ def library(index: Index, name: str, source: Source, flags: Sequence[str] = (), 
     )
 
 
-def portable_library(index: Index, name: str, source: Source, flags: Sequence[str]) -> Path:
-    """The same bytes on any machine, from one version of Zig with its own headers and linker."""
+def portable_library(index: Index, name: str, source: Source, flags: Sequence[str]) -> tuple[Path, str]:
+    """The same bytes on any machine, from one version of Zig with its own headers and linker.
+    Returns the compiler's name too."""
     try:
-        return index.store.file(
+        file = index.store.file(
             "native",
             key_of(_ZIG, name, source, list(flags)),
             lambda to: _compile(*_zig(index), to / name, source, flags),
         )
     except UnavailableError as error:
-        if not cc():
+        if not (system := cc()):
             raise
         progress.note(
             f"{error.cause.splitlines()[0]} Using this machine's compiler, so another machine may give "
             "this repair another version and other bytes."
         )
-        return library(index, name, source, flags)
+        about = process.check([*system, "--version"], "The C compiler does not run.")
+        return library(index, name, source, flags), about.partition("\n")[0]
+    return file, f"zig cc {_ZIG.partition('==')[2]}"
 
 
 def compile_library(

@@ -3,7 +3,6 @@
 import os
 
 from ortpatch import progress
-from ortpatch.builds import kinds
 from ortpatch.builds.project import Project
 from ortpatch.config.settings import BuildSettings
 from ortpatch.errors import InputError, OrtpatchError, suggest
@@ -38,11 +37,8 @@ def missing_first(project: Project, chosen: Builds) -> list[str]:
     return sorted(chosen, key=lambda name: is_there(chosen[name]))
 
 
-def admit(
-    project: Project, device: Device, settings: BuildSettings, record: BuildRecord
-) -> tuple[BuildRecord, Binary]:
-    path = kinds.obtain(project, settings)
-    binary = binaries.open_binary(project.store, path)
+def admit(project: Project, device: Device, binary: Binary, record: BuildRecord) -> BuildRecord:
+    path = binary.source
     claims, gpu = provenance.read(binary), machine.gpu() if device.computes else None
     if claims and claims.provider_sha256 != binary.provider_sha256:
         raise OrtpatchError(
@@ -57,7 +53,7 @@ def admit(
     sha256 = binary.provider_sha256 if path.is_dir() else project.store.digest(path)
     facts = {"file": path.name, "sha256": sha256, "provenance": claims, "speed": binary.speed}
     versions = {"ort_version": binaries.ort_version(binary), "cudnn_frontend": _pin(project, binary)}
-    return record.model_copy(update=facts | versions), binary
+    return record.model_copy(update=facts | versions)
 
 
 def _pin(project: Project, binary: Binary) -> str | None:

@@ -7,7 +7,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -47,6 +47,8 @@ class Request:
     breakdown: bool = False
     # On the command line a bad file is bad input; in a matrix, it is one failed build.
     refuse_bad_binaries: bool = False
+    opened: dict[str, Binary] = field(default_factory=dict)  # Builds that the caller has found already.
+    cells: list[Cell] = field(default_factory=list)  # Beside those of the workloads.
 
     @property
     def rounds_of_each(self) -> int:
@@ -68,13 +70,14 @@ Measured = dict[tuple[str, Entrant], Outcome]
 
 def run(project: Project, request: Request) -> Results:
     started = datetime.datetime.now(datetime.UTC)
-    cells = _cells(project, request)
+    cells = _cells(project, request) + request.cells
     records, ready, failures = {}, {}, {}
     for name in admission.missing_first(project, request.builds):
         settings = request.builds[name]
         record = BuildRecord(name=name, **settings.model_dump(include={"expect", "max_plans", "baseline"}))
         try:
-            record, ready[name] = admission.admit(project, request.device, settings, record)
+            binary = request.opened.get(name) or open_binary(project.store, kinds.obtain(project, settings))
+            record, ready[name] = admission.admit(project, request.device, binary, record), binary
         except OrtpatchError as error:
             if isinstance(error, InputError) and request.refuse_bad_binaries:
                 raise

@@ -8,6 +8,7 @@ from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import OrtpatchError
 from ortpatch.fetch.index import Index
+from ortpatch.host import cuda
 from ortpatch.measure import launch, sampling
 from ortpatch.measure.devices import Device, NullDevice
 from ortpatch.measure.job import CACHE_SIZE_VARIABLE
@@ -22,9 +23,15 @@ _CHECK_RUNS = 4
 _AS_SHIPPED = {CACHE_SIZE_VARIABLE: "", ATTENTION_VARIABLE: ""}  # ORT takes an empty one for unset.
 
 
-def behaviour(index: Index, binary: Binary, speed: bool = True) -> Behaviour:
-    """With any speed repair on or off, whatever the caller's environment says."""
-    device = NullDevice(index, {SPEED_VARIABLE: "" if speed else "off"})
+def prepare(index: Index, binary: Binary) -> None:
+    """Makes what the null device needs, so that a lack of ours is never taken for a fault of the binary."""
+    if binary.cuda_major in cuda.QUERY and binary.cuda_major:
+        launch.prepare(NullDevice(index), binary.provider, binary.cuda_major)
+
+
+def behaviour(index: Index, binary: Binary) -> Behaviour:
+    """At the level of its repair, whatever the caller's environment says."""
+    device = NullDevice(index, {SPEED_VARIABLE: ""})
     cell, sample = on_new_shapes(device, binary, "vocoder")
     return Behaviour(
         convolutions=cell.convolutions,
@@ -55,6 +62,17 @@ def one_convolution(store: Store) -> Trial:
     graph, shape = GraphBuilder(0), (1, 4, 8, 8)
     outputs = (graph.conv("x", [4, 4, 3, 3]),)
     return Trial(graph.stored(store, shape, outputs), outputs, (), ((Tensor("x", "float32", shape),),))
+
+
+def libraries_of_a_run(device: Device, binary: Binary) -> str:
+    """The versions of CUDA and cuDNN, once a convolution and a kernel of ORT's own have run on them."""
+    graph, shape = GraphBuilder(0), (1, 4, 8, 8)
+    outputs = (graph.op("Tanh", graph.conv("x", [4, 4, 3, 3])),)
+    trial = Trial(
+        graph.stored(device.index.store, shape, outputs), outputs, (), ((Tensor("x", "float32", shape),),)
+    )
+    sample = sampling.sample(device, binary, Cell("a convolution", "fixed", "", [trial], convolutions=1))
+    return " and ".join(sample.libraries[:2])
 
 
 def frontend_version(index: Index, binary: Binary) -> str | None:

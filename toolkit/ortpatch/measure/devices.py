@@ -22,6 +22,9 @@ class Libraries(NamedTuple):
 class Device(ABC):
     index: Index
     env: dict[str, str] = field(default_factory=dict)
+    own: dict[str, Path] = field(
+        default_factory=dict
+    )  # An environment's libraries, which alone are then used.
     name: ClassVar[str]
     computes: ClassVar[bool]  # If not, it gives counts alone: no times and no outputs.
 
@@ -46,8 +49,8 @@ class GpuDevice(Device):
         always = [cuda.runtime_soname(major), f"libcublasLt.so.{major}", f"libnvrtc.so.{major}", cuda.CUDNN]
         sonames = [name for name in dict.fromkeys(always + linked) if name != cuda.DRIVER]
         user_folders = cuda.loader_folders()
-        files = _find(sonames, cuda.host_prefixes(), user_folders)
-        if missing := [name for name in sonames if name not in files]:
+        files = self.own or _find(sonames, cuda.host_prefixes(), user_folders)
+        if not self.own and (missing := [name for name in sonames if name not in files]):
             try:
                 packages = cuda.locked(self.index, major, "runtime")
             except UnavailableError as error:

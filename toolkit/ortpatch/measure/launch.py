@@ -1,5 +1,6 @@
 """Starts a worker in a fresh process, and collects its reply."""
 
+import os
 import pickle
 import re
 import sys
@@ -13,11 +14,11 @@ from ortpatch import process, resources
 from ortpatch.architecture import THIS_PYTHON
 from ortpatch.errors import FREEZE_AGAIN, InputError, NotObservableError
 from ortpatch.fetch.index import Index
-from ortpatch.host import compilers, cuda, environments, machine
+from ortpatch.host import compilers, cuda, machine, overwriting
 from ortpatch.measure import failures
 from ortpatch.measure.devices import Device
 from ortpatch.measure.job import Job, Reply
-from ortpatch.records import Binary
+from ortpatch.records import SPEED_VARIABLE, Binary
 from ortpatch.workloads.trials import Trial
 
 TIMEOUT_SECONDS = 3600
@@ -54,21 +55,26 @@ def prepare_ort(device: Device, binary: Binary, needs_module: bool = False) -> J
             "Use a build that links libcudart dynamically, as the official ones do.",
         )
     for site in binary.provider.parents[2:3]:
-        environments.require_not_overwritten(site)
+        overwriting.require_whole(site)
     module, job = binary.python_module, prepare(device, binary.provider, binary.cuda_major)
+    job = replace(job, env=job.env | {SPEED_VARIABLE: "off"}) if binary.is_turned_off else job
+    python = binary.environment and binary.environment.python
+    conda = binary.environment.prefix if binary.environment and binary.environment.is_conda else None
     if module and (module.parents[1] / "__init__.py").is_file():
-        conda = environments.conda_prefix(binary.python) if binary.python else None
-        if _is_for_this_python(module) and not conda:
+        if _is_for_this_python(module) and not (conda and python):
             return replace(job, site=str(module.parents[2]), c_api=str(binary.c_api))
-        if binary.python and not needs_module:
-            return replace(job, site=str(module.parents[2]), python=str(binary.python))
+        if python:
+            return replace(job, site=str(module.parents[2]), python=str(python))
     elif module and not binary.c_api:
         raise NotObservableError(
             f"{binary.root} has ORT's module without its Python files, as a frozen application does.",
             FREEZE_AGAIN,
         )
     if needs_module:
-        raise InputError(f"This needs a wheel for Python {THIS_PYTHON}.", "Give one, or a release number.")
+        raise InputError(
+            f"This needs ORT's Python package, either installed or as a wheel for Python {THIS_PYTHON}.",
+            "Give one, or a release number.",
+        )
     if not binary.c_api:
         raise NotObservableError(
             f"{binary.root} has neither a module for Python {THIS_PYTHON} nor libonnxruntime.so, "
@@ -81,6 +87,9 @@ def prepare_ort(device: Device, binary: Binary, needs_module: bool = False) -> J
             f"{module.name} is not for Python {THIS_PYTHON}.",
             "Install it and give its environment's folder, or use --device null.",
         )
+    if conda:  # Its libraries need its own libstdc++, which a copy of them cannot find.
+        folders = [job.env.get("LD_LIBRARY_PATH") or os.environ.get("LD_LIBRARY_PATH"), str(conda / "lib")]
+        job = replace(job, env=job.env | {"LD_LIBRARY_PATH": ":".join(filter(None, folders))})
     return replace(job, c_api=str(binary.c_api))
 
 

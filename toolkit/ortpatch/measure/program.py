@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ortpatch.errors import NotObservableError
 from ortpatch.fetch.index import Index
-from ortpatch.host import environments
+from ortpatch.host import overwriting
 from ortpatch.measure import foreground, null
 from ortpatch.measure.foreground import CUDA, SessionNote, joined
 from ortpatch.measure.launch import native_library
@@ -119,7 +119,7 @@ def _about_sessions(notes: list[SessionNote]) -> Iterator[str]:
     on_cpu = [note for note in notes if CUDA not in note.got]
     for package in dict.fromkeys(note.package for note in on_cpu):
         try:
-            environments.require_not_overwritten(package.parent)
+            overwriting.require_whole(package.parent)
         except NotObservableError as error:
             yield str(error)
     if fell := sum(CUDA in note.asked for note in on_cpu):

@@ -146,9 +146,7 @@ def record(
 ) -> list[list[Calls]]:
     """For each build, the calls of each of its sessions. `claims` are the null device's variables."""
     jobs = [
-        launch.prepare_ort(
-            NullDevice(index, {SPEED_VARIABLE: b.speed or "off", **claims, **conformance.FILLED_HEAP}), b
-        )
+        launch.prepare_ort(NullDevice(index, {SPEED_VARIABLE: "", **claims, **conformance.FILLED_HEAP}), b)
         for b, _ in asked
     ]
     if not all(job.site for job in jobs):  # The two interfaces allocate differently, so all must use one.

@@ -4,8 +4,8 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from ortpatch.report.comparisons import Comparison
 from ortpatch.report.statistics import timings
-from ortpatch.report.verdicts import Comparison
 from ortpatch.report.wording import number, workload_labels
 from ortpatch.results import Result
 

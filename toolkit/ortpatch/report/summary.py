@@ -9,9 +9,10 @@ from pathlib import PurePosixPath
 
 from ortpatch.records import Counts
 from ortpatch.report import terms
+from ortpatch.report.comparisons import Comparison
 from ortpatch.report.findings import findings
 from ortpatch.report.statistics import Ratio, median_ms, percentile, timings
-from ortpatch.report.verdicts import Comparison, Report
+from ortpatch.report.verdicts import Report
 from ortpatch.report.wording import build_label, number, workload_labels
 from ortpatch.results import CASES, Result, Run
 
@@ -66,8 +67,15 @@ def summarize(report: Report) -> Summary:
             *(v.expected or "-", v.observed or "-", "; ".join(v.reasons)),
         ]
         for v in report.verdicts
+        if v.run not in report.acceptances
     ]
-    columns = ["Build", "Verdict", "Frontend", "Run", "Device", "Expected", "Observed", "Why"]
+    rows += [
+        [check.name, check.status, "", ids[run], "", "", "", check.detail]
+        for run, accepted in report.acceptances.items()
+        for check in accepted.checks
+    ]
+    first = "Check" if report.acceptances else "Build"
+    columns = [first, "Verdict", "Frontend", "Run", "Device", "Expected", "Observed", "Why"]
     verdicts = Table("Verdicts", columns, rows, len(columns))
     sections = [_section(run, ids[run.id], by_run[run.id], compared[run.id]) for run in report.invocations]
     tables = [verdicts, *(table for section in sections for table in section.tables)]

@@ -16,6 +16,7 @@ _STYLES = {
     "fail": "bold red",
     "error": "bold red",
     "unavailable": "yellow",
+    "unproved": "yellow",
     "different": "bold red",
 }
 

@@ -3,7 +3,6 @@
 import re
 import struct
 from pathlib import Path
-from typing import get_args
 
 from ortpatch import elf, progress
 from ortpatch.cache.store import Store
@@ -11,12 +10,12 @@ from ortpatch.errors import InputError
 from ortpatch.fetch import archives
 from ortpatch.files import digest, key_of, walk
 from ortpatch.host import environments
-from ortpatch.records import Binary, Speed
-from ortpatch.wheels import packagings
+from ortpatch.records import Binary, Environment
+from ortpatch.wheels import added, packagings
 from ortpatch.wheels.packagings import PROVIDER as PROVIDER
 
 PROJECT = "onnxruntime-gpu"
-_FATBIN_MAGIC = 0xBA55ED50
+_FATBIN_MAGIC, _PTX = 0xBA55ED50, 1
 
 
 def open_binary(store: Store, path: Path) -> Binary:
@@ -24,34 +23,41 @@ def open_binary(store: Store, path: Path) -> Binary:
         raise InputError(
             f"There is nothing at {path}.", "Give a release number, a wheel, an archive or a folder."
         )
-    root = path.absolute() if path.is_dir() else _unpacked(store, path)
-    provider = _provider(root, path)
+    if path.is_dir():
+        return open_folder(path.absolute(), environments.containing(path))
+    root = _unpacked(store, path)
+    return opened(path, root, provider_in(root, path), None)
+
+
+def open_folder(folder: Path, environment: Environment | None) -> Binary:
+    return opened(folder, folder, provider_in(folder, folder), environment)
+
+
+def opened(source: Path, root: Path, provider: Path, environment: Environment | None) -> Binary:
     linkage = elf.linkage(provider)
+    if packagings.is_plugin(provider):
+        raise packagings.plugin_refusal(source)
     linked = (re.fullmatch(r"libcudart\.so\.(\d+).*", name) for name in linkage.needed)
-    levels = (s for s in get_args(Speed) if any(n.startswith(speed_prefix(s)) for n in linkage.imports))
-    module = next(iter(sorted(provider.parent.glob("onnxruntime_pybind11_state*.so"))), None)
+    repair, library_id = added.repair_of(linkage.imports)
     return Binary(
+        source=source,
         root=root,
         provider=provider,
         provider_sha256=digest(provider),  # Never remembered: this is what a measurement is of.
         cuda_major=next((int(match[1]) for match in linked if match), None),
-        c_api=_c_api(provider.parent),
-        python_module=module,
-        python=environments.python_of(module.parents[2]) if module else None,
-        speed=next(levels, None),
+        c_api=c_api_in(provider.parent),
+        python_module=next(iter(sorted(provider.parent.glob("onnxruntime_pybind11_state*.so"))), None),
+        environment=environment,
+        repair=repair,
+        library_id=library_id,
     )
 
 
-def _c_api(folder: Path) -> Path | None:
+def c_api_in(folder: Path) -> Path | None:
     """Those who bundle ORT often rename its core."""
     usual, others = sorted(folder.glob("libonnxruntime.so*")), sorted(folder.glob("lib*onnxruntime*.so*"))
     candidates = (file for file in usual + others if file.is_file() and "_providers_" not in file.name)
     return next((file for file in candidates if file in usual or elf.exports(file, "OrtGetApiBase")), None)
-
-
-def speed_prefix(level: Speed) -> str:
-    """It starts the imports that the speed repair renames, so a provider loads only with its own level."""
-    return f"ortpatch_{level}_"
 
 
 def _unpacked(store: Store, archive: Path) -> Path:
@@ -60,12 +66,12 @@ def _unpacked(store: Store, archive: Path) -> Path:
     def fill(folder: Path) -> None:
         with progress.step(f"Unpacking {archive.name}"):
             archives.extract(archive, folder)
-            _provider(folder, archive)
+            provider_in(folder, archive)
 
     return store.entry("unpacked", key_of(store.digest(archive)), fill)
 
 
-def _provider(root: Path, given: Path) -> Path:
+def provider_in(root: Path, given: Path) -> Path:
     names = sorted(name for name, _ in walk(root))
     providers = [root / name for name in names if Path(name).name == PROVIDER and (root / name).is_file()]
     if len({provider.resolve() for provider in providers}) > 1:
@@ -81,8 +87,11 @@ def ort_version(binary: Binary) -> str | None:
         match = re.search(r'^__version__ = "([^"]+)"', package.read_text(errors="replace"), re.MULTILINE)
         if match:
             return match[1]
-    exported = elf.strings(binary.c_api, rb"VERS_(\d+\.\d+\.\d+)\0", ".dynstr") if binary.c_api else []
-    return exported[0] if exported else None
+    return c_api_version(binary.c_api) if binary.c_api else None
+
+
+def c_api_version(library: Path) -> str | None:
+    return next(iter(elf.strings(library, rb"VERS_(\d+\.\d+\.\d+)\0", ".dynstr")), None)
 
 
 def ort_commit(binary: Binary) -> str | None:
@@ -100,6 +109,17 @@ def _search(library: Path | None, pattern: bytes) -> list[str]:
 
 def architectures(provider: Path) -> list[int]:
     """Those that the provider holds machine code or PTX for."""
+    return sorted({arch for _, arch in _gpu_code(provider)})
+
+
+def has_code_for(provider: Path, gpu: int) -> bool:
+    """Machine code runs on later GPUs of its own generation. The driver compiles PTX for any later one."""
+    return any(
+        arch <= gpu and (kind == _PTX or arch // 10 == gpu // 10) for kind, arch in _gpu_code(provider)
+    )
+
+
+def _gpu_code(provider: Path) -> set[tuple[int, int]]:
     position, end = elf.section_span(provider, ".nv_fatbin")
     found = set()
     with elf.mapped(provider) as data:
@@ -111,8 +131,8 @@ def architectures(provider: Path) -> list[int]:
             position += max(header_bytes, 16)
             container_end = min(position + payload_bytes, end, len(data))
             while position + 32 <= container_end:
-                entry_bytes, code_bytes, arch = struct.unpack_from("<4xIQ12xI", data, position)
-                found.add(arch)
+                kind, entry_bytes, code_bytes, arch = struct.unpack_from("<H2xIQ12xI", data, position)
+                found.add((kind, arch))
                 position += max(entry_bytes, 32) + code_bytes
             position = max(position, container_end)
-    return sorted(found)
+    return found

@@ -8,8 +8,7 @@ from ortpatch import elf
 from ortpatch.files import copy_file
 from ortpatch.host import cuda
 from ortpatch.records import Binary, Provenance, Tree
-from ortpatch.wheels import repack
-from ortpatch.wheels.patchelf import patchelf
+from ortpatch.wheels import patchelf, repack
 
 _PACKAGE_INFO, _PRELOAD = "build_and_package_info.py", "_ld_preload.py"
 Files = dict[Path, Path | bytes]  # By the unpacked file that each replaces.
@@ -59,7 +58,7 @@ def _set_run_path(library: Path, major: int | None) -> None:
         if major and (folder := cuda.pip_folder(soname, major)):
             folders.append(f"$ORIGIN/../../{folder}")
     if folders != linkage.runpath:
-        patchelf(
+        patchelf.run(
             *(["--set-rpath", ":".join(dict.fromkeys(folders))] if folders else ["--remove-rpath"]), library
         )
 

@@ -1,134 +1,202 @@
-"""Puts a repair into an installed ORT, and takes it out again.
+"""Puts a repair into an installed ORT, replaces it with another, and takes it out again.
 
-One rename of the provider decides each. Before and after it, the ORT is whole and can be uninstalled.
-No file is written through, as it may be a link into an installer's cache."""
+One rename of the provider decides each. Before and after it, the ORT loads and can be uninstalled."""
 
-import hashlib
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from ortpatch import outputs
-from ortpatch.cache.store import Store
+from ortpatch import elf, outputs
 from ortpatch.errors import InputError, OrtpatchError
-from ortpatch.files import digest, key_of, remove, replacing, temporary_beside
+from ortpatch.files import digest, remove
 from ortpatch.records import Binary, Versioned
-from ortpatch.wheels import ledgers, provenance
-from ortpatch.wheels.repairs.rewriting import HELPER
-
-ORIGINAL, JOURNAL = ".ortpatch-original", ".ortpatch-undo.json"
-_ADDED = (HELPER, provenance.FILE, ORIGINAL, JOURNAL)
+from ortpatch.wheels import added, provenance, sbom
+from ortpatch.wheels.added import HELPER, JOURNAL, NOTICE, ORIGINAL
+from ortpatch.wheels.ledgers import Ledger
+from ortpatch.wheels.swapping import PARTIAL, Swapper
 
 
 class Journal(Versioned):
+    """It is there for as long as the repair can be undone."""
+
     original_sha256: str
     repaired_sha256: str
     ledgers: dict[str, str]  # Their earlier bytes as Latin-1, by path from the provider's folder.
-    written: list[str] = []  # The SHA-256 of each as we left it, by which an edit is known.
+    replaced_sha256: str = ""  # Of the repair before this one, which stays if a run is killed.
+    repaired_bytes: int = 0
 
 
-@contextmanager
-def locked(store: Store, binary: Binary) -> Iterator[None]:
-    folder = binary.provider.parent
-    if not os.access(folder, os.W_OK):
-        raise OrtpatchError(
-            f"{folder} cannot be written to.", "Run this as its owner, or write a wheel without --install."
-        )
-    with store.lock("installed", key_of(folder.resolve())):
-        yield
+class InPlace:
+    """Its caller holds the folder's lock to change it."""
 
+    def __init__(self, provider: Path, ledgers: list[Ledger]) -> None:
+        self._provider, self._folder = provider, provider.parent
+        self._original, self._journal_file = self._folder / ORIGINAL, self._folder / JOURNAL
+        self._files = Swapper(self._folder, ledgers)
 
-def is_ours(binary: Binary) -> bool:
-    """Whether the provider is one that `install` put there."""
-    journal = _journal(binary.provider)
-    return bool(journal and journal.repaired_sha256 == binary.provider_sha256)
+    @property
+    def has_backup(self) -> bool:
+        return self._original.exists()
 
+    def can_undo(self) -> bool:
+        journal = self._journal()
+        return bool(journal and self._is_ours(journal) and self._has_original(journal))
 
-def copy_as_it_was(binary: Binary, destination: Path) -> None:
-    shutil.copytree(binary.root, destination, ignore=shutil.ignore_patterns(*_ADDED, binary.provider.name))
-    shutil.copy(_original(binary.provider), destination / binary.provider.relative_to(binary.root))
+    def copy_as_it_was(self, root: Path, destination: Path) -> None:
+        ours = [file.name for file in (self._provider, *self._added())]
+        shutil.copytree(root, destination, ignore=shutil.ignore_patterns(PARTIAL, *ours))
+        shutil.copy(self._original, destination / self._provider.relative_to(root))
 
+    def recover(self) -> None:
+        """Clears up after a killed run, an installer that wrote over us, or damage to our provider."""
+        journal = self._journal()
+        if journal and digest(self._provider) not in (journal.repaired_sha256, journal.replaced_sha256):
+            self.undo()
+        elif self._files.is_unfinished:
+            self._settle()
+        remove(self._files.partial)
 
-def install(provider: Path, repaired: Binary) -> None:
-    undo(provider)
-    for name in _ADDED:  # What is still there is not ours.
-        outputs.move_aside(provider.with_name(name))
-    files = {provider.with_name(n): repaired.provider.with_name(n) for n in (HELPER, provenance.FILE)}
-    files[provider] = repaired.provider
-    kept = dict.fromkeys(map(provider.with_name, (ORIGINAL, JOURNAL)))
-    lists = ledgers.updated(provider, {**files, **kept})
-    journal = Journal(
-        original_sha256=digest(provider),
-        repaired_sha256=repaired.provider_sha256,
-        ledgers={os.path.relpath(p, provider.parent): p.read_bytes().decode("latin-1") for p in lists},
-        written=[hashlib.sha256(text.encode()).hexdigest() for text in lists.values()],
-    )
-    try:
-        _write(provider.with_name(JOURNAL), journal.model_dump_json().encode(), provider)
-        for path, text in lists.items():
-            _write(path, text.encode(), path)
-        _keep(provider)
-        for path in map(provider.with_name, (HELPER, provider.name, provenance.FILE)):
-            with replacing(path) as temporary:
-                shutil.copyfile(files[path], temporary)
-                shutil.copymode(provider, temporary)
-    except BaseException:
-        undo(provider)
-        raise
-
-
-def undo(provider: Path) -> bool:
-    """Returns whether the provider was ours. Finishes whatever an interrupted call left."""
-    if not (journal := _journal(provider)):
-        return False
-    if is_repaired := digest(provider) == journal.repaired_sha256:
-        if digest(original := _original(provider)) != journal.original_sha256:
-            raise OrtpatchError(f"{original} was changed since it was kept.", "Install ORT again.")
-        remove(provider.with_name(provenance.FILE))
-        original.replace(provider)
-    # A provider that was installed over ours may have come with a helper of its own.
-    stale = _ADDED[:-1] if digest(provider) == journal.original_sha256 else (provenance.FILE, ORIGINAL)
-    for path in map(provider.with_name, stale):
-        with temporary_beside(path), temporary_beside(provider):  # These sweep up after a killed run.
-            remove(path)
-    for name, text in journal.ledgers.items():
-        if (path := provider.parent / name).is_file() and JOURNAL.encode() in path.read_bytes():
-            if journal.written and digest(path) not in journal.written:
-                outputs.keep_copy(path, provider.parent)
-            _write(path, text.encode("latin-1"), path)
-    remove(provider.with_name(JOURNAL))
-    return is_repaired
-
-
-def _journal(provider: Path) -> Journal | None:
-    file = provider.with_name(JOURNAL)
-    try:
-        return Journal.model_validate_json(file.read_bytes()) if file.exists() else None
-    except ValidationError:
-        raise InputError(
-            f"{file} is damaged, or is from a newer ortpatch.", "Upgrade ortpatch, or install ORT again."
-        ) from None
-
-
-def _original(provider: Path) -> Path:
-    if not (original := provider.with_name(ORIGINAL)).is_file():
-        raise OrtpatchError(f"{original}, the unrepaired provider, is gone.", "Install ORT again.")
-    return original
-
-
-def _keep(provider: Path) -> None:
-    with replacing(provider.with_name(ORIGINAL)) as temporary:
+    def install(self, repaired: Binary) -> None:
+        """Call `recover` first. A repair that is there works until the provider is renamed."""
+        assert repaired.library_id
+        is_first = not self._has_repair()
+        own = self._folder / added.own_name(repaired.library_id)
+        for path in self._added() if is_first else ():  # What is there is not ours.
+            outputs.move_aside(path)
+        journal = self._next_journal(repaired) if is_first or self._journal_file.exists() else None
         try:
-            os.link(provider, temporary, follow_symlinks=False)
-        except OSError:  # Not every file system has hard links.
-            shutil.copy2(provider, temporary, follow_symlinks=False)
+            self._files.announce([own, *self._added()])
+            if journal:
+                self._files.put(self._journal_file, journal.model_dump_json().encode(), self._provider)
+            if is_first:
+                self._files.link(self._original, self._provider)
+            self._put_repair(repaired, own)
+            self._settle()
+        except BaseException:
+            if is_first:
+                self.undo()
+            raise
 
+    def _put_repair(self, repaired: Binary, own: Path) -> None:
+        helper, made = self._folder / HELPER, provenance.read(repaired)
+        assert made
+        for path in (own, self._provider, helper) if helper.exists() else (own, helper, self._provider):
+            self._files.put(path, repaired.provider.with_name(path.name), self._provider)
+        for earlier in set(added.helpers_in(self._folder)) - {own, helper}:
+            remove(earlier)
+        self._files.put(
+            self._folder / NOTICE, repaired.provider.with_name(NOTICE).read_bytes(), self._provider
+        )
+        for path in self._described_in():
+            self._files.put(path, (provenance if path.name == provenance.FILE else sbom).dump(made), path)
+        self._files.put(self._folder / provenance.FILE, provenance.dump(made), self._provider)
 
-def _write(path: Path, content: bytes, like: Path) -> None:
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
-        shutil.copymode(like, temporary)
+    def drop_backup(self) -> None:
+        if self._journal_file.exists():
+            self._files.announce([])
+            remove(self._original)
+            remove(self._journal_file)
+            self._settle()
+
+    def undo(self) -> bool:
+        """Returns whether the provider was ours. Finishes whatever an interrupted call left."""
+        if not (journal := self._journal()):
+            self.recover()
+            return False
+        if (is_ours := self._is_ours(journal)) and not self._has_original(journal):
+            raise OrtpatchError(
+                f"{self._original}, the unrepaired provider, is gone or was changed.",
+                f"Install the package in {self._folder} again.",
+            )
+        ledgers = [one for one in self._files.ledgers if one.name_of(self._journal_file) in one.names()]
+        files, earlier = Swapper(self._folder, ledgers), {one: self._earlier(one, journal) for one in ledgers}
+        for ledger, content in earlier.items():
+            if self._without_ours(ledger, ledger.file.read_bytes()) != self._without_ours(ledger, content):
+                outputs.keep_copy(ledger.file, self._folder)
+        files.announce([])
+        remove(self._folder / provenance.FILE)
+        if is_ours:
+            self._original.replace(self._provider)
+        # A provider that was installed over ours may have come with a repair of its own.
+        for path in [self._original] if self._has_repair() else set(self._added()) - {self._journal_file}:
+            remove(path)
+        for ledger, content in earlier.items():
+            still = dict.fromkeys(map(ledger.name_of, (files.partial, self._journal_file)))
+            files.rewrite(ledger, ledger.changed(content, still))
+        remove(self._journal_file)
+        remove(files.partial)
+        for ledger, content in earlier.items():
+            files.rewrite(ledger, content)
+        return is_ours
+
+    def _next_journal(self, repaired: Binary) -> Journal:
+        journal, present = self._journal(), digest(self._provider)
+        texts = {self._key(one): self._earlier(one, journal).decode("latin-1") for one in self._files.ledgers}
+        return Journal(
+            original_sha256=journal.original_sha256 if journal else present,
+            repaired_sha256=repaired.provider_sha256,
+            ledgers=texts,
+            replaced_sha256=present if journal else "",
+            repaired_bytes=repaired.provider.stat().st_size,
+        )
+
+    def _earlier(self, ledger: Ledger, journal: Journal | None) -> bytes:
+        kept = journal.ledgers if journal else {}
+        found = (text for name, text in kept.items() if (self._folder / name).resolve() == ledger.file)
+        return next((text.encode("latin-1") for text in found), None) or ledger.file.read_bytes()
+
+    def _key(self, ledger: Ledger) -> str:
+        return os.path.relpath(ledger.file, self._folder.resolve())
+
+    def _without_ours(self, ledger: Ledger, content: bytes) -> list[bytes]:
+        ours = [self._provider, self._files.partial, *self._added()]
+        return ledger.changed(content, {}, [*map(ledger.name_of, ours)]).splitlines()
+
+    def _added(self) -> list[Path]:
+        """Every file of ours that is, or is listed as being, beside the provider."""
+        listed = (Path(name).name for ledger in self._files.ledgers for name in ledger.names())
+        helpers = [*filter(added.is_helper, listed), *(path.name for path in added.helpers_in(self._folder))]
+        names = dict.fromkeys([HELPER, *helpers, NOTICE, provenance.FILE, ORIGINAL, JOURNAL])
+        return [self._folder / name for name in names]
+
+    def _described_in(self) -> list[Path]:
+        """Where a wheel that came with a repair describes it."""
+        if self._journal_file.exists():  # Then it came with none.
+            return []
+        infos = [ledger.file.parent for ledger in self._files.ledgers]
+        return [
+            info / name for info in infos for name in (provenance.FILE, sbom.FILE) if (info / name).exists()
+        ]
+
+    def _settle(self) -> None:
+        plain = [self._original, self._journal_file]
+        changed = [self._provider, *self._described_in()] if self._has_repair() else []
+        self._files.settle([*changed, *(path for path in self._added() if path not in plain)], plain)
+
+    def _has_repair(self) -> bool:
+        return bool(added.repair_of(elf.linkage(self._provider).imports)[0])
+
+    def _is_ours(self, journal: Journal) -> bool:
+        """A provider that is cut short, or differs from ours but has its size, is ours and damaged."""
+        if (present := digest(self._provider)) == journal.original_sha256:
+            return False
+        is_damaged = (
+            elf.is_cut_short(self._provider) or self._provider.stat().st_size == journal.repaired_bytes
+        )
+        return is_damaged or present in (journal.repaired_sha256, journal.replaced_sha256)
+
+    def _has_original(self, journal: Journal) -> bool:
+        return self._original.is_file() and digest(self._original) == journal.original_sha256
+
+    def _journal(self) -> Journal | None:
+        try:
+            return Journal.model_validate_json(self._journal_file.read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValidationError:
+            raise InputError(
+                f"{self._journal_file} is damaged, or is from a newer ortpatch.",
+                f"Upgrade ortpatch, or install the package in {self._folder} again.",
+            ) from None

@@ -4,9 +4,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ortpatch import elf
 from ortpatch.errors import FREEZE_AGAIN, InputError
 
 PROVIDER = "libonnxruntime_providers_cuda.so"
+PLUGIN, _PLUGIN_PACKAGE = "libonnxruntime_providers_cuda_plugin.so", "onnxruntime_ep_cuda"
 _IN_A_JAR = "ai/onnxruntime/native/"
 _INSTALL_IN_CONDA = "Install it, then run: ortpatch hotfix --install --env ENVIRONMENT"
 
@@ -41,8 +43,27 @@ def require_repairable(archive: Path, root: Path, provider: Path) -> None:
         )
 
 
+def is_plugin(provider: Path) -> bool:
+    """Later builds of the plugin have the provider's name, and lack the function by which ORT loads that."""
+    return (
+        provider.name == PLUGIN
+        or _PLUGIN_PACKAGE in provider.parts
+        or (elf.exports(provider, "CreateEpFactories") and not elf.exports(provider, "GetProvider"))
+    )
+
+
+def plugin_refusal(given: Path) -> InputError:
+    return InputError(
+        f"{given} is ORT's CUDA plugin, which a program registers with an ORT. ortpatch can neither count "
+        "nor repair it.",
+        "Use onnxruntime-gpu in place of the plugin and the CPU package, and repair that.",
+    )
+
+
 def why_no_provider(given: Path, names: Sequence[str]) -> InputError:
     """For something that holds these files."""
+    if any(Path(name).name == PLUGIN for name in names):
+        return plugin_refusal(given)
     if renamed := [name for name in names if re.search(r"_providers_cuda(?!_hotfix)[^/]*\.so", name)]:
         return InputError(
             f"{given} has its CUDA provider under another name, {Path(renamed[0]).name}.",

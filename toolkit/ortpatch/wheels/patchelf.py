@@ -8,8 +8,12 @@ from ortpatch import process
 from ortpatch.errors import OrtpatchError
 
 
-def patchelf(*arguments: str | Path) -> None:
+def run(*arguments: str | Path) -> None:
     process.check([_program(), *arguments], "patchelf could not edit the provider.")
+
+
+def version() -> str:
+    return metadata.version("patchelf")
 
 
 def _program() -> Path:

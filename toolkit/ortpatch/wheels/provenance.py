@@ -12,7 +12,7 @@ FILE = "ortpatch.json"
 
 
 def dump(provenance: Provenance) -> bytes:
-    unused = None if provenance.missing else {"missing"}  # A hotfix keeps the bytes that users pinned.
+    unused = {name for name in ("missing", "upstream_sha256") if not getattr(provenance, name)}
     return provenance.model_dump_json(indent=2, exclude=unused).encode() + b"\n"
 
 

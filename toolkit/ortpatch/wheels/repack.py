@@ -26,9 +26,9 @@ from ortpatch.errors import InputError
 from ortpatch.fetch import archives
 from ortpatch.files import digest, remove
 from ortpatch.records import Provenance
-from ortpatch.wheels import provenance, zipping
+from ortpatch.wheels import provenance, sbom, zipping
 
-Replacements = Mapping[str, Path | bytes]  # By path inside the input.
+Replacements = Mapping[str, Path | bytes | None]  # By path inside the input. None leaves a file out.
 _UNFOLDED = email.policy.EmailPolicy(utf8=True, max_line_length=0, refold_source="none")
 
 
@@ -88,7 +88,9 @@ def wheel(
         for name, member in original.items()
         if not name.startswith(f"{old}.dist-info/RECORD")
     }
-    members |= replacements
+    members = _replaced(members, replacements)
+    if record.library:
+        members[f"{new}.dist-info/{sbom.FILE}"] = sbom.dump(record)
     members[f"{new}.dist-info/METADATA"] = metadata.as_bytes()
     members[f"{new}.dist-info/{provenance.FILE}"] = provenance.dump(record)
     members = dict(sorted(members.items(), key=lambda item: (".dist-info/" in item[0], item[0])))
@@ -106,6 +108,12 @@ def wheel(
     # Compressors differ between machines, and a hotfix must not.
     zipping.rewrite(source, destination, members, compress=record.route != "hotfix")
     return destination
+
+
+def _replaced(
+    members: Mapping[str, zipping.Content], replacements: Replacements
+) -> dict[str, zipping.Content]:
+    return {name: content for name, content in {**members, **replacements}.items() if content is not None}
 
 
 def _label(record: Provenance) -> str:
@@ -137,7 +145,7 @@ def _folder(source: Path, destination: Path, replacements: Replacements) -> None
         remove(destination / name)  # Never write through a link.
         if isinstance(content, Path):
             shutil.copy(content, destination / name)
-        else:
+        elif content is not None:
             (destination / name).write_bytes(content)
 
 
@@ -156,7 +164,7 @@ def _zip(source: Path, destination: Path, replacements: Replacements) -> None:
     with zipfile.ZipFile(source) as zipped:
         members = {info.filename: info for info in zipped.infolist()}
     files = (name for name, info in members.items() if not info.is_dir())
-    zipping.rewrite(source, destination, {**members, **_as_spelt(files, replacements)}, compress=False)
+    zipping.rewrite(source, destination, _replaced(members, _as_spelt(files, replacements)), compress=False)
 
 
 def _tar(source: Path, destination: Path, replacements: Replacements) -> None:
@@ -170,6 +178,8 @@ def _tar(source: Path, destination: Path, replacements: Replacements) -> None:
             files = (member.name for member in original.getmembers() if not member.isdir())
             # These come first, as hard links may refer to them.
             for name, content in _as_spelt(files, replacements).items():
+                if content is None:
+                    continue
                 added = tarfile.TarInfo(name)
                 added.size, added.mode = _size(content), 0o755 if isinstance(content, Path) else 0o644
                 with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as data:

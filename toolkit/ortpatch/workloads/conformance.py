@@ -122,18 +122,22 @@ class Siblings:
         model = (self.specimen.op, self.specimen.dtype, self.specimen.rank)
         if model not in _EXPECTED:
             _EXPECTED[model] = self.expected()
-        errors = [
-            float(np.linalg.norm(actual - wanted) / np.linalg.norm(wanted))
-            if actual.shape == wanted.shape
-            else 1
-            for actual, wanted in zip(outputs, _EXPECTED[model], strict=True)
-        ]
-        worst = int(np.argmax(errors))  # NaN counts as the largest.
-        error, tolerance = float(np.nan_to_num(errors[worst], nan=1, posinf=1)), self.specimen.tolerance
-        if error <= tolerance:
-            return Case(name=self.name, status="pass", error=error, tolerance=tolerance)
-        detail = f"error {error:.1e} over {tolerance:.0e} with {self._nodes[worst % len(self._nodes)][0]}"
-        return Case(name=self.name, status="fail", detail=detail, error=error, tolerance=tolerance)
+        errors = [distance(*pair) for pair in zip(outputs, _EXPECTED[model], strict=True)]
+        worst = int(np.argmax(errors))
+        where = f" with {self._nodes[worst % len(self._nodes)][0]}"
+        return case(self.name, errors[worst], self.specimen.tolerance, where)
+
+
+def distance(actual: Array, wanted: Array) -> float:
+    error = np.linalg.norm(actual - wanted) / np.linalg.norm(wanted) if actual.shape == wanted.shape else 1
+    return float(np.nan_to_num(error, nan=1, posinf=1))
+
+
+def case(name: str, error: float, tolerance: float, where: str = "") -> Case:
+    if error <= tolerance:
+        return Case(name=name, status="pass", error=error, tolerance=tolerance)
+    detail = f"error {error:.1e} over {tolerance:.0e}{where}"
+    return Case(name=name, status="fail", detail=detail, error=error, tolerance=tolerance)
 
 
 def cells(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:

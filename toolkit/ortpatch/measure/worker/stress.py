@@ -10,11 +10,11 @@ import numpy as np
 from ortpatch.measure.job import CACHE_SIZE_VARIABLE, Job
 from ortpatch.measure.worker.counter import Counter
 from ortpatch.measure.worker.python_api import PythonSession, import_ort
-from ortpatch.results import ROUNDING
 from ortpatch.workloads.tensors import Array
 from ortpatch.workloads.trials import Trial
 
 _THREADS = 8
+_ROUNDING = 5e-3  # The fused kernel is another one.
 _NOISE = np.random.default_rng(0).standard_normal(1 << 20, dtype=np.float32)
 Tallies = dict[str, tuple[int, int]]
 
@@ -67,5 +67,5 @@ def _busy(trial: Trial) -> Tallies:
     plain, fused = open_session(trial), open_session(trial, fuse_conv_bias="1")
     feeds = [{"x": np.resize(_NOISE, (1, 64, length))} for length in (400_000, 400_008)]
     pairs = 10 * [(feed, plain.run(feed)[0]) for feed in feeds]
-    near = [np.linalg.norm(fused.run(feed)[0] - y) <= ROUNDING * np.linalg.norm(y) for feed, y in pairs]
+    near = [np.linalg.norm(fused.run(feed)[0] - y) <= _ROUNDING * np.linalg.norm(y) for feed, y in pairs]
     return {"Fused bias on a busy GPU": (len(near) - int(sum(near)), len(near))}

@@ -1,5 +1,4 @@
-/* What a provider with the speed repair imports in place of cuDNN's plan building. Define PREFIX for the
- * names. */
+/* What a provider with the speed repair imports in place of cuDNN's plan building. */
 #include <dlfcn.h>
 #include <string.h>
 
@@ -11,16 +10,13 @@
 #include "shipped/heuristic_proxy.h"
 #include "shipped/knob_proxy.h"
 #include "shipped/log.h"
+#include "shipped/names.h"
 #include "shipped/plan_cache.h"
 #include "shipped/plan_proxy.h"
 #include "shipped/proxy.h"
 #include "shipped/query.h"
 #include "shipped/runtime.h"
 #include "shipped/settings.h"
-
-#define JOIN(prefix, name) prefix##name
-#define WITH(prefix, name) JOIN(prefix, name)
-#define REPLACING(name) WITH(PREFIX, name)
 
 /* With the first handle, as the provider may not have opened cuDNN any sooner. */
 static void announce(void) {

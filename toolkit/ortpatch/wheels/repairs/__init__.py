@@ -2,23 +2,17 @@
 
 from typing import Protocol
 
-from ortpatch.fetch.index import Index
 from ortpatch.records import Behaviour, Binary, Level
 from ortpatch.wheels.repairs import query_cache
-from ortpatch.wheels.repairs.rewriting import Rewrite
+from ortpatch.wheels.repairs.library import Library
 from ortpatch.wheels.repairs.speed import SpeedRepair
 
 
 class Repair(Protocol):
-    @property
-    def NAME(self) -> str: ...
-
     def needed(self, counts: Behaviour) -> bool: ...
 
-    def present(self, binary: Binary) -> bool: ...
-
-    def rewrite(self, index: Index, binary: Binary) -> Rewrite:
-        """What to change in this provider. Raises if it cannot be repaired."""
+    def library(self, binary: Binary) -> Library:
+        """What this provider needs. Raises if it cannot be repaired."""
 
     def prove(self, before: Behaviour, after: Behaviour) -> str:
         """What the counts show. Raises if the repair did not work."""

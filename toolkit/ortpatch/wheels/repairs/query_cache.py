@@ -1,36 +1,34 @@
 """The hotfix: the provider's one import of the query is redirected to a cache."""
 
 from ortpatch import elf
-from ortpatch.fetch.index import Index
 from ortpatch.host import cuda
 from ortpatch.records import Behaviour, Binary
-from ortpatch.wheels.repairs.rewriting import Rewrite, helper, refusal, stand_in
+from ortpatch.wheels import added
+from ortpatch.wheels.repairs.library import Library, StandIn, refusal
 
-NAME = "hotfix"
 _FILES = ("log.c", "property_cache.c", "query.c")
-_REPLACEMENT = "ortpatch_cached_properties_cu{major}"
 
 
 def needed(counts: Behaviour) -> bool:
     return counts.all_queries > 0
 
 
-def present(binary: Binary) -> bool:
-    return _REPLACEMENT.format(major=binary.cuda_major) in elf.linkage(binary.provider).imports
-
-
-def renames(binary: Binary) -> dict[str, str]:
-    major = binary.cuda_major
-    if major is None or cuda.QUERY.get(major) not in elf.linkage(binary.provider).imports:
+def runtime_major(binary: Binary, imports: set[str]) -> int:
+    if binary.cuda_major is None or cuda.QUERY.get(binary.cuda_major) not in imports:
         raise refusal("does not import the query from a shared CUDA 12 or 13 runtime")
-    return {cuda.QUERY[major]: _REPLACEMENT.format(major=major)}
+    return binary.cuda_major
 
 
-def rewrite(index: Index, binary: Binary) -> Rewrite:
-    replaced, major = renames(binary), binary.cuda_major
-    assert major
-    runtime = stand_in(index, cuda.runtime_soname(major), replaced)
-    return Rewrite(NAME, helper(index, _FILES, {"CUDA_MAJOR": major}, [runtime]), replaced)
+def unrepaired_imports(binary: Binary) -> set[str]:
+    return set(map(added.unrepaired, elf.linkage(binary.provider).imports))
+
+
+def library(binary: Binary) -> Library:
+    major = runtime_major(binary, unrepaired_imports(binary))
+    query = [cuda.QUERY[major]]
+    return Library(
+        "queries", _FILES, {"CUDA_MAJOR": major}, [StandIn(cuda.runtime_soname(major), query)], query
+    )
 
 
 def prove(before: Behaviour, after: Behaviour) -> str:

@@ -2,88 +2,70 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 from ortpatch import elf, resources
-from ortpatch.errors import CheckFailedError
-from ortpatch.fetch.index import Index
+from ortpatch.cache.store import Store
 from ortpatch.files import digest, key_of
-from ortpatch.host import compilers
 from ortpatch.records import Binary, PatchRecord, Provenance
 from ortpatch.version import __version__
+from ortpatch.wheels import added, patchelf, provenance, repack
 from ortpatch.wheels import binary as binaries
-from ortpatch.wheels import provenance, repack
-from ortpatch.wheels.patchelf import patchelf
+from ortpatch.wheels.repairs.library import Helper, Library, refusal
 
-# Build scripts that copy `libonnxruntime*` take it along. A later repair replaces it.
-HELPER = "libonnxruntime_providers_cuda_hotfix.so"
 _UNTOUCHED_SECTIONS = (".text", ".rodata", ".nv_fatbin", ".data")
+_BESIDE = "$ORIGIN"
 
 
-class Rewrite(NamedTuple):
-    name: str
-    helper: Path
-    renames: dict[str, str]  # Each import, and the helper's function that takes its place.
-
-    def key(self, binary: Binary) -> str:
-        return key_of(self.name, __version__, binary.provider_sha256, digest(self.helper))[:10]
+def key(helper: Helper, binary: Binary) -> str:
+    return key_of(helper.library.name, __version__, binary.provider_sha256, digest(helper.file))[:10]
 
 
-def refusal(why: str) -> CheckFailedError:
-    return CheckFailedError(
-        f"The hotfix cannot repair this provider: it {why}. Nothing was written.",
-        "Compile a patched one: `ortpatch build` with --patch set-sm-version,set-sm-version-attention "
-        "for the queries, or --patch fast for the plans of convolutions too.",
-    )
-
-
-def stand_in(index: Index, soname: str, functions: Iterable[str], version: str = "") -> Path:
-    """Linking to it gives a helper's imports their version, so they bind to this library and no other."""
-    source = "\n".join(f"int {name}(void) {{ return 0; }}" for name in sorted(functions))
-    # NVIDIA's versions are its sonames.
-    return compilers.library(index, soname, source, version=version or soname)
-
-
-def helper(
-    index: Index, files: Iterable[str], defines: Mapping[str, object], stand_ins: Iterable[Path]
-) -> Path:
-    """Compiled from those files of `native/shipped`."""
-    source = tuple(resources.native_source(f"shipped/{file}") for file in files)
-    flags = [f"-D{name}={value}" for name, value in defines.items()] + [f'-DVERSION="{__version__}"']
-    flags += ["-fvisibility=hidden", "-fno-stack-protector", "-U_FORTIFY_SOURCE", *map(str, stand_ins)]
-    return compilers.portable_library(index, HELPER, source, flags)
-
-
-def apply(rewrite: Rewrite, source: Path, binary: Binary, folder: Path) -> Path:
-    """Writes the repaired copy of `source` into `folder`."""
+def apply(store: Store, helper: Helper, binary: Binary, folder: Path) -> Path:
+    """Writes the repaired copy into `folder`."""
     repaired = folder / binaries.PROVIDER
-    _redirect(rewrite, binary.provider, repaired)
-    real = binary.provider.resolve()
+    _redirect(helper, binary.provider, repaired)
     inner = binary.provider.relative_to(binary.root)
-    replaced = real.relative_to(binary.root.resolve()) if _is_relative_link(binary) else inner
-    earlier, old_helper = provenance.read(binary), binary.provider.with_name(HELPER)
-    superseded = digest(old_helper) if old_helper.is_file() else None
-    fields = earlier.model_dump() if earlier else {"ort_commit": binaries.ort_commit(binary)}
+    replaced = (
+        binary.provider.resolve().relative_to(binary.root.resolve()) if _is_relative_link(binary) else inner
+    )
+    earlier = [*added.helpers_in(binary.provider.parent), *binary.provider.parent.glob(".ortpatch-*")]
+    beside: dict[str, Path | bytes | None] = dict.fromkeys(path.name for path in earlier)
+    beside |= dict.fromkeys(_needed(helper.library), helper.file)
+    beside[added.NOTICE] = resources.LICENCE.read_bytes()
+    # $ORIGIN depends on the name that is opened.
+    files = {str(path.with_name(name)): beside[name] for path in (inner, replaced) for name in beside}
+    record = _provenance(store, helper, binary, repaired)
+    copy = repack.repack(binary.source, folder, {str(replaced): repaired, **files}, record, str(inner.parent))
+    repaired.unlink()
+    return copy
+
+
+def _provenance(store: Store, helper: Helper, binary: Binary, repaired: Path) -> Provenance:
+    earlier = provenance.read(binary)
+    if earlier:
+        fields = earlier.model_dump()
+    else:
+        given = store.digest(binary.source) if binary.source.is_file() else binary.provider_sha256
+        fields = {
+            "ort_commit": binaries.ort_commit(binary),
+            "upstream_sha256": None if binary.repair else given,
+        }
     fields |= {
         "ortpatch": __version__,
-        "key": rewrite.key(binary),
+        "key": key(helper, binary),
         "route": "hotfix",
         "ort_version": binaries.ort_version(binary) or "unknown",
         "patches": [
-            *(patch for patch in (earlier.patches if earlier else []) if patch.sha256 != superseded),
-            PatchRecord(name=rewrite.name, sha256=digest(rewrite.helper), status="applies"),
+            *(patch for patch in (earlier.patches if earlier else []) if not patch.is_hotfix),
+            PatchRecord(name=helper.library.name, sha256=digest(helper.file), status="applies"),
         ],
+        "toolchain": fields.get("toolchain", {}) | {"cc": helper.compiler, "patchelf": patchelf.version()},
         "base_sha256": binary.provider_sha256,
         "provider_sha256": digest(repaired),
     }
-    # $ORIGIN depends on the name that is opened.
-    helpers = {str(path.with_name(rewrite.helper.name)): rewrite.helper for path in (inner, replaced)}
-    replacements = {str(replaced): repaired, **helpers}
-    copy = repack.repack(source, folder, replacements, Provenance.model_validate(fields), str(inner.parent))
-    repaired.unlink()
-    return copy
+    return Provenance.model_validate(fields)
 
 
 def _is_relative_link(binary: Binary) -> bool:
@@ -96,20 +78,38 @@ def _is_relative_link(binary: Binary) -> bool:
     return path.resolve().is_relative_to(binary.root.resolve())
 
 
-def _redirect(rewrite: Rewrite, provider: Path, output: Path) -> None:
-    before, renames = elf.linkage(provider), output.with_name("renames")
-    if _newest_glibc(elf.linkage(rewrite.helper).imports.values()) > _newest_glibc(before.imports.values()):
+def _needed(library: Library) -> list[str]:
+    """The first file answers to both names. The second is opened if another ORT took the first name."""
+    return [added.HELPER, added.own_name(library.id)]
+
+
+def _redirect(helper: Helper, provider: Path, output: Path) -> None:
+    before, listing, library = elf.linkage(provider), output.with_name("renames"), helper.library
+    if _newest_glibc(elf.linkage(helper.file).imports.values()) > _newest_glibc(before.imports.values()):
         raise refusal("would need a newer glibc than it does now")
-    renames.write_text("".join(f"{old} {new}\n" for old, new in rewrite.renames.items()))
-    # A run path would change how every other library is found; a dependency with $ORIGIN does not.
-    added = [name for name in [f"$ORIGIN/{rewrite.helper.name}"] if name not in before.needed]
-    edits = [word for name in rewrite.renames for word in ("--clear-symbol-version", name)]
-    edits += [word for name in added for word in ("--add-needed", name)]
-    patchelf(*edits, "--rename-dynamic-symbols", renames, "--output", output, provider)
-    renames.unlink()
+    renames = {
+        name: library.prefix + first
+        for name in before.imports
+        if (first := added.unrepaired(name)) != name or name in library.replaces
+    }
+    stale = [name for name in before.needed if added.is_helper(name)]
+    # A set-group-ID program may use $ORIGIN in a run path, and not in a dependency's name. Unlike a new
+    # DT_RUNPATH, a DT_RPATH leaves the program's own in force.
+    runpath = before.runpath + [_BESIDE] * (_BESIDE not in before.runpath)
+    edits = ["--set-rpath", ":".join(runpath), *["--force-rpath"] * (not before.has_runpath_tag)]
+    edits += [word for name in renames for word in ("--clear-symbol-version", name)]
+    edits += [word for name in stale for word in ("--remove-needed", name)]
+    edits += [word for name in _needed(library) for word in ("--add-needed", name)]
+    listing.write_text("".join(f"{old} {new}\n" for old, new in renames.items()))
+    patchelf.run(*edits, "--rename-dynamic-symbols", listing, "--output", output, provider)
+    listing.unlink()
     output.chmod(0o755)
-    kept = {name: version for name, version in before.imports.items() if name not in rewrite.renames}
-    expected = ([*added, *before.needed], kept | dict.fromkeys(rewrite.renames.values()), before.runpath)
+    kept = {name: version for name, version in before.imports.items() if name not in renames}
+    expected = before._replace(
+        needed=[*_needed(library), *(name for name in before.needed if name not in stale)],
+        imports=kept | dict.fromkeys(renames.values()),
+        runpath=runpath,
+    )
     if elf.linkage(output) != expected or _code_digest(output) != _code_digest(provider):
         raise refusal("did not come out of patchelf as expected")
 

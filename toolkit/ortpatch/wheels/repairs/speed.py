@@ -4,13 +4,10 @@ from dataclasses import dataclass
 
 from ortpatch import architecture, elf, resources
 from ortpatch.errors import CheckFailedError
-from ortpatch.fetch.index import Index
 from ortpatch.host import cuda
 from ortpatch.records import Behaviour, Binary, Speed
-from ortpatch.wheels import provenance
-from ortpatch.wheels.binary import speed_prefix
 from ortpatch.wheels.repairs import query_cache
-from ortpatch.wheels.repairs.rewriting import Rewrite, helper, refusal, stand_in
+from ortpatch.wheels.repairs.library import Library, StandIn, refusal
 
 BACKEND = {
     f"cudnnBackend{name}"
@@ -39,52 +36,30 @@ _CALLED_IN_RUNTIME = {
 class SpeedRepair:
     level: Speed
 
-    @property
-    def NAME(self) -> str:
-        return f"hotfix-{self.level}"
-
     def needed(self, counts: Behaviour) -> bool:
         return query_cache.needed(counts) or not counts.shares_plans
 
-    def present(self, binary: Binary) -> bool:
-        return binary.speed == self.level
-
-    def rewrite(self, index: Index, binary: Binary) -> Rewrite:
-        # By their first names, as the provider may have the other level already.
-        earlier = speed_prefix(binary.speed) if binary.speed else ""
-        imports = {name.removeprefix(earlier): name for name in elf.linkage(binary.provider).imports}
-        by_dlsym = _is_bound_by_dlsym(binary, set(imports))
-        queries = {} if query_cache.present(binary) else query_cache.renames(binary)
-        major, prefix = binary.cuda_major, speed_prefix(self.level)
-        assert major
-        libraries = [stand_in(index, cuda.runtime_soname(major), {cuda.QUERY[major], *_CALLED_IN_RUNTIME})]
+    def library(self, binary: Binary) -> Library:
+        imports = query_cache.unrepaired_imports(binary)
+        by_dlsym, major = _is_bound_by_dlsym(binary, imports), query_cache.runtime_major(binary, imports)
+        links = [StandIn(cuda.runtime_soname(major), {cuda.QUERY[major], *_CALLED_IN_RUNTIME})]
         if by_dlsym:  # As an older glibc has it. A newer one still serves that.
-            libraries.append(stand_in(index, "libdl.so.2", ["dlsym"], architecture.this().first_glibc))
+            links.append(StandIn("libdl.so.2", ["dlsym"], architecture.this().first_glibc))
         else:
-            libraries.append(stand_in(index, cuda.CUDNN, _CUDNN | _CALLED_IN_CUDNN))
-        defines = {
-            "CUDA_MAJOR": major,
-            "LEVEL": self.level.upper(),
-            "PREFIX": prefix,
-            "BY_DLSYM": int(by_dlsym),
-        }
-        files = sorted(file.name for file in resources.NATIVE.glob("shipped/*.c"))
-        library = helper(index, files, defines, libraries)
-        wanted = {"cudaMemset", *(["dlsym"] if by_dlsym else _CUDNN)}
-        replaced = sorted(name for name, now in imports.items() if name in wanted or now != name)
-        return Rewrite(self.NAME, library, queries | {imports[name]: prefix + name for name in replaced})
+            links.append(StandIn(cuda.CUDNN, _CUDNN | _CALLED_IN_CUDNN))
+        return Library(
+            self.level,
+            sorted(file.name for file in resources.NATIVE.glob("shipped/*.c")),
+            {"CUDA_MAJOR": major, "LEVEL": self.level.upper(), "BY_DLSYM": int(by_dlsym)},
+            links,
+            {cuda.QUERY[major], "cudaMemset", *(["dlsym"] if by_dlsym else _CUDNN)},
+        )
 
     def prove(self, before: Behaviour, after: Behaviour) -> str:
         queries = query_cache.prove(before, after)
         if not after.shares_plans or after.plans > before.plans:
             raise refusal(f"built {before.plans} plans before, and still builds {after.plans}")
         return f"{queries} Plans of convolutions: {before.plans} unrepaired, {after.plans} now."
-
-
-def is_faulty(binary: Binary) -> bool:
-    """The library of 0.1.0 could lose a cudaMemset, and its `fastest` ignored use_tf32=0."""
-    made = provenance.read(binary) if binary.speed else None
-    return made is not None and made.ortpatch == "0.1.0"
 
 
 def is_unserved(function: str) -> bool:

@@ -1,0 +1,147 @@
+"""Repairs that an earlier release made, or that were damaged since."""
+
+import json
+import os
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+from installer.sources import WheelFile
+
+from fakes import installs, toy_ort
+from fakes.installs import contents, unlisted, untrue
+from ortpatch import resources
+from ortpatch.files import digest
+from ortpatch.wheels import added, sbom
+
+INSTALL, UNDO = ("hotfix", "--install", "--env", "env", "--json"), ("hotfix", "--undo", "--env", "env")
+EXPECT = ("inspect", "--env", "env", "--expect", "clean", "--json")
+
+
+@pytest.fixture
+def site(tmp_path):
+    return installs.with_toy(tmp_path)
+
+
+@pytest.fixture
+def earlier(ortpatch):
+    """Runs a command of an ortpatch with the same version, and other C code."""
+
+    def run(*arguments):
+        with pytest.MonkeyPatch.context() as patch:
+            source = resources.native_source
+            patch.setattr(resources, "native_source", lambda name: source(name) + "\n/* Earlier. */\n")
+            return ortpatch(*arguments)
+
+    return run
+
+
+@pytest.mark.parametrize("maker", ["0.1.0", "other code"])
+def test_an_earlier_repair_is_outdated_then_replaced_then_undone(ortpatch, site, earlier, maker):
+    stock = contents(site)
+    installs.repair_as_0_1_0(site) if maker == "0.1.0" else earlier(*INSTALL)
+    finished = ortpatch(*EXPECT)
+    assert (finished.status, finished.json["outdated"], finished.json["hotfix"]) == (0, True, "queries")
+    step = ortpatch("doctor", "--env", "env", "--json").json["next"]
+    assert ortpatch(*step.split()[1:], "--json").json["status"] == "repaired"
+    assert ortpatch(*EXPECT).json["outdated"] is False
+    assert (len(added.helpers_in(site / "onnxruntime/capi")), unlisted(site), untrue(site)) == (2, set(), [])
+    assert (ortpatch(*UNDO).status, contents(site)) == (0, stock)
+
+
+def test_an_install_of_0_1_0_is_undone_as_it_is(ortpatch, site):
+    stock = contents(site)
+    installs.repair_as_0_1_0(site)
+    assert (ortpatch(*UNDO).status, contents(site)) == (0, stock)
+
+
+def test_the_fastest_of_0_1_0_meets_no_expectation_unless_it_is_lowered(ortpatch, site, monkeypatch):
+    installs.repair_as_0_1_0(site, "ortpatch_fastest_cudaGetDeviceProperties", "hotfix-fastest")
+    finished = ortpatch(*EXPECT)
+    assert (finished.status, "can ignore use_tf32=0" in finished.json["unmet"]) == (1, True)
+    monkeypatch.setenv("ORTPATCH_SPEED", "fast")
+    assert ortpatch(*EXPECT).json["unmet"] is None
+
+
+def flip(file):
+    """Changes a byte that nothing reads."""
+    content = bytearray(file.read_bytes())
+    content[9] ^= 1
+    file.write_bytes(content)
+
+
+HARMS = {
+    "the helper": lambda capi: flip(capi / added.HELPER),
+    "its second copy": lambda capi: flip(added.helpers_in(capi)[1]),
+    "a lost second copy": lambda capi: added.helpers_in(capi)[1].unlink(),
+    "a lost helper": lambda capi: (capi / added.HELPER).unlink(),
+    "the provenance": lambda capi: (capi / "ortpatch.json").write_text("{"),
+    "the provider": lambda capi: flip(capi.parents[1] / toy_ort.PROVIDER),
+    "a short provider": lambda capi: os.truncate(capi.parents[1] / toy_ort.PROVIDER, 5000),
+}
+
+
+def test_any_damage_fails_an_expectation_and_install_mends_it(ortpatch, site):
+    stock = contents(site)
+    ortpatch(*INSTALL)
+    whole = contents(site)
+    for name, harm in HARMS.items():
+        harm(site / "onnxruntime/capi")
+        assert ortpatch(*EXPECT).status == 1, name
+        assert (ortpatch(*INSTALL).status, untrue(site)) == (0, []), name
+        assert all(contents(site)[file] == whole[file] for file in whole if ".so" in file), name
+    assert (ortpatch(*UNDO).status, contents(site)) == (0, stock)
+
+
+def test_with_no_backup_a_repair_is_still_replaced_and_undo_says_to_reinstall(ortpatch, site, earlier):
+    assert earlier(*INSTALL, "--no-backup").json["can_undo"] is False
+    assert (list(site.rglob(".ortpatch*")), untrue(site), unlisted(site)) == ([], [], set())
+    assert ortpatch(*INSTALL).json["status"] == "repaired"
+    assert ortpatch(*EXPECT).json["outdated"] is False
+    before, finished = contents(site), ortpatch(*UNDO)
+    assert (finished.status, contents(site)) == (2, before)
+    assert f"Reinstall it: pip --python {Path('env/bin/python3').absolute()} install" in finished.err
+    flip(site / toy_ort.PROVIDER)
+    assert "was changed after its repair" in ortpatch(*INSTALL).err
+
+
+def test_no_backup_drops_one_that_was_kept(ortpatch, site):
+    ortpatch(*INSTALL)
+    assert ortpatch(*INSTALL, "--no-backup").json["status"] == "already repaired"
+    assert (list(site.rglob(".ortpatch*")), untrue(site)) == ([], [])
+
+
+def test_a_wheel_is_repaired_again_as_a_file_and_once_installed(ortpatch, tmp_path, earlier):
+    upstream = toy_ort.wheel(tmp_path)
+    old = earlier("hotfix", upstream, "--json").json["output"]
+    new = ortpatch("hotfix", old, "--json").json["output"]
+    found = ortpatch("inspect", new, "--json").json
+    assert (found["outdated"], found["discrepancies"], found["patches"]) == (False, [], ["hotfix"])
+    assert found["provenance"]["upstream_sha256"] == digest(upstream)
+    assert len(list(filter(added.is_helper, zipfile.ZipFile(new).namelist()))) == 2
+    with WheelFile.open(new) as wheel:
+        wheel.validate_record()
+
+    shutil.unpack_archive(old, site := installs.environment(), "zip")
+    assert (ortpatch(*INSTALL).json["status"], untrue(site), unlisted(site)) == ("repaired", [], set())
+    (listed,) = json.loads(next(site.glob(f"*.dist-info/{sbom.FILE}")).read_text())["components"]
+    assert listed["hashes"][0]["content"] == digest(site / "onnxruntime/capi" / added.HELPER)
+
+
+def test_whatever_is_delivered_says_what_it_is(ortpatch, tmp_path, site):
+    upstream, licence = toy_ort.wheel(tmp_path), (Path(__file__).parents[2] / "LICENSE").read_bytes()
+    shutil.copy(upstream, "ort.zip")
+    expected = {"env": digest(site / toy_ort.PROVIDER)}
+    ortpatch(*INSTALL)
+    for source in (upstream, Path("ort.zip")):
+        shutil.unpack_archive(ortpatch("hotfix", source, "--json").json["output"], source.suffix, "zip")
+        expected[source.suffix] = digest(source)
+    for folder, upstream_sha256 in expected.items():
+        assert next(Path(folder).rglob(added.NOTICE)).read_bytes() == licence
+        made = ortpatch("inspect", folder, "--json").json["provenance"]
+        assert (made["upstream_sha256"], "cc" in made["toolchain"]["cc"]) == (upstream_sha256, True)
+    document = json.loads(next(Path(".whl").glob("*.dist-info/sboms/*.cdx.json")).read_text())
+    (listed,) = document["components"]
+    assert (document["bomFormat"], listed["licenses"]) == ("CycloneDX", [{"license": {"id": "MIT"}}])
+    assert listed["hashes"][0]["content"] == digest(next(Path(".whl").rglob(listed["name"])))

@@ -1,0 +1,54 @@
+"""`inspect --expect`: whether an ORT is what a team relies on. Only a run can show that."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from ortpatch.builds.inspection import Inspection, inspect_binary
+from ortpatch.builds.installed import Install
+from ortpatch.builds.project import Project
+from ortpatch.builds.readiness import readiness
+from ortpatch.errors import InputError
+
+Expected = Literal["clean", "fast", "fastest", "same-bytes"]
+
+
+def held_to(found: Inspection, expected: Sequence[Expected], obstacles: Sequence[str] = ()) -> Inspection:
+    unmet = [f"It is not {one}: {why}." for one in dict.fromkeys(expected) if (why := _why_not(found, one))]
+    return found.model_copy(update={"unmet": "\n".join([*unmet, *obstacles]) or None})
+
+
+def obstacles(project: Project, install: Install, expected: Sequence[Expected]) -> Iterator[str]:
+    """What would keep a program in its environment from getting what was expected."""
+    if install.environment and (ready := readiness(install)).ok is False:
+        yield ready.detail + f" Run: {ready.cure}" * bool(ready.cure)
+    for other in (other for other in install.others if other.has_cuda):
+        try:
+            found = held_to(inspect_binary(project, other.binary, ""), expected)
+        except InputError as error:
+            why = error.cause
+        else:
+            why = " ".join([*found.discrepancies, found.unmet or ""]).strip()
+        if why:
+            yield (
+                f"{other.in_words()}, and a program may get that one. {why} "
+                f"If yours does not, name the folder that it uses, such as {install.folder}."
+            )
+
+
+def _why_not(found: Inspection, expected: Expected) -> str | None:
+    """Each of clean, fast and fastest includes those before it."""
+    if found.queries is None:
+        return "it could not be run"
+    if found.fault:
+        return found.fault
+    if expected == "same-bytes":
+        return "--fastest rounds differently" if found.in_force == "fastest" else None
+    if found.queries:
+        return "its convolutions query the device on each new shape"
+    if expected == "clean":
+        return None
+    if not found.shares_plans:
+        return "it builds a plan for every convolution on each new shape"
+    if expected == "fastest" and found.hotfix != "fastest":
+        return "it is only fast"
+    return found.lowered if found.in_force != expected else None

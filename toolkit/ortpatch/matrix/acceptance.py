@@ -1,0 +1,136 @@
+"""What `doctor` measures: an installed ORT beside itself with, or without, a repair."""
+
+from dataclasses import replace
+
+from ortpatch import progress
+from ortpatch.builds import installing, repairing
+from ortpatch.builds.inspection import Inspection
+from ortpatch.builds.installed import Install
+from ortpatch.builds.project import Project
+from ortpatch.config.settings import BuildSettings, WorkloadSettings
+from ortpatch.errors import OrtpatchError
+from ortpatch.matrix import rounds
+from ortpatch.matrix.selection import Workloads
+from ortpatch.measure import stressing
+from ortpatch.measure.devices import Device
+from ortpatch.measure.failures import RunFailedError
+from ortpatch.records import Binary, Record
+from ortpatch.report.acceptance import REPAIRED, STOCK
+from ortpatch.report.statistics import MIN_ROUNDS, median_ms
+from ortpatch.results import Check, Results
+from ortpatch.wheels.binary import open_folder
+from ortpatch.workloads import precision
+from ortpatch.workloads.trials import SEARCH
+
+TIMED_SHAPES = 5  # Unrepaired, each can take two seconds.
+_DEFAULT_SEARCH = {SEARCH: ["EXHAUSTIVE"]}
+
+
+class Gain(Record):
+    """The built-in vocoder's median time for a new shape, in one process each, with ORT's default search."""
+
+    installed_ms: float
+    fastest_ms: float
+
+
+def gain(project: Project, install: Install, gpu: Device) -> Gain:
+    copy = installing.proven_copy(project, install, "fastest").output
+    assert copy
+    builds = {"installed": install.binary, "fastest": open_folder(copy, install.environment)}
+    workload = WorkloadSettings(patterns=["unique"], runs=TIMED_SHAPES, options=_DEFAULT_SEARCH)
+    results = rounds.run(project, _request(builds, None, {"vocoder": workload}, gpu, 1)).results
+    for failed in (result for result in results if result.status != "ok"):
+        raise OrtpatchError(failed.message)
+    return Gain(installed_ms=median_ms(results[0]), fastest_ms=median_ms(results[1]))
+
+
+def accept(
+    project: Project, install: Install, device: Device, own: Workloads, command: str, first: list[Check]
+) -> Results:
+    """`own` are the user's workloads, and `first` is what has been checked already."""
+    ort = install.binary
+    with installing.original(project, install) as kept:
+        stock = kept or ort.turned_off
+        workloads = {**own, "conformance": WorkloadSettings(options=_DEFAULT_SEARCH)}
+        request = _request({STOCK: stock, REPAIRED: ort}, STOCK, workloads, device, MIN_ROUNDS)
+        results = rounds.run(
+            project, replace(request, command=command, cells=[precision.cell(project.store)])
+        )
+        checks = [*first, _baseline(ort, bool(kept)), _same_work(project, stock, ort), _threads(device, ort)]
+    (run,) = results.invocations
+    return results.model_copy(update={"invocations": [run.model_copy(update={"checks": checks})]})
+
+
+def _request(
+    builds: dict[str, Binary], baseline: str | None, workloads: Workloads, device: Device, timed_rounds: int
+) -> rounds.Request:
+    settings = {
+        name: BuildSettings(wheel=binary.source, baseline=None if name == baseline else baseline)
+        for name, binary in builds.items()
+    }
+    return rounds.Request(
+        settings, workloads, device, rounds=timed_rounds if device.computes else 1, opened=builds
+    )
+
+
+def obstacle(found: Inspection) -> str | None:
+    """Why a comparison would mean nothing. A repair's version is no reason, as the comparison will tell."""
+    if found.discrepancies or found.queries is None:
+        return " ".join([*found.discrepancies, *found.notes])
+    if not found.hotfix:
+        return f"{found.target} has no repair."
+    return found.lowered and f"{found.lowered}."
+
+
+def of_repair(found: Inspection) -> Check:
+    age = " Another version of ortpatch made it." * found.outdated
+    return Check(
+        name="The repair", status="pass", detail=f"{found.target} has the level {found.hotfix}.{age}"
+    )
+
+
+def _baseline(ort: Binary, is_kept: bool) -> Check:
+    name = "The baseline"
+    if is_kept:
+        return Check(name=name, status="pass", detail="It is the original provider, which --install kept.")
+    if ort.speed:
+        return Check(
+            name=name,
+            status="pass",
+            detail="No original was kept, so it is this ORT with the speed repair off.",
+        )
+    return Check(
+        name=name, status="unproved", detail="No original was kept, and this level cannot be turned off."
+    )
+
+
+def _same_work(project: Project, stock: Binary, ort: Binary) -> Check:
+    name = "The work asked of cuDNN"
+    try:
+        with progress.step("Comparing the calls to cuDNN on the null device"):
+            differing = repairing.other_work(project, stock, ort)
+    except OrtpatchError as error:
+        return Check(name=name, status="unproved", detail=error.cause)
+    if differing:
+        return Check(name=name, status="fail", detail=f"On the null device it asks {differing}.")
+    return Check(
+        name=name, status="pass", detail="On the null device it is what its level promises, call for call."
+    )
+
+
+def _threads(device: Device, ort: Binary) -> Check:
+    name = "Many threads"
+    try:
+        found = stressing.stress(device, ort, ["threads"])
+    except RunFailedError as error:
+        return Check(name=name, status="fail", detail=error.cause)
+    except OrtpatchError as error:
+        return Check(name=name, status="unproved", detail=error.cause)
+    runs, wrong = sum(one.runs for one in found), sum(one.wrong or 0 for one in found)
+    if not device.computes:
+        return Check(
+            name=name, status="unproved", detail=f"{runs:,} runs did not crash, but gave no outputs."
+        )
+    return Check(
+        name=name, status="fail" if wrong else "pass", detail=f"{wrong:,} of {runs:,} runs were wrong."
+    )

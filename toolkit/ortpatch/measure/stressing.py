@@ -1,0 +1,29 @@
+"""Runs the checks of `worker/stress.py`."""
+
+from collections.abc import Sequence
+
+from ortpatch import progress
+from ortpatch.errors import NotObservableError
+from ortpatch.measure import launch
+from ortpatch.measure.devices import Device
+from ortpatch.records import Binary, Record
+from ortpatch.workloads import generated
+
+
+class Stressed(Record):
+    check: str
+    runs: int
+    wrong: int | None  # The null device has no outputs, so there only a crash shows.
+
+
+def stress(device: Device, binary: Binary, checks: Sequence[str]) -> list[Stressed]:
+    job, found = launch.prepare_ort(device, binary, needs_module=True), []
+    trial = generated.few_signatures(device.index.store)
+    for check in checks:
+        with progress.step(f"Checking {check} on the {device.name} device"):
+            (tallies, executions), _ = launch.call(job, f"{launch.WORKER}.stress:check", check, trial)
+        if not executions:
+            raise NotObservableError("No convolution went to cuDNN, so agreement would mean nothing.")
+        for title, (wrong, runs) in tallies.items():
+            found.append(Stressed(check=title, runs=runs, wrong=wrong if device.computes else None))
+    return found

@@ -1,0 +1,78 @@
+"""The library that a repair adds: what it is made from, and making it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from ortpatch import resources
+from ortpatch.errors import CheckFailedError
+from ortpatch.fetch.index import Index
+from ortpatch.files import key_of
+from ortpatch.host import compilers
+from ortpatch.records import Level, hotfix_name
+from ortpatch.version import __version__
+from ortpatch.wheels import added
+
+
+class StandIn(NamedTuple):
+    """Linking to one gives the library's imports their version, so they bind to that soname and no other."""
+
+    soname: str
+    functions: Collection[str]
+    version: str = ""  # NVIDIA's versions are its sonames.
+
+
+@dataclass(frozen=True)
+class Library:
+    level: Level
+    files: Collection[str]  # Of `native/shipped`.
+    defines: dict[str, object]
+    links: list[StandIn]
+    replaces: Collection[str]  # Imports of the provider.
+
+    @property
+    def name(self) -> str:
+        return hotfix_name(self.level)
+
+    @cached_property
+    def source(self) -> tuple[str, ...]:
+        return tuple(resources.native_source(f"shipped/{file}") for file in self.files)
+
+    @cached_property
+    def id(self) -> str:
+        """Known without a compiler, so that any machine can tell whether a repair has this library."""
+        return key_of(__version__, self.source, self.defines)[: added.ID_LENGTH]
+
+    @property
+    def prefix(self) -> str:
+        return added.prefix(self.level, self.id)
+
+
+class Helper(NamedTuple):
+    """A library that has been compiled."""
+
+    library: Library
+    file: Path
+    compiler: str
+
+
+def compiled(index: Index, library: Library) -> Helper:
+    defines = library.defines | {"PREFIX": library.prefix, "VERSION": f'"{__version__}"'}
+    flags = [f"-D{name}={value}" for name, value in defines.items()]
+    flags += ["-fvisibility=hidden", "-fno-stack-protector", "-U_FORTIFY_SOURCE"]
+    for soname, functions, version in library.links:
+        source = "\n".join(f"int {name}(void) {{ return 0; }}" for name in sorted(functions))
+        flags.append(str(compilers.library(index, soname, source, version=version or soname)))
+    return Helper(
+        library, *compilers.portable_library(index, added.own_name(library.id), library.source, flags)
+    )
+
+
+def refusal(why: str) -> CheckFailedError:
+    return CheckFailedError(
+        f"The hotfix cannot repair this provider: it {why}. Nothing was written.",
+        "Compile a patched one: `ortpatch build` with --patch set-sm-version,set-sm-version-attention "
+        "for the queries, or --patch fast for the plans of convolutions too.",
+    )

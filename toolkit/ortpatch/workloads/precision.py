@@ -1,0 +1,50 @@
+"""Checks that use_tf32=0 keeps float32's precision, in ORT's default search.
+
+The conformance cases are too small for that. These are ordinary layers of a ResNet, for which the quick
+heuristic of cuDNN 9.29 lists only engines with TF32 on an H100."""
+
+from ortpatch.cache.store import Store
+from ortpatch.files import key_of
+from ortpatch.results import CASES, Case
+from ortpatch.workloads import conformance, reference
+from ortpatch.workloads.cells import Cell
+from ortpatch.workloads.graphs import GraphBuilder
+from ortpatch.workloads.tensors import Array, materialize
+from ortpatch.workloads.trials import SEARCH, Tensor, Trial
+
+NAME = "precision"
+_OPTIONS = {SEARCH: "EXHAUSTIVE", "use_tf32": "0"}
+_CHANNELS, _BATCHES_AND_SIDES = (256, 512), ((8, 28), (16, 14), (32, 7))
+
+
+class _Layer:
+    def __init__(self, store: Store, channels: int, batch: int, side: int) -> None:
+        graph, shape = GraphBuilder(0), (batch, channels, side, side + 4)
+        weight = graph.normal([channels, channels, 3, 3], 1)
+        outputs = (graph.op("Conv", "x", weight, pads=[1] * 4),)
+        self.name, self._weight = (
+            f"Conv 3x3 of {'x'.join(map(str, shape))} without TF32",
+            graph.weights[weight],
+        )
+        model, feed = (
+            graph.stored(store, ["n", channels, "h", "w"], outputs),
+            (Tensor("x", "float32", shape),),
+        )
+        self.trial = Trial(model, outputs, (), (feed,), _OPTIONS, keep_outputs=True)
+
+    def limit(self, arch: int | None) -> None:
+        """Every GPU has float32."""
+
+    def judge(self, outputs: list[Array]) -> Case:
+        """One engine computes the whole batch, so its last item tells."""
+        x = materialize(self.trial.runs[0], self.trial.seed)["x"]
+        error = conformance.distance(
+            outputs[0][-1:], reference.conv(x[-1:], self._weight, reference.Geometry())
+        )
+        return conformance.case(self.name, error, conformance.TOLERANCE["float32"])
+
+
+def cell(store: Store) -> Cell:
+    layers = [_Layer(store, channels, *size) for channels in _CHANNELS for size in _BATCHES_AND_SIDES]
+    trials = [layer.trial for layer in layers]
+    return Cell(NAME, CASES, key_of(NAME, repr(trials)), trials, _OPTIONS, answers=list(layers))
