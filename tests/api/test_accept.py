@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fakes import installs, samples
+from fakes import installs, models, samples
+from ortpatch.builds.project import Project
+from ortpatch.matrix.acceptance import own_workloads
 from ortpatch.report import folders
 from ortpatch.report.verdicts import judge
 from ortpatch.results import CASES, Case, Check, Sample
@@ -82,3 +84,12 @@ def test_an_install_with_no_repair_is_rejected_with_the_command(ortpatch, tmp_pa
 def test_a_flag_that_cannot_act_is_refused(ortpatch, flags):
     finished = ortpatch("doctor", *flags.split())
     assert (finished.status, "goes with" in finished.err) == (2, True)
+
+
+def test_inputs_of_one_shape_are_timed_as_a_repeated_one(store):
+    models.write("plain")
+    for name, length in (("a", 9), ("b", 9), ("c", 12)):
+        np.savez(name, x=np.zeros((1, 8, length), "f"))
+    for inputs, patterns in (("ab", ["fixed"]), ("ac", ["unique"])):
+        given = {"model": "plain.onnx", "inputs": [f"{name}.npz" for name in inputs]}
+        assert own_workloads(Project(store), given)["plain.onnx"].patterns == patterns

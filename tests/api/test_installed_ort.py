@@ -1,20 +1,26 @@
 """`doctor` and `inspect --expect` judge the ORT that a program would really get."""
 
+import errno
 import os
 import shutil
 import struct
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from fakes import installs, toy_ort
 from ortpatch.builds import expecting
 from ortpatch.builds.inspection import Inspection
+from ortpatch.cache.store import Store
 from ortpatch.errors import UnavailableError
+from ortpatch.fetch import index_settings
+from ortpatch.fetch.index import Index
 from ortpatch.host import cuda
 from ortpatch.host.machine import Gpu
-from ortpatch.measure import null
+from ortpatch.measure import launch, null
+from ortpatch.measure.devices import NullDevice
 from ortpatch.wheels import binary, patchelf
 
 CLEAN = ("inspect", "--env", "env", "--expect", "clean")
@@ -182,3 +188,31 @@ def test_a_lack_of_ours_is_not_the_status_of_a_failed_expectation(ortpatch, site
         3,
         3,
     ]
+
+
+def test_a_user_with_no_name_and_no_home_is_told_of_the_cache(ortpatch, site, monkeypatch):
+    monkeypatch.setattr("pwd.getpwuid", Mock(side_effect=KeyError))
+    for name in ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    assert ortpatch(*CLEAN).status == 0
+    monkeypatch.setenv("UV_DEFAULT_INDEX", "file:///index")
+    assert index_settings.of_uv() == "file:///index"
+    monkeypatch.delenv("ORTPATCH_CACHE")
+    finished = ortpatch(*CLEAN)
+    assert (finished.status, "Set ORTPATCH_CACHE" in finished.err) == (3, True)
+    assert ortpatch("hotfix", "--undo", "--env", "env").status == 0
+
+
+def test_a_read_only_cache_is_named_at_whatever_step_it_is_met(ortpatch, site, monkeypatch):
+    refusal = OSError(errno.EROFS, "Read-only file system", f"{os.environ['ORTPATCH_CACHE']}/locks/models")
+    monkeypatch.setattr(Store, "lock", Mock(side_effect=refusal))
+    finished = ortpatch(*CLEAN)
+    assert (finished.status, "Set ORTPATCH_CACHE" in finished.err) == (3, True)
+
+
+def test_libraries_from_conda_run_with_its_own_libstdcxx(store, tmp_path):
+    Path("conda/conda-meta").mkdir(parents=True)
+    toy_ort.library(Path("conda/opt/libonnxruntime.so"), CORE)
+    shutil.copy(toy_ort.provider(tmp_path), "conda/opt")
+    job = launch.prepare_ort(NullDevice(Index(store)), binary.open_binary(store, Path("conda/opt")))
+    assert job.env["LD_LIBRARY_PATH"].endswith(str(Path("conda/lib").absolute()))

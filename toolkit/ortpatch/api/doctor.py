@@ -14,7 +14,7 @@ from ortpatch.builds.readiness import Readiness, readiness
 from ortpatch.compile import steps, toolchain
 from ortpatch.errors import CheckFailedError, OrtpatchError
 from ortpatch.host import compilers, environments, machine
-from ortpatch.matrix import acceptance, selection
+from ortpatch.matrix import acceptance
 from ortpatch.matrix.acceptance import Gain
 from ortpatch.measure import behaviour, launch, null
 from ortpatch.measure.devices import Device, GpuDevice, NullDevice
@@ -83,9 +83,7 @@ def accept(
     with opened(file, offline) as project:
         require_writable(out or Path("results"))
         install = installed.in_environment(env or environments.activated(), as_run=True)
-        is_given = own["model"] or own["recording"]
-        settings = own | {"patterns": "unique", "runs": acceptance.TIMED_SHAPES} if own["model"] else own
-        workloads = selection.workloads(project, settings, True) if is_given else {}
+        workloads = acceptance.own_workloads(project, own)
         behaviour.prepare(project.index, install.binary)
         found, ready = inspect_install(project, install), readiness(install)
         if why := acceptance.obstacle(found):

@@ -18,6 +18,7 @@ from ortpatch.files import digest, key_of, remove, write_text
 from ortpatch.paths import require_writable, with_home
 
 _MARKER = "ORTPATCH_CACHE.TAG"
+_ELSEWHERE = "Set ORTPATCH_CACHE to a new folder of your own, such as one in /tmp."
 # What builds, and ortpatch itself, leave at the top of an ORT tree.
 _NOT_SOURCE = frozenset({"build", "wheelhouse", "results", "checkouts", ".venv", ".nox"})
 
@@ -57,7 +58,7 @@ class Store:
                 raise
             raise OrtpatchError(
                 f"The cache cannot be written to. {error.filename}: {error.strerror}.",
-                "Set ORTPATCH_CACHE to a new folder of your own, such as one in /tmp.",
+                _ELSEWHERE,
             ) from None
 
     @contextmanager
@@ -139,7 +140,13 @@ class Store:
 
 
 def _place() -> Path:
-    return Path(with_home(os.environ.get("ORTPATCH_CACHE") or platformdirs.user_cache_dir("ortpatch")))
+    if named := os.environ.get("ORTPATCH_CACHE"):
+        return Path(with_home(named))
+    with suppress(RuntimeError):  # The user has no home.
+        usual = platformdirs.user_cache_path("ortpatch")
+        if usual.is_absolute() and os.access(next(filter(os.path.exists, (usual, *usual.parents))), os.W_OK):
+            return usual
+    raise OrtpatchError("This user has no home folder in which a cache can be written.", _ELSEWHERE)
 
 
 def _is_whole(folder: Path, record: Path) -> bool:

@@ -37,7 +37,10 @@ def _place(word: str) -> str:
 
 def of_uv() -> str | None:
     url = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
-    for file in (Path("uv.toml"), platformdirs.user_config_path("uv") / "uv.toml", Path("/etc/uv/uv.toml")):
+    files = [Path("uv.toml"), Path("/etc/uv/uv.toml")]
+    with suppress(RuntimeError):  # The user has no home.
+        files.insert(1, platformdirs.user_config_path("uv") / "uv.toml")
+    for file in files:
         with suppress(OSError, tomllib.TOMLDecodeError):
             settings: dict[str, Any] = tomllib.loads(file.read_text())
             defaults = (index.get("url") for index in settings.get("index", []) if index.get("default"))

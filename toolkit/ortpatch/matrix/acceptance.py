@@ -1,6 +1,8 @@
 """What `doctor` measures: an installed ORT beside itself with, or without, a repair."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from ortpatch import progress
 from ortpatch.builds import installing, repairing
@@ -9,7 +11,7 @@ from ortpatch.builds.installed import Install
 from ortpatch.builds.project import Project
 from ortpatch.config.settings import BuildSettings, WorkloadSettings
 from ortpatch.errors import OrtpatchError
-from ortpatch.matrix import rounds
+from ortpatch.matrix import rounds, selection
 from ortpatch.matrix.selection import Workloads
 from ortpatch.measure import stressing
 from ortpatch.measure.devices import Device
@@ -19,10 +21,11 @@ from ortpatch.report.acceptance import REPAIRED, STOCK
 from ortpatch.report.statistics import MIN_ROUNDS, median_ms
 from ortpatch.results import Check, Results
 from ortpatch.wheels.binary import open_folder
-from ortpatch.workloads import precision
+from ortpatch.workloads import catalogue, precision
+from ortpatch.workloads.feeds import OneShapeError, UnsizedError
 from ortpatch.workloads.trials import SEARCH
 
-TIMED_SHAPES = 5  # Unrepaired, each can take two seconds.
+_TIMED_SHAPES = 5  # Unrepaired, each can take two seconds.
 _DEFAULT_SEARCH = {SEARCH: ["EXHAUSTIVE"]}
 
 
@@ -37,7 +40,7 @@ def gain(project: Project, install: Install, gpu: Device) -> Gain:
     copy = installing.proven_copy(project, install, "fastest").output
     assert copy
     builds = {"installed": install.binary, "fastest": open_folder(copy, install.environment)}
-    workload = WorkloadSettings(patterns=["unique"], runs=TIMED_SHAPES, options=_DEFAULT_SEARCH)
+    workload = WorkloadSettings(patterns=["unique"], runs=_TIMED_SHAPES, options=_DEFAULT_SEARCH)
     results = rounds.run(project, _request(builds, None, {"vocoder": workload}, gpu, 1)).results
     for failed in (result for result in results if result.status != "ok"):
         raise OrtpatchError(failed.message)
@@ -59,6 +62,21 @@ def accept(
         checks = [*first, _baseline(ort, bool(kept)), _same_work(project, stock, ort), _threads(device, ort)]
     (run,) = results.invocations
     return results.model_copy(update={"invocations": [run.model_copy(update={"checks": checks})]})
+
+
+def own_workloads(project: Project, given: Mapping[str, Any]) -> Workloads:
+    """The user's recording, or their models on new shapes where they have any."""
+    if not given["model"]:
+        return selection.workloads(project, given, True) if given["recording"] else {}
+    found = selection.workloads(project, {**given, "patterns": "unique", "runs": _TIMED_SHAPES}, True)
+    for name, settings in found.items():
+        try:
+            catalogue.cells(project.store, name, settings)
+        except OneShapeError:
+            found[name] = settings.model_copy(update={"patterns": ["fixed"]})
+        except UnsizedError:  # The run will say so, and suggest a --shape.
+            pass
+    return found
 
 
 def _request(

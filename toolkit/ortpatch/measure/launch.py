@@ -64,7 +64,7 @@ def prepare_ort(device: Device, binary: Binary, needs_module: bool = False) -> J
         if _is_for_this_python(module) and not (conda and python):
             return replace(job, site=str(module.parents[2]), c_api=str(binary.c_api))
         if python:
-            return replace(job, site=str(module.parents[2]), python=str(python))
+            return replace(job, site=str(module.parents[2]), c_api=str(binary.c_api), python=str(python))
     elif module and not binary.c_api:
         raise NotObservableError(
             f"{binary.root} has ORT's module without its Python files, as a frozen application does.",

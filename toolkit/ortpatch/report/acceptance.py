@@ -79,9 +79,12 @@ def _of_model(ours: Result, stock: Result, compared: Comparison | None) -> tuple
     said = f"It builds {ours.plans:,} plans, and stock {stock.plans:,}."
     if not compared or not compared.time or not compared.time.ratio:
         return "unproved", f"{said} The null device gives no times and no outputs."
-    said = f"It is {1 / compared.time.ratio.value:.3g} times as fast as stock"
+    said = "No change in its time was shown"
+    if compared.time.outcome in ("faster", "slower"):
+        said = f"It is {1 / compared.time.ratio.value:.3g} times as fast as stock"
     if ours.source == "model":
-        said += f": {number(median_ms(ours))} ms for a new shape, against {number(median_ms(stock))}"
+        shape = "repeated" if ours.pattern == "fixed" else "new"
+        said += f": {number(median_ms(ours))} ms for a {shape} shape, against {number(median_ms(stock))}"
     if compared.outputs in (None, "not comparable"):
         return "unproved", f"{said}. Its outputs could not be compared."
     gap = f"differ by a relative {compared.difference:.0e}" if compared.difference else "are the same"

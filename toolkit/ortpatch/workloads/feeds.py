@@ -32,6 +32,10 @@ class UnsizedError(InputError):
         self.model, self.spec, self.recordings = model, spec, recordings
 
 
+class OneShapeError(InputError):
+    """A pattern needs shapes that change."""
+
+
 @dataclass(frozen=True)
 class Schedule:
     warmup: tuple[Feed, ...]
@@ -44,7 +48,7 @@ def schedule(feeds: Sequence[Feed], pattern: Pattern, runs: int, seed: int) -> S
     if pattern == "fixed":
         order = [feeds[middle]] * (WARMUP_RUNS + runs)
     elif len(feeds) < 2:
-        raise InputError(
+        raise OneShapeError(
             f"The {pattern} pattern needs inputs of at least two shapes.",
             "Give a dimension a range, like t=100..400, or use --pattern fixed.",
         )
