@@ -35,7 +35,8 @@ def cases(build, statuses):
     [
         ("pass pass", "pass pass", 0, "Accepted."),
         ("pass pass", "pass fail", 1, "Rejected. What failed: precision under use_tf32=0."),
-        ("pass fail", "pass fail", 0, "Accepted."),
+        ("pass pass fail", "pass pass fail", 0, "Accepted."),
+        ("pass fail", "pass fail", 3, "Unproved."),
         ("fail pass", "pass fail", 1, "Rejected."),
         ("fail fail", "fail fail", 3, "Unproved."),
         ("ran ran", "ran ran", 3, "Unproved."),

@@ -168,7 +168,7 @@ def test_doctor_says_whether_this_gpu_is_touched(ortpatch, tmp_path, monkeypatch
     monkeypatch.setattr("ortpatch.api.doctor._gain", lambda *_: (None, ""))
     monkeypatch.setattr("ortpatch.api.doctor.readiness", lambda _: Readiness(True, ""))
     monkeypatch.setattr(
-        "ortpatch.api.doctor.GpuDevice", lambda index, **_: NullAsGpu(index, {"POSES_AS_GPU": "1"})
+        "ortpatch.builds.readiness.GpuDevice", lambda index, **_: NullAsGpu(index, {"POSES_AS_GPU": "1"})
     )
     found = ortpatch("doctor", "--json").json
     assert found["attention"] == QUERIED | {"on_this_gpu": touched}

@@ -91,17 +91,20 @@ def test_a_bundled_ort_is_named_judged_and_repaired(ortpatch, site, tmp_path):
     folder = installs.bundle(tmp_path, site)
     finished = ortpatch(*CLEAN)
     assert (finished.status, "somepkg 1.0 bundles an ORT for CUDA" in finished.out) == (1, True)
-    shutil.rmtree(site / "onnxruntime")
+    (site / toy_ort.PROVIDER).unlink()  # Now it is the CPU package.
     found = doctor(ortpatch)
     assert "bundled by somepkg 1.0: its convolutions are affected" in found["installed_detail"]
     assert found["next"] == f"ortpatch hotfix --install --fastest {folder}"
-    assert (ortpatch("hotfix", "--install", "--env", "env").status, ortpatch(*CLEAN).status) == (0, 0)
+    assert (ortpatch("hotfix", "--install", "--env", "env").status, ortpatch(*CLEAN).status) == (0, 1)
+    shutil.rmtree(site / "onnxruntime")
+    assert ortpatch(*CLEAN).status == 0
 
 
 def test_a_bundled_ort_for_the_cpu_is_called_that(ortpatch, site, tmp_path):
     core = toy_ort.library(tmp_path / "libonnxruntime.so", CORE).read_bytes()
     installs.package(site, "speech_core", {"speech/lib/libonnxruntime.so": core})
     installs.package(site, "user", {"user/libonnxruntime-genai.so": toy_ort.provider(tmp_path).read_bytes()})
+    installs.package(site, "stranger", {"stranger/libonnxruntime_extensions.so": b"no library"})
     (note,) = (note for note in ortpatch(*CLEAN, "--json").json["notes"] if "bundles" in note)
     assert (ortpatch(*CLEAN).status, "speech-core 1.0 bundles an ORT for the CPU alone" in note) == (0, True)
     shutil.rmtree(site / "onnxruntime")
@@ -133,12 +136,14 @@ def test_only_the_environments_own_libraries_count(ortpatch, site, tmp_path, mon
     found = doctor(ortpatch)
     assert "needs CUDA 13, and this environment has CUDA 12" in found["conclusion"][0]
     assert (
-        found["next"] == f"pip --python {Path('env/bin/python3').absolute()} install 'onnxruntime-gpu<1.27'"
+        found["next"]
+        == f"{sys.executable} -m pip --python {Path('env/bin/python3').absolute()} install 'onnxruntime-gpu<1.27'"
     )
     assert ortpatch(*CLEAN).status == 1
     with_cuda(tmp_path, site, 13)
     assert "preload_dlls()" in doctor(ortpatch)["loads"]["detail"]
-    assert ortpatch(*CLEAN).status == 0
+    finished = ortpatch(*CLEAN)
+    assert (finished.status, "preload_dlls()" in finished.out) == (0, True)
     toy_ort.versioned(site / "nvidia/cu13/lib/libcudart.so.13", "int other(void) { return 0; }")
     assert "too old, as it lacks cudaGetDeviceProperties" in doctor(ortpatch)["loads"]["detail"]
 

@@ -39,6 +39,7 @@ def earlier(ortpatch):
 
 @pytest.mark.parametrize("maker", ["0.1.0", "other code"])
 def test_an_earlier_repair_is_outdated_then_replaced_then_undone(ortpatch, site, earlier, maker):
+    (site / "onnxruntime/capi/libgone.so").symlink_to("nowhere")
     stock = contents(site)
     installs.repair_as_0_1_0(site) if maker == "0.1.0" else earlier(*INSTALL)
     finished = ortpatch(*EXPECT)
@@ -78,6 +79,8 @@ HARMS = {
     "a lost helper": lambda capi: (capi / added.HELPER).unlink(),
     "the provenance": lambda capi: (capi / "ortpatch.json").write_text("{"),
     "the provider": lambda capi: flip(capi.parents[1] / toy_ort.PROVIDER),
+    "a longer provider": lambda capi: os.truncate(capi.parents[1] / toy_ort.PROVIDER, 1 << 20),
+    "a lost provider": lambda capi: (capi.parents[1] / toy_ort.PROVIDER).unlink(),
     "a short provider": lambda capi: os.truncate(capi.parents[1] / toy_ort.PROVIDER, 5000),
 }
 
@@ -88,7 +91,8 @@ def test_any_damage_fails_an_expectation_and_install_mends_it(ortpatch, site):
     whole = contents(site)
     for name, harm in HARMS.items():
         harm(site / "onnxruntime/capi")
-        assert ortpatch(*EXPECT).status == 1, name
+        finished = ortpatch(*EXPECT)
+        assert (finished.status, "ortpatch hotfix --" in finished.out) == (1, True), name
         assert (ortpatch(*INSTALL).status, untrue(site)) == (0, []), name
         assert all(contents(site)[file] == whole[file] for file in whole if ".so" in file), name
     assert (ortpatch(*UNDO).status, contents(site)) == (0, stock)
@@ -101,9 +105,30 @@ def test_with_no_backup_a_repair_is_still_replaced_and_undo_says_to_reinstall(or
     assert ortpatch(*EXPECT).json["outdated"] is False
     before, finished = contents(site), ortpatch(*UNDO)
     assert (finished.status, contents(site)) == (2, before)
-    assert f"Reinstall it: pip --python {Path('env/bin/python3').absolute()} install" in finished.err
+    assert f"-m pip --python {Path('env/bin/python3').absolute()} install" in finished.err
     flip(site / toy_ort.PROVIDER)
     assert "was changed after its repair" in ortpatch(*INSTALL).err
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-backup"]])
+def test_another_ort_copied_over_a_repair_is_repaired_as_itself(ortpatch, site, tmp_path, flags):
+    ortpatch(*INSTALL, *flags)
+    (provider := site / toy_ort.PROVIDER).unlink()
+    newer = digest(
+        shutil.copy(toy_ort.provider(tmp_path / "newer", stray=True, attention="queries"), provider)
+    )
+    assert ortpatch(*INSTALL).status == 0
+    assert ortpatch(*EXPECT).json["provenance"]["upstream_sha256"] == newer
+    assert (ortpatch(*UNDO).status, digest(provider), unlisted(site)) == (0, newer, set())
+
+
+def test_the_original_is_kept_if_the_provider_is_someone_elses_repair(ortpatch, site, tmp_path):
+    other = installs.with_toy(tmp_path / "other", "other", attention="queries")
+    for name in ("env", "other"):
+        ortpatch("hotfix", "--install", "--env", name)
+    os.truncate(shutil.copy(other / toy_ort.PROVIDER, site / toy_ort.PROVIDER), 1 << 20)
+    before = contents(site)
+    assert (ortpatch(*UNDO).status, ortpatch(*INSTALL).status, contents(site)) == (2, 2, before)
 
 
 def test_no_backup_drops_one_that_was_kept(ortpatch, site):

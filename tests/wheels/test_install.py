@@ -14,6 +14,7 @@ from fakes import toy_ort
 from fakes.installs import contents
 from ortpatch.cli.output import how_to_pin
 from ortpatch.wheels.added import HELPER, JOURNAL
+from ortpatch.wheels.binary import open_binary
 
 UV = [sys.executable, "-m", "uv", "--offline", "--quiet", "pip"]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--python", "env/bin/python"]
@@ -141,3 +142,15 @@ def test_a_written_wheel_comes_with_the_lines_that_pin_it(ortpatch, tmp_path, ca
     how_to_pin(Path("onnxruntime_gpu-1.28.0-cp312-cp312-linux_x86_64.whl"))
     assert 'requires-python = "==3.12.*"' in capfd.readouterr().out
     assert {f"  {tool} './{wheel}'" for tool in ("pip install", "uv add", "poetry add")} <= set(lines)
+
+
+@pytest.mark.real
+def test_a_folder_of_libraries_is_repaired_in_place_beside_another_ort(ortpatch, wheel_1_28, real_index):
+    """As conda's lib is, which holds site-packages too."""
+    Path("lib/python").mkdir(parents=True)
+    for library in open_binary(real_index.store, wheel_1_28).provider.parent.glob("libonnxruntime*"):
+        Path("lib", library.name).symlink_to(library)
+        Path("lib/python", library.name).touch()
+    before = sorted(Path("lib").iterdir())
+    assert ortpatch("hotfix", "--install", "lib", "--json").json["after"]["queries"] == 0
+    assert (ortpatch("hotfix", "--undo", "lib").status, sorted(Path("lib").iterdir())) == (0, before)

@@ -1,5 +1,6 @@
 """What a shared library asks of the loader."""
 
+import hashlib
 import mmap
 import re
 import struct
@@ -98,3 +99,15 @@ def strings(library: Path, pattern: bytes, section: str = ".rodata") -> list[str
         return [
             found.decode() for found in re.compile(pattern).findall(data, *section_span(library, section))
         ]
+
+
+def code_digest(library: Path) -> bytes:
+    """Of its code for the host and the GPU, and its data, which neither patchelf nor strip changes."""
+    content = hashlib.sha256()
+    with library.open("rb") as file:
+        for section in (".text", ".rodata", ".nv_fatbin", ".data"):
+            start, end = section_span(library, section)
+            file.seek(start)
+            for position in range(start, end, 1 << 20):
+                content.update(file.read(min(1 << 20, end - position)))
+    return content.digest()

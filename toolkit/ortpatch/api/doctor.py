@@ -1,4 +1,4 @@
-"""`doctor`: what this host can do, and what to run next, or whether a repair is fit to go live."""
+"""`doctor`: what this host can do, and what to run next."""
 
 import shutil
 from collections.abc import Callable
@@ -10,19 +10,15 @@ from ortpatch.builds.advice import Advice, Attention, about_attention, advise
 from ortpatch.builds.inspection import Inspection, inspect_install
 from ortpatch.builds.installed import Install
 from ortpatch.builds.project import Project, opened
-from ortpatch.builds.readiness import Readiness, readiness
+from ortpatch.builds.readiness import on_this_gpu, readiness
 from ortpatch.compile import steps, toolchain
-from ortpatch.errors import CheckFailedError, OrtpatchError
+from ortpatch.errors import OrtpatchError
 from ortpatch.host import compilers, environments, machine
 from ortpatch.matrix import acceptance
 from ortpatch.matrix.acceptance import Gain
-from ortpatch.measure import behaviour, launch, null
+from ortpatch.measure import launch, null
 from ortpatch.measure.devices import Device, GpuDevice, NullDevice
-from ortpatch.paths import require_writable
 from ortpatch.records import Record
-from ortpatch.report import folders
-from ortpatch.report.verdicts import Report, judge
-from ortpatch.results import Check
 
 _NEEDED_GB = 7
 
@@ -77,31 +73,6 @@ def doctor(env: Path | None, **common: Any) -> Diagnosis:
         )
 
 
-def accept(
-    env: Path | None, out: Path | None, command: str, file: Path | None, offline: bool, **own: Any
-) -> Report:
-    with opened(file, offline) as project:
-        require_writable(out or Path("results"))
-        install = installed.in_environment(env or environments.activated(), as_run=True)
-        workloads = acceptance.own_workloads(project, own)
-        behaviour.prepare(project.index, install.binary)
-        found, ready = inspect_install(project, install), readiness(install)
-        if why := acceptance.obstacle(found):
-            raise CheckFailedError(f"Rejected. {why}", f"Run: {advise(install, found).next}")
-        ready, gpu = _on_this_gpu(project, install, ready)
-        if ready.ok is False:
-            raise CheckFailedError(f"Rejected. {ready.detail}", f"Run: {ready.cure}" * bool(ready.cure))
-        detail = ready.detail if machine.gpu() else "No NVIDIA GPU was found."
-        first = [
-            acceptance.of_repair(found),
-            Check(name="A run on the GPU", status="pass" if gpu else "unproved", detail=detail),
-        ]
-        results = acceptance.accept(
-            project, install, gpu or NullDevice(project.index), workloads, command, first
-        )
-        return folders.write(out or Path("results", results.invocations[0].id), judge(results))
-
-
 def _installed(project: Project, env: Path | None) -> tuple[_OfOrt, Device | None]:
     """With the GPU, on the environment's own libraries, if the ORT runs there."""
     if env:
@@ -110,7 +81,8 @@ def _installed(project: Project, env: Path | None) -> tuple[_OfOrt, Device | Non
         install = installed.in_environment(env, as_run=True)
         found, ready = inspect_install(project, install), readiness(install)
     except OrtpatchError as error:
-        return _OfOrt(installed_detail=error.cause, conclusion=[error.cure], next="ortpatch matrix"), None
+        step = error.cure.partition("Run: ")[2] or "ortpatch matrix"
+        return _OfOrt(installed_detail=error.cause, conclusion=[error.cure], next=step), None
     state = {
         True: "its convolutions are affected",
         False: "its convolutions make no queries",
@@ -121,7 +93,7 @@ def _installed(project: Project, env: Path | None) -> tuple[_OfOrt, Device | Non
     )
     detail += f": {state[found.affected]}" + f", with the hotfix ({found.hotfix})" * bool(found.hotfix)
     runs = found.queries is not None and not found.discrepancies
-    ready, gpu = _on_this_gpu(project, install, ready) if runs else (ready, None)
+    ready, gpu = on_this_gpu(project.index, install, ready) if runs else (ready, None)
     advice, attention, gain = advise(install, found), None, None
     if runs and ready.ok is False:
         advice = Advice([ready.detail], ready.cure or f"ortpatch inspect {install.where}")
@@ -139,20 +111,6 @@ def _installed(project: Project, env: Path | None) -> tuple[_OfOrt, Device | Non
         next=advice.next,
     )
     return of_ort, gpu
-
-
-def _on_this_gpu(project: Project, install: Install, ready: Readiness) -> tuple[Readiness, Device | None]:
-    """Libraries that load may still not work together, and only a run shows that."""
-    if not (ready.ok and machine.gpu()):
-        return ready, None
-    gpu = GpuDevice(project.index, own=ready.libraries)
-    try:
-        versions = behaviour.libraries_of_a_run(gpu, install.binary)
-    except OrtpatchError as error:
-        return Readiness(
-            False, f"It does not run on this GPU with this environment's libraries. {error}"
-        ), None
-    return ready._replace(detail=f"It runs on this GPU with {versions}. {ready.detail}"), gpu
 
 
 def _gain(project: Project, install: Install, gpu: Device | None) -> tuple[Gain | None, str]:

@@ -72,7 +72,7 @@ def _of_install(project: Project, install: Install, label: str, expected: Sequen
         return inspect_install(project, install, label)
     behaviour.prepare(project.index, install.binary)
     found = inspect_install(project, install, label)
-    return expecting.held_to(found, expected, list(expecting.obstacles(project, install, expected)))
+    return expecting.install_held_to(project, install, found, expected)
 
 
 def inspect_source(project: Project, source: origin.Origin, label: str) -> Inspection:

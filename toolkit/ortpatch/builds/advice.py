@@ -47,9 +47,9 @@ def about_attention(ort: Binary, found: Inspection, gpu: Device | None) -> tuple
 def advise(install: Install, found: Inspection) -> Advice:
     repair = install.how_to_repair(found.hotfix)
     if found.queries is None or found.discrepancies:
-        is_ours = found.hotfix and found.discrepancies
         return Advice(
-            [*found.discrepancies, *found.notes], repair if is_ours else f"ortpatch inspect {install.where}"
+            [*found.discrepancies, *found.notes],
+            repair if found.is_mended_by_install else f"ortpatch inspect {install.where}",
         )
     said = [f"{found.lowered}, so your program does not get all of it."] * bool(found.lowered)
     if found.outdated:

@@ -6,7 +6,7 @@ from typing import Literal
 from ortpatch.builds.inspection import Inspection, inspect_binary
 from ortpatch.builds.installed import Install
 from ortpatch.builds.project import Project
-from ortpatch.builds.readiness import readiness
+from ortpatch.builds.readiness import Readiness, readiness
 from ortpatch.errors import InputError
 
 Expected = Literal["clean", "fast", "fastest", "same-bytes"]
@@ -17,11 +17,25 @@ def held_to(found: Inspection, expected: Sequence[Expected], obstacles: Sequence
     return found.model_copy(update={"unmet": "\n".join([*unmet, *obstacles]) or None})
 
 
-def obstacles(project: Project, install: Install, expected: Sequence[Expected]) -> Iterator[str]:
-    """What would keep a program in its environment from getting what was expected."""
-    if install.environment and (ready := readiness(install)).ok is False:
-        yield ready.detail + f" Run: {ready.cure}" * bool(ready.cure)
-    for other in (other for other in install.others if other.has_cuda):
+def install_held_to(
+    project: Project, install: Install, found: Inspection, expected: Sequence[Expected]
+) -> Inspection:
+    """With whatever would keep a program in its environment from getting what was expected."""
+    unjudged = Readiness(
+        None, "It is in no environment, so it is not known whether it will find CUDA and cuDNN."
+    )
+    ready, obstacles = (
+        readiness(install) if install.environment else unjudged,
+        list(_of_others(project, install, expected)),
+    )
+    if ready.ok is False:
+        return held_to(found, expected, [ready.detail + f" Run: {ready.cure}" * bool(ready.cure), *obstacles])
+    return held_to(found.model_copy(update={"notes": [*found.notes, ready.detail]}), expected, obstacles)
+
+
+def _of_others(project: Project, install: Install, expected: Sequence[Expected]) -> Iterator[str]:
+    """A bundle for the CPU serves its own package alone, but any program may import `onnxruntime`."""
+    for other in (other for other in install.others if other.has_cuda or not other.bundler):
         try:
             found = held_to(inspect_binary(project, other.binary, ""), expected)
         except InputError as error:

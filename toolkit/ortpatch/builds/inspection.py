@@ -50,6 +50,11 @@ class Inspection(Record):
         return self.plans is not None and self.plans < (self.convolutions or 0) * (self.shape_changes or 0)
 
     @property
+    def is_mended_by_install(self) -> bool:
+        was_repaired = self.hotfix or (self.provenance and self.provenance.library)
+        return self.outdated or bool(was_repaired and self.discrepancies)
+
+    @property
     def lowered(self) -> str | None:
         if self.in_force == self.hotfix:
             return None
@@ -58,9 +63,11 @@ class Inspection(Record):
 
 
 def inspect_install(project: Project, install: Install, label: str = "") -> Inspection:
-    found = inspect_binary(project, install.binary, label or str(install.folder))
+    ort = install.binary
+    with install.naming_undo():
+        found = inspect_binary(project, ort, label or str(install.folder))
     notes = [f"{other.in_words()}." for other in [install] * bool(install.bundler) + install.others]
-    if found.outdated or (found.hotfix and found.discrepancies):
+    if found.is_mended_by_install:
         notes.append(f"To put a new repair in its place, run: {install.how_to_repair(found.hotfix)}")
     return found.model_copy(update={"notes": found.notes + notes})
 

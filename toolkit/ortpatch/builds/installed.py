@@ -1,16 +1,22 @@
 """An installed ORT: found once, with its environment, its package and the other ORTs there."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
 
 from ortpatch.errors import InputError, UnavailableError
 from ortpatch.host import environments
 from ortpatch.printable import quoted
 from ortpatch.records import Binary, Environment, Level
-from ortpatch.wheels import binary, ledgers, packagings
+from ortpatch.wheels import added, binary, ledgers, packagings
 from ortpatch.wheels.in_place import InPlace
 from ortpatch.wheels.ledgers import Ledger
+
+_INNER = ("", "capi")  # Where an install's libraries lie.
 
 
 class NoOrtError(UnavailableError):
@@ -26,6 +32,8 @@ class Install:
 
     @cached_property
     def provider(self) -> Path:
+        for journal in filter(Path.exists, (self.folder / inner / added.JOURNAL for inner in _INNER)):
+            return journal.with_name(packagings.PROVIDER)  # It may be lost, and can then be restored.
         if self.bundler and not self.has_cuda:
             core = binary.c_api_in(self.folder)
             version = " ".join(filter(None, ["ORT", binary.c_api_version(core) if core else None]))
@@ -38,7 +46,21 @@ class Install:
 
     @cached_property
     def binary(self) -> Binary:
-        return binary.opened(self.folder, self.folder, self.provider, self.environment)
+        with self.naming_undo():
+            if not self.provider.exists():
+                raise InputError(f"{self.provider} is gone.")
+            return binary.opened(self.folder, self.folder, self.provider, self.environment)
+
+    @contextmanager
+    def naming_undo(self) -> Iterator[None]:
+        """A file of ours that cannot be read needs no download, if the original was kept."""
+        try:
+            yield
+        except InputError as error:
+            if not self.in_place.has_backup:
+                raise
+            cure = f"Take the repair out, and make it again. Run: ortpatch hotfix --undo {self.where}"
+            raise InputError(error.cause, cure) from None
 
     @cached_property
     def ledgers(self) -> list[Ledger]:
@@ -50,9 +72,7 @@ class Install:
 
     @property
     def has_cuda(self) -> bool:
-        found = (
-            path for inner in ("", "capi") for path in (self.folder / inner).glob("*_providers_cuda*.so")
-        )
+        found = (path for inner in _INNER for path in (self.folder / inner).glob("*_providers_cuda*.so"))
         return any(path.name in (packagings.PROVIDER, packagings.PLUGIN) for path in found)
 
     @property
@@ -84,10 +104,11 @@ class Install:
         if self.is_from_conda:
             prefix = quoted(self.environment.prefix)
             return f"Reinstall it: conda install -p {prefix} --force-reinstall onnxruntime"
-        wanted = f"{binary.PROJECT}==={binary.ort_version(self.binary)}"
-        return "Reinstall it: " + environments.pip(
-            self.environment, "install", "--force-reinstall", "--no-deps", wanted
-        )
+        version = binary.ort_version(self.binary) or "0"
+        if not SpecifierSet(binary.ON_PYPI.get(self.binary.cuda_major, "<0")).contains(version):
+            return f"Reinstall the wheel that {self.folder} came from."
+        wanted = ["--force-reinstall", "--no-deps", f"{binary.PROJECT}==={version}"]
+        return f"Reinstall it: {environments.pip(self.environment, 'install', *wanted)}"
 
     def in_words(self) -> str:
         if self.has_cuda and any(map(packagings.is_plugin, self.folder.glob("*_providers_cuda*.so"))):
@@ -112,7 +133,7 @@ def in_environment(place: Path | None, as_run: bool) -> Install:
     if not (found := _all_in(environment)):
         raise NoOrtError(
             f"No onnxruntime is installed in {place}.",
-            "Name another environment with --env, or run: "
+            "Name another environment with --env, or install it. Run: "
             + environments.pip(environment, "install", binary.PROJECT),
         )
     meant = [one for one in found if place.resolve().is_relative_to(one.folder.resolve())]

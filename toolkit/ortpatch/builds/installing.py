@@ -1,5 +1,6 @@
 """`hotfix --install` and `--undo`: a copy is repaired and proven before it takes the original's place."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,8 @@ from ortpatch.builds.repairing import Hotfix, has_repair, level_for, repaired
 from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.measure.behaviour import behaviour
 from ortpatch.records import Binary, Level
-from ortpatch.wheels import swapping
+from ortpatch.wheels import added, provenance, swapping
+from ortpatch.wheels.added import JOURNAL, NOTICE, ORIGINAL
 from ortpatch.wheels.binary import open_folder
 from ortpatch.wheels.repairs.library import refusal
 
@@ -51,19 +53,38 @@ def proven_copy(project: Project, found: Install, level: Level) -> Hotfix:
     level = level_for(found.binary, level)
     if has_repair(found.binary, level):
         return repaired(project, found.binary, level)
-    with original(project, found) as kept:
-        return repaired(project, kept or found.binary, level)
+    is_kept = found.in_place.can_undo()
+    if found.binary.python_module and not is_kept:
+        return repaired(project, found.binary, level)
+    with scratch_copy(project, found, as_it_was=is_kept) as copy:
+        return repaired(project, copy, level)
 
 
 @contextmanager
-def original(project: Project, found: Install) -> Iterator[Binary | None]:
-    """A copy of a repaired install as it was before, if that was kept."""
-    if not found.in_place.can_undo():
-        yield None
-        return
+def scratch_copy(project: Project, found: Install, as_it_was: bool) -> Iterator[Binary]:
+    """A package is copied whole. A folder of libraries may be huge, so most of its files are linked."""
+    ort, beside = found.binary, found.provider.parent
+    ours = {ORIGINAL, JOURNAL, swapping.PARTIAL, found.provider.name}
+    if as_it_was:
+        ours |= {provenance.FILE, NOTICE, *(helper.name for helper in added.helpers_in(beside))}
+
+    def left_out(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if name in ours or not Path(folder, name).exists()]
+
     (work := project.store.root / "work").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="installed-", dir=work) as scratch:
-        found.in_place.copy_as_it_was(found.folder, copy := Path(scratch, found.folder.resolve().name))
+        copy = inner = Path(scratch, found.folder.resolve().name)
+        if ort.python_module:
+            shutil.copytree(found.folder, copy, ignore=left_out)
+            inner = copy / beside.relative_to(found.folder)
+        else:
+            copy.mkdir()
+            for file in (file for file in beside.iterdir() if file.name not in ours):
+                if file == ort.c_api:  # It looks for the provider beside itself.
+                    shutil.copy(file, copy)
+                else:
+                    (copy / file.name).symlink_to(file)
+        shutil.copy(beside / ORIGINAL if as_it_was else found.provider, inner / found.provider.name)
         yield open_folder(copy, found.environment)
 
 

@@ -4,12 +4,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ortpatch.builds.installed import Install
+from ortpatch.errors import OrtpatchError
+from ortpatch.fetch.index import Index
 from ortpatch.host import cuda, environments, machine
-from ortpatch.measure import loading
+from ortpatch.measure import behaviour, loading
+from ortpatch.measure.devices import Device, GpuDevice
 from ortpatch.printable import typed
 from ortpatch.wheels import binary
 
-_RELEASES_FOR = {12: "<1.27", 13: ">=1.27"}  # On PyPI.
 _PRELOAD = (
     "They are in NVIDIA's wheels, which ORT finds only after onnxruntime.preload_dlls() or `import torch`."
 )
@@ -55,12 +57,26 @@ def readiness(found: Install) -> Readiness:
     return Readiness(True, said + " It has code for this GPU." * bool(gpu), libraries=loaded.files)
 
 
+def on_this_gpu(index: Index, found: Install, ready: Readiness) -> tuple[Readiness, Device | None]:
+    """Libraries that load may still not work together. With the GPU on those libraries, if a run succeeds."""
+    if not (ready.ok and machine.gpu()):
+        return ready, None
+    gpu = GpuDevice(index, own=ready.libraries)
+    try:
+        versions = behaviour.libraries_of_a_run(gpu, found.binary)
+    except OrtpatchError as error:
+        return Readiness(
+            False, f"It does not run on this GPU with this environment's libraries. {error}"
+        ), None
+    return ready._replace(detail=f"{ready.detail} It ran with {versions}."), gpu
+
+
 def _ort_for(found: Install, major: int) -> str:
     if not found.environment or not found.is_imported:
         return ""
     if found.is_from_conda:
         return typed(["conda", "install", "-p", found.environment.prefix, f"onnxruntime=*=*cuda{major}*"])
-    return environments.pip(found.environment, "install", binary.PROJECT + _RELEASES_FOR[major])
+    return environments.pip(found.environment, "install", binary.PROJECT + binary.ON_PYPI[major])
 
 
 def _libraries_for(found: Install, major: int) -> str:

@@ -30,16 +30,15 @@ def doctor(accept: bool, env: Path | None, file: Path | None, offline: bool, **g
       ortpatch doctor --env .venv
       ortpatch doctor --accept --model asr.onnx --inputs a.npz --inputs b.npz --inputs c.npz
     """
-    from ortpatch.api import doctor
+    from ortpatch.api.accept import accept as check
+    from ortpatch.api.doctor import doctor
 
     for name in (name for name, value in given.items() if value):
         if not accept or (name in ("inputs", "shape") and not given["model"]):
             raise click.UsageError(f"--{name} goes with --{'model' if accept else 'accept'}.")
     if accept:
-        return output.report(
-            doctor.accept(env, file=file, offline=offline, command=options.command_line(), **given)
-        )
-    found = doctor.doctor(env, file=file, offline=offline)
+        return output.report(check(env, file=file, offline=offline, command=options.command_line(), **given))
+    found = doctor(env, file=file, offline=offline)
     if not output.as_json(found):
         abilities = {"Compile": found.compile, "Null device": found.null_device, "GPU": found.gpu}
         rows = {name: f"{output.word(finding.ok)}: {finding.detail}" for name, finding in abilities.items()}

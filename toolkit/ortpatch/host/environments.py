@@ -100,4 +100,5 @@ def pip(environment: Environment, *arguments: str) -> str:
     """A command that acts on this environment, whichever one is active."""
     has_pip = any((site / "pip").is_dir() for site in environment.sites)
     python = environment.python or environment.prefix
-    return typed([*([python, "-m", "pip"] if has_pip else ["pip", "--python", python]), *arguments])
+    start = [python, "-m", "pip"] if has_pip else [sys.executable, "-m", "pip", "--python", python]
+    return typed([*start, *arguments])

@@ -1,6 +1,7 @@
 """What `doctor` measures: an installed ORT beside itself with, or without, a repair."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -52,14 +53,18 @@ def accept(
 ) -> Results:
     """`own` are the user's workloads, and `first` is what has been checked already."""
     ort = install.binary
-    with installing.original(project, install) as kept:
-        stock = kept or ort.turned_off
+    is_kept = install.in_place.can_undo()
+    with (
+        installing.scratch_copy(project, install, as_it_was=True)
+        if is_kept
+        else nullcontext(ort.turned_off) as stock
+    ):
         workloads = {**own, "conformance": WorkloadSettings(options=_DEFAULT_SEARCH)}
         request = _request({STOCK: stock, REPAIRED: ort}, STOCK, workloads, device, MIN_ROUNDS)
         results = rounds.run(
             project, replace(request, command=command, cells=[precision.cell(project.store)])
         )
-        checks = [*first, _baseline(ort, bool(kept)), _same_work(project, stock, ort), _threads(device, ort)]
+        checks = [*first, _baseline(ort, is_kept), _same_work(project, stock, ort), _threads(device, ort)]
     (run,) = results.invocations
     return results.model_copy(update={"invocations": [run.model_copy(update={"checks": checks})]})
 
@@ -100,11 +105,12 @@ def obstacle(found: Inspection) -> str | None:
     return found.lowered and f"{found.lowered}."
 
 
-def of_repair(found: Inspection) -> Check:
-    age = " Another version of ortpatch made it." * found.outdated
-    return Check(
-        name="The repair", status="pass", detail=f"{found.target} has the level {found.hotfix}.{age}"
-    )
+def of_repair(install: Install, found: Inspection) -> Check:
+    said = [f"{found.target} has the level {found.hotfix}."]
+    said += ["Another version of ortpatch made it."] * found.outdated
+    said += [f"Above all, {found.fault}."] * bool(found.fault)
+    said += [f"{other.in_words()}, which this does not cover." for other in install.others]
+    return Check(name="The repair", status="unproved" if found.fault else "pass", detail=" ".join(said))
 
 
 def _baseline(ort: Binary, is_kept: bool) -> Check:

@@ -59,18 +59,15 @@ def on_new_shapes(device: Device, binary: Binary, workload: str) -> tuple[Cell, 
 
 
 def one_convolution(store: Store) -> Trial:
+    """With a Tanh, for which ORT needs GPU code of its own."""
     graph, shape = GraphBuilder(0), (1, 4, 8, 8)
-    outputs = (graph.conv("x", [4, 4, 3, 3]),)
+    outputs = (graph.op("Tanh", graph.conv("x", [4, 4, 3, 3])),)
     return Trial(graph.stored(store, shape, outputs), outputs, (), ((Tensor("x", "float32", shape),),))
 
 
 def libraries_of_a_run(device: Device, binary: Binary) -> str:
     """The versions of CUDA and cuDNN, once a convolution and a kernel of ORT's own have run on them."""
-    graph, shape = GraphBuilder(0), (1, 4, 8, 8)
-    outputs = (graph.op("Tanh", graph.conv("x", [4, 4, 3, 3])),)
-    trial = Trial(
-        graph.stored(device.index.store, shape, outputs), outputs, (), ((Tensor("x", "float32", shape),),)
-    )
+    trial = one_convolution(device.index.store)
     sample = sampling.sample(device, binary, Cell("a convolution", "fixed", "", [trial], convolutions=1))
     return " and ".join(sample.libraries[:2])
 

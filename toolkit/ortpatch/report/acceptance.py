@@ -72,7 +72,7 @@ def _of_cases(ours: Result, stock: Result, compared: Comparison | None) -> tuple
         f"{len(passed)} of {len(cases)} pass. The largest error is {max(c.error or 0 for c in passed):.1e}."
     )
     also = sum(case.status == "fail" for case in cases)
-    return "pass", said + f" {also} fail in stock too." * bool(also)
+    return "pass" if also < len(passed) else "unproved", said + f" {also} fail in stock too." * bool(also)
 
 
 def _of_model(ours: Result, stock: Result, compared: Comparison | None) -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from contextlib import suppress
 from pathlib import Path
 
 from ortpatch import elf, progress
@@ -15,6 +16,7 @@ from ortpatch.wheels import added, packagings
 from ortpatch.wheels.packagings import PROVIDER as PROVIDER
 
 PROJECT = "onnxruntime-gpu"
+ON_PYPI: dict[int | None, str] = {12: "<1.27", 13: ">=1.27"}  # The releases there, by their CUDA.
 _FATBIN_MAGIC, _PTX = 0xBA55ED50, 1
 
 
@@ -57,7 +59,11 @@ def c_api_in(folder: Path) -> Path | None:
     """Those who bundle ORT often rename its core."""
     usual, others = sorted(folder.glob("libonnxruntime.so*")), sorted(folder.glob("lib*onnxruntime*.so*"))
     candidates = (file for file in usual + others if file.is_file() and "_providers_" not in file.name)
-    return next((file for file in candidates if file in usual or elf.exports(file, "OrtGetApiBase")), None)
+    for file in candidates:
+        with suppress(InputError):  # Some other package's file, which is no library for this machine.
+            if file in usual or elf.exports(file, "OrtGetApiBase"):
+                return file
+    return None
 
 
 def _unpacked(store: Store, archive: Path) -> Path:
@@ -72,6 +78,8 @@ def _unpacked(store: Store, archive: Path) -> Path:
 
 
 def provider_in(root: Path, given: Path) -> Path:
+    if (root / PROVIDER).is_file():  # As in conda's lib, which holds site-packages too.
+        return root / PROVIDER
     names = sorted(name for name, _ in walk(root))
     providers = [root / name for name in names if Path(name).name == PROVIDER and (root / name).is_file()]
     if len({provider.resolve() for provider in providers}) > 1:

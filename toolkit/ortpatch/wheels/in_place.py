@@ -3,7 +3,6 @@
 One rename of the provider decides each. Before and after it, the ORT loads and can be uninstalled."""
 
 import os
-import shutil
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -11,11 +10,11 @@ from pydantic import ValidationError
 from ortpatch import elf, outputs
 from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.files import digest, remove
-from ortpatch.records import Binary, Versioned
+from ortpatch.records import Binary, Provenance, Versioned
 from ortpatch.wheels import added, provenance, sbom
 from ortpatch.wheels.added import HELPER, JOURNAL, NOTICE, ORIGINAL
 from ortpatch.wheels.ledgers import Ledger
-from ortpatch.wheels.swapping import PARTIAL, Swapper
+from ortpatch.wheels.swapping import Swapper
 
 
 class Journal(Versioned):
@@ -44,16 +43,15 @@ class InPlace:
         journal = self._journal()
         return bool(journal and self._is_ours(journal) and self._has_original(journal))
 
-    def copy_as_it_was(self, root: Path, destination: Path) -> None:
-        ours = [file.name for file in (self._provider, *self._added())]
-        shutil.copytree(root, destination, ignore=shutil.ignore_patterns(PARTIAL, *ours))
-        shutil.copy(self._original, destination / self._provider.relative_to(root))
-
     def recover(self) -> None:
-        """Clears up after a killed run, an installer that wrote over us, or damage to our provider."""
+        """Clears up after a killed run, another ORT that was copied over ours, or damage to our provider."""
         journal = self._journal()
-        if journal and digest(self._provider) not in (journal.repaired_sha256, journal.replaced_sha256):
+        if journal and self._digest() not in (journal.repaired_sha256, journal.replaced_sha256):
             self.undo()
+        elif not journal and self._is_left_over():
+            for path in self._added():
+                remove(path)
+            self._settle()
         elif self._files.is_unfinished:
             self._settle()
         remove(self._files.partial)
@@ -110,6 +108,11 @@ class InPlace:
                 f"{self._original}, the unrepaired provider, is gone or was changed.",
                 f"Install the package in {self._folder} again.",
             )
+        if not is_ours and self._has_repair():
+            raise InputError(
+                f"{self._provider} has a repair, but is not the provider that --install put there.",
+                f"Install its package again, or delete {ORIGINAL} and {JOURNAL} beside it.",
+            )
         ledgers = [one for one in self._files.ledgers if one.name_of(self._journal_file) in one.names()]
         files, earlier = Swapper(self._folder, ledgers), {one: self._earlier(one, journal) for one in ledgers}
         for ledger, content in earlier.items():
@@ -119,8 +122,7 @@ class InPlace:
         remove(self._folder / provenance.FILE)
         if is_ours:
             self._original.replace(self._provider)
-        # A provider that was installed over ours may have come with a repair of its own.
-        for path in [self._original] if self._has_repair() else set(self._added()) - {self._journal_file}:
+        for path in set(self._added()) - {self._journal_file}:
             remove(path)
         for ledger, content in earlier.items():
             still = dict.fromkeys(map(ledger.name_of, (files.partial, self._journal_file)))
@@ -178,14 +180,30 @@ class InPlace:
     def _has_repair(self) -> bool:
         return bool(added.repair_of(elf.linkage(self._provider).imports)[0])
 
+    def _digest(self) -> str | None:
+        return digest(self._provider) if self._provider.exists() else None
+
     def _is_ours(self, journal: Journal) -> bool:
-        """A provider that is cut short, or differs from ours but has its size, is ours and damaged."""
-        if (present := digest(self._provider)) == journal.original_sha256:
+        """Ours may have been lost, damaged or stripped. Another ORT's is whole, and has other code."""
+        if (present := self._digest()) == journal.original_sha256:
             return False
-        is_damaged = (
-            elf.is_cut_short(self._provider) or self._provider.stat().st_size == journal.repaired_bytes
+        if present in (None, journal.repaired_sha256, journal.replaced_sha256):
+            return True
+        if elf.is_cut_short(self._provider) or self._provider.stat().st_size == journal.repaired_bytes:
+            return True
+        is_comparable = self._has_repair() and self._has_original(journal)
+        return is_comparable and elf.code_digest(self._provider) == elf.code_digest(self._original)
+
+    def _is_left_over(self) -> bool:
+        """Whether the files beside an unrepaired provider are those of a repair that it replaced."""
+        try:
+            library = Provenance.model_validate_json((self._folder / provenance.FILE).read_bytes()).library
+        except (OSError, ValidationError):
+            return False
+        helpers = added.helpers_in(self._folder)
+        return (
+            bool(library and all(digest(one) == library.sha256 for one in helpers)) and not self._has_repair()
         )
-        return is_damaged or present in (journal.repaired_sha256, journal.replaced_sha256)
 
     def _has_original(self, journal: Journal) -> bool:
         return self._original.is_file() and digest(self._original) == journal.original_sha256

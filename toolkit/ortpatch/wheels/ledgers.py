@@ -16,6 +16,7 @@ from ortpatch.records import Environment
 from ortpatch.wheels.repack import record_hash
 
 Entries = Mapping[str, Path | None]  # By name in the ledger: the file to hash, or None for no hash.
+_LONGEST_PATH = 4096
 _ORT_LIBRARY = re.compile(r"lib.*onnxruntime.*\.so.*")
 
 
@@ -84,7 +85,7 @@ class Ledger:
 
 
 def _name(line: bytes) -> str:
-    return os.path.normpath((next(csv.reader([os.fsdecode(line)])) or [""])[0])
+    return os.path.normpath((next(csv.reader([os.fsdecode(line[:_LONGEST_PATH])])) or [""])[0])
 
 
 def _in(folders: Collection[Path]) -> Iterator[Ledger]:

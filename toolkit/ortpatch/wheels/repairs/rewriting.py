@@ -1,6 +1,5 @@
 """Writes a copy of a binary whose provider takes some of its imports from a library beside it."""
 
-import hashlib
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +13,6 @@ from ortpatch.wheels import added, patchelf, provenance, repack
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels.repairs.library import Helper, Library, refusal
 
-_UNTOUCHED_SECTIONS = (".text", ".rodata", ".nv_fatbin", ".data")
 _BESIDE = "$ORIGIN"
 
 
@@ -44,6 +42,10 @@ def apply(store: Store, helper: Helper, binary: Binary, folder: Path) -> Path:
 
 def _provenance(store: Store, helper: Helper, binary: Binary, repaired: Path) -> Provenance:
     earlier = provenance.read(binary)
+    if (
+        earlier and earlier.library and not binary.repair
+    ):  # Another ORT was copied over the one that it describes.
+        earlier = None
     if earlier:
         fields = earlier.model_dump()
     else:
@@ -110,21 +112,10 @@ def _redirect(helper: Helper, provider: Path, output: Path) -> None:
         imports=kept | dict.fromkeys(renames.values()),
         runpath=runpath,
     )
-    if elf.linkage(output) != expected or _code_digest(output) != _code_digest(provider):
+    if elf.linkage(output) != expected or elf.code_digest(output) != elf.code_digest(provider):
         raise refusal("did not come out of patchelf as expected")
 
 
 def _newest_glibc(versions: Iterable[str | None]) -> tuple[int, ...]:
     matches = (re.fullmatch(r"GLIBC_([\d.]+)", version or "") for version in versions)
     return max((tuple(map(int, match[1].split("."))) for match in matches if match), default=())
-
-
-def _code_digest(library: Path) -> bytes:
-    content = hashlib.sha256()
-    with library.open("rb") as file:
-        for section in _UNTOUCHED_SECTIONS:
-            start, end = elf.section_span(library, section)
-            file.seek(start)
-            for position in range(start, end, 1 << 20):
-                content.update(file.read(min(1 << 20, end - position)))
-    return content.digest()
