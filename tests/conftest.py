@@ -19,6 +19,7 @@ from ortpatch.fetch import download
 from ortpatch.fetch.index import Index
 from ortpatch.host import compilers
 from ortpatch.source import origin
+from ortpatch.workloads import generated
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -50,8 +51,15 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path not in slow)
 
 
+@pytest.fixture(scope="session")
+def shared_model_file(tmp_path_factory):
+    """The built-in models are large, and would be made again for each empty cache."""
+    shared, model_file = Store(tmp_path_factory.mktemp("models")), generated.model_file
+    return lambda store, name, seed: model_file(shared, name, seed)
+
+
 @pytest.fixture(autouse=True)
-def isolated(request, tmp_path, monkeypatch):
+def isolated(request, tmp_path, monkeypatch, shared_model_file):
     """An empty working folder. Tests that are not `real` get an empty cache, and no package index."""
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
@@ -61,6 +69,7 @@ def isolated(request, tmp_path, monkeypatch):
     if not request.node.get_closest_marker("real"):
         monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("PIP_NO_INDEX", "1")
+        monkeypatch.setattr(generated, "model_file", shared_model_file)
         monkeypatch.setattr(compilers, "_compile", compiled.remembering(compilers._compile))
         monkeypatch.setattr(compilers, "_zig", Mock(side_effect=UnavailableError("Zig is not to be had.")))
 

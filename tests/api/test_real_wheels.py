@@ -9,6 +9,7 @@ import pytest
 
 from fakes.devices import NullAsGpu
 from ortpatch.errors import CheckFailedError
+from ortpatch.host import compilers
 from ortpatch.wheels import binary, graft, vtables
 from ortpatch.workloads import generated, model
 
@@ -102,6 +103,7 @@ def test_every_conformance_case_reaches_cudnn_in_each_search(ortpatch):
 
 def test_a_c_api_archive_driven_by_a_c_program(ortpatch, wheel_1_28, real_index, monkeypatch, tmp_path):
     monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(compilers, "_zig", lambda index, zig=compilers._zig: zig(real_index))
     libraries = binary.open_binary(real_index.store, wheel_1_28).provider.parent
     links = {"libonnxruntime.so": "libonnxruntime.so.1", "libonnxruntime.so.1": "libonnxruntime.so.1.28.0"}
     archive = Path("onnxruntime-gpu_cuda13-1.28.0.tar")  # Compression is tested on small archives.

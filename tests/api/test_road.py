@@ -61,9 +61,6 @@ def test_from_affected_to_a_repair_that_stays_and_back(
         "pass",
         "unproved",
     )
-    with monkeypatch.context() as patch:
-        patch.setenv("ORTPATCH_SPEED", "off")
-        assert ortpatch("doctor", "--env", ".venv", "--json").json["next"] == "unset ORTPATCH_SPEED"
     assert ortpatch("hotfix", "--undo", "--env", ".venv").status == 0
     assert contents() == before
     shutil.rmtree(tmp_path)  # Nearly a gigabyte.

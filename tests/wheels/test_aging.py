@@ -63,6 +63,9 @@ def test_the_fastest_of_0_1_0_meets_no_expectation_unless_it_is_lowered(ortpatch
     assert (finished.status, "can ignore use_tf32=0" in finished.json["unmet"]) == (1, True)
     monkeypatch.setenv("ORTPATCH_SPEED", "fast")
     assert ortpatch(*EXPECT).json["unmet"] is None
+    monkeypatch.setenv("ORTPATCH_SPEED", "off")
+    said = ortpatch("doctor", "--env", "env", "--json").json["conclusion"][0]
+    assert "ORTPATCH_SPEED=off turns the speed repair off" in said
 
 
 def flip(file):

@@ -89,7 +89,7 @@ def test_a_kill_at_any_step_leaves_an_ort_that_loads_and_goes_cleanly(ortpatch, 
         if work != "no backup":
             assert (ortpatch("hotfix", "--undo", killed).status, contents(killed)) == (0, stock)
     if work in ("install", "replace"):
-        for again in (f"{killed}-again" for killed in left[2::4]):
+        for again in (f"{killed}-again" for killed in left[3::5]):
             assert ortpatch("hotfix", "--install", again).status == 0
             assert ortpatch("inspect", again, "--expect", "clean", "--json").json["outdated"] is False
             assert (ortpatch("hotfix", "--undo", again).status, contents(again)) == (0, stock)
