@@ -13,7 +13,6 @@ from ortpatch.files import key_of
 
 _ZIG = "ziglang==0.14.1"
 _OLDEST_GCC = 11
-Source = str | tuple[str, ...]  # The text of one C file, or of several.
 
 
 def _first(*commands: str) -> list[str] | None:
@@ -48,7 +47,7 @@ def cxx_version() -> str:
     return version.strip()
 
 
-def library(index: Index, name: str, source: Source, flags: Sequence[str] = (), version: str = "") -> Path:
+def library(index: Index, name: str, source: str, flags: Sequence[str] = (), version: str = "") -> Path:
     """What `compile_library` makes, in the cache."""
     key = key_of(cc(), name, source, list(flags), version)
     return index.store.file(
@@ -56,7 +55,7 @@ def library(index: Index, name: str, source: Source, flags: Sequence[str] = (), 
     )
 
 
-def portable_library(index: Index, name: str, source: Source, flags: Sequence[str]) -> tuple[Path, str]:
+def portable_library(index: Index, name: str, source: str, flags: Sequence[str]) -> tuple[Path, str]:
     """The same bytes on any machine, from one version of Zig with its own headers and linker.
     Returns the compiler's name too."""
     try:
@@ -78,7 +77,7 @@ def portable_library(index: Index, name: str, source: Source, flags: Sequence[st
 
 
 def compile_library(
-    index: Index, output: Path, source: Source, flags: Sequence[str] = (), version: str = ""
+    index: Index, output: Path, source: str, flags: Sequence[str] = (), version: str = ""
 ) -> None:
     """With Zig's compiler if the system has none. Its symbols carry any `version`."""
     system = cc()
@@ -99,20 +98,19 @@ def _compile(
     compiler: list[str],
     env: process.Environment,
     output: Path,
-    source: Source,
+    source: str,
     flags: Sequence[str],
     version: str = "",
 ) -> None:
     folder, name = output.parent, output.name
-    units = {f"{name}.{n}.c": text for n, text in enumerate([source] if isinstance(source, str) else source)}
-    inputs = units | {f"{name}.map": f"{version} {{ global: *; }};"}
+    inputs = {f"{name}.c": source, f"{name}.map": f"{version} {{ global: *; }};"}
     for file, text in inputs.items():
         (folder / file).write_text(text)
     # Relative names, and no build id, keep the bytes independent of where this runs.
     command = [*compiler, "-shared", "-fPIC", "-O2", "-s", "-Wl,--build-id=none", f"-Wl,-soname,{name}"]
     command += [f"-Wl,--version-script={name}.map"] * bool(version)
     process.check(
-        [*command, "-o", name, *units, *flags],
+        [*command, "-o", name, f"{name}.c", *flags],
         f"The C compiler could not build {name}.",
         "Install the C library's headers (libc6-dev), or set CC to a compiler that works.",
         cwd=folder,

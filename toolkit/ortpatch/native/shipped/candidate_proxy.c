@@ -24,7 +24,7 @@ static int answer_engine(struct candidate *candidate, const struct question *que
 }
 
 /* The frontend only holds a candidate's needs against limits that ORT never sets, and only logs its knobs. */
-static int get(struct proxy *proxy, const struct question *question) {
+static int candidate_proxy_get(struct proxy *proxy, const struct question *question) {
   struct candidate *candidate = (struct candidate *)proxy;
   if (!candidate->holder.stand_in.search) return NOT_UNDERSTOOD;
   if (asks(question, CONFIG_ENGINE, TYPE_DESCRIPTOR)) return answer_engine(candidate, question);
@@ -42,7 +42,7 @@ static int get(struct proxy *proxy, const struct question *question) {
 }
 
 static const struct role candidate_role = {
-    .get = get, .reveal = stand_in_proxy_reveal, .release = stand_in_proxy_release};
+    .get = candidate_proxy_get, .reveal = stand_in_proxy_reveal, .release = stand_in_proxy_release};
 
 static struct stand_in_proxy *holder_of(const void *descriptor) {
   return (struct stand_in_proxy *)proxy_of(descriptor, &candidate_role);

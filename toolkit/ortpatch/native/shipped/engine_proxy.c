@@ -10,7 +10,7 @@ static int answer_notes(const struct question *question, uint64_t bits) {
   return answer_values(question, notes, count, sizeof *notes);
 }
 
-static int get(struct proxy *proxy, const struct question *question) {
+static int engine_proxy_get(struct proxy *proxy, const struct question *question) {
   struct stand_in stand_in = ((struct stand_in_proxy *)proxy)->stand_in;
   if (!stand_in.search) return NOT_UNDERSTOOD;
   const struct plan_facts *found = search_found(stand_in);
@@ -28,7 +28,7 @@ static int get(struct proxy *proxy, const struct question *question) {
 }
 
 static const struct role engine_role = {
-    .get = get, .reveal = stand_in_proxy_reveal, .release = stand_in_proxy_release};
+    .get = engine_proxy_get, .reveal = stand_in_proxy_reveal, .release = stand_in_proxy_release};
 
 int engine_proxy_create(void **descriptor) {
   return proxy_create(&engine_role, sizeof(struct stand_in_proxy), ENGINE, descriptor);

@@ -18,28 +18,28 @@ struct heuristic {
   struct search *search; /* Once it is finalised, if we answer for it. */
 };
 
-static bool is_recording(const struct heuristic *heuristic) {
+static bool heuristic_proxy_is_recording(const struct heuristic *heuristic) {
   return !heuristic->search && !heuristic->proxy.real;
 }
 
-static int record(struct proxy *proxy, const struct setting *setting) {
+static int heuristic_proxy_record(struct proxy *proxy, const struct setting *setting) {
   struct heuristic *heuristic = (struct heuristic *)proxy;
   if (!heuristic->search && sets_one(setting, HEURISTIC_MODE, TYPE_HEURISTIC_MODE)) {
     heuristic->has_mode = true;
     heuristic->mode = *(const int *)setting->values;
-    return is_recording(heuristic) ? OK : NOT_UNDERSTOOD;
+    return heuristic_proxy_is_recording(heuristic) ? OK : NOT_UNDERSTOOD;
   }
   if (heuristic->search || !sets_one(setting, HEURISTIC_GRAPH, TYPE_DESCRIPTOR)) return NOT_UNDERSTOOD;
   void *graph = *(void *const *)setting->values;
   heuristic->handle = description_handle(graph);
-  if (!is_recording(heuristic) || heuristic->graph) return NOT_UNDERSTOOD;
+  if (!heuristic_proxy_is_recording(heuristic) || heuristic->graph) return NOT_UNDERSTOOD;
   heuristic->graph = description_of_graph(graph);
   if (!heuristic->graph) return NOT_UNDERSTOOD;
   description_retain(heuristic->graph);
   return OK;
 }
 
-static int reveal(struct proxy *proxy, void **real) {
+static int heuristic_proxy_reveal(struct proxy *proxy, void **real) {
   struct heuristic *heuristic = (struct heuristic *)proxy;
   void *graph = heuristic->graph ? description_descriptor(heuristic->graph) : NULL;
   struct setting settings[2];
@@ -51,9 +51,9 @@ static int reveal(struct proxy *proxy, void **real) {
   return status == OK && heuristic->search ? backend_finalize_heuristic(*real, heuristic->mode) : status;
 }
 
-static int finalize(struct proxy *proxy) {
+static int heuristic_proxy_finalize(struct proxy *proxy) {
   struct heuristic *heuristic = (struct heuristic *)proxy;
-  if (is_recording(heuristic) && heuristic->graph && heuristic->has_mode) {
+  if (heuristic_proxy_is_recording(heuristic) && heuristic->graph && heuristic->has_mode) {
     heuristic->search = search_begin(heuristic->graph, heuristic->mode);
     if (heuristic->search) return OK;
   }
@@ -82,8 +82,11 @@ static void release(struct proxy *proxy) {
   if (heuristic->graph) description_release(heuristic->graph);
 }
 
-static const struct role heuristic_role = {
-    .set = record, .finalize = finalize, .get = offer_stand_ins, .reveal = reveal, .release = release};
+static const struct role heuristic_role = {.set = heuristic_proxy_record,
+                                           .finalize = heuristic_proxy_finalize,
+                                           .get = offer_stand_ins,
+                                           .reveal = heuristic_proxy_reveal,
+                                           .release = release};
 
 int heuristic_proxy_create(void **descriptor) {
   return proxy_create(&heuristic_role, sizeof(struct heuristic), HEURISTIC, descriptor);

@@ -5,11 +5,11 @@
 
 static __thread bool expecting_unused;
 
-static int reveal(struct proxy *proxy, void **real) {
+static int knob_proxy_reveal(struct proxy *proxy, void **real) {
   return knob_proxy_is_unused(proxy_descriptor(proxy)) ? BAD_PARAM : proxy_replay(proxy, NULL, 0, real);
 }
 
-static const struct role knob_role = {.reveal = reveal};
+static const struct role knob_role = {.reveal = knob_proxy_reveal};
 static struct proxy unused = {.role = &knob_role, .kind = KNOB};
 
 int knob_proxy_create(void **descriptor) {

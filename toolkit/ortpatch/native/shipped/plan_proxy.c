@@ -13,11 +13,13 @@ struct node_plan {
   struct plan *shared; /* Once it is finalised. The stand-in's search keeps it. */
 };
 
-static bool is_recording(const struct node_plan *plan) { return !plan->shared && !plan->holder.proxy.real; }
+static bool plan_proxy_is_recording(const struct node_plan *plan) {
+  return !plan->shared && !plan->holder.proxy.real;
+}
 
-static int record(struct proxy *proxy, const struct setting *setting) {
+static int plan_proxy_record(struct proxy *proxy, const struct setting *setting) {
   struct node_plan *plan = (struct node_plan *)proxy;
-  if (!is_recording(plan)) return NOT_UNDERSTOOD;
+  if (!plan_proxy_is_recording(plan)) return NOT_UNDERSTOOD;
   if (!plan->handle && sets_one(setting, PLAN_HANDLE, TYPE_HANDLE)) {
     plan->handle = *(void *const *)setting->values;
     return plan->handle ? OK : NOT_UNDERSTOOD;
@@ -29,10 +31,10 @@ static int record(struct proxy *proxy, const struct setting *setting) {
   return OK;
 }
 
-static int finalize(struct proxy *proxy) {
+static int plan_proxy_finalize(struct proxy *proxy) {
   struct node_plan *plan = (struct node_plan *)proxy;
   struct search *search = plan->holder.stand_in.search;
-  if (!is_recording(plan) || !search || (plan->handle && plan->handle != search_handle(search)))
+  if (!plan_proxy_is_recording(plan) || !search || (plan->handle && plan->handle != search_handle(search)))
     return NOT_UNDERSTOOD;
   int status = search_resolve(plan->holder.stand_in, plan->handle, &plan->shared);
   if (status == OK && description_operations(plan_facts(plan->shared)->graph).fused)
@@ -40,7 +42,7 @@ static int finalize(struct proxy *proxy) {
   return status;
 }
 
-static int get(struct proxy *proxy, const struct question *question) {
+static int plan_proxy_get(struct proxy *proxy, const struct question *question) {
   struct plan *shared = ((struct node_plan *)proxy)->shared;
   if (!shared) return NOT_UNDERSTOOD;
   const struct plan_facts *facts = plan_facts(shared);
@@ -52,7 +54,7 @@ static int get(struct proxy *proxy, const struct question *question) {
   return status;
 }
 
-static int reveal(struct proxy *proxy, void **real) {
+static int plan_proxy_reveal(struct proxy *proxy, void **real) {
   struct node_plan *plan = (struct node_plan *)proxy;
   if (plan->shared) {
     *real = plan_facts(plan->shared)->real;
@@ -70,8 +72,11 @@ static int reveal(struct proxy *proxy, void **real) {
   return proxy_replay(proxy, settings, count, real);
 }
 
-static const struct role plan_role = {
-    .set = record, .finalize = finalize, .get = get, .reveal = reveal, .release = stand_in_proxy_release};
+static const struct role plan_role = {.set = plan_proxy_record,
+                                      .finalize = plan_proxy_finalize,
+                                      .get = plan_proxy_get,
+                                      .reveal = plan_proxy_reveal,
+                                      .release = stand_in_proxy_release};
 
 int plan_proxy_create(void **descriptor) {
   return proxy_create(&plan_role, sizeof(struct node_plan), PLAN, descriptor);

@@ -37,8 +37,9 @@ class Library:
         return hotfix_name(self.level)
 
     @cached_property
-    def source(self) -> tuple[str, ...]:
-        return tuple(resources.native_source(f"shipped/{file}") for file in self.files)
+    def source(self) -> str:
+        """Its modules, as one file."""
+        return "\n".join(resources.native_source(f"shipped/{file}") for file in self.files)
 
     @cached_property
     def id(self) -> str:
