@@ -146,6 +146,8 @@ def test_only_the_environments_own_libraries_count(ortpatch, site, tmp_path, mon
     assert (finished.status, "preload_dlls()" in finished.out) == (0, True)
     toy_ort.versioned(site / "nvidia/cu13/lib/libcudart.so.13", "int other(void) { return 0; }")
     assert "too old, as it lacks cudaGetDeviceProperties" in doctor(ortpatch)["loads"]["detail"]
+    monkeypatch.setattr("ortpatch.host.machine.gpu", lambda: Gpu("a GPU", 90, "580", "GPU-0"))
+    assert "install --force-reinstall 'nvidia-" in ortpatch(*CLEAN, "--json").json["unmet"]
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,8 @@ def readiness(found: Install) -> Readiness:
     if loaded.missing or loaded.broken:
         said = " ".join([f"It needs CUDA {major} and cuDNN.", *lacks, *(f"{why}." for why in loaded.broken)])
         if gpu:
-            return Readiness(False, f"{said} So it runs on the CPU.", _libraries_for(found, major))
+            cure = _libraries_for(found, major, *["--force-reinstall"] * bool(loaded.broken))
+            return Readiness(False, f"{said} So it runs on the CPU.", cure)
         return Readiness(None, f"{said} It needs them wherever it is to use a GPU.")
     if gpu and gpu.newest_cuda < major:
         said = f"It needs CUDA {major}, and driver {gpu.driver} runs only CUDA {gpu.newest_cuda}."
@@ -79,13 +80,13 @@ def _ort_for(found: Install, major: int) -> str:
     return environments.pip(found.environment, "install", binary.PROJECT + binary.ON_PYPI[major])
 
 
-def _libraries_for(found: Install, major: int) -> str:
+def _libraries_for(found: Install, major: int, *flags: str) -> str:
     if not found.environment:
         return ""
     if found.is_from_conda:
         packages = ["cuda-libraries", "cudnn", f"cuda-version={major}"]
-        return typed(["conda", "install", "-p", found.environment.prefix, *packages])
+        return typed(["conda", "install", "-p", found.environment.prefix, *flags, *packages])
     pins = (pin.partition("==") for pin in cuda.pins(major, "runtime"))
     return environments.pip(
-        found.environment, "install", *(f"{p}=={v.partition('.')[0]}.*" for p, _, v in pins)
+        found.environment, "install", *flags, *(f"{p}=={v.partition('.')[0]}.*" for p, _, v in pins)
     )
