@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ortpatch.measure import requests
+from ortpatch.measure import transcripts
 from ortpatch.wheels.binary import open_binary
 
 pytestmark = pytest.mark.real
@@ -20,10 +20,10 @@ class InferenceSession(InferenceSession):
 
 @pytest.fixture
 def few_sessions(monkeypatch):
-    every = requests.scenarios
+    every = transcripts.scenarios
     kept = ("lookalikes", "Conv 2-D float32 NCHW TF32 on")
     monkeypatch.setattr(
-        requests, "scenarios", lambda store: {n: s for n, s in every(store).items() if n.startswith(kept)}
+        transcripts, "scenarios", lambda store: {n: s for n, s in every(store).items() if n.startswith(kept)}
     )
 
 

@@ -2,7 +2,7 @@
 
 import random
 
-from ortpatch.results import BuildRecord, Machine, Output, Result, Results, Run, Sample, Timing
+from ortpatch.results import BuildRecord, Invocation, Machine, Output, Result, Results, Sample, Timing
 
 MACHINE = Machine(id="m", system="Linux", cpu="a CPU", python="3.12", gpu="a GPU", driver="580")
 
@@ -32,7 +32,7 @@ def result(build, samples, run="r", workload="fastconformer", pattern="unique", 
 
 def document(results, *builds, run="r", device="gpu"):
     records = [BuildRecord(**build) for build in builds]
-    invocation = Run(
+    invocation = Invocation(
         id=run,
         started="then",
         command="ortpatch matrix",

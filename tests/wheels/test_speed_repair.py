@@ -11,7 +11,7 @@ import ortpatch as api
 from fakes import toy_ort
 from ortpatch import elf, resources
 from ortpatch.config.settings import WorkloadSettings
-from ortpatch.measure import launch, null, requests
+from ortpatch.measure import launch, null, transcripts
 from ortpatch.measure.devices import NullDevice
 from ortpatch.measure.job import Conditions, Scenario
 from ortpatch.wheels import binary, provenance
@@ -65,7 +65,7 @@ def test_fastest_and_its_two_variables(ortpatch, real_index, monkeypatch):
 def test_fastest_takes_no_liberty_on_rankings_of_the_real_cudnn(real_index):
     """A choice is the heuristic's mode and a rank in it. Rank 0 has tensor cores, unless all have."""
     wheel = api.hotfix("1.32.0", fastest=True).output
-    fastest, sessions = binary.open_binary(real_index.store, wheel), requests.choices(real_index.store)
+    fastest, sessions = binary.open_binary(real_index.store, wheel), transcripts.choices(real_index.store)
     trial, conditions = sessions["twins, TF32 off; fused bias"]
     sessions["twins, TF32 off; fusions have no candidate"] = Scenario(
         trial, replace(conditions, rank_fused=False)
@@ -89,7 +89,7 @@ def test_fastest_takes_no_liberty_on_rankings_of_the_real_cudnn(real_index):
     }
     for gpu, expected in by_gpu.items():
         asked = [sessions[f"twins, TF32 {name}"] for name in expected]
-        (calls,) = requests.record(real_index, [(fastest, asked)], {null.SM_VARIABLE: gpu})
+        (calls,) = transcripts.transcribe(real_index, [(fastest, asked)], {null.SM_VARIABLE: gpu})
         configs = ([call[1]["401"][0] for call in made if call[0] == "execute"] for made in calls)
         chosen = [{(c["heuristic"][0]["200"][0], c["rank"]) for c in made} for made in configs]
         assert dict(zip(expected, chosen, strict=True)) == {
@@ -116,7 +116,7 @@ def test_fastest_leaves_to_the_slow_heuristic_what_the_quick_one_ranks_badly(rea
             graph.stored(real_index.store, shape, outputs), outputs, (), ((Tensor("x", "float32", shape),),)
         )
         sessions.append(Scenario(trial, Conditions()))
-    (calls,) = requests.record(real_index, [(fastest, sessions)])
+    (calls,) = transcripts.transcribe(real_index, [(fastest, sessions)])
     assert [made[0][1]["401"][0]["heuristic"][0]["200"][0] for made in calls] == list(modes.values())
 
 
@@ -170,8 +170,8 @@ def test_a_library_that_asks_for_other_work_is_not_delivered(ortpatch, monkeypat
 @real
 def test_each_condition_of_the_proof_leads_stock_to_its_own_candidate(real_index, wheel_1_28):
     """Otherwise agreement under that condition would show nothing."""
-    stock, sessions = binary.open_binary(real_index.store, wheel_1_28), requests.choices(real_index.store)
-    (calls,) = requests.record(real_index, [(stock, list(sessions.values()))])
+    stock, sessions = binary.open_binary(real_index.store, wheel_1_28), transcripts.choices(real_index.store)
+    (calls,) = transcripts.transcribe(real_index, [(stock, list(sessions.values()))])
     first = (next(call for call in made if call[0] in ("execute", "failure")) for made in calls)
     ranks = {
         name: call[0] == "execute" and call[1]["401"][0]["rank"] + 1

@@ -137,7 +137,7 @@ class Check(Record):
     detail: str
 
 
-class Run(Record):
+class Invocation(Record):
     """One invocation on one machine. Times are compared only within a run."""
 
     id: str
@@ -154,4 +154,4 @@ class Run(Record):
 
 class Results(Versioned):
     results: list[Result]
-    invocations: list[Run]
+    invocations: list[Invocation]

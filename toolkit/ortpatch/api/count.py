@@ -6,12 +6,12 @@ from typing import Any
 from ortpatch.builds import kinds
 from ortpatch.builds.project import opened
 from ortpatch.errors import NotObservableError
-from ortpatch.measure import program
+from ortpatch.measure import counting
 
 
 def count(
     command: Sequence[str], cache: bool, null_for: str | None, quiet: bool, **common: Any
-) -> program.Count:
+) -> counting.Count:
     """If `quiet`, the program's output goes to standard error."""
     with opened(**common) as project:
         ort = kinds.open_target(project, null_for) if null_for else None
@@ -19,4 +19,4 @@ def count(
             raise NotObservableError(
                 f"{null_for} links no shared CUDA runtime, so it cannot use the null device."
             )
-        return program.count(project.index, command, cache, ort, quiet)
+        return counting.count(project.index, command, cache, ort, quiet)

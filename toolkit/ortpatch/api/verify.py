@@ -6,7 +6,7 @@ from typing import Any
 from ortpatch import progress
 from ortpatch.builds import kinds
 from ortpatch.builds.project import opened
-from ortpatch.measure import devices, requests, stressing
+from ortpatch.measure import devices, stressing, transcripts
 from ortpatch.records import Versioned
 
 
@@ -26,9 +26,9 @@ class Stress(Versioned):
 def verify(first: str, second: str, **common: Any) -> Verification:
     with opened(**common) as project:
         builds = kinds.open_target(project, first), kinds.open_target(project, second)
-        sessions = requests.scenarios(project.store)
+        sessions = transcripts.scenarios(project.store)
         with progress.step("Recording both on the null device"):
-            compared = requests.compare(project.index, *builds, sessions)
+            compared = transcripts.compare(project.index, *builds, sessions)
     return Verification(sessions=len(sessions), **compared._asdict())
 
 

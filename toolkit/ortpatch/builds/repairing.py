@@ -8,7 +8,7 @@ from pydantic import Field
 from ortpatch import progress
 from ortpatch.builds.project import Project
 from ortpatch.files import key_of
-from ortpatch.measure import null, requests
+from ortpatch.measure import null, transcripts
 from ortpatch.measure.behaviour import behaviour
 from ortpatch.records import Behaviour, Binary, Level, Record, hotfix_name
 from ortpatch.wheels import binary, packagings, zipping
@@ -96,9 +96,9 @@ def repaired(project: Project, original: Binary, level: Level) -> Hotfix:
 
 def other_work(project: Project, stock: Binary, changed: Binary) -> str | None:
     """Where the two part, if they do."""
-    sessions = requests.choices(project.store)
+    sessions = transcripts.choices(project.store)
     for name, version in _CUDNN_VERSIONS.items():
         claims = {null.CUDNN_VARIABLE: version}
-        if differing := requests.compare(project.index, stock, changed, sessions, claims).differing:
+        if differing := transcripts.compare(project.index, stock, changed, sessions, claims).differing:
             return f"cuDNN {name} for other work than the unrepaired ORT does ({differing[0]})"
     return None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ortpatch.errors import ConflictError, NotObservableError, OrtpatchError, UnavailableError
 from ortpatch.measure import sampling
 from ortpatch.records import ATTENTION_VARIABLE, Counts
-from ortpatch.results import Result, Run, Sample, Status
+from ortpatch.results import Invocation, Result, Sample, Status
 from ortpatch.workloads.cells import Cell
 
 Outcome = list[Sample] | OrtpatchError
@@ -18,7 +18,9 @@ class Entrant(NamedTuple):
     own_kernels: bool = False  # Its attention is kept from cuDNN.
 
 
-def result_of(invocation: Run, cell: Cell, entrant: Entrant, found: Outcome, own_kernels: Outcome) -> Result:
+def result_of(
+    invocation: Invocation, cell: Cell, entrant: Entrant, found: Outcome, own_kernels: Outcome
+) -> Result:
     result = Result(
         run=invocation.id,
         build=entrant.build,

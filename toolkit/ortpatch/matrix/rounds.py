@@ -18,14 +18,14 @@ from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.files import key_of
 from ortpatch.host import machine
 from ortpatch.matrix import admission, limits
-from ortpatch.matrix.journal import Journal, keeping
 from ortpatch.matrix.outcomes import Entrant, Outcome, result_of
+from ortpatch.matrix.resuming import Kept, keeping
 from ortpatch.matrix.selection import Builds, Workloads
 from ortpatch.measure import null, on_cpu, sampling
 from ortpatch.measure.devices import Device
 from ortpatch.records import ATTENTION_VARIABLE, SPEED_VARIABLE, Binary
 from ortpatch.redact import redact
-from ortpatch.results import BuildRecord, Results, Run, Sample
+from ortpatch.results import BuildRecord, Invocation, Results, Sample
 from ortpatch.version import __version__
 from ortpatch.wheels.binary import open_binary
 from ortpatch.workloads import catalogue
@@ -92,7 +92,7 @@ def run(project: Project, request: Request) -> Results:
     work = (request.device.name, request.breakdown, [cell.key for cell in cells], list(request.builds))
     with keeping(project.store, key_of(__version__, host, variables, work)) as kept:
         measured = _measure(request, list(_slots(request, cells, list(ready), passed_over)), ready, kept)
-    invocation = Run(
+    invocation = Invocation(
         id=f"{started:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}",
         started=f"{started:%Y-%m-%d %H:%M} UTC",
         command=redact(request.command),
@@ -171,7 +171,7 @@ def _slots(
                 yield Slot(cell, entrant, number, control, number * len(lineup) + place)
 
 
-def _measure(request: Request, slots: list[Slot], ready: dict[str, Binary], kept: Journal) -> Measured:
+def _measure(request: Request, slots: list[Slot], ready: dict[str, Binary], kept: Kept) -> Measured:
     samples: dict[tuple[str, Entrant], list[Sample]] = defaultdict(list)
     errors: dict[tuple[str, Entrant], OrtpatchError] = {}
 

@@ -29,7 +29,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Conditions:
-    """How the recorder's cuDNN, and ORT's plan cache, behave during a session."""
+    """How the transcriber's cuDNN, and ORT's plan cache, behave during a session."""
 
     candidates: int = 3
     # How many of the best candidates ...

@@ -95,7 +95,7 @@ def with_suggestion(index: Index, ort: Binary, error: feeds.UnsizedError) -> Inp
         probed = probes.write(model.path, Path(folder))
         for spec in suggestions.candidates(model, error.spec):
             with suppress(InputError):
-                fed = feeds.distinct_feeds(model, spec, error.recordings, 22, must_vary=True)
+                fed = feeds.distinct_feeds(model, spec, error.npz_files, 22, must_vary=True)
                 tried = [fed[i * (len(fed) - 1) // (_TRIED_SHAPES - 1)] for i in range(_TRIED_SHAPES)]
                 trial = Trial(str(model.path), model.outputs, (), tuple(tried), optimization="all")
                 if probed.convolutions:

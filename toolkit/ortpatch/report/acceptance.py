@@ -7,7 +7,7 @@ from ortpatch.records import Record
 from ortpatch.report.comparisons import Comparison
 from ortpatch.report.statistics import median_ms
 from ortpatch.report.wording import cell_key, listed, number
-from ortpatch.results import CASES, Check, Result, Run
+from ortpatch.results import CASES, Check, Invocation, Result
 
 STOCK, REPAIRED = "stock", "repaired"
 _NAMES = {"conformance": "The conformance cases", "precision": "Precision under use_tf32=0"}
@@ -32,7 +32,7 @@ class Acceptance(Record):
         return f"Accepted. On this GPU and this cuDNN, it passed all {len(self.checks)} checks."
 
 
-def judge(run: Run, results: Sequence[Result], comparisons: Sequence[Comparison]) -> Acceptance:
+def judge(run: Invocation, results: Sequence[Result], comparisons: Sequence[Comparison]) -> Acceptance:
     checks = [*run.checks, *_measured(results, comparisons)]
     statuses = {check.status for check in checks}
     if "fail" in statuses:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ortpatch.report.statistics import MIN_ROUNDS, timings
 from ortpatch.report.wording import number, varying_options
-from ortpatch.results import RECORDED, BuildRecord, Result, Run
+from ortpatch.results import RECORDED, BuildRecord, Invocation, Result
 from ortpatch.workloads.trials import SEARCH, bars_tf32
 
 _WORTH_A_STEP = 1.1
@@ -52,7 +52,7 @@ class _Choice:
         return "{:,} cuDNN plans and {:,} device queries".format(*self.counts)
 
 
-def conclude(run: Run, results: list[Result]) -> Iterator[str]:
+def conclude(run: Invocation, results: list[Result]) -> Iterator[str]:
     """`results` are those of the builds that held, in the builds' order."""
     builds, varying = {build.name: build for build in run.builds}, varying_options(results)
     grouped: dict[tuple[str, str], list[Result]] = defaultdict(list)

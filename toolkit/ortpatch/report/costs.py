@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 from ortpatch.records import ATTENTION_VARIABLE, Counts
 from ortpatch.report import attention, expectations
 from ortpatch.report.wording import CellKey, cell_key, listed
-from ortpatch.results import BuildRecord, Result, Run
+from ortpatch.results import BuildRecord, Invocation, Result
 from ortpatch.workloads.trials import SEARCH
 
 _Results = Sequence[Result]
@@ -33,7 +33,7 @@ class _Measured(NamedTuple):
         return f"{self.build.name} (frontend {pin})" if pin else self.build.name
 
 
-def explain(run: Run, results: _Results) -> Iterator[str]:
+def explain(run: Invocation, results: _Results) -> Iterator[str]:
     """`results` are those of the builds that held. Counts are sums over the runs that met a new shape."""
     new = [result for result in results if result.pattern == "unique"]
     convolving = {cell_key(result) for result in new if result.of_convolutions.plans}
@@ -94,7 +94,7 @@ def _of(build: BuildRecord, results: _Results) -> list[Result]:
 
 
 def _totals(
-    run: Run, results: _Results, cases: set[CellKey], part: Callable[[Result], Counts | None]
+    run: Invocation, results: _Results, cases: set[CellKey], part: Callable[[Result], Counts | None]
 ) -> list[tuple[BuildRecord, Counts]]:
     """For each build that was counted in all of these cases."""
     found = []

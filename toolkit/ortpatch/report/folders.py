@@ -12,7 +12,7 @@ from ortpatch.errors import InputError
 from ortpatch.report import html, markdown
 from ortpatch.report.summary import summarize
 from ortpatch.report.verdicts import Report, judge
-from ortpatch.results import Result, Results, Run
+from ortpatch.results import Invocation, Result, Results
 
 RESULTS = "results.json"
 
@@ -47,7 +47,7 @@ def _stored(file: Path) -> Report | None:
 
 def read(paths: Sequence[Path]) -> Results:
     """Each path is a results file, or a folder with some at any depth. A run found twice counts once."""
-    runs: dict[str, Run] = {}
+    runs: dict[str, Invocation] = {}
     results: list[Result] = []
     for path in paths:
         files = [path] if path.is_file() else sorted(path.rglob(RESULTS))

@@ -14,7 +14,7 @@ from ortpatch.report.findings import findings
 from ortpatch.report.statistics import Ratio, median_ms, percentile, timings
 from ortpatch.report.verdicts import Report
 from ortpatch.report.wording import build_label, number, workload_labels
-from ortpatch.results import CASES, Result, Run
+from ortpatch.results import CASES, Invocation, Result
 
 _NULL_DEVICE = "the null device: real ORT code, counts only, no times or outputs"
 _REPLAYS = {
@@ -36,7 +36,7 @@ class Table:
 class Section:
     """One invocation. Times are never set beside those of another."""
 
-    run: Run
+    run: Invocation
     title: str
     findings: list[str]
     tables: list[Table]
@@ -88,7 +88,7 @@ def summarize(report: Report) -> Summary:
     return Summary(_without_empty_columns(verdicts), sections, terms.explained(used), conclusion)
 
 
-def _section(run: Run, shown_id: str, results: list[Result], comparisons: list[Comparison]) -> Section:
+def _section(run: Invocation, shown_id: str, results: list[Result], comparisons: list[Comparison]) -> Section:
     labels = workload_labels(results)
     measured = [result for result in results if result.pattern != CASES]
     timed = [result for result in measured if timings(result)]
@@ -242,7 +242,7 @@ def _conformance(result: Result) -> list[str]:
     ]
 
 
-def _environment(run: Run, results: list[Result]) -> list[tuple[str, str]]:
+def _environment(run: Invocation, results: list[Result]) -> list[tuple[str, str]]:
     machine = run.machine
     rows = [
         ("Started", run.started),

@@ -13,7 +13,7 @@ from ortpatch.report import acceptance, answers, attention, costs, expectations
 from ortpatch.report.comparisons import Comparison, against_baseline
 from ortpatch.report.conclusion import conclude
 from ortpatch.report.wording import workload_labels
-from ortpatch.results import CASES, BuildRecord, Expectation, Result, Results, Run
+from ortpatch.results import CASES, BuildRecord, Expectation, Invocation, Result, Results
 from ortpatch.workloads.trials import SEARCH, bars_tf32
 
 Ruling = Literal["pass", "measured", "fail", "unavailable", "error"]
@@ -75,7 +75,7 @@ def judge(results: Results) -> Report:
     )
 
 
-def _conclusion(run: Run, results: list[Result]) -> Iterator[str]:
+def _conclusion(run: Invocation, results: list[Result]) -> Iterator[str]:
     yield from costs.explain(run, results)
     yield from costs.of_fused_convolutions(results)
     yield from attention.advise(results)
@@ -83,7 +83,7 @@ def _conclusion(run: Run, results: list[Result]) -> Iterator[str]:
 
 
 def _verdict(
-    run: Run, build: BuildRecord, own: list[Result], baseline: list[Result], compared: list[Comparison]
+    run: Invocation, build: BuildRecord, own: list[Result], baseline: list[Result], compared: list[Comparison]
 ) -> Verdict:
     judged = list(expectations.judged(build, own, baseline))
     cases = {

@@ -1,4 +1,4 @@
-"""Turns a model, a shape spec and recordings into the sequence of inputs for a pattern."""
+"""Turns a model, a shape spec and .npz files into the sequence of inputs for a pattern."""
 
 import math
 import random
@@ -27,9 +27,9 @@ Given = dict[str, Tensor]
 class UnsizedError(InputError):
     """The spec leaves a model's shapes open. A spec that is shown to run would be the better cure."""
 
-    def __init__(self, why: str, model: Model, spec: str, recordings: Sequence[Path]) -> None:
+    def __init__(self, why: str, model: Model, spec: str, npz_files: Sequence[Path]) -> None:
         super().__init__(f"{model.path.name} {why}.\n{_listing(model)}", f"Give --shape. {shapes.EXAMPLES}")
-        self.model, self.spec, self.recordings = model, spec, recordings
+        self.model, self.spec, self.npz_files = model, spec, npz_files
 
 
 class OneShapeError(InputError):
@@ -64,32 +64,32 @@ def schedule(feeds: Sequence[Feed], pattern: Pattern, runs: int, seed: int) -> S
 
 
 def distinct_feeds(
-    model: Model, spec: str, recordings: Sequence[Path], count: int, must_vary: bool = False
+    model: Model, spec: str, npz_files: Sequence[Path], count: int, must_vary: bool = False
 ) -> list[Feed]:
     """Up to `count` feeds of different shapes, spread over what the spec allows, smallest first."""
     inputs, given_dims, fills = bind(model, shapes.parse(spec))
     symbols = {dim for item in inputs for dim in item.dims or () if isinstance(dim, str)}
     dims = {name: Numbers((1,)) for name in sorted(symbols) if is_batch(name)} | given_dims
-    recorded = [_recorded(path, model) for path in recordings] or [{}]
-    generated = [item for item in inputs if not all(item.name in one for one in recorded)]
+    saved = [_saved(path, model) for path in npz_files] or [{}]
+    generated = [item for item in inputs if not all(item.name in one for one in saved)]
     for name, fill in fills.items():
         if isinstance(fill, SizeOf) and fill.dim not in dims:
             raise InputError(
                 f"{name}={fill.dim} names no dimension that has a size.", suggest(fill.dim, dims)
             )
     if not all(isinstance(dim, int) or dim in dims for i in generated for dim in open_dims(i)):
-        raise UnsizedError("has dimensions with no size", model, spec, recordings)
+        raise UnsizedError("has dimensions with no size", model, spec, npz_files)
     made = {item.name: fills.get(item.name) for item in generated}
     used = {dim for item in generated for dim in open_dims(item)}
     used |= {fill.dim for fill in made.values() if isinstance(fill, SizeOf)}
     if idle := [*(given_dims.keys() - used), *(fills.keys() - made.keys())]:
         progress.no_effect(f"--shape for {', '.join(sorted(idle))}", "--inputs gives that already")
     feeds = {}
-    for given, current in _combinations(recorded, dims, count):
+    for given, current in _combinations(saved, dims, count):
         feed = tuple(given.get(item.name) or _tensor(item, current, fills.get(item.name)) for item in inputs)
         feeds[tuple(tensor.shape for tensor in feed)] = feed
-    if must_vary and len(feeds) < 2 and not given_dims and not recordings and dims:
-        raise UnsizedError("needs a dimension that varies", model, spec, recordings)
+    if must_vary and len(feeds) < 2 and not given_dims and not npz_files and dims:
+        raise UnsizedError("needs a dimension that varies", model, spec, npz_files)
     return sorted(feeds.values(), key=lambda feed: sum(math.prod(tensor.shape) for tensor in feed))
 
 
@@ -102,11 +102,11 @@ def open_dims(item: Input) -> tuple[int | str | None, ...]:
     return (None,) if item.dims is None else item.dims
 
 
-def _combinations(recorded: list[Given], dims: Sizes, count: int) -> Iterator[tuple[Given, dict[str, int]]]:
-    """Recorded inputs and most dimensions go through their values together."""
+def _combinations(saved: list[Given], dims: Sizes, count: int) -> Iterator[tuple[Given, dict[str, int]]]:
+    """Saved inputs and most dimensions go through their values together."""
     sizes = {name: _sizes(name, item, count) for name, item in dims.items()}
     alone = {name: list(dict.fromkeys(sizes.pop(name))) for name, item in dims.items() if item.alone}
-    steps = max(len(recorded), 1, *map(len, sizes.values()))
+    steps = max(len(saved), 1, *map(len, sizes.values()))
     chosen: dict[tuple[int, ...], None] = dict.fromkeys((step,) for step in range(steps))
     if alone:
         axes, draw = [range(steps), *alone.values()], random.Random(0)
@@ -115,7 +115,7 @@ def _combinations(recorded: list[Given], dims: Sizes, count: int) -> Iterator[tu
             chosen[tuple(map(draw.choice, axes))] = None
     for step, *others in chosen:
         together = {name: values[step * len(values) // steps] for name, values in sizes.items()}
-        yield recorded[step * len(recorded) // steps], together | dict(zip(alone, others, strict=True))
+        yield saved[step * len(saved) // steps], together | dict(zip(alone, others, strict=True))
 
 
 def bind(model: Model, items: list[tuple[str, Item]]) -> tuple[list[Input], Sizes, dict[str, Item]]:
@@ -201,7 +201,7 @@ def _require_room(size: int, what: str) -> None:
         )
 
 
-def _recorded(path: Path, model: Model) -> dict[str, Tensor]:
+def _saved(path: Path, model: Model) -> dict[str, Tensor]:
     cure = "Save one run's inputs with numpy.savez(file, **inputs)."
     try:
         with np.load(path) as arrays:

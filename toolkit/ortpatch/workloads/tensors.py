@@ -28,9 +28,9 @@ def materialize(feed: Feed, seed: int) -> dict[str, Array]:
 
 
 def _make(tensor: Tensor, seed: int) -> Array:
-    if tensor.recording:
-        with np.load(tensor.recording) as recorded:
-            return np.asarray(recorded[tensor.name], dtype=tensor.dtype, order="C")
+    if tensor.npz_file:
+        with np.load(tensor.npz_file) as saved:
+            return np.asarray(saved[tensor.name], dtype=tensor.dtype, order="C")
     if tensor.values is not None:
         return np.resize(np.array(tensor.values, dtype=tensor.dtype), tensor.shape)
     random = np.random.default_rng([seed, zlib.crc32(tensor.name.encode()), *tensor.shape])

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Tensor:
-    """How to make one input: from a recording, from given values, or at random."""
+    """How to make one input: from an .npz file, from given values, or at random."""
 
     name: str
     dtype: str
     shape: tuple[int, ...]
-    recording: str | None = None
+    npz_file: str | None = None
     values: tuple[float, ...] | None = None
     bounds: tuple[float, float] | None = None
 

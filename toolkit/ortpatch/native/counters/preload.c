@@ -9,7 +9,7 @@
 
 enum { RUNTIMES = 4, CALLERS = 64, CUDA_ERROR_SYMBOL_NOT_FOUND = 302 };
 
-/* Every process adds to one mapped file, so children and crashes are counted. program.py reads it. */
+/* Every process adds to one mapped file, so children and crashes are counted. counting.py reads it. */
 static struct totals {
   uint64_t use_cache, calls, query_ns;
   uint64_t queries, plans, attention_queries, attention_plans;

@@ -25,7 +25,7 @@ from ortpatch.workloads.graphs import GraphBuilder
 from ortpatch.workloads.trials import SEARCH, Tensor, Trial, bars_tf32
 
 Sessions = dict[str, Scenario]
-Calls = list[tuple[str, ...]]  # The first item of a call is its kind.
+Transcript = list[tuple[str, ...]]  # The first item of a call is its kind.
 _FUSED = {"fuse_conv_bias": "1"}
 # Provider options, and how cuDNN behaves.
 _FOR_WORKLOADS: dict[str, tuple[dict[str, str], Conditions]] = {
@@ -136,14 +136,14 @@ def compare(
         (build, [_as_fastest(s) if uneven and build.speed != "fastest" else s for s in sessions.values()])
         for build in (first, second)
     ]
-    ours, theirs = record(index, asked, claims)
+    ours, theirs = transcribe(index, asked, claims)
     differing = [name for name, one, other in zip(sessions, ours, theirs, strict=True) if one != other]
     return Compared(Counter(call[0] for calls in ours for call in calls), differing, uneven)
 
 
-def record(
+def transcribe(
     index: Index, asked: list[tuple[Binary, list[Scenario]]], claims: Mapping[str, str] = {}
-) -> list[list[Calls]]:
+) -> list[list[Transcript]]:
     """For each build, the calls of each of its sessions. `claims` are the null device's variables."""
     jobs = [
         launch.prepare_ort(NullDevice(index, {SPEED_VARIABLE: "", **claims, **conformance.FILLED_HEAP}), b)
@@ -156,7 +156,7 @@ def record(
                 "Give two wheels for this Python, or two C API archives.",
             )
         jobs = [replace(job, site=None) for job in jobs]
-    one = partial(_record, launch.native_library(index, "attach"))
+    one = partial(_transcribe, launch.native_library(index, "attach"))
     with process.pool(len(jobs)) as pool:
         return list(pool.map(one, jobs, [sessions for _, sessions in asked]))
 
@@ -186,14 +186,14 @@ def _is_transposed_in_3d(trial: Trial) -> bool:
     return any(node.op_type == "ConvTranspose" for node in nodes)
 
 
-def _record(attacher: Path, job: Job, sessions: list[Scenario]) -> list[Calls]:
-    result, printed = launch.call(job, f"{launch.WORKER}.recorder:record", str(attacher), sessions)
-    recorded: list[Calls] = result
+def _transcribe(attacher: Path, job: Job, sessions: list[Scenario]) -> list[Transcript]:
+    result, printed = launch.call(job, f"{launch.WORKER}.transcriber:transcribe", str(attacher), sessions)
+    transcribed: list[Transcript] = result
     if "Traceback" in printed:  # ctypes only prints what a callback raises.
-        raise OrtpatchError(f"The calls to cuDNN could not be recorded.\n{process.tail(printed, 3)}")
-    if not all(recorded) or not any(call[0] == "execute" for calls in recorded for call in calls):
+        raise OrtpatchError(f"The calls to cuDNN could not be transcribed.\n{process.tail(printed, 3)}")
+    if not all(transcribed) or not any(call[0] == "execute" for calls in transcribed for call in calls):
         raise NotObservableError(
             "Convolutions did not reach cuDNN, so agreement would mean nothing.",
             "Use a build of ORT 1.20 or later that runs on the null device; `ortpatch inspect` tells.",
         )
-    return recorded
+    return transcribed

@@ -10,12 +10,12 @@ from ortpatch.cache.store import Store
 from ortpatch.files import key_of, remove, write_text
 from ortpatch.results import Sample
 
-Journal = Callable[[object, Callable[[], Sample]], Sample]  # The sample of this identity, or a new one.
+Kept = Callable[[object, Callable[[], Sample]], Sample]  # The sample of this identity, or a new one.
 
 
 @contextmanager
-def keeping(store: Store, key: str) -> Iterator[Journal]:
-    """The journal outlives an interruption, and nothing else: a finished run is measured afresh."""
+def keeping(store: Store, key: str) -> Iterator[Kept]:
+    """They outlive an interruption, and nothing else: a finished run is measured afresh."""
     folder = store.path("journals", key)
 
     def kept(identity: object, measure: Callable[[], Sample]) -> Sample:

@@ -28,23 +28,23 @@ MAP_NORESERVE = 0x4000
 
 Real = Callable[..., int]
 Descriptor = dict[int | str, Any]  # By attribute.
-Call = tuple[object, ...]
+Entry = tuple[object, ...]
 _kept: list[object] = []  # The hooks, which ORT may call for as long as the process lives.
 
 
-def record(job: Job, attacher: str, scenarios: Sequence[Scenario]) -> list[list[Call]]:
+def transcribe(job: Job, attacher: str, scenarios: Sequence[Scenario]) -> list[list[Entry]]:
     """The calls of each session."""
-    recorder, recorded = Recorder(job, attacher), []
+    transcriber, transcripts = Transcriber(job, attacher), []
     if job.site:
         import_ort(job.site)
     for trial, conditions in scenarios:
         os.environ[CACHE_SIZE_VARIABLE] = str(conditions.cache_size)
         os.environ["ORTPATCH_NULL_CANDIDATES"] = str(conditions.candidates)
         os.environ["ORTPATCH_NULL_REJECTED"] = str(conditions.refused)
-        recorded.append(recorder.start_session(conditions))
+        transcripts.append(transcriber.start_session(conditions))
         try:
             session: PythonSession | CApiSession = (
-                PythonSession(replace(trial, options=trial.options | recorder.memory.options))
+                PythonSession(replace(trial, options=trial.options | transcriber.memory.options))
                 if job.site
                 else CApiSession(str(job.c_api), trial, on_cpu=False)
             )
@@ -52,8 +52,8 @@ def record(job: Job, attacher: str, scenarios: Sequence[Scenario]) -> list[list[
             for feed in trial.runs if job.site else (feed for feed, _ in itertools.groupby(trial.runs)):
                 session.run(materialize(feed, trial.seed))
         except Exception as error:  # What the first build cannot do, such as a fusion, must fail alike.
-            recorded[-1].append(("failure", str(error).partition("CUDNN_FE failure")[0]))
-    return recorded
+            transcripts[-1].append(("failure", str(error).partition("CUDNN_FE failure")[0]))
+    return transcripts
 
 
 def _array(address: int, kind: Any, count: int) -> Any:
@@ -96,7 +96,7 @@ class FreshMemory:
         return address
 
 
-class Recorder:
+class Transcriber:
     """`calls` gets each execution, with its whole plan, and each addition of a bias and clearing.
 
     Addresses and tensor ids differ between processes, so buffers are numbered as they first appear.
@@ -104,7 +104,7 @@ class Recorder:
     """
 
     def __init__(self, job: Job, attacher: str) -> None:
-        self.calls, self.conditions, self.memory = list[Call](), Conditions(), FreshMemory()
+        self.calls, self.conditions, self.memory = list[Entry](), Conditions(), FreshMemory()
         self._descriptors, self._buffers = dict[int, Any](), dict[int, int]()
         self._handles, self._has_arena = itertools.count(1), not job.site
         runtime, cudnn = ctypes.CDLL(job.runtime), ctypes.CDLL(job.cudnn)
@@ -130,7 +130,7 @@ class Recorder:
             if not attach(real, name.encode(), hook):
                 raise RuntimeError(f"Could not attach to {name}.")
 
-    def start_session(self, conditions: Conditions) -> list[Call]:
+    def start_session(self, conditions: Conditions) -> list[Entry]:
         self.calls, self.conditions, self._buffers = [], conditions, {}
         return self.calls
 
