@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from ortpatch.config import reader
+from ortpatch.recording import schema
 from ortpatch.records import Provenance
 from ortpatch.wheels import provenance
-from ortpatch.workloads import recordings
 
 FORMATS = Path(__file__).with_name("formats")
 
@@ -31,7 +31,7 @@ def test_provenance():
 
 def test_recording():
     file = FORMATS / "recording-1.json"
-    assert within(json.loads(file.read_text()), recordings.read(file).model_dump())
+    assert within(json.loads(file.read_text()), schema.read(file).model_dump())
 
 
 def test_matrix():

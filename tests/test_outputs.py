@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from fakes import models, ort_tree, samples, toy_compiler, toy_ort
+from ortpatch.recording import schema
 from ortpatch.report import folders
 from ortpatch.report.verdicts import judge
-from ortpatch.workloads import recordings
 
 QUICK = "--device null --model plain.onnx --shape t=9..20 --pattern unique --runs 1"
 WRITERS = {
@@ -40,7 +40,7 @@ def write(ortpatch, request, tmp_path, matrix_file, monkeypatch):
     folders.write(Path("stored"), judge(samples.pair()))
     ort_tree.write(Path("tree"))
     ort_tree.repository(Path("upstream"))
-    recording = recordings.read(Path(__file__).with_name("formats") / "recording-1.json")
+    recording = schema.read(Path(__file__).with_name("formats") / "recording-1.json")
     monkeypatch.setattr("ortpatch.measure.recorder.Recorder.run", lambda *_: (0, recording))
 
     def run(name, out="out", *more):

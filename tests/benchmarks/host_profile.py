@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ortpatch import catalogue
 from ortpatch.cache.store import Store
 from ortpatch.config import reader
 from ortpatch.config.settings import WorkloadSettings
@@ -24,7 +25,6 @@ from ortpatch.measure import devices, launch
 from ortpatch.measure.worker import stress
 from ortpatch.measure.worker.python_api import PythonSession
 from ortpatch.wheels.binary import open_binary
-from ortpatch.workloads import catalogue
 from ortpatch.workloads.tensors import materialize
 
 SAMPLER = Path(__file__).parents[1] / "native" / "sampler.c"

@@ -11,6 +11,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from ortpatch import catalogue
 from ortpatch.cache.store import Store
 from ortpatch.config import reader
 from ortpatch.fetch.index import Index
@@ -18,7 +19,6 @@ from ortpatch.measure import devices, launch
 from ortpatch.measure.worker import stress
 from ortpatch.measure.worker.python_api import PythonSession
 from ortpatch.wheels.binary import open_binary
-from ortpatch.workloads import catalogue
 from ortpatch.workloads.tensors import materialize
 
 MODELS = ("fastconformer", "piper", "detector", "recogniser", "resnet")

@@ -13,10 +13,11 @@ import torch
 import torchvision
 from torch.nn import functional
 
+from ortpatch import catalogue
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.results import PATTERNS
-from ortpatch.workloads import catalogue, tensors
+from ortpatch.workloads import tensors
 
 
 def step(node):

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from fakes import models, toy_ort
+from ortpatch.recording import schema
 from ortpatch.wheels import binary
-from ortpatch.workloads import recordings
 
 pytestmark = pytest.mark.real
 
@@ -90,7 +90,7 @@ def test_a_program_runs_unchanged_and_its_true_shapes_are_kept(ortpatch, app):
         7,
         subprocess.run(command, capture_output=True, text=True).stdout,
     )
-    recording = recordings.read(Path("my app"))
+    recording = schema.read(Path("my app"))
     lengths = {
         model.name: [[call.input[2] for call in model.calls(run)] for run in model.sessions[0].runs]
         for model in recording.models
@@ -105,7 +105,7 @@ def test_a_program_runs_unchanged_and_its_true_shapes_are_kept(ortpatch, app):
     assert [word in text for word, text in zip(("Scan", ".ort format"), recording.warnings, strict=True)] == [
         True
     ] * 2
-    assert Path("my app", recordings.FILE).stat().st_size < 3000  # The weights alone take more.
+    assert Path("my app", schema.FILE).stat().st_size < 3000  # The weights alone take more.
     results = ortpatch("bench", "1.28.0", "--recording", "my app", "--device", "null", "--json").json[
         "results"
     ]
@@ -165,9 +165,9 @@ def test_count_says_when_it_did_not_count_the_target(ortpatch, app, tmp_path):
 
 def test_a_long_run_is_cut_at_the_limit_and_an_earlier_recording_is_kept(ortpatch, app, monkeypatch):
     command = app("made = session('plain.onnx')\nfor t in range(9, 20): made.run(None, {'x': x(t)})", "plain")
-    monkeypatch.setattr(recordings, "MAX_RUNS", 4)
+    monkeypatch.setattr(schema, "MAX_RUNS", 4)
     Path("recording").mkdir()
-    Path("recording", recordings.FILE).write_text("mine")
+    Path("recording", schema.FILE).write_text("mine")
     made = ortpatch("record", "--json", "--", *command).json
     assert (made["models"][0]["runs"], "only its first 4 runs" in made["warnings"][0]) == (4, True)
     assert [file.read_text() for file in Path("recording").glob("earlier-*")] == ["mine"]

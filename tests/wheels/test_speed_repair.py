@@ -9,13 +9,12 @@ import pytest
 
 import ortpatch as api
 from fakes import toy_ort
-from ortpatch import elf, resources
+from ortpatch import catalogue, elf, resources
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.measure import launch, null, transcripts
 from ortpatch.measure.devices import NullDevice
 from ortpatch.measure.job import Conditions, Scenario
 from ortpatch.wheels import binary, provenance
-from ortpatch.workloads import catalogue
 from ortpatch.workloads.graphs import GraphBuilder
 from ortpatch.workloads.trials import Tensor, Trial
 

@@ -9,8 +9,9 @@ import pytest
 import yaml
 
 from fakes import models, toy_ort
+from ortpatch import catalogue
 from ortpatch.config.settings import WorkloadSettings
-from ortpatch.workloads import catalogue, recordings
+from ortpatch.recording import schema
 
 STORED = Path(__file__).parents[1] / "formats/recording-1.json"
 
@@ -37,14 +38,14 @@ DAMAGED = {
 
 @pytest.mark.parametrize("message", DAMAGED)
 def test_a_bad_recording_is_refused_before_any_download(ortpatch, message):
-    Path(recordings.FILE).write_text(DAMAGED[message])
+    Path(schema.FILE).write_text(DAMAGED[message])
     finished = ortpatch("bench", "--recording", ".", "--device", "null")
     assert (finished.status, message in finished.err) == (2, True), finished.err
 
 
 def test_one_past_the_size_limit_is_not_read(ortpatch):
-    Path(recordings.FILE).touch()
-    os.truncate(recordings.FILE, 1 << 40)
+    Path(schema.FILE).touch()
+    os.truncate(schema.FILE, 1 << 40)
     assert "past the limits" in ortpatch("bench", "--recording", ".").err
 
 
@@ -52,7 +53,7 @@ def test_one_past_the_size_limit_is_not_read(ortpatch):
 def test_one_that_an_editor_saved_reads_the_same(encoding):
     text = json.dumps(json.loads(STORED.read_text()), indent=1).replace("\n", "\r\n")
     Path("saved.json").write_bytes(text.encode(encoding))
-    assert recordings.read(Path("saved.json")) == recordings.read(STORED)
+    assert schema.read(Path("saved.json")) == schema.read(STORED)
 
 
 def test_runs_takes_the_first_of_each_session(store):
@@ -73,8 +74,8 @@ def test_an_export_carries_recordings_and_the_weights_of_branches(ortpatch, tmp_
     )
     assert ortpatch("matrix", "--export", "packed").status == 0
     packed = yaml.safe_load(Path("packed/matrix.yaml").read_text())["workloads"]["app"]
-    assert (recordings.read(Path("packed", packed["recording"])), packed["runs"]) == (
-        recordings.read(STORED),
+    assert (schema.read(Path("packed", packed["recording"])), packed["runs"]) == (
+        schema.read(STORED),
         20,
     )
     assert Path("packed/models/b/branch.data").read_bytes() == Path("branch.data").read_bytes()

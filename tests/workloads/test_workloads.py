@@ -8,10 +8,11 @@ from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
 from fakes import models
+from ortpatch import catalogue
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import InputError
 from ortpatch.files import key_of
-from ortpatch.workloads import catalogue, conformance, generated, tensors
+from ortpatch.workloads import conformance, generated, tensors
 from ortpatch.workloads.graphs import GraphBuilder
 
 

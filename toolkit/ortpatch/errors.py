@@ -30,6 +30,10 @@ class NotObservableError(OrtpatchError):
     """The counter cannot see this binary's queries, so a zero would mean nothing."""
 
 
+class TimedOutError(OrtpatchError):
+    """A child process took too long, and was stopped."""
+
+
 class DiskFullError(OrtpatchError):
     def __init__(self, detail: str) -> None:
         super().__init__(

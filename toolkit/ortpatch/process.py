@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from ortpatch import progress
-from ortpatch.errors import DiskFullError, OrtpatchError
+from ortpatch.errors import DiskFullError, OrtpatchError, TimedOutError
 from ortpatch.printable import quoted, typed
 from ortpatch.redact import redact
 
@@ -109,7 +109,7 @@ def run(
         try:
             output, _ = child.communicate(timeout=timeout)
         except subprocess.TimeoutExpired:
-            raise OrtpatchError(f"{Path(command[0]).name} did not finish in {timeout:.0f} s.") from None
+            raise TimedOutError(f"{Path(command[0]).name} did not finish in {timeout:.0f} s.") from None
     return subprocess.CompletedProcess(command, child.returncode, redact(output))
 
 

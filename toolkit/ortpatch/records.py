@@ -36,8 +36,9 @@ class Versioned(Record):
         except ValidationError as invalid:
             error = invalid.errors()[0]
             if error["loc"] == ("schema",) and isinstance(error["input"], int):
+                newest = cls.model_fields["format"].default
                 raise InputError(
-                    f"{file} has schema {error['input']!r:.20}, and this ortpatch reads 1.",
+                    f"{file} has schema {error['input']!r:.20}, and this ortpatch reads up to {newest}.",
                     "Upgrade ortpatch.",
                 ) from None
             why = f"{'.'.join(map(str, error['loc'])):.80}: {error['msg']}".removeprefix(": ")

@@ -9,7 +9,9 @@ from ortpatch.records import Count, Counts, Provenance, Record, Speed, Totals, V
 Pattern = Literal["fixed", "alternating", "unique"]
 Expectation = Literal["clean", "regressed"]
 Status = Literal["ok", "error", "unavailable", "not-observable"]
-Source = Literal["model", "trace", "recording"]  # The last two replay a model's convolutions alone.
+Source = Literal[
+    "model", "trace", "recording"
+]  # The last two replay a model's convolutions and attention alone.
 Milliseconds = Annotated[float, Field(ge=0, lt=1e15)]
 PATTERNS: tuple[Pattern, ...] = ("fixed", "alternating", "unique")
 ROUNDING = 5e-3  # Two versions of ORT may choose other kernels, and TF32 rounds at 5e-4 in each layer.
@@ -63,6 +65,7 @@ class Sample(Record):
     startup: Totals | None = None  # In making sessions and warming them up.
     new_shape: Totals | None = None  # In the warm-up run that first met a shape which then recurs.
     search_modes: list[str] = []
+    left_on_cpu: list[str] = []  # The operator of each convolution that ORT did not put on CUDA.
     libraries: list[str] = []
     timing: Timing | None = None
     outputs: list[Output] = []
@@ -90,7 +93,7 @@ class Result(Record):
     attention_nodes: Count = 0
     queries: Count | None = None
     plans: Count | None = None
-    attention: Counts | None = None  # Its part of those two. A replay holds no attention, and has None.
+    attention: Counts | None = None  # Its part of those two. None where it was not counted.
     searches: Count | None = None
     startup: Totals | None = None
     model_sha256: str | None = None

@@ -130,6 +130,8 @@ def _members(archive: Path) -> Iterator[_Member]:
 
 def _zip_members(archive: Path) -> Iterator[_Member]:
     with zipfile.ZipFile(archive) as zipped:
+        if len(zipped.infolist()) > MAX_MEMBERS:
+            raise _refusal(archive, f"holds more than the limit of {MAX_MEMBERS} files")
         for info in (info for info in zipped.infolist() if not info.is_dir()):
             member = tarfile.TarInfo(info.filename)
             member.size, member.mode = info.file_size, info.external_attr >> 16

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-from ortpatch import progress
+from ortpatch import catalogue, progress
 from ortpatch.builds import installing, repairing
 from ortpatch.builds.inspection import Inspection
 from ortpatch.builds.installed import Install
@@ -22,7 +22,7 @@ from ortpatch.report.acceptance import REPAIRED, STOCK
 from ortpatch.report.statistics import MIN_ROUNDS, median_ms
 from ortpatch.results import Check, Results
 from ortpatch.wheels.binary import open_folder
-from ortpatch.workloads import catalogue, precision
+from ortpatch.workloads import precision
 from ortpatch.workloads.feeds import OneShapeError, UnsizedError
 from ortpatch.workloads.trials import SEARCH
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from ortpatch import outputs, progress
+from ortpatch import catalogue, outputs, progress
 from ortpatch.builds import kinds
 from ortpatch.builds.project import Project
 from ortpatch.config.settings import WorkloadSettings
@@ -12,7 +12,8 @@ from ortpatch.errors import InputError
 from ortpatch.files import digest, key_of
 from ortpatch.matrix import admission
 from ortpatch.matrix.selection import Builds, Workloads
-from ortpatch.workloads import catalogue, model, recordings
+from ortpatch.recording import schema
+from ortpatch.workloads import model
 
 _HEADER = "# Written by `ortpatch matrix --export`.\n"
 
@@ -69,8 +70,8 @@ def _packed(settings: WorkloadSettings, folder: Path, place: Path) -> dict[str, 
             outputs.copy(file, folder / place / file.relative_to(described.path.parent))
         fields["model"] = str(place / described.path.name)
     if settings.recording:
-        recordings.read(settings.recording)
-        outputs.copy(recordings.file_of(settings.recording), folder / place / recordings.FILE)
+        schema.read(settings.recording)
+        outputs.copy(schema.file_of(settings.recording), folder / place / schema.FILE)
         fields |= {"recording": str(place), **settings.model_dump(include={"runs"}, exclude_unset=True)}
     if settings.inputs:
         fields["inputs"] = [str(place / f"inputs-{digest(file)[:8]}.npz") for file in settings.inputs]

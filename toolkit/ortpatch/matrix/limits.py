@@ -2,10 +2,10 @@
 
 import math
 
+from ortpatch import catalogue
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import InputError
 from ortpatch.matrix.selection import Workloads
-from ortpatch.workloads import catalogue
 from ortpatch.workloads.trials import SEARCH
 
 MAX_RUNS = 10_000  # In one process.

@@ -31,7 +31,7 @@ def result_of(
         deterministic=cell.trials[0].deterministic,
         device="cpu" if entrant.on_cpu else invocation.device,
         status="ok",
-        runs=sum(len(trial.runs) for trial in cell.trials),
+        runs=sum(len(trial.turns or trial.runs) for trial in cell.trials),
         convolutions=cell.convolutions,
         attention_nodes=cell.attention,
         model_sha256=cell.model_sha256,
@@ -42,7 +42,8 @@ def result_of(
     if isinstance(found, OrtpatchError):
         why = {"status": _status(found), "message": str(found), "conflict": isinstance(found, ConflictError)}
         return result.model_copy(update=why)
-    whole: dict[str, object] = {"samples": found, "message": sampling.library_mix(found[0].libraries)}
+    said = [sampling.library_mix(found[0].libraries), sampling.about_the_cpu(found[0].left_on_cpu)]
+    whole: dict[str, object] = {"samples": found, "message": " ".join(filter(None, said))}
     if entrant.on_cpu:
         return result.model_copy(update=whole)
     if isinstance(own_kernels, OrtpatchError):  # The build as it is was measured, and that stands.
@@ -54,7 +55,7 @@ def result_of(
     counts = {
         "queries": convolutions.queries + attention.queries,
         "plans": convolutions.plans + attention.plans,
-        "attention": attention if cell.source == "model" else None,
+        "attention": attention,
         "searches": max(sample.searches for sample in found),
         "startup": found[0].startup,
     }

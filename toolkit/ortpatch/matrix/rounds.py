@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-from ortpatch import process, progress
+from ortpatch import catalogue, process, progress
 from ortpatch.builds import kinds
 from ortpatch.builds.project import Project
 from ortpatch.errors import InputError, OrtpatchError
@@ -28,7 +28,6 @@ from ortpatch.redact import redact
 from ortpatch.results import BuildRecord, Invocation, Results, Sample
 from ortpatch.version import __version__
 from ortpatch.wheels.binary import open_binary
-from ortpatch.workloads import catalogue
 from ortpatch.workloads.cells import Cell
 from ortpatch.workloads.feeds import UnsizedError
 
@@ -161,7 +160,7 @@ def _slots(
         names = [name for name in ready if (name, cell.workload) not in passed_over]
         baselines = {request.builds[name].baseline for name in names}
         lineup = [(entrant, False) for entrant in _entrants(request, cell, ready[:1], names)]
-        if cell.attention and cell.source == "model" and cell.pattern != "alternating":
+        if cell.attention and cell.pattern != "alternating":
             lineup += [(Entrant(name, own_kernels=True), False) for name in names]
         lineup += [(Entrant(name), True) for name in names if timed and name in baselines]
         rounds = 1 if cell.answers else request.rounds_of_each
@@ -180,7 +179,9 @@ def _measure(request: Request, slots: list[Slot], ready: dict[str, Binary], kept
         place, binary = (cell.key, entrant), ready[entrant.build]
         if entrant.own_kernels:
             cell = replace(cell, env=cell.env | {ATTENTION_VARIABLE: "0"})
-        fresh = partial(sampling.sample, request.device, binary, cell, entrant.on_cpu, request.breakdown)
+        fresh = partial(
+            sampling.sample, request.device, binary, cell, entrant.on_cpu, request.breakdown, number == 0
+        )
         try:
             if place not in errors:
                 sample = kept([place, binary.provider_sha256, binary.root, number, control], fresh)

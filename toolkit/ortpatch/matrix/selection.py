@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from ortpatch import progress
+from ortpatch import catalogue, progress
 from ortpatch.builds.project import Project, binary_build, many
 from ortpatch.config import reader
 from ortpatch.config.settings import BuildSettings, MatrixSettings, WorkloadSettings
 from ortpatch.errors import InputError, suggest
+from ortpatch.recording import schema
 from ortpatch.records import Speed
-from ortpatch.workloads import catalogue, recordings
 from ortpatch.workloads.trials import SEARCH
 
 Builds = dict[str, BuildSettings]
@@ -63,7 +63,7 @@ def targets(given: Sequence[str], python: str | None) -> Builds:
 
 def for_recording(recording: Path, python: str | None) -> Builds:
     """The release that it was recorded with, as it is and with each speed repair."""
-    release = recordings.read(recording).models[0].ort_version
+    release = schema.read(recording).models[0].ort_version
     if not re.fullmatch(r"\d+\.\d+\.\d+", release):
         raise InputError(
             f"{recording} was made with ORT {release}, which is no release.", "Name one, or a wheel."
@@ -90,7 +90,7 @@ def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> W
     if len(kinds) > 1:
         raise InputError(f"--{kinds[0]} and --{kinds[1]} were both given.", "Give one of them.")
     if "recording" in given:
-        folder = Path(os.path.realpath(recordings.file_of(Path(given["recording"])))).parent
+        folder = Path(os.path.realpath(schema.file_of(Path(given["recording"])))).parent
         label = _label(folder.name, 55, "recording").rstrip(".+-")
         return {label: reader.from_options(WorkloadSettings, **given, options=options)}
     if "model" in given:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from ortpatch import elf
+from ortpatch import catalogue, elf
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import OrtpatchError
@@ -14,7 +14,6 @@ from ortpatch.measure.devices import Device, NullDevice
 from ortpatch.measure.job import CACHE_SIZE_VARIABLE
 from ortpatch.records import ATTENTION_VARIABLE, SPEED_VARIABLE, Behaviour, Binary, Counts
 from ortpatch.results import Sample
-from ortpatch.workloads import catalogue
 from ortpatch.workloads.cells import Cell
 from ortpatch.workloads.graphs import GraphBuilder
 from ortpatch.workloads.trials import Tensor, Trial

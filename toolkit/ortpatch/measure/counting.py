@@ -3,6 +3,7 @@
 import operator
 import os
 import struct
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,12 +11,13 @@ from pathlib import Path
 from ortpatch.errors import NotObservableError
 from ortpatch.fetch.index import Index
 from ortpatch.host import overwriting
-from ortpatch.measure import foreground, null
-from ortpatch.measure.foreground import CUDA, SessionNote, joined
+from ortpatch.measure import null
 from ortpatch.measure.launch import native_library
+from ortpatch.recording.watching import CUDA, Message, SessionNote, joined, watching
 from ortpatch.records import Binary, Counts, Record, Totals
 
 _TOTALS = struct.Struct("11Q4096s")
+_MOST_NOTES = 10_000
 _UNTRUSTED = (
     "The null device computes nothing. If what the program runs depends on computed values, such as a "
     "branch, a duration or a detector's boxes, these figures cannot be trusted. Use `ortpatch record`."
@@ -73,28 +75,36 @@ def _share_of(attention: Counts | None) -> str:
 def count(
     index: Index, command: Sequence[str], use_cache: bool, null_for: Binary | None, quiet: bool
 ) -> Count:
-    with foreground.guest_folder() as folder:
-        totals, preload = folder / "totals", folder / "libortpatch_preload.so"
-        totals.write_bytes(_TOTALS.pack(use_cache, *[0] * 10, b""))
-        preload.symlink_to(native_library(index, "preload"))
-        env = {
-            "ORTPATCH_COUNT_FILE": str(totals),
-            "LD_PRELOAD": joined(os.environ.get("LD_PRELOAD"), preload),
-        }
+    notes, unmarked = list[SessionNote](), threading.Event()
+
+    def hear(message: Message) -> None:
+        if message.fields["kind"] != "session":
+            unmarked.set()
+        elif len(notes) < _MOST_NOTES:
+            notes.append(SessionNote.model_validate(message.fields))
+
+    with watching() as watch:
+        totals = watch.shared_file("totals", _TOTALS.pack(use_cache, *[0] * 10, b""))
+        preloaded = [watch.library(native_library(index, "preload"))]
+        env = {"ORTPATCH_COUNT_FILE": str(totals)}
         if null_for and null_for.cuda_major:
-            (folder / "null").symlink_to(null.libraries(index, null_for.provider, null_for.cuda_major))
-            env["LD_LIBRARY_PATH"] = joined(folder / "null", os.environ.get("LD_LIBRARY_PATH"))
-            # Else the CUDA of a conda environment or a frozen application would be found first.
-            env["LD_PRELOAD"] = joined(env["LD_PRELOAD"], *sorted((folder / "null").iterdir()))
+            # They are preloaded too, or the CUDA of a conda environment or a frozen application would win.
+            stand_ins = null.libraries(index, null_for.provider, null_for.cuda_major)
+            preloaded += map(watch.library, sorted(stand_ins.iterdir()))
+            env["LD_LIBRARY_PATH"] = joined(preloaded[0].parent, os.environ.get("LD_LIBRARY_PATH"))
+        env["LD_PRELOAD"] = joined(os.environ.get("LD_PRELOAD"), *preloaded)
         started = time.perf_counter()
-        status = foreground.run(command, folder, env, quiet)
+        status = watch.run(command, env, hear, quiet)
         wall_ms = (time.perf_counter() - started) * 1e3
         _, calls, query_ns, *counted, path = _TOTALS.unpack(totals.read_bytes())
-        notes, is_marked = foreground.session_notes(folder), not (folder / "unmarked").exists()
+        is_marked = not (unmarked.is_set() or watch.has_missed)
     whole, later = counted[:4], counted[4:]
     in_all = Totals.of(*whole)
     provider = Path(os.fsdecode(path.partition(b"\0")[0])) if path[0] else None
-    warnings = [*_about_sessions(notes), *(_about_null(index, null_for, provider, notes) if null_for else ())]
+    warnings = [
+        *dict.fromkeys(_about_sessions(notes)),
+        *(_about_null(index, null_for, provider, notes) if null_for else ()),
+    ]
     timed, is_split = (
         calls and not null_for,
         provider and is_marked and any(CUDA in note.got for note in notes),
@@ -116,7 +126,16 @@ def count(
 
 
 def _about_sessions(notes: list[SessionNote]) -> Iterator[str]:
-    on_cpu = [note for note in notes if CUDA not in note.got]
+    on_cpu, failed = list[SessionNote](), dict[int, SessionNote]()
+    for note in notes:  # When a session fails to start, ORT's Python makes another, with no options.
+        first = failed.pop(note.pid, None)
+        if first and CUDA in note.got and not note.asked.get(CUDA):
+            on_cpu.remove(first)
+            if dropped := first.asked.get(CUDA):
+                in_force = ", ".join(f"{name}={note.got[CUDA].get(name, 'its default')}" for name in dropped)
+                yield f"A session failed to start, so ORT dropped its CUDA options. In force: {in_force}."
+        on_cpu += [note] * (CUDA not in note.got)
+        failed |= {} if note.got else {note.pid: note}
     for package in dict.fromkeys(note.package for note in on_cpu):
         try:
             overwriting.require_whole(package.parent)

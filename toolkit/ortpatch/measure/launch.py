@@ -102,7 +102,7 @@ def _is_for_this_python(module: Path) -> bool:
     return not tags or THIS_PYTHON.replace(".", "") in tags
 
 
-def call(job: Job, task: str, *arguments: object) -> tuple[Any, str]:
+def call(job: Job, task: str, *arguments: object, timeout: float = TIMEOUT_SECONDS) -> tuple[Any, str]:
     """Runs `task(job, *arguments)`, named as module:function. Returns its result, and what was printed."""
     paths = [path for path in sys.path if path and Path(path).resolve() != Path.cwd()]
     # Another Python keeps its own packages first, since our numpy would not load in it.
@@ -110,7 +110,7 @@ def call(job: Job, task: str, *arguments: object) -> tuple[Any, str]:
     command = [python, flag, "-B", "-c", _BOOTSTRAP.format(kept), *paths, str(resources.NATIVE.parents[1])]
     with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
         Path(scratch, "job").write_bytes(pickle.dumps((task, job, *arguments)))
-        finished = process.run(command, cwd=Path(scratch), env=job.env, timeout=TIMEOUT_SECONDS)
+        finished = process.run(command, cwd=Path(scratch), env=job.env, timeout=timeout)
         if (status := finished.returncode) or not Path(scratch, "reply").exists():
             raise failures.ended_early(status, finished.stdout)
         return pickle.loads(Path(scratch, "reply").read_bytes()), finished.stdout

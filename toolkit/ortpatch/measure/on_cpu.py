@@ -2,24 +2,27 @@
 
 import re
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from ortpatch import progress
-from ortpatch.errors import InputError
+from ortpatch.errors import InputError, TimedOutError
 from ortpatch.fetch.index import Index
+from ortpatch.files import copy_file
 from ortpatch.measure import failures, launch
 from ortpatch.measure.devices import NullDevice
 from ortpatch.printable import quoted
+from ortpatch.recording import cells, probes, schema
 from ortpatch.records import Binary
-from ortpatch.workloads import cells, feeds, probes, recordings, suggestions
+from ortpatch.workloads import feeds, suggestions
 from ortpatch.workloads import model as models
 from ortpatch.workloads.cells import Cell
 from ortpatch.workloads.trials import Feed, Trial
 
-_TRIED_SHAPES = 4
+SUGGESTION_SECONDS, _TRIED_SHAPES = 22, 4  # With the start before it, a user waits under 30 s.
 
 
 class _UntraceableError(InputError):
@@ -49,75 +52,104 @@ def traced(index: Index, ort: Binary, given: Sequence[Cell]) -> list[Cell]:
 
 
 def _is_counted_as_it_is(index: Index, ort: Binary, cell: Cell) -> bool:
-    """A replay holds no attention, so it is the last resort for a model that has some."""
+    """Only the model itself shows what attention ORT fuses, so a replay is the last resort."""
     (trial,) = cell.trials
     if models.follows_from_shapes(models.load(Path(trial.model)).graph):
         # ORT may still work out a shape on the device, and the null device then gives it garbage.
         return not cell.convolutions or _runs_on_null(index, ort, replace(trial, runs=trial.runs[:2]))
-    if cell.convolutions:
-        return False
-    raise InputError(
-        f"What {Path(trial.model).name} runs depends on values, which the null device does not compute.",
-        "Measure it on a GPU, with --device gpu.",
-    )
+    return False
 
 
 def _replays(index: Index, ort: Binary, model: str, given: Sequence[Cell]) -> dict[str, Cell]:
     """By the keys of the cells that they replace."""
     optimized, found = any(cell.trials[0].optimization != "none" for cell in given), {}
     with (
-        tempfile.TemporaryDirectory(prefix="ortpatch-") as folder,
+        _probed_copy(Path(model), optimized) as (path, probed),
         progress.step(f"Running {Path(model).name} on the CPU, to learn its shapes"),
     ):
-        probed = probes.write(Path(model), Path(folder), optimized)
-        if probed.unseen or not probed.convolutions:
-            place = probed.unseen[0] if probed.unseen else "constant parts only"
-            raise _UntraceableError(model, f"it has convolutions in {place}")
-        traces: dict[tuple[int, Feed], list[int]] = {}
+        if probed.unseen:
+            raise _UntraceableError(model, f"it has convolutions or attention in {probed.unseen[0]}")
+        if not probed.nodes:
+            raise _UntraceableError(model, "what cuDNN would run is constant, or is fused only on a GPU")
+        outputs: dict[tuple[int, Feed], list[int]] = {}
         for cell in given:
             (trial,) = cell.trials
             order = [(trial.seed, feed) for feed in (*trial.warmup, *trial.runs)]
-            if new := list(dict.fromkeys(key for key in order if key not in traces)):
-                outputs = _run(index, ort, probed.path, trial, [feed for _, feed in new])
-                traces |= zip(new, outputs, strict=True)
-            runs = [recordings.calls(probed.convolutions, probes.split(traces[key])) for key in order]
-            found[cell.key] = cells.as_traced(index.store, cell, probed.convolutions, runs)
+            if new := list(dict.fromkeys(key for key in order if key not in outputs)):
+                runs = tuple(feed for _, feed in new)
+                outputs |= zip(new, _run(index, ort, path, probed, replace(trial, runs=runs)), strict=True)
+            traces = [schema.calls(probed.nodes, probed.split(outputs[key])) for key in order]
+            found[cell.key] = cells.as_traced(index.store, cell, probed.nodes, probed.opset, traces)
     return found
+
+
+@contextmanager
+def _probed_copy(source: Path, optimized: bool = True) -> Iterator[tuple[Path, probes.Probed]]:
+    probed = probes.add(model := models.load(source), optimized)
+    with tempfile.TemporaryDirectory(prefix="ortpatch-") as folder:
+        path = Path(folder, "ortpatch-probed.onnx")
+        if probed.nodes:
+            for file in models.weight_files(source, model):  # ORT follows no link out of a model's folder.
+                copy_file(file, folder / file.relative_to(source.absolute().parent))
+            path.write_bytes(model.SerializeToString())
+        del model
+        yield path, probed
 
 
 def with_suggestion(index: Index, ort: Binary, error: feeds.UnsizedError) -> InputError:
     """The same error, with a spec that has run as its cure."""
-    model = error.model
-    with (
-        tempfile.TemporaryDirectory(prefix="ortpatch-") as folder,
-        progress.step(f"Trying shapes on {model.path.name}"),
-    ):
-        probed = probes.write(model.path, Path(folder))
+    model, deadline = error.model, time.monotonic() + SUGGESTION_SECONDS
+    why = "None of the usual sizes ran."
+    with _probed_copy(model.path) as (path, probed), progress.step(f"Trying shapes on {model.path.name}"):
+        # The CPU may have no kernel for attention.
+        on_cpu = any(isinstance(node, schema.Convolution) for node in probed.nodes)
         for spec in suggestions.candidates(model, error.spec):
-            with suppress(InputError):
+            if (left := deadline - time.monotonic()) < 1:
+                break
+            seconds = min(left, SUGGESTION_SECONDS * 2 / 5)  # So that smaller sizes get their turn.
+            try:
                 fed = feeds.distinct_feeds(model, spec, error.npz_files, 22, must_vary=True)
                 tried = [fed[i * (len(fed) - 1) // (_TRIED_SHAPES - 1)] for i in range(_TRIED_SHAPES)]
                 trial = Trial(str(model.path), model.outputs, (), tuple(tried), optimization="all")
-                if probed.convolutions:
-                    where, ran = "CPU", len(set(map(tuple, _run(index, ort, probed.path, trial, tried)))) > 1
-                else:  # The CPU may have no kernel for its attention or its FusedConv.
-                    where, ran = "null device", _runs_on_null(index, ort, trial)
+                if on_cpu:
+                    ran = len(set(map(tuple, _run(index, ort, path, probed, trial, seconds)))) > 1
+                else:
+                    ran = _runs_on_null(index, ort, trial, seconds)
+            except TimedOutError:
+                why = f"No size ran within {SUGGESTION_SECONDS} s."
+            except (InputError, failures.RunFailedError):
+                pass
+            else:
                 if ran:
+                    where = "CPU" if on_cpu else "null device"
                     cure = f"This ran on the {where}; change it to your real sizes: --shape {quoted(spec)}"
                     return InputError(error.cause, cure)
-    record = "\nOr use `ortpatch record`." * bool(probed.convolutions)
-    return InputError(error.cause, f"None of the usual sizes ran. {error.cure}{record}")
+    return InputError(error.cause, f"{why} {error.cure}" + "\nOr use `ortpatch record`." * bool(probed.nodes))
 
 
-def _runs_on_null(index: Index, ort: Binary, trial: Trial) -> bool:
-    (readings,) = launch.run_trials(launch.prepare_ort(NullDevice(index), ort), [trial]).readings
-    return not readings.error
-
-
-def _run(index: Index, ort: Binary, probed: Path, trial: Trial, runs: Sequence[Feed]) -> list[list[int]]:
+def _runs_on_null(index: Index, ort: Binary, trial: Trial, seconds: float = launch.TIMEOUT_SECONDS) -> bool:
     job = launch.prepare_ort(NullDevice(index), ort)
-    changed = replace(trial, model=str(probed), outputs=(probes.OUTPUT,), runs=tuple(runs), options={})
-    outputs: list[list[int]] | str = launch.call(job, f"{launch.WORKER}.trials:trace", changed)[0]
+    reply = launch.call(job, f"{launch.WORKER}.trials:run", [trial], False, False, timeout=seconds)[0]
+    return not reply.readings[0].error
+
+
+def _run(
+    index: Index,
+    ort: Binary,
+    path: Path,
+    probed: probes.Probed,
+    trial: Trial,
+    seconds: float = launch.TIMEOUT_SECONDS,
+) -> list[list[int]]:
+    job = launch.prepare_ort(NullDevice(index), ort)
+    runs = tuple(
+        tuple(replace(t, dtype="float32") if t.name in probed.as_float else t for t in feed)
+        for feed in trial.runs
+    )
+    changed = replace(trial, model=str(path), outputs=(probes.OUTPUT,), runs=runs, options={})
+    outputs: list[list[int]] | str = launch.call(
+        job, f"{launch.WORKER}.trials:trace", changed, timeout=seconds
+    )[0]
     if isinstance(outputs, str):
         if missing := re.search(r"Could not find an implementation for (\w+)", outputs):
             raise _UntraceableError(trial.model, f"ORT has no {missing[1]} for its types there")

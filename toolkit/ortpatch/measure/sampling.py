@@ -1,5 +1,7 @@
 """One sample of one cell. A count stands only if it was earned."""
 
+import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,13 +14,19 @@ from ortpatch.measure.job import Job, Readings, Reply, Tally, added
 from ortpatch.records import Binary, Totals
 from ortpatch.results import RECORDED, Case, Output, Sample, Timing
 from ortpatch.workloads.cells import Cell, KnownAnswer
+from ortpatch.workloads.model import CONVOLUTIONS
 from ortpatch.workloads.trials import SEARCH, Trial
 
 _CUDNN_MODES = {"HEURISTIC": "A", "EXHAUSTIVE": "B", "DEFAULT": "FALLBACK"}
 
 
 def sample(
-    device: Device, binary: Binary, cell: Cell, on_cpu: bool = False, breakdown: bool = False
+    device: Device,
+    binary: Binary,
+    cell: Cell,
+    on_cpu: bool = False,
+    breakdown: bool = False,
+    is_first: bool = True,
 ) -> Sample:
     job = launch.prepare_ort(replace(device, env=device.env | cell.env), binary)
     if cell.answers:
@@ -30,7 +38,18 @@ def sample(
             cell.workload, readings.error, not job.computes, cell.source == "model" and cell.depends_on_values
         )
     new_shape = _in_warm_up(readings) if cell.pattern in ("alternating", RECORDED) else None
+    left_on_cpu = []
     if not on_cpu:
+        most = max(run.executions for run in (*readings.warmup, *readings.runs))
+        if (is_first or not most) and (
+            most < (cell.convolutions or 0) or cell.attention or cell.depends_on_values
+        ):
+            left_on_cpu = _left_on_cpu(job, cell.trials[0]) if cell.convolutions else []
+        if left_on_cpu and not (most or cell.attention):
+            raise OrtpatchError(
+                f"No convolution went to cuDNN, so a count would mean nothing. {about_the_cpu(left_on_cpu)}",
+                "Check that the CUDA provider supports the model's convolutions, types and opset.",
+            )
         in_every_run = cell.source == "model" and not cell.depends_on_values
         _require_earned(reply, readings, in_every_run, may_skip_cudnn=not cell.convolutions)
         if cell.pattern != "fixed" and cell.always_plans and not new_shape:
@@ -49,8 +68,26 @@ def sample(
         search_modes=readings.search_modes,
         startup=_totals(added(readings.startup)),
         new_shape=new_shape,
+        left_on_cpu=left_on_cpu,
         timing=timing if job.computes else None,
     )
+
+
+def _left_on_cpu(job: Job, trial: Trial) -> list[str]:
+    """Only ORT's verbose log tells, and that would slow the measured process."""
+    printed = launch.call(job, f"{launch.WORKER}.trials:place", replace(trial, warmup=(), runs=()))[1]
+    found, provider = [], ""
+    for heading, operator in re.findall(
+        r"placed on \[(\w+)\]|VerifyEachNodeIsAssignedToAnEp\] +(\w+) \(", printed
+    ):
+        provider = heading or provider
+        found += [operator] * (provider == "CPUExecutionProvider" and operator in CONVOLUTIONS)
+    return found
+
+
+def about_the_cpu(operators: list[str]) -> str:
+    counts = " and ".join(f"{count} {operator}" for operator, count in Counter(operators).items())
+    return counts and f"ORT left {counts} on the CPU, where no plan is built and no repair helps."
 
 
 def _totals(tally: Tally) -> Totals:

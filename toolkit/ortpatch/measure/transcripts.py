@@ -11,7 +11,7 @@ from typing import NamedTuple
 import onnx
 from onnx import TensorProto
 
-from ortpatch import process
+from ortpatch import catalogue, process
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import InputError, NotObservableError, OrtpatchError
@@ -20,7 +20,7 @@ from ortpatch.measure import launch
 from ortpatch.measure.devices import NullDevice
 from ortpatch.measure.job import Conditions, Job, Scenario
 from ortpatch.records import SPEED_VARIABLE, Binary
-from ortpatch.workloads import catalogue, conformance
+from ortpatch.workloads import conformance
 from ortpatch.workloads.graphs import GraphBuilder
 from ortpatch.workloads.trials import SEARCH, Tensor, Trial, bars_tf32
 

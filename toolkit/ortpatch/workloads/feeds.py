@@ -16,6 +16,7 @@ from ortpatch.results import Pattern
 from ortpatch.workloads import shapes
 from ortpatch.workloads.model import Input, Model
 from ortpatch.workloads.shapes import Item, Numbers, Range, Shape, SizeOf
+from ortpatch.workloads.tensors import drawn_as
 from ortpatch.workloads.trials import Feed, Tensor
 
 WARMUP_RUNS = 2
@@ -57,7 +58,7 @@ def schedule(feeds: Sequence[Feed], pattern: Pattern, runs: int, seed: int) -> S
         order = [pair[run % 2] for run in range(WARMUP_RUNS + runs)]
     else:
         order = random.Random(seed).sample(list(feeds), min(len(feeds), WARMUP_RUNS + runs))
-    size = sum(math.prod(t.shape) * np.dtype(t.dtype).itemsize for feed in set(order) for t in feed)
+    size = sum(math.prod(t.shape) * np.dtype(drawn_as(t.dtype)).itemsize for feed in set(order) for t in feed)
     _require_room(size, f"The inputs of the {pattern} pattern")
     warmup = WARMUP_RUNS if len(order) == WARMUP_RUNS + runs else 1
     return Schedule(tuple(order[:warmup]), tuple(order[warmup:]))
@@ -184,8 +185,8 @@ def _tensor(item: Input, sizes: dict[str, int], fill: Item | None) -> Tensor:
 
 
 def _require_fit(item: Input, values: Sequence[float]) -> None:
-    kind = np.dtype(item.dtype).kind
-    bounds = np.finfo(item.dtype) if kind == "f" else np.iinfo("int64" if kind == "b" else item.dtype)
+    kind = (dtype := np.dtype(drawn_as(item.dtype))).kind
+    bounds = np.finfo(dtype) if kind == "f" else np.iinfo("int64" if kind == "b" else item.dtype)
     if min(values) < float(bounds.min) or max(values) > float(bounds.max):
         raise InputError(
             f"{item} cannot hold the values that it was given.",

@@ -21,8 +21,9 @@ def value(name: str, dtype: str, dims: Sequence[int | str | None] | None = None)
 
 
 class GraphBuilder:
-    def __init__(self, seed: int, dtype: str = "float32") -> None:
-        self._random, self._dtype = np.random.default_rng(seed), dtype
+    def __init__(self, seed: int, dtype: str = "float32", opset: int = 17) -> None:
+        self._random, self._dtype, self._opset = np.random.default_rng(seed), dtype, opset
+        self._domains: set[str] = set()
         self._nodes: list[onnx.NodeProto] = []
         self._numbers = itertools.count()
         self.weights: dict[str, Array] = {}
@@ -34,8 +35,12 @@ class GraphBuilder:
         return inner
 
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        """Returns its first output. The attribute `more_outputs` says which others it has."""
+        more_outputs = attributes.pop("more_outputs", ())
         output = f"{kind.lower()}{next(self._numbers)}"
-        self._nodes.append(helper.make_node(kind, inputs, [output], name=output, **attributes))
+        outputs = [output, *(f"{output}_{at}" * is_made for at, is_made in enumerate(more_outputs))]
+        self._nodes.append(helper.make_node(kind, inputs, outputs, name=output, **attributes))
+        self._domains.add(self._nodes[-1].domain)
         return output
 
     def named(self, x: str, name: str) -> str:
@@ -80,8 +85,11 @@ class GraphBuilder:
         graph.initializer.extend(
             numpy_helper.from_array(values, name) for name, values in self.weights.items()
         )
-        domains = sorted({node.domain for node in self._nodes} - {""})
-        opsets = [helper.make_opsetid("", 17), *(helper.make_opsetid(domain, 1) for domain in domains)]
+        domains = sorted(self._domains - {""})
+        opsets = [
+            helper.make_opsetid("", self._opset),
+            *(helper.make_opsetid(domain, 1) for domain in domains),
+        ]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
         with path.with_suffix(".weights").open("wb") as file:
             for tensor in model.graph.initializer:

@@ -13,17 +13,25 @@ from ortpatch.errors import InputError
 CONVOLUTIONS = {"Conv", "ConvTranspose", "FusedConv", "NhwcConv"}
 # Those that ORT may send to cuDNN. Attention is both ORT's own operator and that of opset 23.
 ATTENTION = {"Attention", "MultiHeadAttention", "GroupQueryAttention", "PagedAttention"}
+ONNX = ("", "ai.onnx")  # The names of the standard domain.
+RANDOM = ("Random", "Multinomial", "Bernoulli")  # How the names of those operators start.
 _HALVES = {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}
 _MAX_BYTES = 2 << 30
 _CONTROL = {"If", "Loop"}
 # For each operator, the inputs whose values decide the shape of its output.
 _SHAPE_INPUTS = {
-    **dict.fromkeys(["Reshape", "Expand", "Tile", "Pad", "TopK", "Split", "Compress", "OneHot"], (1,)),
-    **dict.fromkeys(["ConstantOfShape", "NonZero", "Unique", "NonMaxSuppression"], (0,)),
+    **dict.fromkeys(["Reshape", "Expand", "Tile", "TopK", "Split", "Compress", "OneHot"], (1,)),
+    **dict.fromkeys(["ConstantOfShape", "NonZero", "Unique"], (0,)),
     "Range": (0, 1, 2),
-    **dict.fromkeys(
-        ["Upsample", "AffineGrid", "CenterCropPad", "DFT", "Col2Im", "Squeeze", "Unsqueeze"], (1,)
-    ),
+    **dict.fromkeys(["Upsample", "AffineGrid", "CenterCropPad", "Squeeze", "Unsqueeze"], (1,)),
+    **dict.fromkeys(["BlackmanWindow", "HammingWindow", "HannWindow", "ImageDecoder", "StringSplit"], (0,)),
+    **dict.fromkeys(["SplitToSequence", "SequenceAt", "SequenceErase", "Unpack"], (1,)),
+    **dict.fromkeys(["SequenceInsert", "MaxUnpool"], (2,)),
+    **dict.fromkeys(["Col2Im", "DFT"], (1, 2)),
+    "NonMaxSuppression": (0, 1, 2, 3, 4),
+    "MelWeightMatrix": (0, 1),
+    "StringNormalizer": (0,),
+    "Pad": (1, 3),
     "STFT": (1, 3),
     "Slice": (1, 2, 3, 4),
     "Resize": (1, 2, 3),
@@ -68,13 +76,21 @@ def read(path: Path) -> Model:
     )
 
 
-def attention_nodes(model: onnx.ModelProto) -> int:
-    every = list(nodes(model.graph))
-    kinds = {tensor.data_type for tensor in _tensors(model)}
+def computes_in_halves(model: onnx.ModelProto) -> bool:
+    casts = (node for node in nodes(model.graph) if node.op_type == "Cast")
+    kinds = {tensor.data_type for tensor in tensors(model)}
     kinds |= {value.type.tensor_type.elem_type for value in model.graph.input}
-    kinds |= {a.i for node in every if node.op_type == "Cast" for a in node.attribute if a.name == "to"}
-    if not kinds & _HALVES:
+    return bool(_HALVES & (kinds | {a.i for node in casts for a in node.attribute if a.name == "to"}))
+
+
+def has_fused_attention(model: onnx.ModelProto) -> bool:
+    return any(node.op_type in ATTENTION for node in nodes(model.graph))
+
+
+def attention_nodes(model: onnx.ModelProto) -> int:
+    if not computes_in_halves(model):
         return 0
+    every = list(nodes(model.graph))
     fused = sum(node.op_type in ATTENTION for node in every)
     if fused or any(node.op_type in CONVOLUTIONS for node in every):
         return fused
@@ -83,28 +99,29 @@ def attention_nodes(model: onnx.ModelProto) -> int:
     return sum(node.op_type == "Softmax" and not multiplied.isdisjoint(node.output) for node in every)
 
 
-def load(path: Path, name: str = "") -> onnx.ModelProto:
-    """With its local functions written out, and without its external weights."""
+def load(path: Path) -> onnx.ModelProto:
     if not path.is_file():
         raise InputError(f"There is no model at {path}.", "Give the path of an .onnx file.")
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(
-            f"{name or path} is larger than ONNX's limit of 2 GB.", "Give the .onnx file, not its weights."
+            f"{path} is larger than ONNX's limit of 2 GB.", "Give the .onnx file, not its weights."
         )
-    with path.open("rb") as file:
-        if file.read(8)[4:] == b"ORTM":
-            raise InputError(
-                f"{name or path} is in ORT's own .ort format, which ortpatch cannot read.",
-                "Use the .onnx file that it was converted from. The repair itself works for both.",
-            )
+    return parse(path.read_bytes(), str(path))
+
+
+def parse(content: bytes, name: str) -> onnx.ModelProto:
+    """With its local functions written out, and without its external weights."""
+    if content[4:8] == b"ORTM":
+        raise InputError(
+            f"{name} is in ORT's own .ort format, which ortpatch cannot read.",
+            "Use the .onnx file that it was converted from. The repair itself works for both.",
+        )
     try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
+        model = onnx.load_model_from_string(content)
     except DecodeError:
         model = onnx.ModelProto()
     if not model.graph.node:
-        raise InputError(
-            f"{name or path} is not an ONNX model.", "If it is a Git LFS pointer, run `git lfs pull`."
-        )
+        raise InputError(f"{name} is not an ONNX model.", "If it is a Git LFS pointer, run `git lfs pull`.")
     if not model.functions:
         return model
     # ORT runs a function in the model's own opset, and onnx inlines only those that say so.
@@ -114,13 +131,11 @@ def load(path: Path, name: str = "") -> onnx.ModelProto:
     try:
         return onnx.inliner.inline_local_functions(model)
     except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
-        raise InputError(
-            f"The functions of {name or path} cannot be read: {error}", "Export it again."
-        ) from None
+        raise InputError(f"The functions of {name} cannot be read: {error}", "Export it again.") from None
 
 
 def weight_files(path: Path, model: onnx.ModelProto) -> tuple[Path, ...]:
-    locations = {e.value for tensor in _tensors(model) for e in tensor.external_data if e.key == "location"}
+    locations = {e.value for tensor in tensors(model) for e in tensor.external_data if e.key == "location"}
     for location in map(Path, locations):
         if location.is_absolute() or ".." in location.parts or not (path.parent / location).is_file():
             raise InputError(
@@ -133,7 +148,8 @@ def weight_files(path: Path, model: onnx.ModelProto) -> tuple[Path, ...]:
 def _input(value: onnx.ValueInfoProto) -> Input:
     tensor = value.type.tensor_type
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None
-    if dtype is None or dtype.kind not in "fiub":
+    is_bfloat16 = tensor.elem_type == onnx.TensorProto.BFLOAT16
+    if dtype is None or not (is_bfloat16 or dtype.kind in "fiub"):
         raise InputError(
             f"The input {value.name} is not a tensor of plain numbers.", "Export the model without it."
         )
@@ -141,7 +157,9 @@ def _input(value: onnx.ValueInfoProto) -> Input:
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else _symbol(dim.dim_param)
         for dim in tensor.shape.dim
     )
-    return Input(value.name, dtype.name, dims if tensor.HasField("shape") else None)
+    return Input(
+        value.name, "bfloat16" if is_bfloat16 else dtype.name, dims if tensor.HasField("shape") else None
+    )
 
 
 def _symbol(name: str) -> str | None:
@@ -164,7 +182,7 @@ def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     return (node for each in graphs(graph) for node in each.node)
 
 
-def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
+def tensors(message: Message) -> Iterator[onnx.TensorProto]:
     """At any depth: in branches, functions, attributes and sparse tensors."""
     if isinstance(message, onnx.TensorProto):
         yield message
@@ -172,18 +190,20 @@ def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
     for field, value in message.ListFields():
         if field.message_type and field.message_type.name != "ValueInfoProto":
             for inner in [value] if isinstance(value, Message) else value:
-                yield from _tensors(inner)
+                yield from tensors(inner)
 
 
-def _deciding(node: onnx.NodeProto) -> set[str]:
-    return {name for at, name in enumerate(node.input) if at in _SHAPE_INPUTS.get(node.op_type, ())}
+def deciding(node: onnx.NodeProto) -> set[str]:
+    """The inputs whose values decide the shape of its output."""
+    places = (1,) if node.op_type.startswith("Reduce") else _SHAPE_INPUTS.get(node.op_type, ())
+    return {name for at, name in enumerate(node.input) if at in places}
 
 
 def _depends_on_values(graph: onnx.GraphProto) -> bool:
     """Any value that is no constant counts, since ORT may compute it on the device."""
     constants = {"", *(tensor.name for each in graphs(graph) for tensor in each.initializer)}
     constants.update(node.output[0] for node in nodes(graph) if node.op_type == "Constant")
-    return any(node.op_type in _CONTROL or _deciding(node) - constants for node in nodes(graph))
+    return any(node.op_type in _CONTROL or deciding(node) - constants for node in nodes(graph))
 
 
 def follows_from_shapes(graph: onnx.GraphProto) -> bool:
@@ -191,7 +211,7 @@ def follows_from_shapes(graph: onnx.GraphProto) -> bool:
     data = {value.name for each in graphs(graph) for value in each.input}
     data -= {tensor.name for tensor in graph.initializer}
     for node in nodes(graph):
-        if node.op_type in _CONTROL or _deciding(node) & data:
+        if node.op_type in _CONTROL or deciding(node) & data:
             return False
         if node.op_type not in ("Shape", "Size") and data.intersection(node.input):
             data.update(filter(None, node.output))

@@ -2,6 +2,7 @@
 
 import hashlib
 import zlib
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from ortpatch.workloads.trials import Feed, Tensor
 
 Array = NDArray[Any]
+BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # numpy has no such type. This holds its bits.
+BFLOAT16_TYPE = 16  # Its number in ONNX.
 _SKETCH_LENGTH = 16
 
 
@@ -27,7 +30,20 @@ def materialize(feed: Feed, seed: int) -> dict[str, Array]:
     return {tensor.name: _make(tensor, seed) for tensor in feed}
 
 
+def drawn_as(dtype: str) -> str:
+    return "float32" if dtype == "bfloat16" else dtype
+
+
+def widened(array: Array) -> Array:
+    return (
+        (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32) if array.dtype == BFLOAT16 else array
+    )
+
+
 def _make(tensor: Tensor, seed: int) -> Array:
+    if tensor.dtype == "bfloat16":
+        bits = _make(replace(tensor, dtype="float32"), seed).view(np.uint32)
+        return np.asarray((bits + np.uint32(0x8000)) >> 16, np.uint16).view(BFLOAT16)
     if tensor.npz_file:
         with np.load(tensor.npz_file) as saved:
             return np.asarray(saved[tensor.name], dtype=tensor.dtype, order="C")
@@ -49,7 +65,7 @@ def fingerprint(outputs: list[Array]) -> Fingerprint:
     between the outputs, and every finite element takes part."""
     content, exact, sketch = hashlib.sha256(), hashlib.sha256(), []
     random = np.random.default_rng(0)
-    for output in outputs:
+    for output in map(widened, outputs):
         if output.dtype.kind not in "fiub":
             text = repr(output.tolist()).encode()
             content.update(text)

@@ -1,5 +1,6 @@
 """A session to run, and how to make its inputs. The worker imports this, so it stays light."""
 
+import itertools
 from dataclasses import dataclass, field
 
 
@@ -37,3 +38,8 @@ class Trial:
     seed: int = 0
     keep_outputs: bool = False
     deterministic: bool = False
+    turns: tuple[int, ...] = ()  # How many of `runs` make up each run of a model that loops, if not one.
+
+    def whole_runs(self) -> list[tuple[Feed, ...]]:
+        feeds = iter(self.runs)
+        return [tuple(itertools.islice(feeds, count)) for count in self.turns or [1] * len(self.runs)]

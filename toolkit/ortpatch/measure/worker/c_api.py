@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 from typing import Any
 
-from ortpatch.workloads.tensors import Array
+from ortpatch.workloads.tensors import BFLOAT16, BFLOAT16_TYPE, Array
 from ortpatch.workloads.trials import Trial
 
 # Positions in OrtApi, which only ever grows at its end.
@@ -47,12 +47,12 @@ def _strings(texts: Iterable[str]) -> Any:
 
 
 class CApiSession:
-    def __init__(self, library: str, trial: Trial, on_cpu: bool) -> None:
+    def __init__(self, library: str, trial: Trial, on_cpu: bool, is_verbose: bool = False) -> None:
         get_base = ctypes.CDLL(library).OrtGetApiBase
         get_base.restype = c_void_p
         self._api = _function(get_base(), 0)(_API_VERSION)
         self._outputs = trial.outputs
-        environment = self._create("CreateEnv", _LOG_ERRORS, b"ortpatch")
+        environment = self._create("CreateEnv", 0 if is_verbose else _LOG_ERRORS, b"ortpatch")
         options, cuda = self._create("CreateSessionOptions"), self._create("CreateCUDAProviderOptions")
         self._check("SetSessionGraphOptimizationLevel", options, _LEVELS[trial.optimization])
         self._check("SetDeterministicCompute", options, ctypes.c_bool(trial.deterministic))
@@ -84,10 +84,9 @@ class CApiSession:
 
     def _tensor(self, array: Array) -> c_void_p:
         data = (c_void_p(array.ctypes.data), c_size_t(array.nbytes))
+        kind = BFLOAT16_TYPE if array.dtype == BFLOAT16 else _TYPES[array.dtype.name]
         shape = ((ctypes.c_int64 * array.ndim)(*array.shape), c_size_t(array.ndim))
-        return self._create(
-            "CreateTensorWithDataAsOrtValue", self._memory, *data, *shape, _TYPES[array.dtype.name]
-        )
+        return self._create("CreateTensorWithDataAsOrtValue", self._memory, *data, *shape, kind)
 
     def _call(self, name: str, *arguments: object) -> Any:
         return _function(self._api, _FUNCTIONS[name])(*arguments)

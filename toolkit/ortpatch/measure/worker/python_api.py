@@ -1,12 +1,14 @@
 """A session through ORT's Python package."""
 
+import ctypes
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ortpatch.workloads.tensors import Array
+from ortpatch.workloads.tensors import BFLOAT16, BFLOAT16_TYPE, Array
 from ortpatch.workloads.trials import Trial
 
 
@@ -28,12 +30,21 @@ def _printable(model: str) -> str:
     return str(link / name if name.isprintable() else link)
 
 
+def _array(value: Any) -> Array:
+    if value.data_type() != "tensor(bfloat16)":
+        return np.array(value.numpy())
+    size = BFLOAT16.itemsize * int(np.prod(value.shape()))
+    return np.frombuffer(ctypes.string_at(value.data_ptr(), size), BFLOAT16).reshape(value.shape())
+
+
 class PythonSession:
-    def __init__(self, trial: Trial, on_cpu: bool = False, memory_patterns: bool = True) -> None:
+    def __init__(
+        self, trial: Trial, on_cpu: bool = False, memory_patterns: bool = True, is_verbose: bool = False
+    ) -> None:
         import onnxruntime as ort
 
         options = ort.SessionOptions()
-        options.log_severity_level = 3
+        options.log_severity_level = 0 if is_verbose else 3
         level = {"none": "DISABLE_ALL"}.get(trial.optimization, f"ENABLE_{trial.optimization.upper()}")
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{level}")
         options.use_deterministic_compute = trial.deterministic
@@ -47,9 +58,19 @@ class PythonSession:
         self._session.disable_fallback()
         if self._session.get_providers()[0] != provider[0]:
             raise RuntimeError("The CUDA provider did not load, and ORT fell back to the CPU.")
+        edges = (*self._session.get_inputs(), *self._session.get_outputs())
+        self._values = ort.OrtValue if any(edge.type == "tensor(bfloat16)" for edge in edges) else None
 
     def run(self, feed: dict[str, Array]) -> list[Array]:
-        return [np.asarray(output) for output in self._session.run(None, feed)]
+        if not self._values:
+            return [np.asarray(output) for output in self._session.run(None, feed)]
+        given = {
+            name: self._values.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), BFLOAT16_TYPE)
+            if array.dtype == BFLOAT16
+            else self._values.ortvalue_from_numpy(array)
+            for name, array in feed.items()
+        }
+        return list(map(_array, self._session.run_with_ort_values(None, given)))
 
     def integers(self, feed: dict[str, Array], output: str) -> list[int]:
         return list(map(int, self._session.run([output], feed)[0]))

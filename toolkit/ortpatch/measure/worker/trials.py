@@ -16,7 +16,7 @@ from ortpatch.measure.worker.c_api import CApiSession
 from ortpatch.measure.worker.counter import PHASES, SEARCH_MODES, Counter
 from ortpatch.measure.worker.memory import Peaks, resident_mb
 from ortpatch.measure.worker.python_api import PythonSession, import_ort
-from ortpatch.workloads.tensors import fingerprint, materialize
+from ortpatch.workloads.tensors import Array, fingerprint, materialize
 from ortpatch.workloads.trials import Trial
 
 T = TypeVar("T")
@@ -51,20 +51,36 @@ def _run_trial(
     found.startup, found.warmup, warm_mb = [counter.read().since(at_start)], warmup.runs, resident_mb()
     # Outputs wait on disk. In memory they would add to the peak, and give each run new pages to fault in.
     with tempfile.TemporaryFile(dir=Path.cwd()) as waiting:
-        for feed in trial.runs:
-            outputs = _measured(partial(session.run, feeds[feed]), counter, found, breakdown)
+        for run in (runs := trial.whole_runs()):
+            outputs = _measured(
+                partial(_in_turns, session, [feeds[f] for f in run]), counter, found, breakdown
+            )
             pickle.dump(outputs if job.computes else [], waiting, pickle.HIGHEST_PROTOCOL)
             del outputs
         found.host_mb, found.gpu_mb = peaks.host_mb(), peaks.gpu_mb()
         found.host_growth_mb = resident_mb() - warm_mb
         waiting.seek(0)
-        for outputs in (pickle.load(waiting) for _ in trial.runs if job.computes):
+        for outputs in (pickle.load(waiting) for _ in runs if job.computes):
             found.outputs.append(fingerprint(outputs))
             found.kept += outputs if trial.keep_outputs else []
     found.first_run_ms = (warmup.run_ms + found.run_ms)[0]
     used = zip(SEARCH_MODES, at_start.search_modes, counter.read().search_modes, strict=True)
     found.search_modes = sorted({mode for mode, before, after in used if after > before})
     return found
+
+
+def _in_turns(session: PythonSession | CApiSession, feeds: list[dict[str, Array]]) -> list[Array]:
+    return [output for feed in feeds for output in session.run(feed)]
+
+
+def place(job: Job, trial: Trial) -> None:
+    """Only makes a session, and has ORT print where it put each node."""
+    Counter(job)
+    if job.site:
+        import_ort(job.site)
+        PythonSession(trial, is_verbose=True)
+    else:
+        CApiSession(str(job.c_api), trial, on_cpu=False, is_verbose=True)
 
 
 def trace(job: Job, trial: Trial) -> list[list[int]] | str:

@@ -1,4 +1,4 @@
-/* `ortpatch count`: preloaded into any program. It needs libc alone, and does nothing until a query. */
+/* `ortpatch count`: preloaded into any program. It needs libc alone. */
 #include "counters/redirect.h"
 #include "counters/attention.h"
 #include "counters/plans.h"
@@ -64,9 +64,10 @@ static int timed_query(struct runtime *runtime, void *properties, int device) {
 RUNTIME(0) RUNTIME(1) RUNTIME(2) RUNTIME(3)
 static const query_function entries[RUNTIMES] = {entry_0, entry_1, entry_2, entry_3};
 
-static void map_totals(void) {
+/* At load, since a worker may later change its user or its root, or clear its environment. */
+__attribute__((constructor)) static void map_totals(void) {
   const char *path = getenv("ORTPATCH_COUNT_FILE");
-  int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
+  int file = path && totals == &unshared ? open(path, O_RDWR | O_CLOEXEC) : -1;
   if (file < 0) return;
   void *mapped = mmap(NULL, sizeof *totals, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   if (mapped != MAP_FAILED) totals = mapped;
@@ -92,7 +93,7 @@ static query_function entry_for(void *real, const char *name) {
   size_t bytes = properties_bytes(real, name);
   int is_new = 0;
   pthread_mutex_lock(&binding);
-  if (!runtimes[0].real) map_totals();
+  if (totals == &unshared) map_totals(); /* Another library's constructor may ask first. */
   for (int i = 0; i < RUNTIMES; i++) {
     if ((is_new = !runtimes[i].real)) {
       runtimes[i].real = (query_function)real;

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import InputError, suggest
+from ortpatch.recording.cells import of_recording
 from ortpatch.workloads import conformance, generated
-from ortpatch.workloads.cells import Cell, of_model, of_recording
+from ortpatch.workloads.cells import Cell, of_model
 
 
 class BuiltIn(NamedTuple):

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from ortpatch.workloads import model as models
 
 _SHARED_ELEMENTS = 8  # ORT compares constants by value only up to this size.
-_NEVER_MERGED = ("Random", "Multinomial", "Bernoulli", "DequantizeLinear")
+_NEVER_MERGED = (*models.RANDOM, "DequantizeLinear")
 
 
 def merged(graph: onnx.GraphProto) -> set[int]:

@@ -2,13 +2,13 @@
 
 import importlib.machinery
 import importlib.util
+import os
 import sys
-from pathlib import Path
+from contextlib import suppress
 
-import ortpatch_guest  # type: ignore[import-not-found]
-
-ortpatch_guest.watch()
-sys.path[:] = [folder for folder in sys.path if Path(folder) != Path(__file__).parent]
+with suppress(Exception):  # An older Python, say. It then runs unwatched.
+    importlib.import_module("ortpatch_guest").watch()
+sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
 # The module that this one hides still runs.
 _hidden = importlib.machinery.PathFinder.find_spec(__name__)
 if _hidden and _hidden.loader:

@@ -1,1 +1,0 @@
-"""Copied beside the user's program, and run by its Python."""

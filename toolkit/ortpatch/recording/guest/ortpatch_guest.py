@@ -1,0 +1,294 @@
+"""Tells ortpatch, from inside the user's program, which sessions it makes and what it gives them.
+
+ORT gets every argument as the program gave it, and no error in this module reaches the program.
+It imports all that it needs now, since a worker that changes user may not be able to later."""
+
+from __future__ import annotations
+
+import _socket  # gevent leaves these two alone.
+import _thread
+import ctypes
+import functools
+import importlib.util
+import json
+import os
+import signal
+import struct
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+VARIABLE, SIZES = "ORTPATCH_WATCH", struct.Struct("2q")  # Those of a message's JSON, and of its bytes.
+_BINDINGS, _WEIGHTS = "onnxruntime.capi._pybind_state", "session.model_external_initializers_file_folder_path"
+_PATIENCE = struct.pack("2l", 5, 0)  # The seconds that a program waits, once, for an ortpatch that is stuck.
+_UNASKED_BYTES = 16 << 20  # The largest input that is sent before ortpatch has said which it needs.
+_STARTING, _RUNNING = 0, 1
+
+
+class _Host:
+    folder, is_gone, records = "", False, False
+    models: dict[object, str] = {}  # The ids of the files that it has.
+    libraries: list[str] = []  # Of custom operators.
+
+
+def watch() -> None:
+    if not _Host.folder:
+        here = os.path.dirname(__file__)  # Only our own user can list it.
+        _Host.folder = os.environ.get(VARIABLE) or next(
+            f"{here}/{n}" for n in os.listdir(here) if "private" in n
+        )
+        _Host.records = os.path.exists(f"{_Host.folder}/record")
+        sys.meta_path.insert(0, _Finder())
+
+
+def _harmless(function: Callable[..., None]) -> Callable[..., None]:
+    def guarded(*arguments: Any) -> None:
+        try:
+            if not _Host.is_gone:
+                function(*arguments)
+        except Exception as error:
+            with suppress(OSError):  # This needs no space on the disk, and no open file.
+                os.utime(f"{_Host.folder}/missed")
+            handlers = [getattr(signal.getsignal(n), "__code__", None) for n in range(1, signal.NSIG)]
+            step = error.__traceback__
+            while step:
+                if step.tb_frame.f_code in handlers:  # The program's own error, such as its timeout.
+                    raise
+                step = step.tb_next
+
+    return guarded
+
+
+def _send(message: dict[str, Any], size: int = 0, parts: Iterable[bytes] = ()) -> None:
+    """Each has a connection of its own, since the program may fork, or close every file."""
+    text, connection = json.dumps(message, default=str).encode(), _socket.socket(_socket.AF_UNIX)
+    try:
+        connection.setblocking(True)
+        connection.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDTIMEO, _PATIENCE)
+        connection.connect(f"{_Host.folder}/socket")
+        connection.sendall(SIZES.pack(len(text), size) + text, _socket.MSG_NOSIGNAL)
+        for part in parts:
+            connection.sendall(part, _socket.MSG_NOSIGNAL)
+    except (BlockingIOError, FileNotFoundError, ConnectionRefusedError):
+        _Host.is_gone = True
+        raise
+    finally:
+        connection.close()
+
+
+class _Finder:
+    """Puts subclasses in the place of ORT's own, under its Python classes, as they are imported."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        if name != _BINDINGS:
+            return None
+        sys.meta_path.remove(self)
+        spec: Any = importlib.util.find_spec(name)
+        if spec:
+            load = spec.loader.exec_module
+
+            def exec_module(ort: Any) -> None:
+                load(ort)
+                _harmless(_record if _Host.records else _count)(ort)
+
+            spec.loader.exec_module = exec_module
+        return spec
+
+
+def _noting(ort: Any) -> Any:
+    @_harmless
+    def note(session: Any, has_started: bool, providers: list[str], options: list[Any], *_: Any) -> None:
+        message = {
+            "kind": "session",
+            "id": session.id,
+            "model": session.model,
+            "pid": os.getpid(),
+            "package": os.path.abspath(f"{ort.__file__}/../.."),
+            "version": str(getattr(sys.modules["onnxruntime"], "__version__", "unknown")),
+            "asked": dict(zip(providers, [*options, *[{}] * len(providers)])),  # noqa: B905
+            "got": session.get_provider_options() if has_started else {},
+            "deterministic": session.session_options.use_deterministic_compute,
+        }
+        _send(message)
+
+    class InferenceSession(ort.InferenceSession):  # type: ignore[misc]
+        id = model = ""
+
+        def initialize_session(self, *arguments: Any) -> None:
+            has_started = False
+            try:
+                super().initialize_session(*arguments)
+                has_started = True
+            finally:
+                note(self, has_started, *arguments)
+
+    return InferenceSession
+
+
+def _count(ort: Any) -> None:
+    """Tells the preloaded counter whether a session is starting, or has run before."""
+    base, mark = _noting(ort), getattr(ctypes.CDLL(None), "ortpatch_phase", lambda phase, step: None)
+
+    def marked(name: str) -> Any:
+        def call(self: Any, *arguments: Any) -> Any:
+            phase, self.has_run = _RUNNING if self.has_run else _STARTING, name != "initialize_session"
+            try:
+                mark(phase, 1)
+                return getattr(base, name)(self, *arguments)
+            finally:
+                mark(phase, -1)
+
+        return call
+
+    def run_async(self: Any, *arguments: Any) -> None:
+        _harmless(_send)({"kind": "unmarked"})  # It runs in threads of ORT's, after this has returned.
+        base.run_async(self, *arguments)
+
+    names = [name for name in dir(base) if name.startswith(("run", "initialize_session"))]
+    members = {**{name: marked(name) for name in names}, "run_async": run_async, "has_run": False}
+    ort.InferenceSession = type("InferenceSession", (base,), members)
+
+
+def _record(ort: Any) -> None:
+    base, register = _noting(ort), ort.SessionOptions.register_custom_ops_library
+
+    def noted(name: str, inputs: Callable[..., Any]) -> Any:
+        def call(self: Any, *arguments: Any) -> Any:
+            result = getattr(base, name)(self, *arguments)
+            _note_run(self, inputs, arguments)
+            return result
+
+        return call
+
+    class InferenceSession(base):  # type: ignore[misc, valid-type]
+        valued: list[str] | None = None  # The inputs whose values decide shapes, once ortpatch has said.
+
+        def __init__(self, *arguments: Any) -> None:
+            super().__init__(*arguments)
+            _note_model(self, *arguments)
+
+        run = noted("run", lambda names, feed, *_: feed.items())
+        run_async = noted("run_async", lambda names, feed, *_: feed.items())
+        run_with_ort_values = noted("run_with_ort_values", lambda feed, *_: feed.items())
+        run_with_iobinding = noted("run_with_iobinding", lambda binding, *_: binding.inputs.items())
+        run_with_ortvaluevector = noted(
+            "run_with_ortvaluevector",
+            lambda _, names, values, *__: [(n, values[i]) for i, n in enumerate(names)],
+        )
+
+    class SessionIOBinding(ort.SessionIOBinding):  # type: ignore[misc]
+        def __init__(self, *arguments: Any) -> None:
+            super().__init__(*arguments)
+            self.inputs: dict[str, Any] = {}
+
+        def bind_input(self, name: str, *arguments: Any) -> None:
+            super().bind_input(name, *arguments)
+            self.inputs[name] = arguments[0] if len(arguments) == 1 else _Pointer(*arguments)
+
+        def bind_ortvalue_input(self, name: str, value: Any) -> None:
+            super().bind_ortvalue_input(name, value)
+            self.inputs[name] = value
+
+        def clear_binding_inputs(self) -> None:
+            super().clear_binding_inputs()
+            self.inputs.clear()
+
+    def register_custom_ops_library(self: Any, path: str) -> None:
+        register(self, path)
+        _harmless(lambda: _Host.libraries.append(os.path.abspath(path)))()
+
+    ort.SessionOptions.register_custom_ops_library = register_custom_ops_library
+    ort.InferenceSession, ort.SessionIOBinding = InferenceSession, SessionIOBinding
+
+
+class _Pointer:
+    """An input that was bound by its address."""
+
+    def __init__(self, device: Any, dtype: Any, shape: Any, address: Any) -> None:
+        self.device, self.dtype, self.shape, self.address = device, dtype, shape, address
+
+
+@_harmless
+def _note_model(session: Any, options: Any, model: Any, is_path: bool, *_: Any) -> None:
+    """The model itself is sent, since the program may delete or replace its file at once."""
+    session.id, folder = os.urandom(8).hex(), os.path.dirname(model) if is_path else ""
+    with suppress(RuntimeError):  # It is not set.
+        folder = folder if is_path else options.get_session_config_entry(_WEIGHTS)
+    is_embedded = not os.path.basename(sys.executable).startswith("python")  # As in uWSGI.
+    usual = f"{sys.base_exec_prefix}/bin/python3.{sys.version_info[1]}{sys.abiflags}"
+    message = {
+        "kind": "model",
+        "id": session.id,
+        "name": os.path.basename(model) if is_path else "model-in-memory.onnx",
+        "folder": os.path.abspath(folder),
+        "optimized": int(options.graph_optimization_level) > 0,
+        "python": usual if is_embedded else sys.executable,
+        "sites": [
+            os.path.abspath(f"{importlib.import_module(n).__file__}/../..") for n in ("onnxruntime", "numpy")
+        ],
+        "libraries": sorted(set(_Host.libraries)),
+    }
+    if not is_path:
+        _send(message, len(model), [model])
+        session.model = session.id
+        return
+    with open(model, "rb") as file:
+        about = os.fstat(file.fileno())
+        key = (os.path.abspath(model), about.st_ino, about.st_size, about.st_ctime_ns, message["optimized"])
+        if key not in _Host.models:
+            _send(message, about.st_size, iter(functools.partial(file.read, 1 << 20), b""))
+            _Host.models[key] = session.id
+    session.model = _Host.models[key]
+
+
+@_harmless
+def _note_run(session: Any, read: Callable[..., Any], arguments: Any) -> None:
+    if session.valued is None:
+        with suppress(FileNotFoundError):
+            answer = json.loads(os.readlink(f"{_Host.folder}/{session.model}"))
+            session.model, session.valued = (session.model, answer) if answer is not None else ("", [])
+    if not session.model:
+        return
+    inputs, parts = [], []
+    for name, given in read(*arguments):
+        shape, array = _opened(
+            getattr(given, "_ortvalue", given), session.valued is None or name in session.valued
+        )
+        if (
+            array is not None
+            and array.dtype.kind in "fiub"
+            and (session.valued or array.nbytes <= _UNASKED_BYTES)
+        ):
+            parts.append(array.tobytes())
+            inputs.append((name, shape, array.dtype.str, array.nbytes))
+        elif shape is not None:
+            inputs.append((name, shape, "", 0))
+    message = {"kind": "run", "id": session.id, "pid": os.getpid(), "thread": _thread.get_ident()}
+    _send({**message, "inputs": inputs}, sum(map(len, parts)), parts)
+
+
+def _opened(given: Any, with_values: bool) -> tuple[Any, Any]:
+    """An input's shape and values. Reading a GPU's memory would stall the program, or spoil a CUDA graph."""
+    numpy = sys.modules["numpy"]
+    if isinstance(given, _Pointer):
+        shape = list(map(int, given.shape))
+        if (
+            not with_values
+            or given.device.device_type() != given.device.cpu()
+            or isinstance(given.dtype, int)
+        ):
+            return shape, None
+        size = int(numpy.prod(shape)) * numpy.dtype(given.dtype).itemsize
+        return shape, numpy.frombuffer(ctypes.string_at(given.address, size), given.dtype)
+    if hasattr(given, "is_tensor"):
+        if not (given.has_value() and given.is_tensor()):
+            return None, None
+        with suppress(RuntimeError):  # numpy has no such type.
+            if with_values and given.device_name() == "cpu":
+                return given.shape(), given.numpy()
+        return given.shape(), None
+    if given is None or (isinstance(given, list) and given and isinstance(given[0], (numpy.ndarray, dict))):
+        return None, None  # It is left out, or is a sequence.
+    array = numpy.asarray(given)
+    return array.shape, array if with_values else None

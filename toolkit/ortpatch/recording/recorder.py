@@ -1,0 +1,182 @@
+"""Turns what the guest sends into a draft. The program never waits for this work."""
+
+import hashlib
+import io
+import json
+import sys
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ortpatch.errors import InputError
+from ortpatch.recording import schema
+from ortpatch.recording.draft import Draft, Subject
+from ortpatch.recording.shadow import Input, Interpreter, Shadow
+from ortpatch.recording.watching import Message, SessionNote, Watch
+
+if TYPE_CHECKING:  # onnx loads only once the program has made a session.
+    from ortpatch.recording.lightening import Lightened
+    from ortpatch.recording.probes import Probed
+
+MAX_WAITING_BYTES = 256 << 20  # Of inputs that no shadow has reached.
+
+
+class _Shadowed(NamedTuple):
+    subject: Subject
+    probed: "Probed"
+    copy: "Lightened"
+    shadow: Shadow
+    libraries: list[str]
+    known: dict[bytes, str]  # Traces, by a hash of the inputs that decide them.
+
+
+class Recorder:
+    """One thread calls `hear`, a second prepares models, and a third works out their runs in order."""
+
+    def __init__(self, watch: Watch) -> None:
+        self.draft, self.is_cut = Draft(), False
+        self.errors: dict[str, str] = {}  # In ORT's or Python's words, which may hold paths.
+        self.heard = self.done = 0  # Runs.
+        self._watch, self._passed_over, self._heard_bytes, self._done_bytes = watch, 0, 0, 0
+        self._models: dict[str, Future[_Shadowed | None]] = {}
+        self._alike: dict[object, _Shadowed | None] = {}
+        self._shadows: dict[Interpreter, Shadow] = {}
+        self._waiting: SimpleQueue[tuple[dict[str, Any], list[Input]] | None] = SimpleQueue()
+        self._preparing, self._working = (
+            ThreadPoolExecutor(1),
+            threading.Thread(target=self._work, daemon=True),
+        )
+        self._is_hurried = self._is_closed = False
+        self._working.start()
+        watch.shared_file("record", b"")
+
+    def hear(self, message: Message) -> None:
+        fields = message.fields
+        if fields["kind"] == "model" and fields["id"].isalnum():
+            self._models[fields["id"]] = self._preparing.submit(self._prepare, message)
+        elif fields["kind"] == "session":
+            self.draft.sessions[fields["id"]] = SessionNote.model_validate(fields)
+        elif self.heard - self._passed_over >= schema.MAX_RUNS:
+            self._cut()
+        else:
+            model = fields["model"] = self._models[self.draft.sessions[fields["id"]].model]
+            ready, payload, inputs = model.done() and model.result(), io.BytesIO(message.payload), []
+            fields["is_late"] = self._heard_bytes - self._done_bytes > MAX_WAITING_BYTES
+            for name, shape, dtype, size in fields.pop("inputs"):
+                values = payload.read(size)
+                if fields["is_late"] or (ready and name not in ready.copy.valued):
+                    dtype, values = "", b""
+                inputs.append(Input(name, tuple(shape), dtype, values))
+                self._heard_bytes += len(values)
+            self.heard += 1
+            self._waiting.put((fields, inputs))
+
+    def catch_up(self, seconds: float) -> bool:
+        """Once the program has ended. Whether every run has been worked out."""
+        self._waiting.put(None)
+        self._working.join(seconds)
+        if self._working.is_alive() and not self._is_hurried:
+            self._is_hurried = True
+            for shadow in list(self._shadows.values()):
+                shadow.hurry()
+        return not self._working.is_alive()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._waiting.put(None)
+        self._preparing.shutdown(cancel_futures=True)
+        for shadow in self._shadows.values():
+            shadow.close()
+
+    def _prepare(self, message: Message) -> _Shadowed | None:
+        fields, sha256 = message.fields, hashlib.sha256(message.payload).hexdigest()
+        name = "".join(letter if letter.isprintable() else " " for letter in fields["name"][-100:])
+        if (
+            key := (sha256, fields["optimized"], fields["folder"], fields["python"], message.uid)
+        ) not in self._alike:
+            self._alike[key] = None
+            try:
+                self._alike[key] = self._shadowed(name, sha256, message)
+            except Exception as error:
+                is_ort_format = message.payload[4:8] == b"ORTM"
+                why = "it is in ORT's own .ort format" if is_ort_format else "ortpatch could not read it"
+                self.draft.warn(f"{name} was not recorded, as {why}.")
+                self.errors[name] = str(error) if isinstance(error, InputError) else repr(error)
+        model = self._alike[key]
+        with suppress(OSError):  # The guest reads a link in one step. Until then it sends every input.
+            (self._watch.private / fields["id"]).symlink_to(json.dumps(model and model.copy.valued))
+        return model
+
+    def _shadowed(self, name: str, sha256: str, message: Message) -> _Shadowed | None:
+        from ortpatch.recording import lightening, probes
+        from ortpatch.workloads import model as models
+
+        fields, model = message.fields, models.parse(message.payload, name)
+        may_fuse = (
+            fields["optimized"] and models.attention_nodes(model) and not models.has_fused_attention(model)
+        )
+        probed = probes.add(model, fields["optimized"])
+        for place in probed.unseen:
+            self.draft.warn(f"{name} has convolutions or attention in {place}, which are left out.")
+        if may_fuse:
+            self.draft.warn(
+                f"ORT may fuse parts of {name} into attention, which is left out. Use `bench --model`."
+            )
+        if not probed.nodes:
+            return None
+        if (copy := lightening.lighten(model, Path(fields["folder"]))).is_random:
+            self.draft.warn(
+                f"Random numbers decide shapes in {name}, so its recorded lengths are another draw."
+            )
+        where = Interpreter(fields["python"], tuple(fields["sites"]), message.uid, message.gid)
+        shadow = self._shadows.setdefault(where, Shadow(where))
+        if self._is_hurried and shadow.is_idle:
+            shadow.hurry()
+        return _Shadowed(
+            Subject(name, sha256, probed.opset, probed.nodes), probed, copy, shadow, fields["libraries"], {}
+        )
+
+    def _work(self) -> None:
+        while (item := self._waiting.get()) and not self._is_closed:
+            fields, inputs = item
+            try:
+                if not (model := fields["model"].result()):
+                    self._passed_over += 1
+                elif trace := self._trace(model, inputs, fields["is_late"]):
+                    where = fields["id"], fields["pid"]
+                    if not self.draft.add(model.subject, where, fields["thread"], trace):
+                        self._cut()
+                        return
+            except Exception as error:
+                self.draft.warn("Some runs are left out, as ortpatch could not read them.")
+                self.errors["A run"] = repr(error)
+            self._done_bytes += sum(len(one.values) for one in inputs)
+            self.done += 1
+
+    def _trace(self, model: _Shadowed, given: list[Input], is_late: bool) -> str | None:
+        subject, probed, copy, shadow, libraries, known = model
+        inputs = [
+            i if i.name in copy.valued else Input(i.name, i.shape) for i in given if i.name in copy.types
+        ]
+        key = hashlib.sha256(repr([one[:3] for one in inputs]).encode())
+        for one in inputs:
+            key.update(one.values)
+        if any(one.name in copy.valued and not one.dtype for one in inputs):
+            unread = "values that decide its shapes were on the GPU, or were not plain numbers"
+            self.draft.leave_out(subject, "the shadow fell behind" if is_late else unread)
+        elif key.digest() in known and not copy.is_random:
+            return known[key.digest()]
+        elif isinstance(output := shadow.trace(copy, libraries, inputs), str):
+            self.errors.setdefault(subject.name, output)
+            self.draft.leave_out(subject, "ORT could not repeat them on the CPU")
+        else:
+            trace = known[key.digest()] = sys.intern(json.dumps(probed.split(output), separators=(",", ":")))
+            return trace
+        return None
+
+    def _cut(self) -> None:
+        self.is_cut = True
+        self._watch.close()

@@ -1,0 +1,183 @@
+"""A recording: the convolutions and attention that a program ran, with their shapes.
+
+It holds no weights and no inputs. Format 2 only adds to format 1, so a file of either is read as it is."""
+
+import itertools
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import Field, FiniteFloat, NonNegativeInt, model_validator
+from typing_extensions import TypedDict
+
+from ortpatch.errors import InputError
+from ortpatch.records import Record, Versioned
+
+FILE = "recording.json"
+USUAL_OPSET = 17
+MAX_BYTES, MAX_RUNS, MAX_SESSIONS = 16 << 20, 20_000, 1_000
+# The provider options that change how convolutions are planned. The others may hold addresses.
+PLANNING_OPTIONS = r"cudnn_conv\w+|use_tf32|prefer_nhwc|fuse_conv_bias"
+
+Dims = tuple[int, ...]
+Text = Annotated[str, Field(max_length=400, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")]
+Small = Annotated[int, Field(ge=0, le=1 << 24)]
+_Whole = Annotated[int, Field(strict=True, ge=-1 << 31, lt=1 << 31)]
+_Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
+
+
+_GROUPED = "com.microsoft.GroupQueryAttention"
+# For each kind of attention: how many of its inputs can be replayed, and those that hold whole numbers.
+_ATTENTION: dict[str, tuple[int, dict[int, str]]] = {
+    "Attention": (7, {6: "INT64"}),
+    "com.microsoft.Attention": (6, {3: "INT32"}),
+    "com.microsoft.MultiHeadAttention": (8, {4: "INT32"}),
+    _GROUPED: (12, {5: "INT32", 6: "INT32", 9: "INT64"}),
+}
+
+
+class Attributes(TypedDict, total=False):
+    activation: Literal["Relu", "Tanh", "Sigmoid", "LeakyRelu", "Clip", "HardSigmoid"]
+    activation_params: list[FiniteFloat]
+    auto_pad: Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"]
+    dilations: list[Small]
+    group: Small
+    output_padding: list[Small]
+    output_shape: list[Small]
+    pads: list[Small]
+    strides: list[Small]
+
+
+class Convolution(Record):
+    op: Literal["Conv", "ConvTranspose", "FusedConv"]
+    dtype: Literal["bfloat16", "float16", "float32", "float64"]
+    bias: bool
+    attributes: Attributes
+    weight: list[Small] | None = None  # Its shape, unless that is computed. Then each call has it.
+
+    def shapes(self, numbers: Sequence[int]) -> tuple[Dims, ...]:
+        """Those of its input and its weight."""
+        rank = len(self.weight) if self.weight else len(numbers) // 2
+        if rank < 3 or len(numbers) != rank * (1 if self.weight else 2):
+            raise ValueError("a call's shape does not fit its convolution")
+        return tuple(numbers[:rank]), tuple(self.weight or numbers[rank:])
+
+
+class Attention(Record):
+    op: str
+    dtype: Literal["bfloat16", "float16"]
+    attributes: dict[_Name, _Whole | FiniteFloat | Annotated[list[Small], Field(min_length=1)]]
+    inputs: list[bool] = Field(min_length=1)  # Which of them it is given.
+    outputs: list[bool] = Field(min_length=1, max_length=8)
+    boolean_mask: bool = False
+
+    def is_length(self, place: int) -> bool:
+        """A call has the value of such an input in place of its shape, as that decides the plan."""
+        return (self.op, place) == (_GROUPED, 6)
+
+    def whole_type(self, place: int) -> str | None:
+        return "BOOL" if self.boolean_mask and place == 3 else _ATTENTION[self.op][1].get(place)
+
+    def shapes(self, numbers: Sequence[int]) -> tuple[Dims, ...]:
+        """Those of its inputs. Each comes after its rank."""
+        found, at = [], 0
+        while at < len(numbers):
+            found.append(tuple(numbers[at + 1 : (at := at + 1 + numbers[at])]))
+        if at != len(numbers) or len(found) != sum(self.inputs):
+            raise ValueError("a call's shapes do not fit its attention")
+        return tuple(found)
+
+    @model_validator(mode="after")
+    def _is_known(self) -> Self:
+        if self.op not in _ATTENTION or any(self.inputs[_ATTENTION[self.op][0] :]):
+            raise ValueError("this kind of attention cannot be replayed")
+        if not self.inputs[0] or (self.op == _GROUPED and self.inputs[5:7] != [True, True]):
+            raise ValueError("attention lacks an input")
+        return self
+
+
+class Call(NamedTuple):
+    node: int
+    shapes: tuple[Dims, ...]
+
+
+Node = Convolution | Attention
+Trace = tuple[Call, ...]  # What one run did.
+
+
+class Session(Record):
+    options: dict[Annotated[str, Field(pattern=f"^({PLANNING_OPTIONS})$")], Text] = {}
+    deterministic: bool = False
+    runs: list[NonNegativeInt] = Field(min_length=1)  # Places in `traces`.
+
+
+class RecordedModel(Record):
+    name: Text
+    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+    ort_version: Text
+    opset: int = Field(USUAL_OPSET, ge=1, le=1000)
+    convolutions: list[Convolution]
+    attention: list[Attention] = []
+    # Each distinct run, as its calls. A call is its node's place in those two lists, and then its shapes.
+    traces: list[list[list[NonNegativeInt]]]
+    sessions: list[Session] = Field(min_length=1)
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [*self.convolutions, *self.attention]
+
+    def calls(self, trace: int) -> Trace:
+        return calls(self.nodes, self.traces[trace])
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if max(run for session in self.sessions for run in session.runs) >= len(self.traces):
+            raise ValueError("a run names no trace")
+        nodes, lengths = self.nodes, dict[int, int]()
+        for call in dict.fromkeys(map(tuple, itertools.chain.from_iterable(self.traces))):
+            if not call or call[0] >= len(nodes):
+                raise ValueError("a call names no convolution or attention")
+            nodes[call[0]].shapes(call[1:])
+            if call[0] < len(self.convolutions) and lengths.setdefault(call[0], len(call)) != len(call):
+                raise ValueError("a call's shape does not fit its convolution")
+        return self
+
+
+class Recording(Versioned):
+    format: Literal[1, 2] = Field(2, alias="schema")  # type: ignore[assignment]
+    ortpatch: Text
+    models: list[RecordedModel] = Field(min_length=1)
+    warnings: list[Text] = []
+
+
+def calls(nodes: Sequence[Node], trace: Iterable[Sequence[int]]) -> Trace:
+    return tuple(Call(number, nodes[number].shapes(numbers)) for number, *numbers in trace)
+
+
+def dump(recording: Recording) -> str:
+    return json.dumps(recording.model_dump(), separators=(",", ":"))
+
+
+def file_of(place: Path) -> Path:
+    return place / FILE if place.is_dir() else place
+
+
+def read(place: Path) -> Recording:
+    """`place` is a recording's folder, or its file."""
+    if not (file := file_of(place)).is_file():
+        raise InputError(
+            f"{place} holds no {FILE}.", "Make one with: ortpatch record --out DIR -- python app.py"
+        )
+    too_large = InputError(
+        f"{file} is past the limits of a recording: {MAX_BYTES >> 20} MB, {MAX_RUNS:,} runs and "
+        f"{MAX_SESSIONS:,} sessions.",
+        "Record a shorter run of the program.",
+    )
+    if file.stat().st_size > MAX_BYTES:
+        raise too_large
+    recording = Recording.from_file(file, "a recording", "Copy it or record it again.")
+    sessions = [session for model in recording.models for session in model.sessions]
+    if len(sessions) > MAX_SESSIONS or sum(len(session.runs) for session in sessions) > MAX_RUNS:
+        raise too_large
+    return recording
