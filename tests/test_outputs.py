@@ -41,7 +41,7 @@ def write(ortpatch, request, tmp_path, matrix_file, monkeypatch):
     ort_tree.write(Path("tree"))
     ort_tree.repository(Path("upstream"))
     recording = schema.read(Path(__file__).with_name("formats") / "recording-1.json")
-    monkeypatch.setattr("ortpatch.measure.recorder.Recorder.run", lambda *_: (0, recording))
+    monkeypatch.setattr("ortpatch.recording.draft.Draft.recording", lambda *_: recording)
 
     def run(name, out="out", *more):
         words = WRITERS[name].split()

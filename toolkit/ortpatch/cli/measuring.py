@@ -150,7 +150,7 @@ def count(**given: Any) -> int:
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
 @click.option("--out", type=options.FOLDER, default="recording", show_default=True, help="Where to write it.")
 def record(command: tuple[str, ...], out: Path, **_: Any) -> int:
-    """Note which convolutions a Python program runs, and their shapes.
+    """Note the convolutions and attention that a Python program runs.
 
     The program may run on the CPU. The recording holds no weights and no input data. The exit status is the
     program's.

@@ -22,7 +22,7 @@ from ortpatch.workloads import model as models
 from ortpatch.workloads.cells import Cell
 from ortpatch.workloads.trials import Feed, Trial
 
-SUGGESTION_SECONDS, _TRIED_SHAPES = 22, 4  # With the start before it, a user waits under 30 s.
+SUGGESTION_SECONDS, _TRIED_SHAPES = 21, 4  # With the start before it, a user waits under 30 s.
 
 
 class _UntraceableError(InputError):
@@ -103,10 +103,9 @@ def with_suggestion(index: Index, ort: Binary, error: feeds.UnsizedError) -> Inp
     with _probed_copy(model.path) as (path, probed), progress.step(f"Trying shapes on {model.path.name}"):
         # The CPU may have no kernel for attention.
         on_cpu = any(isinstance(node, schema.Convolution) for node in probed.nodes)
-        for spec in suggestions.candidates(model, error.spec):
-            if (left := deadline - time.monotonic()) < 1:
-                break
-            seconds = min(left, SUGGESTION_SECONDS * 2 / 5)  # So that smaller sizes get their turn.
+        specs, end = list(suggestions.candidates(model, error.spec)), 0
+        while specs and (left := deadline - time.monotonic()) > 1:
+            spec, seconds = specs.pop(end), left if end else min(left, SUGGESTION_SECONDS / 3)
             try:
                 fed = feeds.distinct_feeds(model, spec, error.npz_files, 22, must_vary=True)
                 tried = [fed[i * (len(fed) - 1) // (_TRIED_SHAPES - 1)] for i in range(_TRIED_SHAPES)]
@@ -116,7 +115,7 @@ def with_suggestion(index: Index, ort: Binary, error: feeds.UnsizedError) -> Inp
                 else:
                     ran = _runs_on_null(index, ort, trial, seconds)
             except TimedOutError:
-                why = f"No size ran within {SUGGESTION_SECONDS} s."
+                why, end = f"No size ran within {SUGGESTION_SECONDS} s.", -1  # The last are the smallest.
             except (InputError, failures.RunFailedError):
                 pass
             else:

@@ -133,7 +133,7 @@ class _Prober:
         parts = [constant(-len(self.nodes))]
         if isinstance(found, Convolution):
             return parts + [op("Shape", name) for name in node.input[: 1 if found.weight else 2]]
-        for place, name in ((place, name) for place, name in enumerate(node.input) if name):
+        for place, name in ((place, node.input[place]) for place in found.given):
             if found.is_length(place):
                 shape = op("Reshape", op("Cast", name, to=TensorProto.INT64), constant(1))
             else:

@@ -1,6 +1,7 @@
 """Turns what the guest sends into a draft. The program never waits for this work."""
 
 import hashlib
+import importlib
 import io
 import json
 import sys
@@ -17,7 +18,7 @@ from ortpatch.recording.draft import Draft, Subject
 from ortpatch.recording.shadow import Input, Interpreter, Shadow
 from ortpatch.recording.watching import Message, SessionNote, Watch
 
-if TYPE_CHECKING:  # onnx loads only once the program has made a session.
+if TYPE_CHECKING:  # onnx loads while the program starts.
     from ortpatch.recording.lightening import Lightened
     from ortpatch.recording.probes import Probed
 
@@ -51,6 +52,7 @@ class Recorder:
         )
         self._is_hurried = self._is_closed = False
         self._working.start()
+        self._preparing.submit(importlib.import_module, "ortpatch.recording.lightening")
         watch.shared_file("record", b"")
 
     def hear(self, message: Message) -> None:

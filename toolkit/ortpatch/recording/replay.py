@@ -2,7 +2,6 @@
 
 Its inputs are only shapes, and nothing that it computes decides one, so it runs on either device."""
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -33,7 +32,8 @@ class _Series(NamedTuple):
     """One input of the replay."""
 
     shapes: tuple[Dims | None, ...]  # In each distinct turn. None where it is not used.
-    owner: int | None = None  # Convolutions share no weight, or ORT would merge them.
+    owner: int | None = None  # Each node has something of its own, or ORT would merge them.
+    is_length: bool = False  # Then it is fed as attention takes it, since ORT reads that on the CPU.
 
 
 class Replay:
@@ -111,21 +111,22 @@ class Replay:
         calls = self._calls[number]
         places = range(len(next(filter(None, calls)).shapes))
         columns = [tuple(call.shapes[place] if call else None for call in calls) for place in places]
-        if isinstance(self.nodes[number], Attention):
-            return list(map(_Series, columns))
+        if isinstance(node := self.nodes[number], Attention):
+            given = zip(node.given, columns, strict=True)
+            return [_Series(column, None if at else number, node.is_length(at)) for at, column in given]
         return [_Series(columns[0])] + [_Series(columns[1], number)] * (len({*columns[1]} - {None}) > 1)
 
     def _feed(self, place: int) -> Feed:
         feed = [Tensor(name, "bool", (), values=(ran[place],)) for ran, name in self._switches.items()]
         for series, name in self._inputs.items():
             dims = (0,) if (given := series.shapes[place]) is None else given
-            feed.append(Tensor(name, "int64", (len(dims),), values=dims))
+            feed.append(Tensor(name, "int32" if series.is_length else "int64", (len(dims),), values=dims))
             feed.append(Tensor(f"{name}_size", "int64", (1,), values=(math.prod(dims),)))
         return tuple(feed)
 
     def _write(self, path: Path) -> None:
         graph, samples = GraphBuilder(self._seed, opset=self._opset), []
-        repeats = graph.integers((self._largest + len(self.nodes)) // _NOISE + 1)
+        repeats = graph.integers(self._largest // _NOISE + 1)
         kinds = sorted({_pool_of(self.nodes[number]) for number in self.used})
         pools = {
             kind: _noise(graph, [_NOISE], *kind, lambda x: graph.op("Tile", x, repeats)) for kind in kinds
@@ -149,10 +150,8 @@ class Replay:
         zero, end, stride, flat = map(graph.integers, (0, 1 << 40, _SAMPLED, -1))
 
         @cache
-        def tensor(shape: str, pool: str, offset: int = 0) -> str:
-            start = graph.integers(offset) if offset else zero
-            stop = graph.op("Add", f"{shape}_size", start) if offset else f"{shape}_size"
-            return graph.op("Reshape", graph.op("Slice", pool, start, stop), shape, allowzero=1)
+        def tensor(shape: str, pool: str) -> str:
+            return graph.op("Reshape", graph.op("Slice", pool, zero, f"{shape}_size"), shape, allowzero=1)
 
         samples = []
         for number in reversed(numbers):  # ORT takes the last node first.
@@ -160,8 +159,8 @@ class Replay:
             pool = pools[_pool_of(node)]
             if isinstance(node, Convolution):
                 output = _convolution(graph, node, [tensor(s, pool) for s in shapes], self._weight(number))
-            else:  # Each reads other numbers, or ORT would merge them.
-                output = _attention(graph, node, shapes, partial(tensor, pool=pool, offset=number))
+            else:
+                output = _attention(graph, node, shapes, partial(tensor, pool=pool))
             sample = graph.op("Slice", graph.op("Reshape", output, flat), zero, end, zero, stride)
             samples.append(
                 sample if node.dtype == "float32" else graph.op("Cast", sample, to=TensorProto.FLOAT)
@@ -193,14 +192,14 @@ def _convolution(graph: GraphBuilder, node: Convolution, inputs: list[str], weig
 
 def _attention(graph: GraphBuilder, node: Attention, shapes: list[str], noise: Callable[[str], str]) -> str:
     """Masks and positions are ones, and every sequence has the full length."""
-    by_place = dict(zip(itertools.compress(itertools.count(), node.inputs), shapes, strict=True))
+    by_place = dict(zip(node.given, shapes, strict=True))
 
     def made(place: int, shape: str) -> str:
         if node.is_length(place + 1):
-            last = graph.op("Expand", graph.op("Sub", by_place[place + 1], graph.integers(1)), shape)
-            return graph.op("Cast", last, to=TensorProto.INT32)
+            last = graph.op("Sub", f"{by_place[place + 1]}_size", graph.integers(1))
+            return graph.op("Expand", graph.op("Cast", last, to=TensorProto.INT32), shape)
         if node.is_length(place):
-            return graph.op("Cast", shape, to=TensorProto.INT32)
+            return shape
         if kind := node.whole_type(place):
             return graph.op(
                 "ConstantOfShape", shape, value=helper.make_tensor("", getattr(TensorProto, kind), [1], [1])

@@ -72,6 +72,10 @@ class Attention(Record):
     outputs: list[bool] = Field(min_length=1, max_length=8)
     boolean_mask: bool = False
 
+    @property
+    def given(self) -> list[int]:
+        return [place for place, is_given in enumerate(self.inputs) if is_given]
+
     def is_length(self, place: int) -> bool:
         """A call has the value of such an input in place of its shape, as that decides the plan."""
         return (self.op, place) == (_GROUPED, 6)
@@ -84,8 +88,10 @@ class Attention(Record):
         found, at = [], 0
         while at < len(numbers):
             found.append(tuple(numbers[at + 1 : (at := at + 1 + numbers[at])]))
-        if at != len(numbers) or len(found) != sum(self.inputs):
+        if at != len(numbers) or len(found) != len(self.given):
             raise ValueError("a call's shapes do not fit its attention")
+        if any(self.is_length(at) and len(dims) != 1 for at, dims in zip(self.given, found, strict=True)):
+            raise ValueError("a call's length is not one number")
         return tuple(found)
 
     @model_validator(mode="after")

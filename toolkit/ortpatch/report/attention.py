@@ -10,14 +10,14 @@ from ortpatch.records import ATTENTION_VARIABLE
 from ortpatch.report import answers
 from ortpatch.report.statistics import MIN_ROUNDS
 from ortpatch.report.wording import number, workload_labels
-from ortpatch.results import Result, Sample
+from ortpatch.results import RECORDED, Result, Sample
 
 SETTING = f"the environment variable {ATTENTION_VARIABLE}=0"
 _CLEARLY = 1.05
 
 
 class _Race(NamedTuple):
-    """The median run of each process."""
+    """The median run of each process. Of a recording it is the mean, as new and repeated lengths mix."""
 
     cudnn: list[float]
     own: list[float]
@@ -25,7 +25,8 @@ class _Race(NamedTuple):
     @classmethod
     def of(cls, result: Result | None) -> "_Race | None":
         sides = (result.samples, result.own_kernels) if result else ([], [])
-        cudnn, own = ([statistics.median(s.timing.run_ms) for s in side if s.timing] for side in sides)
+        middle = statistics.mean if result and result.pattern == RECORDED else statistics.median
+        cudnn, own = ([middle(s.timing.run_ms) for s in side if s.timing] for side in sides)
         return cls(cudnn, own) if cudnn and own else None
 
     @property
@@ -54,12 +55,14 @@ def advise(results: Sequence[Result]) -> Iterator[str]:
             by_workload[labels[id(result)]].append(result)
     for label, own in by_workload.items():
         if not any(result.attention for result in own):
-            yield f"The attention of {label} was not counted, as a replay holds none. Measure it on a GPU."
+            yield f"The attention of {label} was not counted, as its replay held none. Measure it again."
         elif build := next((r.build for r in own if uses_cudnn(r.samples)), None):
             by_pattern = {result.pattern: result for result in own if result.build == build}
             lead = f"In {build}, the workload {label} sends its attention to cuDNN."
             unique = by_pattern.get("unique")
-            if unique and met_no_new_length(unique):
+            if RECORDED in by_pattern:
+                yield " ".join([lead, *_compared(by_pattern[RECORDED], None)])
+            elif unique and met_no_new_length(unique):
                 yield f"{lead} No new length reached it, so vary a dimension that does."
             else:
                 yield " ".join([lead, *_compared(unique, by_pattern.get("fixed"))])
@@ -91,7 +94,10 @@ def _compared(unique: Result | None, fixed: Result | None) -> Iterator[str]:
             "repeated shapes, so measure both on a GPU before you set it."
         )
         return
-    if unique and new:
+    is_recorded = measured[0].pattern == RECORDED
+    if is_recorded and new:
+        yield new.in_words("On average, a recorded run")
+    elif unique and new:
         yield new.in_words("A new length")
         yield from _memory(unique)
     if fixed and repeated:
@@ -102,7 +108,10 @@ def _compared(unique: Result | None, fixed: Result | None) -> Iterator[str]:
         yield "Their outputs differ by more than rounding explains, so change nothing until you know why."
         return
     yield f"Their outputs differ by a relative {max(gaps):.0e}." if gaps else "Outputs were not compared."
-    yield _step(new, repeated)
+    if is_recorded and new:
+        yield f"So for these lengths, set {SETTING}." if new.own_wins else "So change nothing."
+    else:
+        yield _step(new, repeated)
     if (rounds := min(len(race.own) for race in (new, repeated) if race)) < MIN_ROUNDS:
         yield f"These times are from {rounds} round(s). Use {MIN_ROUNDS} or more to be sure."
 

@@ -45,7 +45,8 @@ class _Choice:
 
     @property
     def counts(self) -> tuple[int, int]:
-        return sum(r.plans or 0 for r in self.results), sum(r.queries or 0 for r in self.results)
+        parts = [result.of_convolutions for result in self.results]
+        return sum(part.plans for part in parts), sum(part.queries for part in parts)
 
     @property
     def counts_in_words(self) -> str:
@@ -56,7 +57,7 @@ def conclude(run: Invocation, results: list[Result]) -> Iterator[str]:
     """`results` are those of the builds that held, in the builds' order."""
     builds, varying = {build.name: build for build in run.builds}, varying_options(results)
     grouped: dict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in results:
+    for result in (result for result in results if result.convolutions != 0):  # Attention has its own advice.
         grouped[result.build, varying[id(result)]].append(result)
     choices = [_Choice(builds[build], options, own) for (build, options), own in grouped.items()]
     if not choices:
@@ -104,7 +105,9 @@ def _of_sessions(present: _Choice) -> Iterator[str]:
 
 
 def _what_is_slow(present: _Choice) -> str:
-    said = f"After start-up, changes of shape cost {present.name} {present.counts_in_words}."
+    has_attention = any(result.attention_nodes for result in present.results)
+    said = f"After start-up, changes of shape cost {present.name} {present.counts_in_words}"
+    said += " for convolutions." if has_attention else "."
     parts = [_Choice(present.build, "", [result]) for result in present.results]
     if not present.totals_ms:
         worst = max(parts, key=lambda part: part.counts)
@@ -112,7 +115,7 @@ def _what_is_slow(present: _Choice) -> str:
         return said + share * (len(parts) > 1)
     worst = max(parts, key=lambda part: part.ms)
     share = f", {number(worst.ms)} ms of it in {worst.results[0].workload}" * (len(parts) > 1)
-    return f"{said} The convolutions of those runs take {number(present.ms)} ms{share}."
+    return f"{said} The convolutions{' and attention' * has_attention} of those runs take {number(present.ms)} ms{share}."
 
 
 def _timed_step(present: _Choice, choices: list[_Choice]) -> Iterator[str]:
