@@ -1,4 +1,4 @@
-"""What `record` adds to a program's time and peak memory. Run it on an idle machine.
+"""What `record` adds to a program's time, to its runs and to its memory. Run it on an idle machine.
 
 python tests/benchmarks/record_cost.py PYTHON app.py [ARGUMENT...]
 """
@@ -9,22 +9,41 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
-ROUNDS = 5
+ROUNDS = 7
+TIMED = """
+import onnxruntime as ort, resource, runpy, sys, time
+_, file, started, *sys.argv = sys.argv
+run, spent = ort.InferenceSession.run, [0, 0]
+def timed(*arguments, **named):
+    before = time.perf_counter()
+    outputs = run(*arguments, **named)
+    spent[:] = spent[0] + time.perf_counter() - before, spent[1] + 1
+    return outputs
+ort.InferenceSession.run = timed
+runpy.run_path(sys.argv[0], run_name="__main__")
+own_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+print(time.time() - float(open(started).read()), 1e3 * spent[0] / spent[1], own_mb, file=open(file, "w"))
+"""
+COLUMNS = ("program, s", "mean run, ms", "program, MB", "whole command, s", "largest process, MB")
 
 
-def measure(command):
-    """The memory is that of the largest process."""
+def measure(tool, folder):
+    python, *program = sys.argv[1:]
+    clocked = ["sh", "-c", 'date +%s.%N > "$0"; exec "$@"', f"{folder}/started"]
+    command = [*tool, *clocked, python, "-c", TIMED, f"{folder}/times", f"{folder}/started", *program]
     started = time.perf_counter()
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0, command
-    return time.perf_counter() - started, usage.ru_maxrss >> 10
+    own = map(float, Path(folder, "times").read_text().split())
+    return *own, time.perf_counter() - started, usage.ru_maxrss >> 10
 
 
 with tempfile.TemporaryDirectory() as out:
-    recorded = [sys.executable, "-m", "ortpatch", "record", "--out", out, "--", *sys.argv[1:]]
-    rounds = [(*measure(sys.argv[1:]), *measure(recorded)) for _ in range(ROUNDS)]
-plain_s, plain_mb, recorded_s, recorded_mb = map(statistics.median, zip(*rounds, strict=True))
-print(f"plain: {plain_s:.1f} s, {plain_mb} MB")
-print(f"recorded: {recorded_s:.1f} s ({recorded_s / plain_s - 1:+.0%}), {recorded_mb} MB")
+    record = [sys.executable, "-m", "ortpatch", "record", "--out", out, "--"]
+    plain, recorded = zip(*((measure([], out), measure(record, out)) for _ in range(ROUNDS)), strict=True)
+for place, title in enumerate(COLUMNS):
+    before, after = (statistics.median(one[place] for one in side) for side in (plain, recorded))
+    print(f"{title:20} {before:9.3f} alone, {after:9.3f} recorded ({after / before - 1:+.0%})")

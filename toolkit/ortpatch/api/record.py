@@ -1,7 +1,6 @@
 """`record`: the convolutions and the attention that a program runs."""
 
 import errno
-import time
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
@@ -42,11 +41,13 @@ def record(command: Sequence[str], out: Path, quiet: bool) -> Recorded:
         status = watch.run(command, {}, recorder.hear, quiet)
         if watch.has_missed and not recorder.is_cut:
             recorder.draft.warn("Some of the program could not be watched, so runs may be missing.")
-        if not (recorder.catch_up(0.5) or recorder.catch_up(2)):
-            saved = _save(recorder, file, None)  # Whoever stopped the program may soon kill us.
-            deadline = time.monotonic() + CATCH_UP_SECONDS
+        if not any(recorder.catch_up() for _ in range(4)):
             with progress.step("Working out the last runs (Ctrl-C keeps those that are done)"):
-                while not (recorder.catch_up(0.2) or watch.is_hurried or time.monotonic() > deadline):
+                for half_seconds in range(2 * CATCH_UP_SECONDS):
+                    if half_seconds % 8 == 0:  # Whoever stopped the program may soon kill us.
+                        saved = _save(recorder, file, saved)
+                    if recorder.catch_up(hurry=half_seconds >= 8) or watch.is_hurried:
+                        break
                     progress.advance(
                         recorder.done / recorder.heard, f"{recorder.done:,} of {recorder.heard:,}"
                     )
@@ -72,7 +73,7 @@ def record(command: Sequence[str], out: Path, quiet: bool) -> Recorded:
 def _save(recorder: Recorder, file: Path, saved: schema.Recording | None) -> schema.Recording | None:
     """`saved` is what this call wrote there before."""
     why = "The program ran past the limits of a recording" * recorder.is_cut
-    if not recorder.catch_up(0):
+    if not recorder.has_caught_up:
         why = "The last runs of the program were not worked out in time"
     length, earlier = len(recorder.draft.runs), saved and schema.dump(saved).encode()
     while recording := recorder.draft.recording(length, why):

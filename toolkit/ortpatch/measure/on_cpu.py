@@ -78,7 +78,7 @@ def _replays(index: Index, ort: Binary, model: str, given: Sequence[Cell]) -> di
             if new := list(dict.fromkeys(key for key in order if key not in outputs)):
                 runs = tuple(feed for _, feed in new)
                 outputs |= zip(new, _run(index, ort, path, probed, replace(trial, runs=runs)), strict=True)
-            traces = [schema.calls(probed.nodes, probed.split(outputs[key])) for key in order]
+            traces = [schema.calls(probed.nodes, schema.split(outputs[key], probed.places)) for key in order]
             found[cell.key] = cells.as_traced(index.store, cell, probed.nodes, probed.opset, traces)
     return found
 

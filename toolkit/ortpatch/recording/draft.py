@@ -23,6 +23,7 @@ class Subject:
     sha256: str
     opset: int
     nodes: list[Node]
+    places: list[int]  # In `nodes`, by the numbers that the probes give.
 
 
 class Draft:

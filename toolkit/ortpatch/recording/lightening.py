@@ -8,12 +8,13 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import onnx
 from onnx import TensorProto, helper
 
 from ortpatch.recording import probes
+from ortpatch.recording.shadow import Lightened
 from ortpatch.workloads import model as models
 
 _SMALL = 1024  # Elements.
@@ -32,15 +33,6 @@ _PLAIN_CONTRIB = {
     *("FusedConv", "FusedGemm", "FusedMatMul", "MatMulNBits", "GatherBlockQuantized", "MatMulIntegerToFloat"),
     *("DynamicQuantizeMatMul", "QuantizeLinear", "DequantizeLinear"),
 }
-
-
-class Lightened(NamedTuple):
-    content: bytes
-    folder: Path  # Of the external weights that it still needs.
-    types: dict[str, str]  # Of its inputs.
-    blanks: dict[str, list[int]]  # The inputs that were weights, and are given as zeros.
-    valued: list[str]  # The inputs whose values it needs.
-    is_random: bool  # Whether a random number decides a shape.
 
 
 def lighten(model: onnx.ModelProto, folder: Path) -> Lightened:

@@ -4,7 +4,6 @@ For each call, that output holds the node's number as -1 - number, then the shap
 The copy runs on the CPU. It gains only operators that are the same in every opset."""
 
 import itertools
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import onnx
@@ -35,16 +34,6 @@ class Probed(NamedTuple):
     unseen: list[str]  # What the output leaves out.
     as_float: set[str]  # The inputs that the copy takes as float32.
     places: list[int]  # In `nodes`, by the numbers that the output has.
-
-    def split(self, output: Iterable[int]) -> list[list[int]]:
-        """The calls in one run's output, as a recording has them."""
-        trace: list[list[int]] = []
-        for number in output:
-            if number < 0:
-                trace.append([self.places[-1 - number]])
-            else:
-                trace[-1].append(number)
-        return trace
 
 
 class _Known(NamedTuple):

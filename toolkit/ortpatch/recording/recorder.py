@@ -1,34 +1,31 @@
 """Turns what the guest sends into a draft. The program never waits for this work."""
 
 import hashlib
-import importlib
 import io
 import json
+import pickle
 import sys
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from ortpatch.errors import InputError
+from ortpatch import resources
 from ortpatch.recording import schema
 from ortpatch.recording.draft import Draft, Subject
-from ortpatch.recording.shadow import Input, Interpreter, Shadow
+from ortpatch.recording.helpers import Helper
+from ortpatch.recording.shadow import Input, Interpreter, Lightened, Prepared, Shadow
 from ortpatch.recording.watching import Message, SessionNote, Watch
 
-if TYPE_CHECKING:  # onnx loads while the program starts.
-    from ortpatch.recording.lightening import Lightened
-    from ortpatch.recording.probes import Probed
-
+_PREPARE = "import sys; sys.path[:] = sys.argv[1:]; from ortpatch.recording.preparing import main; main()"
 MAX_WAITING_BYTES = 256 << 20  # Of inputs that no shadow has reached.
 
 
 class _Shadowed(NamedTuple):
     subject: Subject
-    probed: "Probed"
-    copy: "Lightened"
+    copy: Lightened
     shadow: Shadow
     libraries: list[str]
     known: dict[bytes, str]  # Traces, by a hash of the inputs that decide them.
@@ -50,9 +47,11 @@ class Recorder:
             ThreadPoolExecutor(1),
             threading.Thread(target=self._work, daemon=True),
         )
-        self._is_hurried = self._is_closed = False
+        self._is_closed = False
         self._working.start()
-        self._preparing.submit(importlib.import_module, "ortpatch.recording.lightening")
+        paths = [Path(path).absolute() for path in sys.path if path and Path(path).resolve() != Path.cwd()]
+        self._preparer = Helper([sys.executable, "-I", "-c", _PREPARE, *paths, resources.NATIVE.parents[1]])
+        self._preparer.start()  # onnx loads while the program starts.
         watch.shared_file("record", b"")
 
     def hear(self, message: Message) -> None:
@@ -76,70 +75,46 @@ class Recorder:
             self.heard += 1
             self._waiting.put((fields, inputs))
 
-    def catch_up(self, seconds: float) -> bool:
-        """Once the program has ended. Whether every run has been worked out."""
+    def catch_up(self, hurry: bool = False) -> bool:
+        """Once the program has ended. Waits half a second, and tells whether every run is worked out."""
         self._waiting.put(None)
-        self._working.join(seconds)
-        if self._working.is_alive() and not self._is_hurried:
-            self._is_hurried = True
-            for shadow in list(self._shadows.values()):
-                shadow.hurry()
+        self._preparer.hurry(False)
+        for shadow in list(self._shadows.values()):
+            shadow.hurry(hurry)  # It then uses every core.
+        self._working.join(0.5)
+        return self.has_caught_up
+
+    @property
+    def has_caught_up(self) -> bool:
         return not self._working.is_alive()
 
     def close(self) -> None:
         self._is_closed = True
         self._waiting.put(None)
+        self._preparer.close()
         self._preparing.shutdown(cancel_futures=True)
         for shadow in self._shadows.values():
             shadow.close()
 
     def _prepare(self, message: Message) -> _Shadowed | None:
         fields, sha256 = message.fields, hashlib.sha256(message.payload).hexdigest()
-        name = "".join(letter if letter.isprintable() else " " for letter in fields["name"][-100:])
-        if (
-            key := (sha256, fields["optimized"], fields["folder"], fields["python"], message.uid)
-        ) not in self._alike:
-            self._alike[key] = None
-            try:
-                self._alike[key] = self._shadowed(name, sha256, message)
-            except Exception as error:
-                is_ort_format = message.payload[4:8] == b"ORTM"
+        where = Interpreter(fields["python"], tuple(fields["sites"]), message.uid, message.gid)
+        if (key := (sha256, fields["optimized"], fields["folder"], where)) not in self._alike:
+            name = "".join(letter if letter.isprintable() else " " for letter in fields["name"][-100:])
+            request = message.payload, name, sha256, fields["optimized"], fields["folder"]
+            answer: Prepared | str = self._preparer.ask(lambda: request, pickle.load)
+            if isinstance(answer, str):
+                is_ort_format, self.errors[name] = message.payload[4:8] == b"ORTM", answer
                 why = "it is in ORT's own .ort format" if is_ort_format else "ortpatch could not read it"
-                self.draft.warn(f"{name} was not recorded, as {why}.")
-                self.errors[name] = str(error) if isinstance(error, InputError) else repr(error)
+                answer = [f"{name} was not recorded, as {why}."], None
+            for warning in answer[0]:
+                self.draft.warn(warning)
+            shadow = self._shadows.setdefault(where, Shadow(where))
+            self._alike[key] = answer[1] and _Shadowed(*answer[1], shadow, fields["libraries"], {})
         model = self._alike[key]
         with suppress(OSError):  # The guest reads a link in one step. Until then it sends every input.
             (self._watch.private / fields["id"]).symlink_to(json.dumps(model and model.copy.valued))
         return model
-
-    def _shadowed(self, name: str, sha256: str, message: Message) -> _Shadowed | None:
-        from ortpatch.recording import lightening, probes
-        from ortpatch.workloads import model as models
-
-        fields, model = message.fields, models.parse(message.payload, name)
-        may_fuse = (
-            fields["optimized"] and models.attention_nodes(model) and not models.has_fused_attention(model)
-        )
-        probed = probes.add(model, fields["optimized"])
-        for place in probed.unseen:
-            self.draft.warn(f"{name} has convolutions or attention in {place}, which are left out.")
-        if may_fuse:
-            self.draft.warn(
-                f"ORT may fuse parts of {name} into attention, which is left out. Use `bench --model`."
-            )
-        if not probed.nodes:
-            return None
-        if (copy := lightening.lighten(model, Path(fields["folder"]))).is_random:
-            self.draft.warn(
-                f"Random numbers decide shapes in {name}, so its recorded lengths are another draw."
-            )
-        where = Interpreter(fields["python"], tuple(fields["sites"]), message.uid, message.gid)
-        shadow = self._shadows.setdefault(where, Shadow(where))
-        if self._is_hurried and shadow.is_idle:
-            shadow.hurry()
-        return _Shadowed(
-            Subject(name, sha256, probed.opset, probed.nodes), probed, copy, shadow, fields["libraries"], {}
-        )
 
     def _work(self) -> None:
         while (item := self._waiting.get()) and not self._is_closed:
@@ -159,7 +134,7 @@ class Recorder:
             self.done += 1
 
     def _trace(self, model: _Shadowed, given: list[Input], is_late: bool) -> str | None:
-        subject, probed, copy, shadow, libraries, known = model
+        subject, copy, shadow, libraries, known = model
         inputs = [
             i if i.name in copy.valued else Input(i.name, i.shape) for i in given if i.name in copy.types
         ]
@@ -175,7 +150,9 @@ class Recorder:
             self.errors.setdefault(subject.name, output)
             self.draft.leave_out(subject, "ORT could not repeat them on the CPU")
         else:
-            trace = known[key.digest()] = sys.intern(json.dumps(probed.split(output), separators=(",", ":")))
+            trace = known[key.digest()] = sys.intern(
+                json.dumps(schema.split(output, subject.places), separators=(",", ":"))
+            )
             return trace
         return None
 

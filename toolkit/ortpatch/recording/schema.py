@@ -157,6 +157,17 @@ class Recording(Versioned):
     warnings: list[Text] = []
 
 
+def split(output: Iterable[int], places: Sequence[int]) -> list[list[int]]:
+    """The calls in the probes' output for one run. `places` are those of the probed nodes."""
+    trace: list[list[int]] = []
+    for number in output:
+        if number < 0:
+            trace.append([places[-1 - number]])
+        else:
+            trace[-1].append(number)
+    return trace
+
+
 def calls(nodes: Sequence[Node], trace: Iterable[Sequence[int]]) -> Trace:
     return tuple(Call(number, nodes[number].shapes(numbers)) for number, *numbers in trace)
 

@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -133,8 +134,13 @@ class Watch:
     def _listen(self, child: "subprocess.Popen[bytes]", hear: Hear) -> None:
         waiting = select.poll()
         waiting.register(self._listener, select.POLLIN)
-        while not (has_ended := child.returncode is not None) or waiting.poll(0):
-            if has_ended or waiting.poll(20):
+        while child.returncode is None or waiting.poll(0):
+            if not waiting.poll(0):
+                waiting.poll(20)
+                time.sleep(
+                    0.002
+                )  # So that messages gather, as waking us costs the program more than sending.
+            else:
                 try:
                     hear(self._receive())
                 except Exception:  # The program must not wait for a listener that has died.

@@ -115,7 +115,8 @@ def _what_is_slow(present: _Choice) -> str:
         return said + share * (len(parts) > 1)
     worst = max(parts, key=lambda part: part.ms)
     share = f", {number(worst.ms)} ms of it in {worst.results[0].workload}" * (len(parts) > 1)
-    return f"{said} The convolutions{' and attention' * has_attention} of those runs take {number(present.ms)} ms{share}."
+    what = "convolutions and attention" if has_attention else "convolutions"
+    return f"{said} The {what} of those runs take {number(present.ms)} ms{share}."
 
 
 def _timed_step(present: _Choice, choices: list[_Choice]) -> Iterator[str]:

@@ -18,8 +18,8 @@ from ortpatch.results import CASES, Invocation, Result
 
 _NULL_DEVICE = "the null device: real ORT code, counts only, no times or outputs"
 _REPLAYS = {
-    "recording": "A recording is replayed as its convolutions and attention alone, on random weights and inputs.",
-    "trace": "What {} runs depends on values, so its convolutions and attention were found on the CPU, and replayed.",
+    "recording": "A recording is replayed as its convolutions and attention alone, on random numbers.",
+    "trace": "What {} runs depends on values, so its shapes were found on the CPU, and replayed.",
 }
 _PHASES = ("heuristic", "candidates", "plan", "descriptors", "execute")
 

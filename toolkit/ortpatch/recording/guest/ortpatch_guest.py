@@ -8,8 +8,8 @@ from __future__ import annotations
 import _socket  # gevent leaves these two alone.
 import _thread
 import ctypes
-import functools
 import importlib.util
+import io
 import json
 import os
 import signal
@@ -24,11 +24,12 @@ _BINDINGS, _WEIGHTS = "onnxruntime.capi._pybind_state", "session.model_external_
 _PATIENCE = struct.pack("2l", 5, 0)  # The seconds that a program waits, once, for an ortpatch that is stuck.
 _UNASKED_BYTES = 16 << 20  # The largest input that is sent before ortpatch has said which it needs.
 _STARTING, _RUNNING = 0, 1
+_encode = json.JSONEncoder(default=str).encode
 
 
 class _Host:
     folder, is_gone, records = "", False, False
-    models: dict[object, str] = {}  # The ids of the files that it has.
+    models: dict[object, str] = {}  # The ids of those that it has.
     libraries: list[str] = []  # Of custom operators.
 
 
@@ -62,9 +63,10 @@ def _harmless(function: Callable[..., None]) -> Callable[..., None]:
 
 def _send(message: dict[str, Any], size: int = 0, parts: Iterable[bytes] = ()) -> None:
     """Each has a connection of its own, since the program may fork, or close every file."""
-    text, connection = json.dumps(message, default=str).encode(), _socket.socket(_socket.AF_UNIX)
+    text, connection = _encode(message).encode(), _socket.socket(_socket.AF_UNIX)
     try:
-        connection.setblocking(True)
+        if connection.gettimeout() is not None:  # The program has set a default.
+            connection.setblocking(True)
         connection.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDTIMEO, _PATIENCE)
         connection.connect(f"{_Host.folder}/socket")
         connection.sendall(SIZES.pack(len(text), size) + text, _socket.MSG_NOSIGNAL)
@@ -154,9 +156,12 @@ def _record(ort: Any) -> None:
     base, register = _noting(ort), ort.SessionOptions.register_custom_ops_library
 
     def noted(name: str, inputs: Callable[..., Any]) -> Any:
+        method = getattr(base, name)
+
         def call(self: Any, *arguments: Any) -> Any:
-            result = getattr(base, name)(self, *arguments)
-            _note_run(self, inputs, arguments)
+            result = method(self, *arguments)
+            if self.model and not _Host.is_gone:
+                _note_run(self, inputs, arguments)
             return result
 
         return call
@@ -229,15 +234,14 @@ def _note_model(session: Any, options: Any, model: Any, is_path: bool, *_: Any) 
         ],
         "libraries": sorted(set(_Host.libraries)),
     }
-    if not is_path:
-        _send(message, len(model), [model])
-        session.model = session.id
-        return
-    with open(model, "rb") as file:
-        about = os.fstat(file.fileno())
-        key = (os.path.abspath(model), about.st_ino, about.st_size, about.st_ctime_ns, message["optimized"])
-        if key not in _Host.models:
-            _send(message, about.st_size, iter(functools.partial(file.read, 1 << 20), b""))
+    with open(model, "rb") if is_path else io.BytesIO(model) as file:
+        if is_path:
+            about = os.fstat(file.fileno())
+            size, identity = about.st_size, hash((os.path.abspath(model), about.st_ino, about.st_ctime_ns))
+        else:
+            size, identity = len(model), hash(model)
+        if (key := (size, identity, message["folder"], message["optimized"])) not in _Host.models:
+            _send(message, size, iter(lambda: file.read(1 << 20), b""))
             _Host.models[key] = session.id
     session.model = _Host.models[key]
 

@@ -4,19 +4,11 @@ import json
 import os
 import pickle
 import sys
-from contextlib import suppress
 from typing import Any
 
-sites, is_idle, user = pickle.load(sys.stdin.buffer)
-answers = os.fdopen(os.dup(1), "w")
+user, answers = json.loads(sys.argv[1]), os.fdopen(os.dup(1), "w")
 os.dup2(2, 1)
-with suppress(OSError):  # The program comes first, for processors and for memory.
-    if is_idle:
-        os.nice(19)
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
-with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-    score.write("1000")
-sys.path += sites
+sys.path += sys.argv[2:]
 
 import numpy as np  # noqa: E402
 import onnxruntime as ort  # noqa: E402
@@ -27,9 +19,9 @@ if user:
     os.setuid(user["user"])
 
 
-def load(model: bytes, folder: str, libraries: Any, types: Any, blanks: Any) -> Any:
+def load(model: bytes, folder: str, libraries: Any, types: Any, blanks: Any, threads: int) -> Any:
     options = ort.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, int(is_idle)
+    options.log_severity_level, options.intra_op_num_threads = 4, threads
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # They keep memory for each shape.
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
