@@ -51,12 +51,21 @@ _TEXTS = {
     "twin_outputs": f"g ({_X}) => (float[1,8,?] a, float[1,8,?] b) {_W} {{ a = Conv(x, w) b = Conv(x, w) }}",
     "alike_weights": f"""g ({_X}) => (float[1,1,?] y) {{
         n = Neg(x) a = Conv(x, x) b = Conv(x, n) y = Add(a, b) }}""",
-    # The CPU has no Conv for doubles.
+    # The CPU has no Conv for doubles, so their probed copies use floats.
     "double": """g (double[1,8,t] x) => (double[1,8,?] y) <double[8,8,3] w = {0}> {
         s = Shape(x) r = Reshape(x, s) y = Conv(r, w) }""",
     "double_durations": """g (double[1,8,t] x) => (double[1,8,?] y) <double[8,8,3] w = {0}> {
         m = ReduceMax<axes=[0,1], keepdims=0>(x) on = Cast<to=9>(m) r = Compress<axis=2>(x, on)
         y = Conv(r, w) }""",
+    "noisy": f"""g ({_X}) => (float[1,8,?] y) {_W} {{ c = Conv(x, w) p = Sigmoid(c) y = Bernoulli(p) }}""",
+    "uneven": f"""g ({_X}) => (float[1,8,?] y) {_W} {{
+        c = Conv(x, w) y = ConvTranspose<pads=[0,1]>(c, w) }}""",
+    "bfloat16_edges": f"""g (bfloat16[1,8,t] x) => (bfloat16[1,8,?] y) {_W} {{
+        f = Cast<to=1>(x) c = Conv(f, w) y = Cast<to=16>(c) }}""",
+    "bfloat16_loop": """g (bfloat16[1,8,t] x, int64 n) => (bfloat16[1,8,?] y) <float[8,8,3] w = {0}> {
+        b = Cast<to=16>(w)
+        y = Loop(n, "", x) <body = b (int64 i, bool go, bfloat16[1,8,?] v) => (bool on, bfloat16[1,8,?] c) {
+          on = Identity(go) c = Conv(v, b) }> }""",
     "computed_weight": f"g ({_X}, float[8,4,k] v) => (float[1,4,?] y) {{ y = ConvTranspose(x, v) }}",
     "length_named_n": f"g (float[batch_size,8,N] x) => (float[?,8,?] y) {_W} {{ y = Conv(x, w) }}",
     "batch_only": "g (float[?,3,32,64] x) => (float[?,8,?,?] y) <float[8,3,3,3] w = {0}> { y = Conv(x, w) }",
@@ -67,8 +76,8 @@ _TEXTS = {
 }
 
 
-def write(name, external=False):
-    model = parser.parse_model(f'<ir_version: 9, opset_import: ["": 17, "local": 1]> {_TEXTS[name]}')
+def write(name, external=False, opset=17):
+    model = parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}, "local": 1]> {_TEXTS[name]}')
     inner = [a.g for node in model.graph.node for a in node.attribute if a.HasField("g")]
     for tensor in (t for graph in (model.graph, *inner) for t in graph.initializer if t.name.startswith("w")):
         values = np.random.default_rng(0).standard_normal(tuple(tensor.dims))

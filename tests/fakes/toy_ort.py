@@ -68,6 +68,7 @@ class InferenceSession:
         self.mode = {{"HEURISTIC": 3, "DEFAULT": 2}}.get(options.get("cudnn_conv_algo_search"), 1)
         {on_start}
     def disable_fallback(self): pass
+    get_inputs = get_outputs = lambda self: []
     def get_providers(self): return [self.name]
     def run(self, names, feed):
         shapes = [getattr(value, "shape", None) for value in feed.values()]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ortpatch.errors import ConflictError, NotObservableError, OrtpatchError, UnavailableError
-from ortpatch.measure import sampling
+from ortpatch.measure import placement, sampling
 from ortpatch.records import ATTENTION_VARIABLE, Counts
 from ortpatch.results import Invocation, Result, Sample, Status
 from ortpatch.workloads.cells import Cell
@@ -42,7 +42,7 @@ def result_of(
     if isinstance(found, OrtpatchError):
         why = {"status": _status(found), "message": str(found), "conflict": isinstance(found, ConflictError)}
         return result.model_copy(update=why)
-    said = [sampling.library_mix(found[0].libraries), sampling.about_the_cpu(found[0].left_on_cpu)]
+    said = [sampling.library_mix(found[0].libraries), placement.in_words(found[0].left_on_cpu)]
     whole: dict[str, object] = {"samples": found, "message": " ".join(filter(None, said))}
     if entrant.on_cpu:
         return result.model_copy(update=whole)

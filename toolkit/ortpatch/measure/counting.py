@@ -126,16 +126,11 @@ def count(
 
 
 def _about_sessions(notes: list[SessionNote]) -> Iterator[str]:
-    on_cpu, failed = list[SessionNote](), dict[int, SessionNote]()
-    for note in notes:  # When a session fails to start, ORT's Python makes another, with no options.
-        first = failed.pop(note.pid, None)
-        if first and CUDA in note.got and not note.asked.get(CUDA):
-            on_cpu.remove(first)
-            if dropped := first.asked.get(CUDA):
-                in_force = ", ".join(f"{name}={note.got[CUDA].get(name, 'its default')}" for name in dropped)
-                yield f"A session failed to start, so ORT dropped its CUDA options. In force: {in_force}."
-        on_cpu += [note] * (CUDA not in note.got)
-        failed |= {} if note.got else {note.pid: note}
+    on_cpu = [note for note in notes if CUDA not in note.got]
+    for note in notes:
+        if CUDA in note.got and note.asked.get(CUDA) and not note.given.get(CUDA):
+            in_force = ", ".join(f"{name}={note.got[CUDA].get(name, 'default')}" for name in note.asked[CUDA])
+            yield f"A provider failed to start, so ORT dropped your CUDA options. In force: {in_force}."
     for package in dict.fromkeys(note.package for note in on_cpu):
         try:
             overwriting.require_whole(package.parent)
@@ -143,7 +138,7 @@ def _about_sessions(notes: list[SessionNote]) -> Iterator[str]:
             yield str(error)
     if fell := sum(CUDA in note.asked for note in on_cpu):
         yield f"{fell} session(s) asked for CUDA and fell back to the CPU, so nothing of them is counted."
-    if others := sum(bool(note.got) and CUDA not in note.asked for note in on_cpu):
+    if others := sum(CUDA not in note.asked for note in on_cpu):
         yield f"{others} session(s) did not ask for CUDA, so nothing of them is counted."
 
 

@@ -1,20 +1,17 @@
 """One sample of one cell. A count stands only if it was earned."""
 
-import re
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ortpatch.errors import NotObservableError, OrtpatchError
 from ortpatch.host import machine
-from ortpatch.measure import failures, launch
+from ortpatch.measure import failures, launch, placement
 from ortpatch.measure.devices import Device
 from ortpatch.measure.job import Job, Readings, Reply, Tally, added
 from ortpatch.records import Binary, Totals
 from ortpatch.results import RECORDED, Case, Output, Sample, Timing
 from ortpatch.workloads.cells import Cell, KnownAnswer
-from ortpatch.workloads.model import CONVOLUTIONS
 from ortpatch.workloads.trials import SEARCH, Trial
 
 _CUDNN_MODES = {"HEURISTIC": "A", "EXHAUSTIVE": "B", "DEFAULT": "FALLBACK"}
@@ -41,13 +38,11 @@ def sample(
     left_on_cpu = []
     if not on_cpu:
         most = max(run.executions for run in (*readings.warmup, *readings.runs))
-        if (is_first or not most) and (
-            most < (cell.convolutions or 0) or cell.attention or cell.depends_on_values
-        ):
-            left_on_cpu = _left_on_cpu(job, cell.trials[0]) if cell.convolutions else []
+        if (is_first or not most) and _may_be_short(cell, most):
+            left_on_cpu = placement.left_on_cpu(job, cell.trials[0])
         if left_on_cpu and not (most or cell.attention):
             raise OrtpatchError(
-                f"No convolution went to cuDNN, so a count would mean nothing. {about_the_cpu(left_on_cpu)}",
+                f"No convolution went to cuDNN. {placement.in_words(left_on_cpu)}",
                 "Check that the CUDA provider supports the model's convolutions, types and opset.",
             )
         in_every_run = cell.source == "model" and not cell.depends_on_values
@@ -73,21 +68,10 @@ def sample(
     )
 
 
-def _left_on_cpu(job: Job, trial: Trial) -> list[str]:
-    """Only ORT's verbose log tells, and that would slow the measured process."""
-    printed = launch.call(job, f"{launch.WORKER}.trials:place", replace(trial, warmup=(), runs=()))[1]
-    found, provider = [], ""
-    for heading, operator in re.findall(
-        r"placed on \[(\w+)\]|VerifyEachNodeIsAssignedToAnEp\] +(\w+) \(", printed
-    ):
-        provider = heading or provider
-        found += [operator] * (provider == "CPUExecutionProvider" and operator in CONVOLUTIONS)
-    return found
-
-
-def about_the_cpu(operators: list[str]) -> str:
-    counts = " and ".join(f"{count} {operator}" for operator, count in Counter(operators).items())
-    return counts and f"ORT left {counts} on the CPU, where no plan is built and no repair helps."
+def _may_be_short(cell: Cell, executions: int) -> bool:
+    """Whether this many in one run leave room for a convolution that did not go to cuDNN."""
+    may_loop = cell.depends_on_values if cell.source == "model" else max(cell.trials[0].turns, default=1) > 1
+    return bool(cell.convolutions and (executions < cell.convolutions or cell.attention or may_loop))
 
 
 def _totals(tally: Tally) -> Totals:

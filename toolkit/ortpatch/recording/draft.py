@@ -94,9 +94,10 @@ class Draft:
 
 
 def _session(note: SessionNote, runs: list[int]) -> Session:
+    """With the options that were in force on CUDA, or else those that the program asked for."""
     options = {
         name: {"True": "1", "False": "0"}.get(str(value), str(value))
-        for name, value in note.asked.get(CUDA, {}).items()
+        for name, value in (note.given if CUDA in note.got else note.asked).get(CUDA, {}).items()
         if re.fullmatch(schema.PLANNING_OPTIONS, name) and re.fullmatch(r"\w{1,40}", str(value))
     }
     return Session(options=options, deterministic=note.deterministic, runs=runs)

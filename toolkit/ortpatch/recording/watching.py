@@ -39,11 +39,12 @@ class SessionNote(Record):
 
     id: str
     model: str
-    pid: int
     package: Path
     version: str
-    asked: dict[str, dict[str, object]]  # Providers, with their options.
-    got: dict[str, dict[str, object]]  # Empty if it did not start.
+    # Providers with their options: as the program asked, as ORT's Python passed them on, and as in force.
+    asked: dict[str, dict[str, object]]
+    given: dict[str, dict[str, object]]
+    got: dict[str, dict[str, object]]
     deterministic: bool
 
 

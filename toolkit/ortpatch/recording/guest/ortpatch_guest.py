@@ -21,6 +21,7 @@ from typing import Any
 
 VARIABLE, SIZES = "ORTPATCH_WATCH", struct.Struct("2q")  # Those of a message's JSON, and of its bytes.
 _BINDINGS, _WEIGHTS = "onnxruntime.capi._pybind_state", "session.model_external_initializers_file_folder_path"
+_CLASSES = "onnxruntime.capi.onnxruntime_inference_collection"
 _PATIENCE = struct.pack("2l", 5, 0)  # The seconds that a program waits, once, for an ortpatch that is stuck.
 _UNASKED_BYTES = 16 << 20  # The largest input that is sent before ortpatch has said which it needs.
 _STARTING, _RUNNING = 0, 1
@@ -100,16 +101,21 @@ class _Finder:
 
 def _noting(ort: Any) -> Any:
     @_harmless
-    def note(session: Any, has_started: bool, providers: list[str], options: list[Any], *_: Any) -> None:
+    def note(session: Any, providers: list[str], options: list[Any], *_: Any) -> None:
+        # If a provider fails, ORT's Python tries again with others. Only it knows what was first asked.
+        frame: Any = sys._getframe()
+        while frame and (frame.f_code.co_name, frame.f_globals.get("__name__")) != ("__init__", _CLASSES):
+            frame = frame.f_back
+        first = frame.f_locals if frame else {"providers": providers, "provider_options": options}
         message = {
             "kind": "session",
             "id": session.id,
             "model": session.model,
-            "pid": os.getpid(),
             "package": os.path.abspath(f"{ort.__file__}/../.."),
             "version": str(getattr(sys.modules["onnxruntime"], "__version__", "unknown")),
-            "asked": dict(zip(providers, [*options, *[{}] * len(providers)])),  # noqa: B905
-            "got": session.get_provider_options() if has_started else {},
+            "asked": _paired(first["providers"] or providers, first["provider_options"] or []),
+            "given": _paired(providers, options),
+            "got": session.get_provider_options(),
             "deterministic": session.session_options.use_deterministic_compute,
         }
         _send(message)
@@ -118,14 +124,15 @@ def _noting(ort: Any) -> Any:
         id = model = ""
 
         def initialize_session(self, *arguments: Any) -> None:
-            has_started = False
-            try:
-                super().initialize_session(*arguments)
-                has_started = True
-            finally:
-                note(self, has_started, *arguments)
+            super().initialize_session(*arguments)
+            note(self, *arguments)
 
     return InferenceSession
+
+
+def _paired(providers: Any, options: Any) -> dict[str, Any]:
+    pairs: Any = zip(providers, [*options, *[{}] * len(providers)])  # noqa: B905
+    return dict((one, more) if isinstance(one, str) else one for one, more in pairs)
 
 
 def _count(ort: Any) -> None:
@@ -289,7 +296,10 @@ def _opened(given: Any, with_values: bool) -> tuple[Any, Any]:
         if not (given.has_value() and given.is_tensor()):
             return None, None
         with suppress(RuntimeError):  # numpy has no such type.
-            if with_values and given.device_name() == "cpu":
+            if with_values and given.device_name().lower() == "cpu":
+                if given.data_type() == "tensor(bfloat16)":
+                    bits = ctypes.string_at(given.data_ptr(), 2 * int(numpy.prod(given.shape())))
+                    return given.shape(), (numpy.frombuffer(bits, "u2").astype("u4") << 16).view("f4")
                 return given.shape(), given.numpy()
         return given.shape(), None
     if given is None or (isinstance(given, list) and given and isinstance(given[0], (numpy.ndarray, dict))):

@@ -24,7 +24,7 @@ def changed(change):
 
 DAMAGED = {
     "not whole JSON": STORED.read_text()[:200],
-    "reads 1": changed(lambda document, _: document.update(schema=2)),
+    "reads up to 2": changed(lambda document, _: document.update(schema=3)),
     "is damaged": changed(lambda document, _: document.update(schema=None)),
     "names no trace": changed(lambda _, model: model["sessions"][0]["runs"].append(99)),
     "names no convolution": changed(lambda _, model: model["traces"][0].append([99, 1, 1, 1])),
@@ -32,6 +32,19 @@ DAMAGED = {
     "name": changed(lambda _, model: model.update(name="\x1b[2J")),
     "options": changed(lambda _, model: model["sessions"][0].update(options={"user_compute_stream": "1"})),
     "too large to replay": changed(lambda _, model: model["traces"][0][0].__setitem__(1, 10**12)),
+    "loop more than": changed(
+        lambda _, model: (
+            model["traces"][0].extend(model["traces"][0] * 2000),
+            model["sessions"][0].update(runs=[0] * 9999),
+        )
+    ),
+    "cannot be replayed": changed(
+        lambda _, model: model.update(
+            attention=[
+                {"op": "Loop", "dtype": "float16", "attributes": {}, "inputs": [True], "outputs": [True]}
+            ]
+        )
+    ),
     "past the limits": changed(lambda _, model: model["sessions"][0].update(runs=[0] * 20_001)),
 }
 

@@ -1,26 +1,16 @@
-"""`record`, `count` and `bench --model`, on real ORT and on models whose work depends on values."""
+"""What a recording holds, and whether its replay counts what the program does, on real ORT."""
 
-import json
-import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from fakes import models, toy_ort
-from ortpatch.recording import schema
-from ortpatch.wheels import binary
+from fakes import models, operators, toy_ort
+from fakes.programs import replayed
+from ortpatch.recording import recorder, schema
 
 pytestmark = pytest.mark.real
 
-PRELUDE = """\
-import numpy as np, onnxruntime as ort, os, pathlib, sys, tempfile, threading
-def x(t): return np.linspace(-1, 1, 8 * t, dtype="f").reshape(1, 8, t)
-def session(model, options=None, **cuda):
-    providers = [("CUDAExecutionProvider", cuda)] if "cuda" in sys.argv else ["CPUExecutionProvider"]
-    return ort.InferenceSession(model, options, providers=providers)
-"""
 EVERY_WAY_TO_RUN = """
 options = ort.SessionOptions()
 options.optimized_model_filepath, options.intra_op_num_threads = "saved.onnx", 2
@@ -44,6 +34,10 @@ for t in (12, 13):
     print(bound.copy_outputs_to_cpu(), [v.numpy() for v in bound.get_outputs()])
 done, feed = threading.Event(), {"x": x(14)}
 plain.run_async(["y"], feed, lambda outputs, *_: (print(outputs), done.set()), None); done.wait()
+given, made = ort.capi._pybind_state.OrtValueVector(), ort.capi._pybind_state.OrtValueVector()
+kept = ort.OrtValue.ortvalue_from_numpy(x(15)); given.push_back(kept._ortvalue)
+plain.run_with_ortvaluevector(ort.RunOptions(), ["x"], given, ["y"], made, [ort.OrtDevice.make("cpu", 0)._ort_device])
+print(made[0].numpy(), len(plain.get_output_memory_infos()))
 branch = session("branch.onnx")
 for sr in (16000, 8000): print(branch.run(None, {"x": x(20), "sr": np.array(sr)}))
 print(session(open("loop.onnx", "rb").read()).run(None, {"x": x(9), "n": np.array(3)}))
@@ -67,22 +61,6 @@ for name in (name for name in sys.argv[1:] if name != "cuda"):
 """
 
 
-@pytest.fixture
-def app(real_index, wheel_1_28, monkeypatch):
-    Path("theirs").mkdir()
-    Path("theirs/sitecustomize.py").write_text("import sys; sys.theirs = 'kept'")
-    monkeypatch.setenv("PYTHONPATH", f"{binary.open_binary(real_index.store, wheel_1_28).root}:theirs")
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-
-    def write(text, *names):
-        for name in names:
-            models.write(name, external=name == "branch")
-        Path("app.py").write_text(PRELUDE + text)
-        return [sys.executable, "-B", "app.py"]
-
-    return write
-
-
 def test_a_program_runs_unchanged_and_its_true_shapes_are_kept(ortpatch, app):
     command = app(EVERY_WAY_TO_RUN, "plain", "branch", "loop", "twins", "stale", "scan", "function")
     finished = ortpatch("record", "--out", "my app", "--", *command)
@@ -92,11 +70,11 @@ def test_a_program_runs_unchanged_and_its_true_shapes_are_kept(ortpatch, app):
     )
     recording = schema.read(Path("my app"))
     lengths = {
-        model.name: [[call.input[2] for call in model.calls(run)] for run in model.sessions[0].runs]
+        model.name: [[call.shapes[0][2] for call in model.calls(run)] for run in model.sessions[0].runs]
         for model in recording.models
     }
     assert lengths == {
-        "plain.onnx": [[t, t - 2] for t in range(10, 15)],
+        "plain.onnx": [[t, t - 2] for t in range(10, 16)],
         "branch.onnx": [[20, 18, 16], [20]],
         "model-in-memory.onnx": [[9, 7, 5]],
         "twins.onnx": [[15]],
@@ -109,7 +87,7 @@ def test_a_program_runs_unchanged_and_its_true_shapes_are_kept(ortpatch, app):
     results = ortpatch("bench", "1.28.0", "--recording", "my app", "--device", "null", "--json").json[
         "results"
     ]
-    assert [(r["startup"]["plans"], r["plans"]) for r in results] == [(2, 8), (1, 0), (3, 1), (3, 0), (1, 0)]
+    assert [(r["startup"]["plans"], r["plans"]) for r in results] == [(2, 10), (3, 1), (3, 0), (1, 0), (1, 0)]
 
 
 def test_a_replay_counts_what_the_program_itself_does(ortpatch, app):
@@ -152,10 +130,6 @@ def test_sessions_that_run_once_get_no_invented_count(ortpatch, app):
     assert ("3 sessions" in said, "No step is needed" in said) == (True, False)
 
 
-def replayed(ortpatch):
-    return ortpatch("bench", "1.28.0", "--recording", "recording", "--device", "null", "--json").json
-
-
 def test_count_says_when_it_did_not_count_the_target(ortpatch, app, tmp_path):
     command = app("session('plain.onnx').run(None, {'x': x(9)})", "plain")
     assert "did not ask for CUDA" in ortpatch("count", "--null", "1.28.0", "--", *command).err
@@ -173,43 +147,89 @@ def test_a_long_run_is_cut_at_the_limit_and_an_earlier_recording_is_kept(ortpatc
     assert [file.read_text() for file in Path("recording").glob("earlier-*")] == ["mine"]
 
 
-def bench(ortpatch, target, *cases):
-    flags = [word for name, shape in cases for word in ("--model", models.write(name), "--shape", shape)]
-    return ortpatch(
-        "bench", target, "--device", "null", "--runs", "4", "--pattern", "unique", "--json", *flags
+EVERY_SLOW_KIND = """
+half = lambda *dims: np.zeros(dims, "e")
+def bfloat16(t): return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(np.zeros((1, 8, t), "u2"), 16)
+FEEDS = {
+    "multi_head": lambda t: {"x": half(2, t, 64)},
+    "bert": lambda t: {"x": half(2, t, 64)},
+    "bfloat16": lambda t: {"x": np.zeros((2, t, 64), "f")},
+    "in_fp32": lambda t: {"x": np.zeros((2, t, 64), "f")},
+    "both": lambda t: {"x": half(2, 64, t)},
+    "grouped": lambda t: {"x": half(1, t, 128), "k": half(1, t, 64), "last": np.int32([t - 1]), "total": np.array(t, "i")},
+    "standard": lambda t: {"q": half(1, 2, 1, 64), "x": half(1, 2, t, 64), "total": np.array([t])},
+    "fused_conv": lambda t: {"x": np.zeros((1, 8, 8, t), "f")},
+}
+for name, feed in FEEDS.items():
+    made = session(name + ".onnx")
+    for t in (16, 24, 40): made.run(None, feed(t))
+if "cuda" in sys.argv:  # The CPU has no such Conv.
+    made, twice = session("bfloat16_loop.onnx"), ort.OrtValue.ortvalue_from_numpy(np.array(2))
+    for t in (16, 24): made.run_with_ort_values(["y"], {"x": bfloat16(t), "n": twice})
+"""
+
+
+def test_attention_fused_convolutions_and_bfloat16_replay_as_they_count(ortpatch, app, on_null_device):
+    for name in ("multi_head", "bert", "bfloat16", "in_fp32", "both", "grouped", "standard", "fused_conv"):
+        operators.write(name)
+    models.write("bfloat16_loop", opset=22)
+    command = app(EVERY_SLOW_KIND)
+    counted = ortpatch("count", "--null", "1.28.0", "--json", "--", *command, "cuda").json
+    assert ortpatch("record", "--json", "--", *on_null_device, *command, "cuda").json["warnings"] == []
+    report = replayed(ortpatch)
+    by_name = {result["workload"][11:-5]: result for result in report["results"]}
+    assert ("in_fp32" in by_name, by_name["fused_conv"]["searches"], by_name["bfloat16_loop"]["runs"]) == (
+        False,
+        2,
+        1,
     )
+    for name in ("queries", "plans"):
+        assert sum(r[name] for r in by_name.values()) == counted["shape_changes"][name]
+        assert (
+            sum(r["attention"][name] for r in by_name.values())
+            == counted["shape_changes"]["attention"][name]
+            > 0
+        )
+    assert sum(r["startup"]["plans"] for r in by_name.values()) == counted["startup"]["plans"]
+    assert "takes ORT's own kernels, and builds no plans" in " ".join(*report["conclusions"].values())
 
 
-def test_a_model_gets_its_true_count(ortpatch):
-    cases = {
-        ("lstm", "t=100..400"): 4,
-        ("branch", "t=100..400 sr=16000"): 12,
-        ("branch", "t=100..400 sr=8000"): 4,
-        ("function", "t=100..400"): 4,
-        ("streaming", "t=100..400 past=0"): 4,
-        ("loop", "t=100..400 n=3"): 12,
-        ("durations", "t=100..400"): 8,
-        ("scan", "n=2 t=9..30"): 4,
-        ("double", "t=100..400"): 4,
-    }
-    assert [result["queries"] for result in bench(ortpatch, "1.28.0", *cases).json["results"]] == list(
-        cases.values()
+def test_format_1_replays_with_the_counts_that_its_release_gave(ortpatch):
+    results = replayed(ortpatch, Path(__file__).parents[1] / "formats/recording-1.json")["results"]
+    assert [(r["startup"]["plans"], r["plans"], r["queries"]) for r in results] == [
+        (4, 6, 6),
+        (1, 0, 0),
+        (1, 1, 1),
+        (1, 1, 1),
+    ]
+
+
+def test_shapes_that_follow_from_data_are_found_wherever_the_weights_are(ortpatch, app):
+    models.write("durations", external=True)
+    command = app("""
+os.mkdir("elsewhere"); os.rename("durations.data", "elsewhere/durations.data")
+options = ort.SessionOptions()
+options.add_session_config_entry("session.model_external_initializers_file_folder_path", "elsewhere")
+made, random = session(open("durations.onnx", "rb").read(), options), np.random.default_rng(0)
+os.chdir("/")
+for values in random.normal(size=(5, 1, 8, 30)).astype("f"):
+    print(made.run(None, {"x": values})[0].shape[2] + 2)
+bound = made.io_binding(); bound.bind_output("y")
+bound.bind_input("x", "cpu", 0, np.float32, (1, 8, 20), values.ctypes.data); made.run_with_iobinding(bound)
+print(bound.get_outputs()[0].shape()[2] + 2)
+""")
+    lengths = list(map(int, ortpatch("record", "--", *command).out.split()))
+    (model,) = schema.read(Path("recording")).models
+    assert [model.calls(run)[1].shapes[0][2] for run in model.sessions[0].runs] == lengths
+    assert len(set(lengths)) > 3
+
+
+def test_a_shadow_that_falls_behind_says_so(ortpatch, app, monkeypatch):
+    monkeypatch.setattr(recorder, "MAX_WAITING_BYTES", 0)
+    program = "for name in 'durations', 'plain':\n  made = session(name + '.onnx')\n  for t in range(9, 59): made.run(None, {'x': x(t)})"
+    made = ortpatch("record", "--json", "--", *app(program, "durations", "plain")).json
+    runs = {model["name"]: model["runs"] for model in made["models"]}
+    assert (runs["plain.onnx"], made["warnings"]) == (
+        50,
+        [f"{50 - runs['durations.onnx']} run(s) of durations.onnx are left out: the shadow fell behind."],
     )
-    assert "--device gpu" in bench(ortpatch, "1.28.0", ("double_durations", "t=9..30")).json["cure"]
-    assert "fails on the CPU" in bench(ortpatch, "1.28.0", ("branch", "t=1..6 sr=16000")).json["error"]
-
-
-def test_the_cpu_run_works_through_the_c_api(ortpatch, real_index, wheel_1_28):
-    Path("lib").mkdir()
-    for library in binary.open_binary(real_index.store, wheel_1_28).provider.parent.glob("libonnxruntime*"):
-        Path("lib", library.name).symlink_to(library)
-    assert bench(ortpatch, "lib", ("branch", "t=100..400 sr=8000")).json["results"][0]["queries"] == 4
-
-
-def test_a_suggested_shape_runs(ortpatch):
-    names = ("stride_32", "batch_only", "length_named_n")
-    refusals = [bench(ortpatch, "1.28.0", (name, "")).json for name in names]
-    assert all("Its inputs are:" in refusal["error"] for refusal in refusals)
-    specs = [shlex.split(refusal["cure"].partition("--shape")[2])[0] for refusal in refusals]
-    finished = bench(ortpatch, "1.28.0", *zip(names, specs, strict=True))
-    assert [result["queries"] for result in finished.json["results"]] == [8, 4, 4], json.dumps(specs)

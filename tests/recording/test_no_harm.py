@@ -1,0 +1,148 @@
+"""`record` and `count` leave the program as it is, on real ORT, whatever goes wrong for them."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from ortpatch import outputs
+from ortpatch.recording import schema
+
+pytestmark = pytest.mark.real
+as_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can change user")
+
+
+def unchanged(ortpatch, command, tool=("record",)):
+    alone = subprocess.run(command, capture_output=True, text=True, check=True)
+    finished = ortpatch(*tool, "--", *command)
+    assert (finished.status, finished.out) == (0, alone.stdout), finished.err
+    return finished
+
+
+def lengths():
+    """Of each session's runs, in the first model."""
+    model = schema.read(Path("recording")).models[0]
+    return [[model.calls(run)[0].shapes[0][2] for run in session.runs] for session in model.sessions]
+
+
+def test_sessions_that_need_every_node_on_cuda_keep_it(ortpatch, app, on_null_device):
+    program = """
+strict = ort.SessionOptions(); strict.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+print(session("plain.onnx", enable_cuda_graph=1).get_providers()[0])
+use(session("plain.onnx", strict))
+"""
+    assert "CUDA" in unchanged(ortpatch, [*on_null_device, *app(program, "plain"), "cuda"]).out
+    assert lengths() == [[10, 11, 12]]
+
+
+FAULTS = """
+import resource, signal, time, ortpatch_guest as guest
+made = session("plain.onnx"); os.remove("plain.onnx"); use(made)
+os.closerange(3, 999); use(made, [13])
+limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1])); use(made, [14]); resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+use(made, [15])
+def time_out(*_): raise TimeoutError
+signal.signal(signal.SIGALRM, time_out); send = guest._send
+guest._send = lambda *_: signal.raise_signal(signal.SIGALRM)
+try: use(made, [16])
+except TimeoutError: print("the program's own error reaches it")
+guest._send = lambda *_: 1 / 0
+use(made, [17])
+"""
+
+
+def test_the_guest_stands_aside_and_the_recording_says_so(ortpatch, app):
+    finished = ortpatch("record", "--", *app(FAULTS, "plain"))
+    assert (finished.status, finished.out.count("(1, 8, "), "own error" in finished.out) == (0, 7, True)
+    assert (lengths(), "runs may be missing" in finished.err) == ([[10, 11, 12, 13, 15]], True)
+
+
+def test_a_program_outlives_ortpatch(app):
+    program = "made = session('plain.onnx'); os.kill(os.getppid(), 9); use(made, range(9, 99)); print('done')"
+    command = [sys.executable, "-m", "ortpatch", "record", "--", *app(program, "plain")]
+    assert subprocess.run(command, capture_output=True, text=True).stdout.endswith("done\n")
+
+
+@pytest.mark.parametrize(("number", "send"), [(signal.SIGHUP, os.killpg), (signal.SIGTERM, os.kill)])
+def test_a_closed_terminal_or_sigterm_keeps_the_recording(app, number, send):
+    program = "use(session('plain.onnx')); print('ready', flush=True); import time; time.sleep(60)"
+    command = [
+        "env",
+        "--default-signal",
+        sys.executable,
+        "-m",
+        "ortpatch",
+        "record",
+        "--",
+        *app(program, "plain"),
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as child:
+        assert b"ready\n" in child.stdout
+        send(child.pid, number)
+    assert (child.returncode, lengths()) == (128 + number, [[10, 11, 12]])
+
+
+def test_a_full_disk_gives_a_shorter_recording_that_says_so(ortpatch, app, monkeypatch):
+    def write_text(file, text, is_ours, write=outputs.write_text):
+        if len(text) > 1200:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(file, text, is_ours)
+
+    monkeypatch.setattr(outputs, "write_text", write_text)
+    made = ortpatch("record", "--json", "--", *app("use(session('plain.onnx'), range(10, 90))", "plain")).json
+    assert (lengths(), made["warnings"]) == (
+        [list(range(10, 30))],
+        ["The disk had no room for the whole program, so only its first 20 runs are kept."],
+    )
+
+
+WORKERS = """
+import glob, socket, subprocess
+def as_nobody(): os.setgroups([]); os.setgid(65534); os.setuid(65534)
+content = open("plain.onnx", "rb").read()
+early = session(content)
+for number, make in enumerate([lambda: early, lambda: early, lambda: session(content)]):
+    if not os.fork():
+        as_nobody(); use(make(), range(10 * number + 10, 10 * number + 13)); os._exit(0)
+    os.wait()
+# A stranger knows the folder, and the name that the socket is bound to, but not the environment.
+folder = os.path.dirname(os.environ.get("ORTPATCH_WATCH", "/nowhere/at all"))
+look = 'ls "$0" 2>/dev/null; grep -o "$0/private.*" /proc/net/unix; ls "$0/socket" 2>/dev/null; touch "$0/x" 2>/dev/null && echo wrote'
+print(subprocess.run(["sh", "-c", look, folder], preexec_fn=as_nobody, stdout=subprocess.PIPE).stdout)
+"""
+
+
+@as_root
+def test_workers_that_change_user_are_recorded_and_others_are_kept_out(ortpatch, app):
+    assert unchanged(ortpatch, app(WORKERS, "plain")).out.endswith("b''\n")
+    assert lengths() == [[10, 11, 12], [20, 21, 22], [30, 31, 32]]
+
+
+@as_root
+def test_a_worker_that_starts_as_another_user_is_counted(ortpatch):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # The tests' own folders are closed to it.
+        Path(folder).chmod(0o755)
+        source = "__attribute__((weak)) int cudaGetDeviceProperties(void *, int); int main() { char p[4096]; return cudaGetDeviceProperties(p, 0); }"
+        flags = ["-o", f"{folder}/worker", "-xc", "-"]
+        subprocess.run(["cc", "-fPIE", "-pie", *flags], input=source.encode(), check=True)
+        nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", f"{folder}/worker"]
+        finished = ortpatch("count", "--null", "1.28.0", "--json", "--", *nobody)
+    assert (finished.status, finished.json["queries"], "ld.so" in finished.err) == (0, 1, False)
+
+
+def test_count_names_the_options_that_ort_dropped(ortpatch, app):
+    program = """
+asked = ["TensorrtExecutionProvider", ("CUDAExecutionProvider", {"cudnn_conv_algo_search": "HEURISTIC"})]
+use(ort.InferenceSession("plain.onnx", providers=asked))
+"""
+    counted = ortpatch("count", "--null", "1.28.0", "--json", "--", *app(program, "plain")).json
+    assert counted["shape_changes"]["plans"] == 4
+    assert [w.partition("In force: ")[2] for w in counted["warnings"][:-1]] == [
+        "cudnn_conv_algo_search=EXHAUSTIVE."
+    ]

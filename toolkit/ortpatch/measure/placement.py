@@ -1,0 +1,27 @@
+"""Which convolutions ORT left on the CPU. Only its verbose log tells, so this takes a process of its own."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+from ortpatch.measure import launch
+from ortpatch.measure.job import Job
+from ortpatch.workloads.model import CONVOLUTIONS
+from ortpatch.workloads.trials import Trial
+
+_HEADING_OR_NODE = r"placed on \[(\w+)\]|VerifyEachNodeIsAssignedToAnEp\] +(\w+) \("
+
+
+def left_on_cpu(job: Job, trial: Trial) -> list[str]:
+    """The operator of each."""
+    printed = launch.call(job, f"{launch.WORKER}.trials:place", replace(trial, warmup=(), runs=()))[1]
+    found, provider = [], ""
+    for heading, operator in re.findall(_HEADING_OR_NODE, printed):
+        provider = heading or provider
+        found += [operator] * (provider == "CPUExecutionProvider" and operator in CONVOLUTIONS)
+    return found
+
+
+def in_words(operators: list[str]) -> str:
+    counts = " and ".join(f"{count} {operator}" for operator, count in Counter(operators).items())
+    return counts and f"ORT left {counts} on the CPU, where nothing is counted and no repair helps."
