@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from ortpatch.config import reader
 from ortpatch.recording import schema
 from ortpatch.records import Provenance
@@ -29,8 +31,9 @@ def test_provenance():
     assert within(json.loads(text), Provenance.model_validate_json(text).model_dump())
 
 
-def test_recording():
-    file = FORMATS / "recording-1.json"
+@pytest.mark.parametrize("version", [1, 2])
+def test_recording(version):
+    file = FORMATS / f"recording-{version}.json"
     assert within(json.loads(file.read_text()), schema.read(file).model_dump())
 
 

@@ -1,5 +1,6 @@
 import ctypes
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -12,6 +13,7 @@ from installer.sources import WheelFile
 
 from fakes import toy_ort
 from ortpatch import elf
+from ortpatch.errors import InputError
 from ortpatch.fetch import archives
 from ortpatch.fetch.index import Index
 from ortpatch.files import digest
@@ -171,3 +173,17 @@ def test_a_member_that_is_not_wanted_may_lead_anywhere(tmp_path):
     archive = tar_with(tmp_path / "a.tgz", name="licence", type=tarfile.SYMTYPE, linkname="/usr/share/GPL")
     archives.extract(archive, Path(), lambda name: name != "licence")
     assert list(Path().iterdir()) == []
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_too_many_members_are_refused_before_they_are_unpacked(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(archives, "MAX_MEMBERS", 20)
+    monkeypatch.setattr(archives, "_COUNTED_FROM", 3)
+    for number in range(19):
+        Path(f"{number}{'long' * 30}").write_text("x" * 600)
+    archives.extract(Path(shutil.make_archive(f"{tmp_path}/few", kind)), tmp_path / "whole")
+    Path("one more").touch()
+    Path("and another").touch()
+    with pytest.raises(InputError, match="limit of 20 members"):
+        archives.extract(Path(shutil.make_archive(f"{tmp_path}/many", kind)), tmp_path / "part")
+    assert (len(list(tmp_path.glob("whole/*"))), len(list(tmp_path.glob("part/*"))) < 3) == (19, True)

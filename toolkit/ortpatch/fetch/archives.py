@@ -1,7 +1,6 @@
 """Reading zip, tar and Debian archives that may be damaged or hostile."""
 
 import io
-import itertools
 import lzma
 import os
 import posixpath
@@ -11,7 +10,7 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -26,6 +25,7 @@ else:  # Debian 12's Python 3.11.2 has no data filter.
 MAX_ARCHIVE_BYTES = 4 << 30
 MAX_UNPACKED_BYTES = 8 << 30
 MAX_MEMBERS = 200_000
+_COUNTED_FROM = 500  # A tar has no index, so only one that is this long is read ahead.
 MAX_EXPANSION = 100  # Applies above the size that follows.
 FREELY_UNPACKED_BYTES = 64 << 20
 
@@ -53,10 +53,10 @@ def extract(archive: Path, destination: Path, wanted: Callable[[str], bool] = la
         raise _refusal(archive, f"is larger than the limit of {MAX_ARCHIVE_BYTES >> 30} GB")
     allowance, unpacked, links = _allowance(archive), 0, {}
     with reading(archive):
-        for count, (member, open_data) in enumerate(_members(archive), 1):
+        for member, open_data in _members(archive):
             unpacked += member.size
-            if unpacked > allowance or count > MAX_MEMBERS:
-                raise _refusal(archive, f"expands past {allowance >> 20} MB or {MAX_MEMBERS} files")
+            if unpacked > allowance:
+                raise _refusal(archive, f"expands past {allowance >> 20} MB")
             member.name = posixpath.normpath(member.name)
             if member.name.startswith("/"):  # The filter would only drop the slash.
                 raise tarfile.AbsolutePathError(member)
@@ -81,7 +81,7 @@ def holds(archive: Path, ending: str) -> bool:
     """Whether a member's name ends so. Gives up where `extract` would refuse."""
     unpacked = 0
     with reading(archive):
-        for member, _ in itertools.islice(_members(archive), MAX_MEMBERS):
+        for member, _ in _members(archive):
             unpacked += member.size
             if member.name.endswith(ending) or unpacked > _allowance(archive):
                 return member.name.endswith(ending)
@@ -130,8 +130,7 @@ def _members(archive: Path) -> Iterator[_Member]:
 
 def _zip_members(archive: Path) -> Iterator[_Member]:
     with zipfile.ZipFile(archive) as zipped:
-        if len(zipped.infolist()) > MAX_MEMBERS:
-            raise _refusal(archive, f"holds more than the limit of {MAX_MEMBERS} files")
+        _require_few(archive, len(zipped.infolist()))
         for info in (info for info in zipped.infolist() if not info.is_dir()):
             member = tarfile.TarInfo(info.filename)
             member.size, member.mode = info.file_size, info.external_attr >> 16
@@ -145,7 +144,10 @@ def _tar_members(archive: Path) -> Iterator[_Member]:
         stream = _debian_data(file) if file.read(8) == b"!<arch>\n" else file
         stream.seek(0)
         with tarfile.open(fileobj=stream) as tar:
-            for member in (member for member in tar if not member.isdir()):
+            for count, member in enumerate(tar, 1):
+                _require_few(archive, count + (_ahead(archive, tar) if count == _COUNTED_FROM else 0))
+                if member.isdir():
+                    continue
                 if member.islnk():
                     member.type = tarfile.SYMTYPE
                     member.linkname = posixpath.relpath(
@@ -155,6 +157,22 @@ def _tar_members(archive: Path) -> Iterator[_Member]:
             # tarfile stops quietly at a cut between members; only the compressor's trailer shows it.
             while tar.fileobj.read(1 << 20):
                 pass
+
+
+def _ahead(archive: Path, tar: tarfile.TarFile) -> int:
+    """How many members follow, up to the limit. tarfile itself would take many seconds to count them."""
+    count, offset, allowance = 0, tar.offset, _allowance(archive)
+    with suppress(ValueError):  # The end, or something that tarfile will judge.
+        while count <= MAX_MEMBERS and tar.fileobj.seek(offset) <= allowance + 1536 * MAX_MEMBERS:
+            header = tar.fileobj.read(512)
+            offset += 512 + (abs(int(header[124:136].strip(b" \0"), 8)) + 511) // 512 * 512
+            count += header[156:157] not in b"xgLK"  # Those describe the next member.
+    return count
+
+
+def _require_few(archive: Path, members: int) -> None:
+    if members > MAX_MEMBERS:
+        raise _refusal(archive, f"holds more than the limit of {MAX_MEMBERS:,} members")
 
 
 def _debian_data(file: IO[bytes]) -> IO[bytes]:
