@@ -103,6 +103,8 @@ class Recorder:
             name = "".join(letter if letter.isprintable() else " " for letter in fields["name"][-100:])
             request = message.payload, name, sha256, fields["optimized"], fields["folder"]
             answer: Prepared | str = self._preparer.ask(lambda: request, pickle.load)
+            if self._is_closed:
+                return None
             if isinstance(answer, str):
                 is_ort_format, self.errors[name] = message.payload[4:8] == b"ORTM", answer
                 why = "it is in ORT's own .ort format" if is_ort_format else "ortpatch could not read it"
