@@ -8,6 +8,7 @@ from onnx import numpy_helper, parser
 
 # Every initializer whose name starts with w gets random values.
 _X, _W = "float[1,8,t] x", "<float[8,8,3] w = {0}>"
+_SLICING = "float[8,8,3] w = {0}, int64[1] start = {0}, int64[1] axes = {2}"
 _TEXTS = {
     "plain": f"g ({_X}) => (float[1,8,?] y) {_W} {{ c = Conv(x, w) y = Conv(c, w) }}",
     "lstm": f"""g ({_X}) => (float[?,1,1,8] y) <float[8,8,3] w = {{0}}, float[1,32,8] wi = {{0}}> {{
@@ -57,7 +58,6 @@ _TEXTS = {
     "double_durations": """g (double[1,8,t] x) => (double[1,8,?] y) <double[8,8,3] w = {0}> {
         m = ReduceMax<axes=[0,1], keepdims=0>(x) on = Cast<to=9>(m) r = Compress<axis=2>(x, on)
         y = Conv(r, w) }""",
-    "noisy": f"""g ({_X}) => (float[1,8,?] y) {_W} {{ c = Conv(x, w) p = Sigmoid(c) y = Bernoulli(p) }}""",
     "uneven": f"""g ({_X}) => (float[1,8,?] y) {_W} {{
         c = Conv(x, w) y = ConvTranspose<pads=[0,1]>(c, w) }}""",
     "bfloat16_edges": f"""g (bfloat16[1,8,t] x) => (bfloat16[1,8,?] y) {_W} {{
@@ -66,6 +66,23 @@ _TEXTS = {
         b = Cast<to=16>(w)
         y = Loop(n, "", x) <body = b (int64 i, bool go, bfloat16[1,8,?] v) => (bool on, bfloat16[1,8,?] c) {
           on = Identity(go) c = Conv(v, b) }> }""",
+    "no_convolution": f"g ({_X}) => (float[1,8,t] y) {{ y = Relu(x) }}",
+    "optional": f"""g ({_X}, optional(float[1,8,?]) more) => (float[1,8,?] y) {_W} {{
+        has = OptionalHasElement(more)
+        j = If(has) <else_branch = b () => (float[1,8,?] same) {{ same = Identity(x) }},
+          then_branch = a () => (float[1,8,?] both) {{
+            m = OptionalGetElement(more) both = Concat<axis=2>(x, m) }}>
+        y = Conv(j, w) }}""",
+    "overridable": """g (float[1,8,t] wx) => (float[1,8,?] y) <float[8,8,3] w = {0}, float[1,8,9] wx = {0}> {
+        y = Conv(wx, w) }""",
+    "dynamic_slice": f"""g ({_X}, int64[1] end) => (float[1,8,?] y) <{_SLICING}> {{
+        s = DynamicSlice(x, start, end, axes) y = Conv(s, w) }}""",
+    "growing": f"""g ({_X}, int64[1] end) => (float[1,8,?] y, int64[1] next) <{_SLICING}> {{
+        s = Slice(x, start, end, axes) y = Conv(s, w) size = Shape<start=2>(y) next = Add(size, size) }}""",
+    "unsorted": """g (float16[1,8,t] x) => (float16[1,8,?] y) <float[8,8,3] w = {0}> {
+        y = Conv(r, h) r = Relu(x) h = Cast<to=10>(w) }""",
+    "sequence": f"""g (seq(float[1,8,?]) xs) => (float[1,8,?] y) {_W} {{
+        j = ConcatFromSequence<axis=2>(xs) y = Conv(j, w) }}""",
     "computed_weight": f"g ({_X}, float[8,4,k] v) => (float[1,4,?] y) {{ y = ConvTranspose(x, v) }}",
     "length_named_n": f"g (float[batch_size,8,N] x) => (float[?,8,?] y) {_W} {{ y = Conv(x, w) }}",
     "batch_only": "g (float[?,3,32,64] x) => (float[?,8,?,?] y) <float[8,3,3,3] w = {0}> { y = Conv(x, w) }",

@@ -117,7 +117,7 @@ def test_outputs_keep_their_bytes_shapes_are_true_and_no_path_is_kept(ortpatch, 
         int(length) for number, length, _ in printed if not cases[int(number)]["is_lost"]
     ]
     assert (
-        sum(int(warning.split()[0]) for warning in recording.warnings)
+        sum(int(warning.split()[0]) for warning in recording.warnings if "left out" in warning)
         == 3 * sum(c["is_lost"] for c in cases)
         > 0
     )

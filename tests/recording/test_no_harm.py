@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -41,18 +42,18 @@ use(session("plain.onnx", strict))
 
 
 FAULTS = """
-import resource, signal, time, ortpatch_guest as guest
+import functools, resource, signal, time, ortpatch_guest as guest
 made = session("plain.onnx"); os.remove("plain.onnx"); use(made)
 os.closerange(3, 999); use(made, [13])
 limits = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1])); use(made, [14]); resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 use(made, [15])
-def time_out(*_): raise TimeoutError
-signal.signal(signal.SIGALRM, time_out); send = guest._send
-guest._send = lambda *_: signal.raise_signal(signal.SIGALRM)
+def time_out(*_): signal.signal(signal.SIGALRM, signal.SIG_DFL); raise TimeoutError
+signal.signal(signal.SIGALRM, functools.partial(time_out))
+guest._encode = lambda *_: signal.raise_signal(signal.SIGALRM)
 try: use(made, [16])
 except TimeoutError: print("the program's own error reaches it")
-guest._send = lambda *_: 1 / 0
+guest._encode = lambda *_: 1 / 0
 use(made, [17])
 """
 
@@ -86,6 +87,55 @@ def test_a_closed_terminal_or_sigterm_keeps_the_recording(app, number, send):
         assert b"ready\n" in child.stdout
         send(child.pid, number)
     assert (child.returncode, lengths()) == (128 + number, [[10, 11, 12]])
+
+
+@pytest.mark.parametrize("send", [os.killpg, os.kill])
+def test_the_program_gets_each_signal_once(send):
+    program = """
+import signal, sys
+wanted = [signal.SIGINT, signal.SIGTERM]; signal.pthread_sigmask(signal.SIG_BLOCK, wanted); print(flush=True)
+print(signal.sigwait(wanted), signal.sigtimedwait(wanted, 0.4))"""
+    command = [
+        "env",
+        "--default-signal",
+        sys.executable,
+        "-m",
+        "ortpatch",
+        "record",
+        "--",
+        sys.executable,
+        "-c",
+        program,
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as child:
+        child.stdout.readline()
+        send(child.pid, signal.SIGINT)
+        assert child.stdout.read() == b"2 None\n"
+
+
+def test_a_process_that_outlives_the_program_is_named_and_not_harmed(ortpatch):
+    os.mkfifo("go")
+    os.mkfifo("said")
+    counted = ortpatch(
+        "count", "--json", "--", "sh", "-c", "(read _ < go; /bin/echo $LD_PRELOAD > said 2>&1) &"
+    ).json
+    Path("go").write_text("\n")
+    (library,) = Path("said").read_text().splitlines()
+    shutil.rmtree(Path(library).parents[1])
+    assert ["left processes running" in warning for warning in counted["warnings"]] == [True]
+
+
+def test_memory_that_ort_has_copied_is_not_read_again(ortpatch, app, on_null_device):
+    program = """
+import ctypes, mmap
+made, memory = session("plain.onnx"), mmap.mmap(-1, 1 << 20)
+bound = made.io_binding(); bound.bind_output("y")
+bound.bind_input("x", "cpu", 0, np.float32, (1, 8, 20), np.frombuffer(memory, "f").ctypes.data)
+ctypes.CDLL(None).mprotect(ctypes.c_void_p(np.frombuffer(memory, "f").ctypes.data), 1 << 20, 0)
+made.run_with_iobinding(bound)
+"""
+    assert ortpatch("record", "--", *on_null_device, *app(program, "plain"), "cuda").status == 0
+    assert lengths() == [[20]]
 
 
 def test_a_full_disk_gives_a_shorter_recording_that_says_so(ortpatch, app, monkeypatch):

@@ -138,7 +138,8 @@ def test_count_says_when_it_did_not_count_the_target(ortpatch, app, tmp_path):
 
 
 def test_a_long_run_is_cut_at_the_limit_and_an_earlier_recording_is_kept(ortpatch, app, monkeypatch):
-    command = app("made = session('plain.onnx')\nfor t in range(9, 20): made.run(None, {'x': x(t)})", "plain")
+    program = "for name in 'no_convolution', 'plain': use(session(name + '.onnx'), range(9, 20))"
+    command = app(program, "no_convolution", "plain")
     monkeypatch.setattr(schema, "MAX_RUNS", 4)
     Path("recording").mkdir()
     Path("recording", schema.FILE).write_text("mine")
@@ -215,7 +216,7 @@ os.chdir("/")
 for values in random.normal(size=(5, 1, 8, 30)).astype("f"):
     print(made.run(None, {"x": values})[0].shape[2] + 2)
 bound = made.io_binding(); bound.bind_output("y")
-bound.bind_input("x", "cpu", 0, np.float32, (1, 8, 20), values.ctypes.data); made.run_with_iobinding(bound)
+bound.bind_ortvalue_input("x", ort.OrtValue.ortvalue_from_numpy(values)); made.run_with_iobinding(bound)
 print(bound.get_outputs()[0].shape()[2] + 2)
 """)
     lengths = list(map(int, ortpatch("record", "--", *command).out.split()))
@@ -233,3 +234,36 @@ def test_a_shadow_that_falls_behind_says_so(ortpatch, app, monkeypatch):
         50,
         [f"{50 - runs['durations.onnx']} run(s) of durations.onnx are left out: the shadow fell behind."],
     )
+
+
+HIDDEN_DECIDERS = """
+made = session("optional.onnx")
+for t in (5, 6): made.run(None, {"x": x(10), "more": x(t)})
+made = session("overridable.onnx")
+for t in (7, 8): made.run(None, {"wx": x(t)})
+made = session("dynamic_slice.onnx")
+for end in (9, 10): made.run(None, {"x": x(30), "end": np.array([end])})
+made, length = session("growing.onnx"), ort.OrtValue.ortvalue_from_numpy(np.array([11]))
+bound = made.io_binding(); bound.bind_cpu_input("x", x(30)); bound.bind_output("y")
+bound.bind_ortvalue_input("end", length); bound.bind_ortvalue_output("next", length)
+made.run_with_iobinding(bound)
+session("unsorted.onnx").run(None, {"x": x(12).astype("e")})
+options, given = ort.SessionOptions(), ort.OrtValue.ortvalue_from_numpy(np.array([2]))
+options.add_initializer("axes", given); session("growing.onnx", options)
+session("sequence.onnx").run(None, {"xs": [x(5), x(6)]})
+"""
+
+
+def test_whatever_decides_a_shape_is_followed_or_named(ortpatch, app):
+    names = "optional", "overridable", "dynamic_slice", "growing", "unsorted", "sequence"
+    command = app(HIDDEN_DECIDERS, *names)
+    models.write("dynamic_slice", opset=9)
+    finished = ortpatch("record", "--", *command)
+    assert finished.status == 0, finished.err
+    recording = schema.read(Path("recording"))
+    lengths = [m.calls(run)[0].shapes[0][2] for m in recording.models for run in m.sessions[0].runs]
+    assert (lengths, recording.models[-1].convolutions[0].dtype) == ([15, 16, 7, 8, 9, 10, 11, 12], "float16")
+    assert [("gives weights" in w, "no plain tensor" in w) for w in recording.warnings] == [
+        (True, False),
+        (False, True),
+    ]

@@ -11,7 +11,7 @@ from ortpatch.measure import failures
 from ortpatch.paths import require_writable
 from ortpatch.recording import schema
 from ortpatch.recording.recorder import Recorder
-from ortpatch.recording.watching import watching
+from ortpatch.recording.watching import SURVIVORS, watching
 from ortpatch.records import Record
 
 CATCH_UP_SECONDS = 120
@@ -41,6 +41,8 @@ def record(command: Sequence[str], out: Path, quiet: bool) -> Recorded:
         status = watch.run(command, {}, recorder.hear, quiet)
         if watch.has_missed and not recorder.is_cut:
             recorder.draft.warn("Some of the program could not be watched, so runs may be missing.")
+        if watch.has_survivors:
+            recorder.draft.warn(SURVIVORS)
         if not any(recorder.catch_up() for _ in range(4)):
             with progress.step("Working out the last runs (Ctrl-C keeps those that are done)"):
                 for half_seconds in range(2 * CATCH_UP_SECONDS):
@@ -93,9 +95,9 @@ def _save(recorder: Recorder, file: Path, saved: schema.Recording | None) -> sch
 
 def _nothing(recorder: Recorder, status: int) -> NotObservableError:
     warnings = recorder.draft.warnings
-    if warnings or recorder.done < recorder.heard:
+    if warnings or recorder.is_cut or recorder.done < recorder.heard:
         cause, cure = (
-            "none of its runs could be worked out",
+            "no run could be worked out",
             "Use `ortpatch count` or `ortpatch bench --model`.",
         )
     elif status:

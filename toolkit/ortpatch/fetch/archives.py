@@ -163,7 +163,8 @@ def _ahead(archive: Path, tar: tarfile.TarFile) -> int:
     """How many members follow, up to the limit. tarfile itself would take many seconds to count them."""
     count, offset, allowance = 0, tar.offset, _allowance(archive)
     with suppress(ValueError):  # The end, or something that tarfile will judge.
-        while count <= MAX_MEMBERS and tar.fileobj.seek(offset) <= allowance + 1536 * MAX_MEMBERS:
+        while count <= MAX_MEMBERS and offset <= allowance + 1536 * MAX_MEMBERS:
+            tar.fileobj.seek(offset)
             header = tar.fileobj.read(512)
             offset += 512 + (abs(int(header[124:136].strip(b" \0"), 8)) + 511) // 512 * 512
             count += header[156:157] not in b"xgLK"  # Those describe the next member.

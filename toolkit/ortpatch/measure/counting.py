@@ -13,7 +13,7 @@ from ortpatch.fetch.index import Index
 from ortpatch.host import overwriting
 from ortpatch.measure import null
 from ortpatch.measure.launch import native_library
-from ortpatch.recording.watching import CUDA, Message, SessionNote, joined, watching
+from ortpatch.recording.watching import CUDA, SURVIVORS, Message, SessionNote, joined, watching
 from ortpatch.records import Binary, Counts, Record, Totals
 
 _TOTALS = struct.Struct("11Q4096s")
@@ -105,6 +105,7 @@ def count(
         *dict.fromkeys(_about_sessions(notes)),
         *(_about_null(index, null_for, provider, notes) if null_for else ()),
     ]
+    warnings += [SURVIVORS] * watch.has_survivors
     timed, is_split = (
         calls and not null_for,
         provider and is_marked and any(CUDA in note.got for note in notes),

@@ -43,7 +43,8 @@ class Draft:
         self._size += 0 if trace in self._traces[model] else len(trace) + 1
         if self._threads.setdefault(where, thread) != thread and isinstance(model.nodes[-1], Attention):
             self.warn(f"Several threads ran {model.name}. Each plans attention anew, and a replay has one.")
-        if has_room := self._size <= schema.MAX_BYTES and len(self._threads) <= schema.MAX_SESSIONS:
+        has_room = self._size <= schema.MAX_BYTES and len(self._threads) <= schema.MAX_SESSIONS
+        if has_room := has_room and len(self.runs) < schema.MAX_RUNS:
             self.runs.append((model, where, self._traces[model].setdefault(trace, trace)))
         return has_room
 

@@ -3,6 +3,7 @@
 import os
 import pickle
 import subprocess
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import IO, Any
 
 import psutil
 
-_MOST_STARTS, _STARVED_SECONDS = 8, 0.25
+_MOST_STARTS = 8
 
 
 class Helper:
@@ -19,7 +20,7 @@ class Helper:
     def __init__(self, command: Sequence[str | Path], user: dict[str, Any] | None = None) -> None:
         self._command, self._user = command, user or {}
         self._process: subprocess.Popen[bytes] | None = None
-        self._is_asked, self._used = False, -1.0
+        self._is_asked, self._used = False, (0.0, 0.0)
         self.is_idle, self.starts = True, 0
 
     def start(self) -> "subprocess.Popen[bytes]":
@@ -63,11 +64,14 @@ class Helper:
             self._is_asked = False
 
     def hurry(self, at_once: bool) -> None:
-        """Call it twice a second, once the program has ended. Only a new process can rise in priority."""
+        """Starts it again at normal priority, if it has had under half a core since the last call."""
         with suppress(psutil.Error):
             if (process := self._process) and self.is_idle and self._is_asked:
-                before, self._used = self._used, sum(psutil.Process(process.pid).cpu_times()[:2])
-                if at_once or self._used - before < _STARVED_SECONDS:
+                (before, then), now = self._used, time.monotonic()
+                if now - then < 0.4:
+                    return
+                self._used = sum(psutil.Process(process.pid).cpu_times()[:2]), now
+                if at_once or (then and self._used[0] - before < (now - then) / 2):
                     self.is_idle = False
                     process.kill()
 

@@ -31,7 +31,7 @@ _PLAIN_CONTRIB = {
         "QuickGelu",
     ),
     *("FusedConv", "FusedGemm", "FusedMatMul", "MatMulNBits", "GatherBlockQuantized", "MatMulIntegerToFloat"),
-    *("DynamicQuantizeMatMul", "QuantizeLinear", "DequantizeLinear"),
+    *("DynamicQuantizeMatMul", "QuantizeLinear", "DequantizeLinear", "SimplifiedLayerNormalization"),
 }
 
 
@@ -52,23 +52,22 @@ def lighten(model: onnx.ModelProto, folder: Path) -> Lightened:
         for t in graph.initializer
     ]
     blanks = {t.name: list(t.dims) for t in itertools.compress(graph.initializer, is_blank)}
-    _keep(graph.input, lambda value: value.name not in blanks)
+    declared = {value.name for value in graph.input}  # The program may override such a weight.
     graph.input.extend(
         helper.make_tensor_value_info(t.name, t.data_type, t.dims)
         for t in graph.initializer
-        if t.name in blanks
+        if t.name in blanks and t.name not in declared
     )
     _keep(graph.initializer, lambda tensor: tensor.name not in blanks)
-    folder = _common_folder(model, folder)
-    types = {
-        value.name: helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name
-        for value in graph.input
-        if value.type.tensor_type.elem_type
-    }
+    folder, types = _common_folder(model, folder), {}
+    for value in graph.input:
+        kind = value.type.tensor_type.elem_type or value.type.optional_type.elem_type.tensor_type.elem_type
+        types[value.name] = helper.tensor_dtype_to_np_dtype(kind).name if kind else ""
+    weights = valued & {tensor.name for tensor in graph.initializer}
     drawn = (node.output for node in models.nodes(graph) if node.op_type.startswith(models.RANDOM))
     is_random = not valued.isdisjoint(itertools.chain(*drawn))
     return Lightened(
-        model.SerializeToString(), folder, types, blanks, sorted(valued & types.keys()), is_random
+        model.SerializeToString(), folder, types, blanks, sorted(valued & types.keys()), weights, is_random
     )
 
 
@@ -110,8 +109,9 @@ def _deciding(node: onnx.NodeProto) -> Iterable[str]:
         return node.input
     if node.op_type == "GroupQueryAttention":  # It checks its lengths against its cache.
         return node.input[5:7]
-    is_known = (
-        node.op_type in _PLAIN_CONTRIB if node.domain == "com.microsoft" else node.domain in models.ONNX
+    is_standard = node.domain in models.ONNX and onnx.defs.has(node.op_type)
+    is_known = is_standard or (
+        node.domain in (*models.ONNX, "com.microsoft") and node.op_type in _PLAIN_CONTRIB
     )
     return models.deciding(node) if is_known and not models.subgraphs(node) else _read_by(node)
 

@@ -11,7 +11,9 @@ from ortpatch.recording.shadow import Prepared
 from ortpatch.workloads import model as models
 
 
-def prepare(content: bytes, name: str, sha256: str, optimized: bool, folder: str) -> Prepared:
+def prepare(
+    content: bytes, name: str, sha256: str, optimized: bool, folder: str, replaced: list[str]
+) -> Prepared:
     model = models.parse(content, name)
     may_fuse = optimized and models.attention_nodes(model) and not models.has_fused_attention(model)
     probed = probes.add(model, optimized)
@@ -26,6 +28,10 @@ def prepare(content: bytes, name: str, sha256: str, optimized: bool, folder: str
         return warnings, None
     if (copy := lightening.lighten(model, Path(folder))).is_random:
         warnings.append(f"Random numbers decide shapes in {name}, so its recorded lengths are another draw.")
+    if not copy.weights.isdisjoint(replaced):
+        warnings.append(
+            f"The program gives weights that decide shapes in {name}. Those in its file were used."
+        )
     return warnings, (Subject(name, sha256, probed.opset, probed.nodes, probed.places), copy)
 
 

@@ -3,7 +3,9 @@
 For each call, that output holds the node's number as -1 - number, then the shapes as a recording has them.
 The copy runs on the CPU. It gains only operators that are the same in every opset."""
 
+import graphlib
 import itertools
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import onnx
@@ -49,6 +51,9 @@ def add(model: onnx.ModelProto, optimized: bool = True) -> Probed:
     if not any(opset.domain in models.ONNX for opset in model.opset_import):
         model.opset_import.append(helper.make_opsetid("", schema.USUAL_OPSET))
     prober = _Prober(optimized, _PLANNED if models.computes_in_halves(model) else models.CONVOLUTIONS)
+    if model.ir_version >= 4:  # ORT then takes no weight for a constant if it is also an input.
+        prober.overridable = {value.name for value in model.graph.input}
+    _sort(model.graph)
     model.graph.output.append(_trace(prober.probe(model.graph, {}, OUTPUT)))
     _forget_shapes(model.graph)
     has_doubles = any(isinstance(node, Convolution) and node.dtype == "float64" for node in prober.nodes)
@@ -66,7 +71,7 @@ def integers(name: str, *values: int) -> onnx.NodeProto:
 
 class _Prober:
     def __init__(self, optimized: bool, planned: set[str]) -> None:
-        self._planned = planned
+        self._planned, self.overridable = planned, set[str]()
         self.nodes: list[Node] = []
         self.unseen: set[str] = set()
         self._optimized, self._names = optimized, (f"{OUTPUT}_{n}" for n in itertools.count())
@@ -74,10 +79,14 @@ class _Prober:
     def probe(self, graph: onnx.GraphProto, outer: dict[str, _Known], output: str, first: str = "") -> str:
         """Makes `output` the trace of this graph, after `first`."""
         known = outer | {value.name: _Known(value.type.tensor_type.elem_type) for value in graph.input}
-        known |= {t.name: _Known(t.data_type, True, list(t.dims)) for t in graph.initializer}
+        known |= {
+            t.name: _Known(t.data_type, True, list(t.dims))
+            for t in graph.initializer
+            if t.name not in self.overridable
+        }
         normalized = {node.input[0] for node in graph.node if node.op_type == "BatchNormalization"}
         graph.node.insert(0, integers(empty := next(self._names)))  # Before any Loop that starts from it.
-        parts, merged = [first or empty], twins.merged(graph)
+        parts, merged = [first or empty], twins.merged(graph, self.overridable)
         probes: list[list[onnx.NodeProto]] = []
         for place, node in enumerate(graph.node):
             known |= dict.fromkeys(filter(None, node.output), result := _result(node, known))
@@ -197,6 +206,21 @@ def _result(node: onnx.NodeProto, known: dict[str, _Known]) -> _Known:
     folds = not (models.subgraphs(node) or node.op_type.startswith((*models.RANDOM, "Dequantize")))
     is_constant = folds and all(known.get(name, _Known()).constant for name in node.input if name)
     return _Known(element if element in (*FLOATS, TensorProto.BOOL) else 0, is_constant)
+
+
+def _sort(graph: onnx.GraphProto) -> None:
+    """ORT takes nodes in any order, and types can be followed only from first to last."""
+    makers = {name: place for place, node in enumerate(graph.node) for name in node.output if name}
+    needs = {}
+    for place, node in enumerate(graph.node):
+        within = [node, *(inner for branch in models.subgraphs(node) for inner in models.nodes(branch))]
+        needs[place] = {makers[name] for one in within for name in one.input if name in makers} - {place}
+    if any(max(earlier, default=-1) > place for place, earlier in needs.items()):
+        with suppress(graphlib.CycleError):  # A branch has used a name again.
+            graph.node.extend(
+                [graph.node[place] for place in graphlib.TopologicalSorter(needs).static_order()]
+            )
+            del graph.node[: len(needs)]
 
 
 def _forget_shapes(graph: onnx.GraphProto) -> None:

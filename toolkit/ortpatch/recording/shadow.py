@@ -15,9 +15,10 @@ from ortpatch.recording.watching import GUEST
 class Lightened(NamedTuple):
     content: bytes
     folder: Path  # Of the external weights that it still needs.
-    types: dict[str, str]  # Of its inputs.
+    types: dict[str, str]  # Of its inputs. Empty for one that is no tensor.
     blanks: dict[str, list[int]]  # The inputs that were weights, and are given as zeros.
     valued: list[str]  # The inputs whose values it needs.
+    weights: set[str]  # The weights whose values it needs.
     is_random: bool  # Whether a random number decides a shape.
 
 

@@ -21,6 +21,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
+
 from ortpatch import process
 from ortpatch.errors import InputError
 from ortpatch.recording.guest.ortpatch_guest import SIZES, VARIABLE
@@ -29,9 +31,13 @@ from ortpatch.records import Record
 CUDA = "CUDAExecutionProvider"
 GUEST = Path(__file__).with_name("guest")
 _LONGEST_TEMPORARY, _ROOM, _MAX_MESSAGE = 48, 16 << 20, 2 << 30  # A socket's whole path has 107 bytes.
-_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)  # The program gets these itself.
-_PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _CREDENTIALS = struct.Struct("iII")
+
+
+SURVIVORS = (
+    "The program left processes running, which are not watched after it ends. Keep it in the foreground."
+)
 
 
 class SessionNote(Record):
@@ -61,7 +67,9 @@ Hear = Callable[[Message], None]  # It is called in a thread of its own, and the
 class Watch:
     def __init__(self, folder: Path, stack: ExitStack) -> None:
         self.folder, self.private = folder, folder / f"private-{secrets.token_hex(12)}"
-        self.is_hurried, self._stack = False, stack
+        self.is_hurried = self.has_survivors = False  # Those are processes of the program that outlive it.
+        self._stack, self._witnesses = stack, list["subprocess.Popen[bytes]"]()
+        stack.callback(self._remove)
         for name in ("sitecustomize.py", "ortpatch_guest.py"):
             shutil.copyfile(GUEST / name, folder / name)
             (folder / name).chmod(0o644)
@@ -116,13 +124,20 @@ class Watch:
             command, env=env | {VARIABLE: str(self.private)}, stdout=stdout, close_fds=False
         )
 
+        self._witnesses.append(self._witness())
+
         def take(number: int, _: object) -> None:
             if child.returncode is not None:
                 self.is_hurried |= number != signal.SIGHUP  # A terminal that closes sends it twice.
-            elif number in _PASSED_ON:
-                child.send_signal(number)
+                return
+            with suppress(subprocess.TimeoutExpired, ProcessLookupError):
+                self._witnesses[-1].wait(0.1)
+                self._witnesses.append(self._witness())
+                if os.getpgid(child.pid) == os.getpgrp():
+                    return
+            child.send_signal(number)
 
-        for number in (*_FROM_THE_KEYBOARD, *_PASSED_ON):
+        for number in _SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:
                 self._stack.callback(signal.signal, number, signal.signal(number, take))
         listening = threading.Thread(target=self._listen, args=[child, hear], daemon=True)
@@ -130,7 +145,25 @@ class Watch:
         status = child.wait()
         self.close()
         listening.join()
+        marked = [
+            p
+            for p in psutil.process_iter(["environ"])
+            if (p.info["environ"] or {}).get(VARIABLE) == str(self.private)
+        ]
+        self.has_survivors = bool(psutil.wait_procs(marked, 0.5)[1])
         return 128 - status if status < 0 else status
+
+    def _witness(self) -> "subprocess.Popen[bytes]":
+        """It ends at a signal to our whole group, which the program has had already. Others are passed on."""
+        command = ["/bin/sh", "-c", "trap exit QUIT; read -r _"]
+        return self._stack.enter_context(
+            subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        )
+
+    def _remove(self) -> None:
+        """The loader would print an error in each later command of a survivor, if its libraries were gone."""
+        keeps_libraries = self.has_survivors and (self.folder / "lib").exists()
+        shutil.rmtree(self.private if keeps_libraries else self.folder, ignore_errors=True)
 
     def _listen(self, child: "subprocess.Popen[bytes]", hear: Hear) -> None:
         waiting = select.poll()
@@ -171,8 +204,7 @@ class Watch:
 def watching() -> Iterator[Watch]:
     parent = next(filter(_suits, map(Path, (tempfile.gettempdir(), "/tmp", "/dev/shm"))), "/tmp")
     with ExitStack() as stack:
-        folder = tempfile.TemporaryDirectory(prefix="ortpatch-", dir=parent, ignore_cleanup_errors=True)
-        yield Watch(Path(stack.enter_context(folder)), stack)
+        yield Watch(Path(tempfile.mkdtemp(prefix="ortpatch-", dir=parent)), stack)
 
 
 def _suits(folder: Path) -> bool:

@@ -12,9 +12,9 @@ import importlib.util
 import io
 import json
 import os
-import signal
 import struct
 import sys
+import weakref
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
@@ -23,15 +23,17 @@ VARIABLE, SIZES = "ORTPATCH_WATCH", struct.Struct("2q")  # Those of a message's 
 _BINDINGS, _WEIGHTS = "onnxruntime.capi._pybind_state", "session.model_external_initializers_file_folder_path"
 _CLASSES = "onnxruntime.capi.onnxruntime_inference_collection"
 _PATIENCE = struct.pack("2l", 5, 0)  # The seconds that a program waits, once, for an ortpatch that is stuck.
-_UNASKED_BYTES = 16 << 20  # The largest input that is sent before ortpatch has said which it needs.
+_MOST_UNASKED_BYTES = 256 << 20  # Of inputs that are sent before ortpatch has said which it needs.
 _STARTING, _RUNNING = 0, 1
 _encode = json.JSONEncoder(default=str).encode
 
 
 class _Host:
-    folder, is_gone, records = "", False, False
+    folder, is_gone, records, unasked_bytes = "", False, False, 0
     models: dict[object, str] = {}  # The ids of those that it has.
-    libraries: list[str] = []  # Of custom operators.
+    # By session options: the libraries of custom operators, and the names of weights that the program gave.
+    libraries: Any = weakref.WeakKeyDictionary()
+    replaced: Any = weakref.WeakKeyDictionary()
 
 
 def watch() -> None:
@@ -44,22 +46,28 @@ def watch() -> None:
         sys.meta_path.insert(0, _Finder())
 
 
-def _harmless(function: Callable[..., None]) -> Callable[..., None]:
-    def guarded(*arguments: Any) -> None:
+def _harmless(function: Callable[..., Any]) -> Callable[..., Any]:
+    def guarded(*arguments: Any) -> Any:
         try:
-            if not _Host.is_gone:
-                function(*arguments)
+            return None if _Host.is_gone else function(*arguments)
         except Exception as error:
             with suppress(OSError):  # This needs no space on the disk, and no open file.
                 os.utime(f"{_Host.folder}/missed")
-            handlers = [getattr(signal.getsignal(n), "__code__", None) for n in range(1, signal.NSIG)]
-            step = error.__traceback__
-            while step:
-                if step.tb_frame.f_code in handlers:  # The program's own error, such as its timeout.
-                    raise
-                step = step.tb_next
+            if _is_from_a_signal(error.__traceback__):  # The program's own, such as its timeout.
+                raise
+            return None
 
     return guarded
+
+
+def _is_from_a_signal(step: Any) -> bool:
+    """A handler is known by the frame that it is given, whatever kind of callable it is."""
+    while step:
+        frame, step = step.tb_frame, step.tb_next
+        given = [v for one in frame.f_locals.values() for v in (one if isinstance(one, tuple) else [one])]
+        if frame.f_globals is not globals() and any(type(value) is type(frame) for value in given):
+            return True
+    return False
 
 
 def _send(message: dict[str, Any], size: int = 0, parts: Iterable[bytes] = ()) -> None:
@@ -160,15 +168,16 @@ def _count(ort: Any) -> None:
 
 
 def _record(ort: Any) -> None:
-    base, register = _noting(ort), ort.SessionOptions.register_custom_ops_library
+    base, send = _noting(ort), _harmless(_send)
 
     def noted(name: str, inputs: Callable[..., Any]) -> Any:
         method = getattr(base, name)
 
         def call(self: Any, *arguments: Any) -> Any:
+            message = self.model and not _Host.is_gone and _run_message(self, inputs, arguments)
             result = method(self, *arguments)
-            if self.model and not _Host.is_gone:
-                _note_run(self, inputs, arguments)
+            if message:
+                send(*message)
             return result
 
         return call
@@ -196,7 +205,7 @@ def _record(ort: Any) -> None:
 
         def bind_input(self, name: str, *arguments: Any) -> None:
             super().bind_input(name, *arguments)
-            self.inputs[name] = arguments[0] if len(arguments) == 1 else _Pointer(*arguments)
+            self.inputs[name] = arguments[0] if len(arguments) == 1 else _Shape(arguments[2])
 
         def bind_ortvalue_input(self, name: str, value: Any) -> None:
             super().bind_ortvalue_input(name, value)
@@ -206,19 +215,23 @@ def _record(ort: Any) -> None:
             super().clear_binding_inputs()
             self.inputs.clear()
 
-    def register_custom_ops_library(self: Any, path: str) -> None:
-        register(self, path)
-        _harmless(lambda: _Host.libraries.append(os.path.abspath(path)))()
+    def remember(name: str, place: Any, read: Callable[[Any], Iterable[str]]) -> None:
+        method = getattr(ort.SessionOptions, name)
 
-    ort.SessionOptions.register_custom_ops_library = register_custom_ops_library
+        def call(self: Any, *arguments: Any) -> None:
+            method(self, *arguments)
+            _harmless(lambda: place.setdefault(self, []).extend(read(arguments[0])))()
+
+        setattr(ort.SessionOptions, name, call)
+
+    remember("register_custom_ops_library", _Host.libraries, lambda path: [os.path.abspath(path)])
+    remember("add_initializer", _Host.replaced, lambda name: [name])
+    remember("add_external_initializers", _Host.replaced, list)
     ort.InferenceSession, ort.SessionIOBinding = InferenceSession, SessionIOBinding
 
 
-class _Pointer:
-    """An input that was bound by its address."""
-
-    def __init__(self, device: Any, dtype: Any, shape: Any, address: Any) -> None:
-        self.device, self.dtype, self.shape, self.address = device, dtype, shape, address
+class _Shape(tuple):  # type: ignore[type-arg]
+    """That of an input which was bound by its address. ORT may have copied it, and the program freed it."""
 
 
 @_harmless
@@ -239,7 +252,8 @@ def _note_model(session: Any, options: Any, model: Any, is_path: bool, *_: Any) 
         "sites": [
             os.path.abspath(f"{importlib.import_module(n).__file__}/../..") for n in ("onnxruntime", "numpy")
         ],
-        "libraries": sorted(set(_Host.libraries)),
+        "libraries": _Host.libraries.get(options, []),
+        "replaced": _Host.replaced.get(options, []),
     }
     with open(model, "rb") if is_path else io.BytesIO(model) as file:
         if is_path:
@@ -247,62 +261,54 @@ def _note_model(session: Any, options: Any, model: Any, is_path: bool, *_: Any) 
             size, identity = about.st_size, hash((os.path.abspath(model), about.st_ino, about.st_ctime_ns))
         else:
             size, identity = len(model), hash(model)
-        if (key := (size, identity, message["folder"], message["optimized"])) not in _Host.models:
+        if (
+            key := (size, identity, message["folder"], message["optimized"], *message["replaced"])
+        ) not in _Host.models:
             _send(message, size, iter(lambda: file.read(1 << 20), b""))
             _Host.models[key] = session.id
     session.model = _Host.models[key]
 
 
 @_harmless
-def _note_run(session: Any, read: Callable[..., Any], arguments: Any) -> None:
+def _run_message(session: Any, read: Callable[..., Any], arguments: Any) -> Any:
+    """It is made before the run, which may write over its inputs."""
     if session.valued is None:
         with suppress(FileNotFoundError):
             answer = json.loads(os.readlink(f"{_Host.folder}/{session.model}"))
             session.model, session.valued = (session.model, answer) if answer is not None else ("", [])
-    if not session.model:
-        return
     inputs, parts = [], []
+    is_late = session.valued is None and _Host.unasked_bytes > _MOST_UNASKED_BYTES
     for name, given in read(*arguments):
-        shape, array = _opened(
-            getattr(given, "_ortvalue", given), session.valued is None or name in session.valued
-        )
-        if (
-            array is not None
-            and array.dtype.kind in "fiub"
-            and (session.valued or array.nbytes <= _UNASKED_BYTES)
-        ):
+        is_wanted = not is_late if session.valued is None else name in session.valued
+        shape, array = _opened(getattr(given, "_ortvalue", given), is_wanted)
+        if array is not None and array.dtype.kind in "fiub":
             parts.append(array.tobytes())
             inputs.append((name, shape, array.dtype.str, array.nbytes))
         elif shape is not None:
             inputs.append((name, shape, "", 0))
+    size = sum(map(len, parts))
+    _Host.unasked_bytes += size * (session.valued is None)
     message = {"kind": "run", "id": session.id, "pid": os.getpid(), "thread": _thread.get_ident()}
-    _send({**message, "inputs": inputs}, sum(map(len, parts)), parts)
+    return session.model and ({**message, "inputs": inputs, "is_late": is_late}, size, parts)
 
 
 def _opened(given: Any, with_values: bool) -> tuple[Any, Any]:
     """An input's shape and values. Reading a GPU's memory would stall the program, or spoil a CUDA graph."""
     numpy = sys.modules["numpy"]
-    if isinstance(given, _Pointer):
-        shape = list(map(int, given.shape))
-        if (
-            not with_values
-            or given.device.device_type() != given.device.cpu()
-            or isinstance(given.dtype, int)
-        ):
-            return shape, None
-        size = int(numpy.prod(shape)) * numpy.dtype(given.dtype).itemsize
-        return shape, numpy.frombuffer(ctypes.string_at(given.address, size), given.dtype)
+    if isinstance(given, _Shape):
+        return list(map(int, given)), None
+    if given is None or (hasattr(given, "has_value") and not given.has_value()):
+        return None, None
     if hasattr(given, "is_tensor"):
-        if not (given.has_value() and given.is_tensor()):
-            return None, None
-        with suppress(RuntimeError):  # numpy has no such type.
-            if with_values and given.device_name().lower() == "cpu":
-                if given.data_type() == "tensor(bfloat16)":
-                    bits = ctypes.string_at(given.data_ptr(), 2 * int(numpy.prod(given.shape())))
-                    return given.shape(), (numpy.frombuffer(bits, "u2").astype("u4") << 16).view("f4")
-                return given.shape(), given.numpy()
-        return given.shape(), None
-    if given is None or (isinstance(given, list) and given and isinstance(given[0], (numpy.ndarray, dict))):
-        return None, None  # It is left out, or is a sequence.
-    array = numpy.asarray(given)
+        if not (with_values and given.is_tensor() and given.device_name().lower() == "cpu"):
+            return given.shape() if given.is_tensor() else [], None
+        if given.data_type() == "tensor(bfloat16)":
+            bits = ctypes.string_at(given.data_ptr(), 2 * int(numpy.prod(given.shape())))
+            return given.shape(), (numpy.frombuffer(bits, "u2").astype("u4") << 16).view("f4")
+        is_plain = not any(
+            kind in given.data_type() for kind in ("string", "float8", "float4", "int4", "int2")
+        )
+        return given.shape(), given.numpy() if is_plain else None
+    is_sequence = isinstance(given, list) and len({getattr(item, "shape", ()) for item in given}) > 1
+    array = numpy.asarray(None if is_sequence else given)
     return array.shape, array if with_values else None
