@@ -65,9 +65,11 @@ def test_the_guest_stands_aside_and_the_recording_says_so(ortpatch, app):
 
 
 def test_a_program_outlives_ortpatch(app):
-    program = "made = session('plain.onnx'); os.kill(os.getppid(), 9); use(made, range(9, 99)); print('done')"
+    program = "made = session('plain.onnx'); os.kill(os.getppid(), 9); use(made, range(9, 99)); print(os.environ['ORTPATCH_WATCH'])"
     command = [sys.executable, "-m", "ortpatch", "record", "--", *app(program, "plain")]
-    assert subprocess.run(command, capture_output=True, text=True).stdout.endswith("done\n")
+    *runs, private = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
+    assert (len(runs), Path(private).parent.name[:9]) == (90, "ortpatch-")
+    shutil.rmtree(Path(private).parent)
 
 
 @pytest.mark.parametrize(("number", "send"), [(signal.SIGHUP, os.killpg), (signal.SIGTERM, os.kill)])
