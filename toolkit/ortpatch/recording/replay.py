@@ -85,7 +85,7 @@ class Replay:
     def trials(self, store: Store, like: Trial, warmup: int) -> list[Trial]:
         """One for each session, whose first runs are its warm-up."""
         layout = [(n, self.nodes[n], [self._inputs[s] for s in self._series(n)]) for n in self.used]
-        weights = list(map(self._weight, self.used))
+        weights = [(self._weight(number), self._ranks(number)) for number in self.used]
         groups = [(all(ran), numbers) for ran, numbers in self._groups.items()]
         key = key_of("replay", _REVISION, self._seed, self._opset, layout, weights, groups, self._largest)
         model = str(store.entry("models", key, lambda folder: self._write(folder / _FILE)) / _FILE)
@@ -106,10 +106,13 @@ class Replay:
         is_convolution = isinstance(self.nodes[number], Convolution)
         return next(filter(None, self._calls[number])).shapes[1] if is_convolution else ()
 
+    def _ranks(self, number: int) -> list[int]:
+        return list(map(len, next(filter(None, self._calls[number])).shapes))
+
     def _series(self, number: int) -> list[_Series]:
         """One for each of its inputs, but for a weight that keeps its shape."""
         calls = self._calls[number]
-        places = range(len(next(filter(None, calls)).shapes))
+        places = range(len(self._ranks(number)))
         columns = [tuple(call.shapes[place] if call else None for call in calls) for place in places]
         if isinstance(node := self.nodes[number], Attention):
             given = zip(node.given, columns, strict=True)
@@ -160,7 +163,7 @@ class Replay:
             if isinstance(node, Convolution):
                 output = _convolution(graph, node, [tensor(s, pool) for s in shapes], self._weight(number))
             else:
-                output = _attention(graph, node, shapes, partial(tensor, pool=pool))
+                output = _attention(graph, node, shapes, self._ranks(number), partial(tensor, pool=pool))
             sample = graph.op("Slice", graph.op("Reshape", output, flat), zero, end, zero, stride)
             samples.append(
                 sample if node.dtype == "float32" else graph.op("Cast", sample, to=TensorProto.FLOAT)
@@ -190,21 +193,26 @@ def _convolution(graph: GraphBuilder, node: Convolution, inputs: list[str], weig
     return graph.op(node.op, *inputs, domain="com.microsoft" * (node.op == "FusedConv"), **attributes)
 
 
-def _attention(graph: GraphBuilder, node: Attention, shapes: list[str], noise: Callable[[str], str]) -> str:
+def _attention(
+    graph: GraphBuilder, node: Attention, shapes: list[str], ranks: list[int], noise: Callable[[str], str]
+) -> str:
     """Masks and positions are ones, and every sequence has the full length."""
-    by_place = dict(zip(node.given, shapes, strict=True))
+    by_place, rank = dict(zip(node.given, shapes, strict=True)), dict(zip(node.given, ranks, strict=True))
 
     def made(place: int, shape: str) -> str:
-        if node.is_length(place + 1):
-            last = graph.op("Sub", f"{by_place[place + 1]}_size", graph.integers(1))
-            return graph.op("Expand", graph.op("Cast", last, to=TensorProto.INT32), shape)
         if node.is_length(place):
             return shape
-        if kind := node.whole_type(place):
-            return graph.op(
-                "ConstantOfShape", shape, value=helper.make_tensor("", getattr(TensorProto, kind), [1], [1])
-            )
-        return noise(shape)
+        if not (name := node.whole_type(place)):
+            return noise(shape)
+        kind = getattr(TensorProto, name)
+        if node.is_length(place + 1):
+            length = graph.op("Sub", f"{by_place[place + 1]}_size", graph.integers(1))
+        elif rank[place] == 1 and name != "BOOL":  # It has each sequence's number of keys.
+            keys = 1 if rank.get(1, 0) > 2 else 0
+            length = graph.op("Gather", by_place[keys], graph.integers(2 if rank[keys] == 4 else 1))
+        else:
+            return graph.op("ConstantOfShape", shape, value=helper.make_tensor("", kind, [1], [1]))
+        return graph.op("Expand", graph.op("Cast", length, to=kind), shape)
 
     inputs = [made(place, by_place[place]) if place in by_place else "" for place in range(len(node.inputs))]
     domain, _, kind = node.op.rpartition(".")

@@ -107,7 +107,10 @@ def _compared(unique: Result | None, fixed: Result | None) -> Iterator[str]:
     if "different" in agreements:
         yield "Their outputs differ by more than rounding explains, so change nothing until you know why."
         return
-    yield f"Their outputs differ by a relative {max(gaps):.0e}." if gaps else "Outputs were not compared."
+    whose = (
+        "Their outputs" if measured[0].source == "model" else "On the replay's random numbers, their outputs"
+    )
+    yield f"{whose} differ by a relative {max(gaps):.0e}." if gaps else "Outputs were not compared."
     if is_recorded and new:
         yield f"So for these lengths, set {SETTING}." if new.own_wins else "So change nothing."
     else:
