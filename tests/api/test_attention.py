@@ -74,10 +74,11 @@ def test_a_model_with_both_is_judged_by_its_convolutions(bench, more):
 
 
 @pytest.mark.real
-def test_a_model_that_computes_a_shape_on_the_device_is_replayed_and_its_attention_is_unknown(bench):
+def test_a_model_that_computes_a_shape_on_the_device_is_replayed_with_its_attention(bench):
     report = bench("1.32.0", "shape_on_device")
-    assert [(r["source"], r["plans"], r["attention"]) for r in report["results"]] == [("trace", 4, None)]
-    assert "was not counted" in said(report)
+    assert [(r["source"], r["plans"], r["attention"]["plans"]) for r in report["results"]] == [
+        ("trace", 8, 4)
+    ]
 
 
 def test_the_callers_choice_of_kernels_is_named(ortpatch, tmp_path, monkeypatch):
