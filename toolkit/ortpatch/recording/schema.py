@@ -12,11 +12,12 @@ from pydantic import Field, FiniteFloat, NonNegativeInt, model_validator
 from typing_extensions import TypedDict
 
 from ortpatch.errors import InputError
+from ortpatch.recording.guest.ortpatch_guest import MOST_RUNS
 from ortpatch.records import Record, Versioned
 
 FILE = "recording.json"
 USUAL_OPSET = 17
-MAX_BYTES, MAX_RUNS, MAX_SESSIONS = 16 << 20, 20_000, 1_000
+MAX_BYTES, MAX_RUNS, MAX_SESSIONS = 16 << 20, MOST_RUNS, 1_000
 # The provider options that change how convolutions are planned. The others may hold addresses.
 PLANNING_OPTIONS = r"cudnn_conv\w+|use_tf32|prefer_nhwc|fuse_conv_bias"
 

@@ -24,6 +24,7 @@ _BINDINGS, _WEIGHTS = "onnxruntime.capi._pybind_state", "session.model_external_
 _CLASSES = "onnxruntime.capi.onnxruntime_inference_collection"
 _PATIENCE = struct.pack("2l", 5, 0)  # The seconds that a program waits, once, for an ortpatch that is stuck.
 _MOST_UNASKED_BYTES = 256 << 20  # Of inputs that are sent before ortpatch has said which it needs.
+MOST_RUNS = 20_000  # In a recording. One more is sent, to show that it is cut.
 _STARTING, _RUNNING = 0, 1
 _encode = json.JSONEncoder(default=str).encode
 
@@ -174,15 +175,17 @@ def _record(ort: Any) -> None:
         method = getattr(base, name)
 
         def call(self: Any, *arguments: Any) -> Any:
-            message = self.model and not _Host.is_gone and _run_message(self, inputs, arguments)
+            message = self.sent <= MOST_RUNS and self.model and _run_message(self, inputs, arguments)
             result = method(self, *arguments)
             if message:
+                self.sent += 1
                 send(*message)
             return result
 
         return call
 
     class InferenceSession(base):  # type: ignore[misc, valid-type]
+        sent = 0
         valued: list[str] | None = None  # The inputs whose values decide shapes, once ortpatch has said.
 
         def __init__(self, *arguments: Any) -> None:
