@@ -31,7 +31,7 @@ void run(int changed, int mode) {
     if (BY_DLSYM) query = dlsym(dlopen(NAME(RUNTIME), RTLD_LAZY), NAME(QUERY));
     if (AFFECTED) query(properties, 0);
   }
-  for (int node = 0; ON_CUDNN && node < 100; node++) cudnnBackendExecute(); /* More than any model here has. */
+  for (int node = 0; ON_CUDNN && node < 100; node++) cudnnBackendExecute(); /* More than any model has. */
 }
 #if ATTENTION
 const char operator[] = "MultiHeadAttention";
