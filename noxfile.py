@@ -89,4 +89,6 @@ def typecheck(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests, real wheels on the null device among them."""
+    # A worker writes no bytecode, so each of a thousand would compile its modules again.
+    session.run("python", "-m", "compileall", "-q", "toolkit")
     check(session, "pytest", "-n", "2", "--dist", "loadfile", "--no-loadscope-reorder", *session.posargs)

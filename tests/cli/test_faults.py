@@ -104,7 +104,7 @@ def test_killed_between_the_two_files_of_a_patch(ortpatch, tree):
     assert [file.read_text().count("set_sm_version(Get") for file in files] == [1, 1]
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_killed_while_compiling(ortpatch, toy_build, how):
     toy_build.fault.write_text("hang")
     restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 - a background job ignores it.

@@ -11,8 +11,19 @@ import pytest
 
 from fakes import ort_tree, toy_ort
 from ortpatch.files import digest
+from ortpatch.wheels import binary
+from ortpatch.wheels.repairs import library, speed
 
 REPOSITORY = Path(__file__).parents[2]
+SPEED_LIBRARY = """
+import pathlib, sys
+from ortpatch.cache.store import Store
+from ortpatch.fetch.index import Index
+from ortpatch.wheels import binary
+from ortpatch.wheels.repairs import library, speed
+official = binary.open_binary(store := Store.open(), pathlib.Path(sys.argv[1]))
+print(library.compiled(Index(store), speed.SpeedRepair("fast").library(official)).file)
+"""
 
 
 @pytest.mark.real
@@ -34,8 +45,6 @@ def test_it_runs_from_an_sdist_in_an_odd_path_with_no_compiler(ortpatch, tmp_pat
     zig = real_index.wheel("ziglang", "0.14.1").parent
     for version in ("1.27.0", "1.28.0"):
         toy_ort.wheel(home / "index", version, affected=version == "1.28.0")
-    official = real_index.wheel("onnxruntime-gpu", "1.32.0")  # So that Zig compiles the speed repair too.
-    (home / "index" / official.name).symlink_to(official)
     env = os.environ | {
         "PATH": str(home / "bin"),
         "PYTHONPATH": str(home / "site"),
@@ -52,19 +61,16 @@ def test_it_runs_from_an_sdist_in_an_odd_path_with_no_compiler(ortpatch, tmp_pat
         return finished.stdout
 
     assert run("-c", "import ortpatch; print(ortpatch.__file__)").startswith(str(home))
-    flags = ["--device", "null", "--workload", "fastconformer", "--runs", "2", "--json"]
-    report = json.loads(run("-m", "ortpatch", "matrix", *flags))
-    assert [verdict["verdict"] for verdict in report["verdicts"]] == ["pass"] * 5
+    flags = ["--device", "null", "--workload", "vocoder", "--runs", "2", "--json"]
+    report = json.loads(run("-m", "ortpatch", "matrix", "1.27", "1.28", "1.28-hotfix", *flags))
+    assert [verdict["verdict"] for verdict in report["verdicts"]] == ["pass"] * 3
     assert "4 before, 0 after" in run("-m", "ortpatch", "hotfix", "1.28.0")
-    # With GCC, another cache and another folder, the same inputs give the same wheels.
-    made = {build["name"]: build["sha256"] for build in report["invocations"][0]["builds"]}
-    for name, arguments in (
-        ("1.28-hotfix", home.glob("index/*1.28.0*.whl")),
-        ("1.32-fast", ["1.32.0", "--fast"]),
-    ):
-        assert (
-            digest(Path(ortpatch("hotfix", *arguments, "--out", home, "--json").json["output"])) == made[name]
-        )
+    # With GCC, another cache and another folder, the same inputs give the same wheel and the same library.
+    again = ortpatch("hotfix", *home.glob("index/*1.28.0*.whl"), "--out", home, "--json").json
+    assert digest(Path(again["output"])) == report["invocations"][0]["builds"][-1]["sha256"]
+    official = binary.open_binary(real_index.store, real_index.wheel(binary.PROJECT, "1.32.0"))
+    ours = library.compiled(real_index, speed.SpeedRepair("fast").library(official)).file
+    assert digest(Path(run("-c", SPEED_LIBRARY, official.root).strip())) == digest(ours)
     assert "applies" in run("-m", "ortpatch", "patch", "--source", ort_tree.write(home / "ort"))
     assert run("-m", "ortpatch", "count", "--", sys.executable, "-V").startswith("Python")
-    shutil.rmtree(home)  # Over a gigabyte.
+    shutil.rmtree(home)  # Zig is large.
