@@ -101,6 +101,7 @@ def test_every_conformance_case_reaches_cudnn_in_each_search(ortpatch):
     assert [sample["search_modes"] for sample in samples] == [["A"], ["B"]]
 
 
+@pytest.mark.slow
 def test_a_c_api_archive_driven_by_a_c_program(ortpatch, wheel_1_28, real_index, monkeypatch, tmp_path):
     monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(compilers, "_zig", lambda index, zig=compilers._zig: zig(real_index))

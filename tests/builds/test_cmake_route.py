@@ -137,6 +137,7 @@ def test_a_wheel_that_needs_cuda_on_the_loaders_path_fails_until_it_is_finished(
     prove(index, as_built(index, wheel, tmp_path), tmp_path / "after")
 
 
+@pytest.mark.slow
 def test_ort_1_27_whose_module_links_the_runtime_imports_once_it_is_finished(real_index, tmp_path):
     wheel = real_index.wheel(binary.PROJECT, "1.27.0")
     with pytest.raises(OrtpatchError, match="does not run on CUDA where that comes from pip"):

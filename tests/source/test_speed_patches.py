@@ -36,7 +36,7 @@ def test_the_plan_cache_is_bounded_per_session_and_thread_safe(tmp_path):
     assert (finished.returncode, finished.stderr) == (0, "")
 
 
-@pytest.fixture(scope="module", params=["1.24.0", "1.27.0"])
+@pytest.fixture(scope="module", params=["1.24.0", pytest.param("1.27.0", marks=pytest.mark.slow)])
 def choose(request, real_index, tmp_path_factory):
     folder = tmp_path_factory.mktemp("lazy")
     write_header("lazy-heuristics", "lazy_heuristics.h", folder)

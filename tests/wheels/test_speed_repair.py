@@ -138,6 +138,7 @@ def test_a_repaired_process_says_so_when_asked(real_index):
 
 
 @real
+@pytest.mark.slow
 def test_a_repair_replaces_an_earlier_one_and_is_proven_through_the_c_api(ortpatch):
     other = "3.12" if sys.version_info[:2] != (3, 12) else "3.11"
     plain = ortpatch("hotfix", "1.28.0", "--python", other, "--json").json
