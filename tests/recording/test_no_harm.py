@@ -15,6 +15,7 @@ from ortpatch import outputs
 from ortpatch.recording import schema
 
 pytestmark = pytest.mark.real
+RECORD = ["env", "--default-signal", sys.executable, "-m", "ortpatch", "record", "--"]
 as_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can change user")
 
 
@@ -39,6 +40,17 @@ use(session("plain.onnx", strict))
 """
     assert "CUDA" in unchanged(ortpatch, [*on_null_device, *app(program, "plain"), "cuda"]).out
     assert lengths() == [[10, 11, 12]]
+
+
+@pytest.mark.parametrize("start", [["own/main.py"], ["own"], ["-m", "main"]])
+def test_the_guest_hides_no_module_of_the_program(ortpatch, start):
+    folder = Path("." if "-m" in start else "own")
+    (folder / "json").mkdir(parents=True)
+    for name in ("__init__", "decoder"):
+        (folder / f"json/{name}.py").write_text(f"print('own {name}')")
+    for name in ("main.py", "__main__.py"):
+        (folder / name).write_text("import json.decoder")
+    assert ortpatch("record", "--", sys.executable, *start).out == "own __init__\nown decoder\n"
 
 
 FAULTS = """
@@ -75,16 +87,7 @@ def test_a_program_outlives_ortpatch(app):
 @pytest.mark.parametrize(("number", "send"), [(signal.SIGHUP, os.killpg), (signal.SIGTERM, os.kill)])
 def test_a_closed_terminal_or_sigterm_keeps_the_recording(app, number, send):
     program = "use(session('plain.onnx')); print('ready', flush=True); import time; time.sleep(60)"
-    command = [
-        "env",
-        "--default-signal",
-        sys.executable,
-        "-m",
-        "ortpatch",
-        "record",
-        "--",
-        *app(program, "plain"),
-    ]
+    command = [*RECORD, *app(program, "plain")]
     with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as child:
         assert b"ready\n" in child.stdout
         send(child.pid, number)
@@ -97,18 +100,7 @@ def test_the_program_gets_each_signal_once(send):
 import signal, sys
 wanted = [signal.SIGINT, signal.SIGTERM]; signal.pthread_sigmask(signal.SIG_BLOCK, wanted); print(flush=True)
 print(signal.sigwait(wanted), signal.sigtimedwait(wanted, 0.4))"""
-    command = [
-        "env",
-        "--default-signal",
-        sys.executable,
-        "-m",
-        "ortpatch",
-        "record",
-        "--",
-        sys.executable,
-        "-c",
-        program,
-    ]
+    command = [*RECORD, sys.executable, "-c", program]
     with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as child:
         child.stdout.readline()
         send(child.pid, signal.SIGINT)
