@@ -13,8 +13,12 @@ from ortpatch.wheels import binary
 pytestmark = pytest.mark.real
 
 
-def bench(ortpatch, target, *cases):
-    flags = [word for name, shape in cases for word in ("--model", models.write(name), "--shape", shape)]
+def bench(ortpatch, target, *cases, opset=17):
+    flags = [
+        word
+        for name, shape in cases
+        for word in ("--model", models.write(name, opset=opset), "--shape", shape)
+    ]
     return ortpatch(
         "bench", target, "--device", "null", "--runs", "4", "--pattern", "unique", "--json", *flags
     )
@@ -73,15 +77,8 @@ def test_a_suggestion_that_takes_too_long_is_given_up(ortpatch, monkeypatch):
 
 def test_new_opsets_bfloat16_loops_and_the_cpu(ortpatch):
     shapes = {"bfloat16_edges": "", "bfloat16_loop": "n=3", "branch": "sr=8000", "uneven": ""}
-    flags = [
-        word
-        for name, more in shapes.items()
-        for word in ("--model", models.write(name, opset=22), "--shape", f"t=100..400 {more}")
-    ]
-    finished = ortpatch(
-        "bench", "1.28.0", "--device", "null", "--runs", "4", "--pattern", "unique", "--json", *flags
-    )
-    results = finished.json["results"]
+    cases = [(name, f"t=100..400 {more}") for name, more in shapes.items()]
+    results = bench(ortpatch, "1.28.0", *cases, opset=22).json["results"]
     assert [(r["runs"], r["plans"], len(r["samples"][0]["plans"])) for r in results] == [
         (4, 4, 4),
         (4, 12, 4),

@@ -84,9 +84,7 @@ def test_a_program_runs_unchanged_and_its_true_shapes_are_kept(ortpatch, app):
         True
     ] * 2
     assert Path("my app", schema.FILE).stat().st_size < 3000  # The weights alone take more.
-    results = ortpatch("bench", "1.28.0", "--recording", "my app", "--device", "null", "--json").json[
-        "results"
-    ]
+    results = replayed(ortpatch, "my app")["results"]
     assert [(r["startup"]["plans"], r["plans"]) for r in results] == [(2, 10), (3, 1), (3, 0), (1, 0), (1, 0)]
 
 

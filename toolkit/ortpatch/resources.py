@@ -1,6 +1,7 @@
 """The patches, the matrix file and the C sources that travel with the package."""
 
 import re
+import sys
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -11,6 +12,11 @@ PATCHES = _DATA / "patches"
 MATRIX = _DATA / "matrix.yaml"
 NATIVE = _PACKAGE / "native"
 LICENCE = NATIVE / "LICENSE"  # It goes wherever the library in `shipped` goes.
+
+
+def import_paths() -> list[Path]:
+    """For a child Python that must import the toolkit, but nothing from the working directory."""
+    return [*(path for path in map(Path, sys.path) if path.resolve() != Path.cwd()), _PACKAGE.parent]
 
 
 def native_source(name: str) -> str:

@@ -9,9 +9,8 @@ from ortpatch.records import Count, Counts, Provenance, Record, Speed, Totals, V
 Pattern = Literal["fixed", "alternating", "unique"]
 Expectation = Literal["clean", "regressed"]
 Status = Literal["ok", "error", "unavailable", "not-observable"]
-Source = Literal[
-    "model", "trace", "recording"
-]  # The last two replay a model's convolutions and attention alone.
+# The last two replay a model's convolutions and attention alone.
+Source = Literal["model", "trace", "recording"]
 Milliseconds = Annotated[float, Field(ge=0, lt=1e15)]
 PATTERNS: tuple[Pattern, ...] = ("fixed", "alternating", "unique")
 ROUNDING = 5e-3  # Two versions of ORT may choose other kernels, and TF32 rounds at 5e-4 in each layer.

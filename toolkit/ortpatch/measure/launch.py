@@ -104,10 +104,9 @@ def _is_for_this_python(module: Path) -> bool:
 
 def call(job: Job, task: str, *arguments: object, timeout: float = TIMEOUT_SECONDS) -> tuple[Any, str]:
     """Runs `task(job, *arguments)`, named as module:function. Returns its result, and what was printed."""
-    paths = [path for path in sys.path if path and Path(path).resolve() != Path.cwd()]
     # Another Python keeps its own packages first, since our numpy would not load in it.
     python, flag, kept = (job.python, "-E", "len(sys.path)") if job.python else (sys.executable, "-I", "")
-    command = [python, flag, "-B", "-c", _BOOTSTRAP.format(kept), *paths, str(resources.NATIVE.parents[1])]
+    command = [python, flag, "-B", "-c", _BOOTSTRAP.format(kept), *map(str, resources.import_paths())]
     with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
         Path(scratch, "job").write_bytes(pickle.dumps((task, job, *arguments)))
         finished = process.run(command, cwd=Path(scratch), env=job.env, timeout=timeout)
@@ -116,8 +115,14 @@ def call(job: Job, task: str, *arguments: object, timeout: float = TIMEOUT_SECON
         return pickle.loads(Path(scratch, "reply").read_bytes()), finished.stdout
 
 
-def run_trials(job: Job, trials: Sequence[Trial], on_cpu: bool = False, breakdown: bool = False) -> Reply:
-    result, printed = call(job, f"{WORKER}.trials:run", trials, on_cpu, breakdown)
+def run_trials(
+    job: Job,
+    trials: Sequence[Trial],
+    on_cpu: bool = False,
+    breakdown: bool = False,
+    timeout: float = TIMEOUT_SECONDS,
+) -> Reply:
+    result, printed = call(job, f"{WORKER}.trials:run", trials, on_cpu, breakdown, timeout=timeout)
     reply: Reply = result
     for readings in reply.readings:
         if readings.error and "fell back" in readings.error:

@@ -128,8 +128,7 @@ def with_suggestion(index: Index, ort: Binary, error: feeds.UnsizedError) -> Inp
 
 def _runs_on_null(index: Index, ort: Binary, trial: Trial, seconds: float = launch.TIMEOUT_SECONDS) -> bool:
     job = launch.prepare_ort(NullDevice(index), ort)
-    reply = launch.call(job, f"{launch.WORKER}.trials:run", [trial], False, False, timeout=seconds)[0]
-    return not reply.readings[0].error
+    return not launch.run_trials(job, [trial], timeout=seconds).readings[0].error
 
 
 def _run(

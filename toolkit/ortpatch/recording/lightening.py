@@ -143,7 +143,7 @@ def _thin(graph: onnx.GraphProto, valued: set[str]) -> None:
 
 def _common_folder(model: onnx.ModelProto, folder: Path) -> Path:
     """ORT follows no link out of the weights' folder, so each file is named by its real place."""
-    entries = [e for tensor in models.tensors(model) for e in tensor.external_data if e.key == "location"]
+    entries = models.weight_locations(model)
     files = [(folder / entry.value).resolve() for entry in entries]
     common = Path(os.path.commonpath([file.parent for file in files] or [Path("/")]))
     for entry, file in zip(entries, files, strict=True):

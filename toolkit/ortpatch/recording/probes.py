@@ -195,15 +195,15 @@ def _result(node: onnx.NodeProto, known: dict[str, _Known]) -> _Known:
     attributes = {attribute.name: attribute for attribute in node.attribute}
     if node.op_type == "Constant" and "value" in attributes:
         return _Known(attributes["value"].t.data_type, True, list(attributes["value"].t.dims))
-    inputs = [known.get(name, _Known()) for name in node.input]
+    inputs, inner = [known.get(name, _Known()) for name in node.input], models.subgraphs(node)
     element = [*inputs[_TYPED_BY.get(node.op_type, 0) :], _Known()][0].element
     if "to" in attributes or "value" in attributes:
         element = attributes["to"].i if "to" in attributes else attributes["value"].t.data_type or element
     elif node.op_type.startswith(_COMPARISONS):
         element = TensorProto.BOOL
-    elif inner := models.subgraphs(node):
+    elif inner:
         element = inner[0].output[-1].type.tensor_type.elem_type if len(node.output) == 1 else 0
-    folds = not (models.subgraphs(node) or node.op_type.startswith((*models.RANDOM, "Dequantize")))
+    folds = not (inner or node.op_type.startswith((*models.RANDOM, "Dequantize")))
     is_constant = folds and all(known.get(name, _Known()).constant for name in node.input if name)
     return _Known(element if element in (*FLOATS, TensorProto.BOOL) else 0, is_constant)
 

@@ -54,8 +54,8 @@ class Recorder:
         )
         self._is_closed = False
         self._working.start()
-        paths = [Path(path).absolute() for path in sys.path if path and Path(path).resolve() != Path.cwd()]
-        self._preparer = Helper([sys.executable, "-I", "-c", _PREPARE, *paths, resources.NATIVE.parents[1]])
+        paths = map(Path.absolute, resources.import_paths())
+        self._preparer = Helper([sys.executable, "-I", "-c", _PREPARE, *paths])
         self._preparer.start()  # onnx loads while the program starts.
         watch.shared_file("record", b"")
 

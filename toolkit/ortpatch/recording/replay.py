@@ -95,7 +95,10 @@ class Replay:
 
         return [
             replace(
-                replace(like, model=model, outputs=(OUTPUT,), warmup=feeds(runs[:warmup])),
+                like,
+                model=model,
+                outputs=(OUTPUT,),
+                warmup=feeds(runs[:warmup]),
                 runs=feeds(runs[warmup:]),
                 turns=tuple(len(self._turns[run]) for run in runs[warmup:]),
             )

@@ -171,9 +171,8 @@ class Watch:
         while child.returncode is None or waiting.poll(0):
             if not waiting.poll(0):
                 waiting.poll(20)
-                time.sleep(
-                    0.002
-                )  # So that messages gather, as waking us costs the program more than sending.
+                # So that messages gather, as waking us costs the program more than sending.
+                time.sleep(0.002)
             else:
                 try:
                     hear(self._receive())

@@ -78,7 +78,7 @@ def read(path: Path) -> Model:
 
 def computes_in_halves(model: onnx.ModelProto) -> bool:
     casts = (node for node in nodes(model.graph) if node.op_type == "Cast")
-    kinds = {tensor.data_type for tensor in tensors(model)}
+    kinds = {tensor.data_type for tensor in _tensors(model)}
     kinds |= {value.type.tensor_type.elem_type for value in model.graph.input}
     return bool(_HALVES & (kinds | {a.i for node in casts for a in node.attribute if a.name == "to"}))
 
@@ -134,8 +134,12 @@ def parse(content: bytes, name: str) -> onnx.ModelProto:
         raise InputError(f"The functions of {name} cannot be read: {error}", "Export it again.") from None
 
 
+def weight_locations(model: onnx.ModelProto) -> list[onnx.StringStringEntryProto]:
+    return [entry for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location"]
+
+
 def weight_files(path: Path, model: onnx.ModelProto) -> tuple[Path, ...]:
-    locations = {e.value for tensor in tensors(model) for e in tensor.external_data if e.key == "location"}
+    locations = {entry.value for entry in weight_locations(model)}
     for location in map(Path, locations):
         if location.is_absolute() or ".." in location.parts or not (path.parent / location).is_file():
             raise InputError(
@@ -182,7 +186,7 @@ def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     return (node for each in graphs(graph) for node in each.node)
 
 
-def tensors(message: Message) -> Iterator[onnx.TensorProto]:
+def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
     """At any depth: in branches, functions, attributes and sparse tensors."""
     if isinstance(message, onnx.TensorProto):
         yield message
@@ -190,7 +194,7 @@ def tensors(message: Message) -> Iterator[onnx.TensorProto]:
     for field, value in message.ListFields():
         if field.message_type and field.message_type.name != "ValueInfoProto":
             for inner in [value] if isinstance(value, Message) else value:
-                yield from tensors(inner)
+                yield from _tensors(inner)
 
 
 def deciding(node: onnx.NodeProto) -> set[str]:

@@ -78,9 +78,7 @@ def place(job: Job, trial: Trial) -> None:
     Counter(job)
     if job.site:
         import_ort(job.site)
-        PythonSession(trial, is_verbose=True)
-    else:
-        CApiSession(str(job.c_api), trial, on_cpu=False, is_verbose=True)
+    _session(job, trial, on_cpu=False, is_verbose=True)
 
 
 def trace(job: Job, trial: Trial) -> list[list[int]] | str:
@@ -110,8 +108,10 @@ def probe(job: Job, path: str, graphs: int) -> Reply:
     return Reply(found, counter.read().queries > 0, counter.libraries())
 
 
-def _session(job: Job, trial: Trial, on_cpu: bool) -> PythonSession | CApiSession:
-    return PythonSession(trial, on_cpu) if job.site else CApiSession(str(job.c_api), trial, on_cpu)
+def _session(job: Job, trial: Trial, on_cpu: bool, is_verbose: bool = False) -> PythonSession | CApiSession:
+    if job.site:
+        return PythonSession(trial, on_cpu, is_verbose=is_verbose)
+    return CApiSession(str(job.c_api), trial, on_cpu, is_verbose)
 
 
 def _timed(action: Callable[[], T]) -> tuple[T, float]:

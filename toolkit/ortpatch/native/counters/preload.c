@@ -93,7 +93,7 @@ static query_function entry_for(void *real, const char *name) {
   size_t bytes = properties_bytes(real, name);
   int is_new = 0;
   pthread_mutex_lock(&binding);
-  if (totals == &unshared) map_totals(); /* Another library's constructor may ask first. */
+  map_totals(); /* Another library's constructor may ask first. */
   for (int i = 0; i < RUNTIMES; i++) {
     if ((is_new = !runtimes[i].real)) {
       runtimes[i].real = (query_function)real;
