@@ -5,6 +5,8 @@ builds:
   1.27:         {release: 1.27.0, expect: clean}
   1.28:         {release: 1.28.0, expect: regressed}
   1.28-hotfix:  {release: 1.28.0, hotfix: true, baseline: 1.28, expect: clean}
+  1.29:         {release: 1.29.0, expect: regressed}
+  1.29-hotfix:  {release: 1.29.0, hotfix: true, baseline: 1.29, expect: clean}
   1.32:         {release: 1.32.0, expect: clean}
   1.32-fast:    {release: 1.32.0, hotfix: fast, baseline: 1.32, max_plans: {fastconformer: 8}}
   1.32-fastest: {release: 1.32.0, hotfix: fastest, baseline: 1.32, max_plans: {fastconformer: 8}}
@@ -26,6 +28,7 @@ builds:
 
 groups:
   default: [1.27, 1.28, 1.28-hotfix, 1.32, 1.32-fast]    # Needs a package index, and nothing else.
+  default-aarch64: [1.29, 1.29-hotfix, 1.32, 1.32-fast]  # Official wheels for Arm start at 1.29.
   repairs: [1.32-fast, 1.32-fastest]                     # The same, and a GPU to show times.
   source: [1.27-source, 1.28-stock, 1.28-patched, main]  # Needs GitHub, and hours.
   mirror: [1.21-stock, 1.21-patched]                     # Needs a package index and a Debian mirror.
@@ -116,6 +119,16 @@ sources:
             sha256: 27770048715fdebe3dab2f6603ca6667ac72ab474989226d2f70153522286adf
           - url: debian:pool/main/p/protobuf/libprotobuf32_3.21.12-3+deb12u1_amd64.deb
             sha256: e9e4e8cf0d2c48e2e3c17308e2093b3856f470b77e0022b7d906fb1b3551f213
+        subdir: usr
+        only: [usr/bin/*, usr/lib/*]
+      protoc_linux_aarch64:
+        archives:
+          - url: debian:pool/main/p/protobuf/protobuf-compiler_3.21.12-3+deb12u1_arm64.deb
+            sha256: e85526fb690bdc01f99d2ae00526b63ad01b8a772e5adb4b359988ed759b1d62
+          - url: debian:pool/main/p/protobuf/libprotoc32_3.21.12-3+deb12u1_arm64.deb
+            sha256: 0c9c6ce5aaef97ae182dfe4b4d51bd03bb2f89e7958c4039c9388abb3f449d70
+          - url: debian:pool/main/p/protobuf/libprotobuf32_3.21.12-3+deb12u1_arm64.deb
+            sha256: 1b0ee5895cda518b5ca1b9c38f33c5d303869f861c42a749f94d4c177d867954
         subdir: usr
         only: [usr/bin/*, usr/lib/*]
       re2:

@@ -104,7 +104,7 @@ def test_every_conformance_case_reaches_cudnn_in_each_search(ortpatch):
 @pytest.mark.slow
 def test_a_c_api_archive_driven_by_a_c_program(ortpatch, wheel_1_28, real_index, monkeypatch, tmp_path):
     monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(compilers, "_zig", lambda index, zig=compilers._zig: zig(real_index))
+    monkeypatch.setattr(compilers, "_zig", lambda index, to, zig=compilers._zig: zig(real_index, to))
     libraries = binary.open_binary(real_index.store, wheel_1_28).provider.parent
     links = {"libonnxruntime.so": "libonnxruntime.so.1", "libonnxruntime.so.1": "libonnxruntime.so.1.28.0"}
     archive = Path("onnxruntime-gpu_cuda13-1.28.0.tar")  # Compression is tested on small archives.

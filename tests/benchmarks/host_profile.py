@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ortpatch import catalogue
+from ortpatch import catalogue, platforms
 from ortpatch.cache.store import Store
 from ortpatch.config import reader
 from ortpatch.config.settings import WorkloadSettings
@@ -88,7 +88,7 @@ def profile(device, wheel, file=None, name="fastconformer"):
     settings = reader.read(Path(file)).workloads[name] if file else WorkloadSettings()
     cells = catalogue.cells(device.index.store, name, settings.model_copy(update={"patterns": PATTERNS}))
     trials = [cell.trials[0] for cell in cells]
-    sampler = compilers.library(device.index, "sampler.so", SAMPLER.read_text(), ["-lrt"])
+    sampler = compilers.library(device.index, platforms.this(), "sampler.so", SAMPLER.read_text(), ["-lrt"])
     job = launch.prepare_ort(device, open_binary(device.index.store, Path(wheel)), needs_module=True)
     return [launch.call(job, "host_profile:sample", str(sampler), trials)[0] for _ in range(PROCESSES)]
 

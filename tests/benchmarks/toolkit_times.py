@@ -61,6 +61,7 @@ def main():
     measure("inspect 1.28.0", [ORTPATCH, "inspect", "1.28.0"])
 
     from fakes import samples, toy_ort
+    from ortpatch import platforms
     from ortpatch.cache.store import Store
     from ortpatch.fetch.index import Index
     from ortpatch.measure.launch import native_library
@@ -85,7 +86,7 @@ def main():
 
     with tempfile.TemporaryDirectory() as scratch:
         runtime = ctypes.CDLL(toy_ort.library(Path(scratch, "runtime.so"), COUNTER_COST))
-        counter = ctypes.CDLL(native_library(index, "counter"))
+        counter = ctypes.CDLL(native_library(index, platforms.this(), "counter"))
         assert counter.ortpatch_attach(ctypes.c_void_p(runtime._handle), b"cudaGetDeviceProperties")
         started = time.perf_counter()
         runtime.call(runtime.cudaGetDeviceProperties, ctypes.c_long(10**6))

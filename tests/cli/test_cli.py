@@ -48,7 +48,7 @@ def test_bad_arguments_exit_2(ortpatch, arguments):
 def test_an_unsupported_system_is_told_at_once(ortpatch, monkeypatch):
     monkeypatch.setattr("platform.system", lambda: "Darwin")
     finished = ortpatch("matrix")
-    assert (finished.status, "runs on x86-64 Linux" in finished.err) == (3, True)
+    assert (finished.status, "runs on x86_64 or aarch64 Linux" in finished.err) == (3, True)
 
 
 def test_cache_shows_and_prunes_but_not_under_another_run(ortpatch, store):

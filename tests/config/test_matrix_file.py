@@ -7,6 +7,7 @@ import yaml
 
 from ortpatch import resources
 from ortpatch.config import reader
+from ortpatch.config.settings import Tags
 from ortpatch.matrix import selection
 
 REPOSITORY = Path(__file__).parents[2]
@@ -21,7 +22,7 @@ groups:
 
 def test_numbers_stay_text(matrix_file):
     matrix = reader.read(matrix_file(CLEAN))
-    assert list(selection.builds(matrix, [])) == ["1.30", "1.20"]
+    assert list(selection.builds(matrix, [], Tags())) == ["1.30", "1.20"]
     assert (matrix.builds["1.20"].frontend, matrix.builds["1.20"].arch) == ("1.20", [90])
 
 

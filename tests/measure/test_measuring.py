@@ -13,7 +13,7 @@ import pytest
 
 from fakes import toy_ort
 from fakes.devices import NullAsGpu
-from ortpatch import elf
+from ortpatch import elf, platforms
 from ortpatch.errors import UnavailableError
 from ortpatch.fetch.index import Index
 from ortpatch.measure import sampling
@@ -325,7 +325,7 @@ def test_count_hands_open_files_on(tmp_path):
 
 def test_count_keeps_the_users_preload_and_needs_libc_alone(ortpatch, store, tmp_path, monkeypatch):
 
-    preload = native_library(Index(store), "preload")
+    preload = native_library(Index(store), platforms.this(), "preload")
     assert not [
         name
         for name in elf.linkage(preload).needed

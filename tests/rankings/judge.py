@@ -13,7 +13,7 @@ from gpus import GPUS
 from packaging.version import Version
 
 import ortpatch
-from ortpatch import process, resources
+from ortpatch import platforms, process, resources
 from ortpatch.cache.store import Store
 from ortpatch.fetch.index import Index
 from ortpatch.host import compilers
@@ -107,7 +107,9 @@ def main():
         wheel = asked.wheel or ortpatch.hotfix(ORT, fastest=True, out=folder).output
         stock, repaired = (open_binary(index.store, w) for w in (index.wheel("onnxruntime-gpu", ORT), wheel))
     builds = {"off": stock, "fast": repaired, "fastest": repaired}
-    bridge = compilers.library(index, "ranked_cudnn.so", resources.native_source(str(BRIDGE)), ["-ldl"])
+    bridge = compilers.library(
+        index, platforms.this(), "ranked_cudnn.so", resources.native_source(str(BRIDGE)), ["-ldl"]
+    )
     models = [(one, one.model()) for one in convolutions.seeded(asked.count)]
     cases, passed = list(itertools.product(models, OPTIONS)), []
     for series in asked.cudnn:

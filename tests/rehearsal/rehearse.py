@@ -48,7 +48,7 @@ def unpatched_dependencies(project, ort):
     """Each dependency's folder, as its makers publish it. CMake builds protoc, as it does for users."""
     settings = project.matrix.sources[SOURCE].dependencies
     folders = {"cudnn_frontend": frontend.headers(project.index, FRONTEND).root}
-    for name in sorted(settings.keys() - {"protoc_linux_x64", "utf8_range"}):
+    for name in sorted(settings.keys() - {"protoc_linux_x64", "protoc_linux_aarch64", "utf8_range"}):
         plain = settings[name].model_copy(update={"patches": [], "ort_patches": []})
         folders[name] = dependencies.supply(project.locations, ort, name, plain).root
     return folders

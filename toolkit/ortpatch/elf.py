@@ -1,6 +1,7 @@
 """What a shared library asks of the loader."""
 
 import hashlib
+import itertools
 import mmap
 import re
 import struct
@@ -12,8 +13,10 @@ from typing import Any, NamedTuple
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from ortpatch import architecture
+from ortpatch import platforms
 from ortpatch.errors import InputError
+
+_PLATFORMS = {known.elf_machine: known for known in platforms.SUPPORTED.values()}
 
 
 class Linkage(NamedTuple):
@@ -25,13 +28,12 @@ class Linkage(NamedTuple):
 
 @contextmanager
 def opened(library: Path) -> Iterator[Any]:
-    here = architecture.this()
     with library.open("rb") as file:
         try:
             elf = ELFFile(file)
-            if elf["e_machine"] != here.elf_machine:
+            if elf["e_machine"] not in _PLATFORMS or elf.elfclass != 64 or not elf.little_endian:
                 raise InputError(
-                    f"{library.name} is not for {here.label}.", f"Use a Linux {here.label} build."
+                    f"{library.name} is not for {platforms.IN_WORDS}.", "Use a Linux build for one of those."
                 )
             if not elf.get_section_by_name(".dynsym"):
                 raise ELFError("it has no dynamic symbols")
@@ -40,6 +42,26 @@ def opened(library: Path) -> Iterator[Any]:
             raise InputError(
                 f"{library.name} is not a whole Linux library ({error}).", "Download or copy it again."
             ) from None
+
+
+def platform(library: Path) -> platforms.Platform:
+    with opened(library) as elf:
+        return _PLATFORMS[elf["e_machine"]]
+
+
+def largest_page(library: Path) -> int:
+    """The largest size of page, of those that its platform has, with which it can be loaded."""
+    with opened(library) as elf:
+        page = _PLATFORMS[elf["e_machine"]].largest_page
+        spans = [(s["p_vaddr"], s["p_offset"], s["p_memsz"]) for s in elf.iter_segments("PT_LOAD")]
+        page = min(page, *(segment["p_align"] or 1 for segment in elf.iter_segments("PT_LOAD")))
+    # A page has one place in the file and one protection, so two segments cannot share it.
+    while any((address - offset) % page for address, offset, _ in spans) or any(
+        page > 1 and (one + size - 1) // page >= other // page
+        for (one, _, size), (other, _, _) in itertools.pairwise(spans)
+    ):
+        page //= 2
+    return page
 
 
 @contextmanager

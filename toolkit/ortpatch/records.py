@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ortpatch.errors import InputError
 from ortpatch.files import walk
+from ortpatch.platforms import Platform
 
 Speed = Literal["fast", "fastest"]  # The levels of the speed repair.
 Level = Literal["queries", Speed]  # What a hotfix repairs.
@@ -115,6 +116,7 @@ class Binary(Record):
     root: Path
     provider: Path
     provider_sha256: str
+    platform: Platform
     cuda_major: int | None  # None when the provider links no shared CUDA runtime.
     c_api: Path | None
     python_module: Path | None

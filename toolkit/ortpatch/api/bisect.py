@@ -6,14 +6,14 @@ from typing import Any
 
 from packaging.version import Version
 
-from ortpatch import progress
+from ortpatch import platforms, progress
 from ortpatch.api.frontend import screen_version
-from ortpatch.architecture import THIS_PYTHON
 from ortpatch.builds.project import Project, opened
 from ortpatch.errors import CheckFailedError, InputError, OrtpatchError
 from ortpatch.files import key_of
 from ortpatch.measure import behaviour
 from ortpatch.measure.devices import NullDevice
+from ortpatch.platforms import THIS_PYTHON
 from ortpatch.records import Record
 from ortpatch.source import frontend
 from ortpatch.version import __version__
@@ -84,7 +84,7 @@ def _remembered(project: Project, kind: str, version: str) -> int:
             queries = screen_version(project, NullDevice(project.index), version).queries
         (folder / "queries").write_text(str(queries))
 
-    key = key_of(__version__, kind, version, project.index.identity, THIS_PYTHON)
+    key = platforms.this().keyed(key_of(__version__, kind, version, project.index.identity, THIS_PYTHON))
     queries = int(project.store.file("probes", key, fill).read_text())
     progress.note(f"{version}: {queries} queries")
     return queries

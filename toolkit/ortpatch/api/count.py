@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ortpatch import platforms
 from ortpatch.builds import kinds
 from ortpatch.builds.project import opened
-from ortpatch.errors import NotObservableError
+from ortpatch.errors import InputError, NotObservableError
 from ortpatch.measure import counting
 
 
@@ -18,5 +19,10 @@ def count(
         if ort and not ort.cuda_major:
             raise NotObservableError(
                 f"{null_for} links no shared CUDA runtime, so it cannot use the null device."
+            )
+        if ort and ort.platform != platforms.this():
+            raise InputError(
+                f"{null_for} is for {ort.platform.name}, and no program on this machine can load it.",
+                f"Give --null the ORT that your program uses, which is for {platforms.this().name}.",
             )
         return counting.count(project.index, command, cache, ort, quiet)

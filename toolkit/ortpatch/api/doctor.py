@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from ortpatch import platforms
 from ortpatch.builds import installed
 from ortpatch.builds.advice import Advice, Attention, about_attention, advise
 from ortpatch.builds.inspection import Inspection, inspect_install
@@ -135,7 +136,7 @@ def _finding(attempt: Callable[[], str]) -> Finding:
 
 def _start(device: Device, major: int) -> float | None:
     """Starts a worker with no ORT. Returns what a query costs, on a GPU."""
-    counter = launch.native_library(device.index, "counter")
+    counter = launch.native_library(device.index, platforms.this(), "counter")
     return launch.run_trials(launch.prepare(device, counter, major), []).query_us
 
 

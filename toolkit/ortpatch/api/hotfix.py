@@ -39,6 +39,7 @@ def hotfix(
     undo: bool = False,
     env: Place | None = None,
     python: str | None = None,
+    platform: str | None = None,
     out: Place | None = None,
     file: Place | None = None,
     offline: bool = False,
@@ -48,6 +49,8 @@ def hotfix(
     for (one, other), why in _CLASHES.items():
         if given[one] and given[other]:
             raise InputError(f"--{one} and --{other} were both given.", f"Give one: {why}.")
+    if platform and (install or undo or not target):
+        raise installed.has_its_own_platform()
     if no_backup and not install:
         raise InputError("--no-backup goes with --install.", "Add --install, or leave it out.")
     level: Level = "fastest" if fastest else "fast" if fast else "queries"
@@ -64,7 +67,7 @@ def hotfix(
             )
         require_writable(out := Path(out or "wheelhouse"))
         if target:
-            original = open_binary(project.store, kinds.locate(project, target, env, python))
+            original = open_binary(project.store, kinds.locate(project, target, env, python, platform))
         else:
             original = installed.in_environment(Path(str(env)), as_run=False).binary
         if original.source.is_dir() and out.resolve().is_relative_to(original.source.resolve()):

@@ -27,12 +27,15 @@ def inspect(
     env: Place | None = None,
     expect: Expected | Sequence[Expected] = (),
     python: str | None = None,
+    platform: str | None = None,
     file: Place | None = None,
     offline: bool = False,
 ) -> Inspection:
     """Says what a release, a binary or a source tree is. The default is the installed ORT."""
     if env and (target or python):
         raise InputError(f"{target or '--python'} and --env were both given.", "Give one of them.")
+    if platform and not target:
+        raise installed.has_its_own_platform()
     expected = [expect] if isinstance(expect, str) else expect
     if expected and not target:  # No other environment's ORT may pass for this one's.
         env = env or environments.activated()
@@ -41,7 +44,7 @@ def inspect(
             if python:
                 progress.no_effect("--python", "an installed ORT has its own Python")
             return _of_environment(project, Path(env) if env else None, expected)
-        path, label = kinds.locate(project, target, None, python), str(target)
+        path, label = kinds.locate(project, target, None, python, platform), str(target)
         if (path / pin.DEPS).is_file() or _is_source_archive(path):
             found = inspect_source(project, origin.locate(project.locations, None, str(path)), label)
             return expecting.held_to(found, expected)

@@ -9,6 +9,8 @@ from typing_extensions import TypedDict  # pydantic needs this one before Python
 
 from ortpatch.api.arguments import checked
 from ortpatch.builds.project import Place, Project, many, opened
+from ortpatch.config import reader
+from ortpatch.config.settings import Tags
 from ortpatch.matrix import export, limits, rounds, selection
 from ortpatch.measure import devices
 from ortpatch.paths import require_writable
@@ -33,6 +35,7 @@ class Options(TypedDict, total=False):
     cpu: bool
     breakdown: bool
     python: str
+    platform: str
     out: Place
     file: Place
     offline: bool
@@ -61,9 +64,9 @@ def bench(*targets: Place | Sequence[Place], **given: Unpack[Options]) -> Report
     """Measures releases, wheels or folders, each against the first."""
     with opened(given.get("file"), given.get("offline", False)) as project:
         if (recording := given.get("recording")) and not many(targets):
-            builds = selection.for_recording(Path(recording), given.get("python"))
+            builds = selection.for_recording(Path(recording), _tags(given))
         else:
-            builds = selection.targets(many(targets), given.get("python"))
+            builds = selection.targets(many(targets), _tags(given))
         return _run(project, builds, "bench", many(targets), given)
 
 
@@ -71,25 +74,31 @@ def bench(*targets: Place | Sequence[Place], **given: Unpack[Options]) -> Report
 def run_matrix(*names: str | Sequence[str], **given: Unpack[Options]) -> Report:
     """Measures groups or builds of the matrix file, and judges each build."""
     with opened(given.get("file"), given.get("offline", False)) as project:
-        builds = selection.builds(project.matrix, many(names), given.get("python"))
+        builds = selection.builds(project.matrix, many(names), _tags(given))
+        selection.explain_groups(project, many(names), _tags(given))
         return _run(project, builds, "run_matrix", many(names), given)
 
 
-def list_matrix(names: Sequence[str], file: Place | None) -> Listing:
+def list_matrix(names: Sequence[str], file: Place | None, platform: str | None) -> Listing:
     with opened(file, True) as project:
-        builds = selection.builds(project.matrix, names).items()
+        builds = selection.builds(project.matrix, names, reader.from_options(Tags, platform=platform)).items()
     rows = [Listed(build=n, compiles=b.compiled, baseline=b.baseline, expect=b.expect) for n, b in builds]
     return Listing(include=rows)
 
 
 def export_matrix(names: Sequence[str], folder: Path, **given: Unpack[Options]) -> Export:
     with opened(given.get("file"), given.get("offline", False)) as project:
-        builds = selection.builds(project.matrix, names, given.get("python"))
+        builds = selection.builds(project.matrix, names, _tags(given))
+        selection.explain_groups(project, names, _tags(given))
         require_writable(folder, "--export")
         workloads = selection.workloads(project, given, True)
         limits.require_within(len(builds), workloads, 1)
         export.warn_of_faults(project, builds, workloads)
         return Export(file=export.export(project, builds, workloads, folder))
+
+
+def _tags(given: Options) -> Tags:
+    return reader.from_options(Tags, python=given.get("python"), platform=given.get("platform"))
 
 
 def _run(

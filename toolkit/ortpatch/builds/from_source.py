@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortpatch import progress
-from ortpatch.architecture import THIS_PYTHON
+from ortpatch import platforms, progress
 from ortpatch.builds.project import Project
 from ortpatch.compile import arguments, environment, needs, ort_build, steps, toolchain, workspace
 from ortpatch.config.settings import BuildSettings, DependencySettings
-from ortpatch.errors import CheckFailedError, UnavailableError
+from ortpatch.errors import CheckFailedError, InputError, UnavailableError
 from ortpatch.files import digest, key_of, temporary_beside
 from ortpatch.host import machine
+from ortpatch.platforms import THIS_PYTHON
 from ortpatch.records import Binary, Facts, PatchRecord, Provenance, Tree, Versioned
 from ortpatch.source import dependencies, fix, frontend, origin, patchfile, pin, prepare
 from ortpatch.version import __version__
@@ -47,6 +47,11 @@ class Compilation:
 
     @classmethod
     def plan(cls, project: Project, settings: BuildSettings) -> "Compilation":
+        if (platform := settings.tags.platform) != platforms.this().name:
+            raise InputError(
+                f"ORT cannot be compiled for {platform} on this {platforms.this().name} machine.",
+                f"Build it on an {platform} machine, or repair a release with `hotfix`.",
+            )
         patches = patchfile.load(settings.patches, project.folder)
         source = origin.locate(project.locations, settings.ref, settings.source)
         if source.settings and not settings.graft:
@@ -67,7 +72,7 @@ class Compilation:
             source=source,
             patches=patches,
             frontend=settings.frontend and project.index.complete(frontend.PROJECT, settings.frontend),
-            python=settings.python or THIS_PYTHON,
+            python=settings.tags.python,
             architectures=tuple(
                 sorted(set(settings.arch or ([gpu.arch] if gpu else project.matrix.toolchain.arch)))
             ),
@@ -77,7 +82,7 @@ class Compilation:
         supplied = {
             name: dependencies.identity(self.project.locations, d) for name, d in self._supplied.items()
         }
-        return key_of(
+        key = key_of(
             __version__,
             (arguments.FIXED, ort_build.BUILD_TOOLS, self.project.index.identity),
             self._shared_inputs,
@@ -90,6 +95,7 @@ class Compilation:
             [(patch.name, patch.sha256) for patch in self.patches],
             (self.settings.graft, self.python, self.project.index_for(self.settings).identity),
         )
+        return platforms.this().keyed(key)
 
     def wheel(self) -> Path:
         key = self.key()
@@ -115,10 +121,9 @@ class Compilation:
 
     @property
     def _supplied(self) -> dict[str, DependencySettings]:
-        return {
-            **(self.source.settings.dependencies if self.source.settings else {}),
-            **self.project.matrix.dependencies,
-        }
+        listed = self.source.settings.dependencies if self.source.settings else {}
+        unused = {platform.protoc for platform in platforms.SUPPORTED.values()} - {arguments.PROTOC}
+        return {n: d for n, d in (listed | self.project.matrix.dependencies).items() if n not in unused}
 
     @property
     def _shared_inputs(self) -> object:
@@ -141,9 +146,8 @@ class Compilation:
             self.architectures, lean, tools.versions["cuda"], bool(shutil.which("ccache"))
         )
         may_fetch = not self.source.settings or self.source.settings.fetch_others
-        with workspace.occupy(
-            project.store, key_of(self.source.place, self._shared_inputs, tools, python)
-        ) as work:
+        key = key_of(self.source.place, self._shared_inputs, tools, python)
+        with workspace.occupy(project.store, platforms.this().keyed(key)) as work:
             build = ort_build.OrtBuild(work, sources, tools, configuration, project.matrix.toolchain)
             build.configure(
                 project.index,
@@ -219,7 +223,7 @@ class Compilation:
     def _official(self, version: str) -> tuple[Path, Binary]:
         try:
             return self._opened(
-                self.project.index_for(self.settings).wheel(binary.PROJECT, version, self.python)
+                self.project.index_for(self.settings).wheel(binary.PROJECT, version, self.settings.tags)
             )
         except UnavailableError as error:
             raise UnavailableError(

@@ -23,6 +23,7 @@ class Inspection(Record):
     ort_version: str | None = None
     ort_commit: str | None = None
     cudnn_frontend: str | None = None
+    platform: str | None = None
     cuda_major: int | None = None
     architectures: list[int] = []
     affected: bool | None = None  # Whether its convolutions query. It says nothing of attention.
@@ -99,6 +100,7 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
         ort_version=binaries.ort_version(binary),
         ort_commit=binaries.ort_commit(binary) or (claims.ort_commit if claims else None),
         cudnn_frontend=version,
+        platform=binary.platform.name,
         cuda_major=binary.cuda_major,
         architectures=binaries.architectures(binary.provider),
         affected=counts.queries > 0 if counts else None,

@@ -23,6 +23,12 @@ class NoOrtError(UnavailableError):
     """An environment has none."""
 
 
+def has_its_own_platform() -> InputError:
+    return InputError(
+        "--platform chooses the wheel of a release, and an installed ORT has its own.", "Leave it out."
+    )
+
+
 @dataclass(frozen=True)
 class Install:
     folder: Path  # The package `onnxruntime`, or a folder of libraries.

@@ -4,11 +4,10 @@ and a branch in `obtain`."""
 from pathlib import Path
 
 from ortpatch import outputs, progress
-from ortpatch.architecture import THIS_PYTHON
 from ortpatch.builds.from_source import Compilation
 from ortpatch.builds.project import Place, Project, binary_build
 from ortpatch.config.settings import BuildSettings
-from ortpatch.errors import CheckFailedError
+from ortpatch.errors import CheckFailedError, InputError
 from ortpatch.host import environments
 from ortpatch.records import Binary, Level, Record
 from ortpatch.wheels import binary
@@ -21,12 +20,18 @@ class Delivery(Record):
 
 def obtain(project: Project, settings: BuildSettings) -> Path:
     if settings.release:
-        index, python = project.index_for(settings), settings.python or THIS_PYTHON
-        path = index.wheel(binary.PROJECT, index.complete(binary.PROJECT, settings.release, python), python)
+        index, tags = project.index_for(settings), settings.tags
+        path = index.wheel(binary.PROJECT, index.complete(binary.PROJECT, settings.release, tags), tags)
     elif settings.wheel:
         path = settings.wheel
         if settings.python:
             progress.no_effect(f"python {settings.python}", f"it chooses a wheel, and {path.name} is given")
+        own = settings.platform and binary.open_binary(project.store, path).platform.name
+        if own != settings.platform:
+            raise InputError(
+                f"{path.name} is for {own}, and {settings.platform} was asked for.",
+                "Leave the platform out, as a file has its own, or give a release number.",
+            )
     else:
         path = Compilation.plan(project, settings).wheel()
     if not settings.hotfix:
@@ -40,11 +45,17 @@ def obtain(project: Project, settings: BuildSettings) -> Path:
     return result.output
 
 
-def locate(project: Project, target: Place, env: Place | None = None, python: str | None = None) -> Path:
+def locate(
+    project: Project,
+    target: Place,
+    env: Place | None = None,
+    python: str | None = None,
+    platform: str | None = None,
+) -> Path:
     """A release is taken for the Python of `env`."""
-    settings = binary_build(target, python=python)
+    settings = binary_build(target, python=python, platform=platform)
     if env and (wanted := environments.named(Path(env)).version) and settings.release:
-        settings = binary_build(target, python=wanted)
+        settings = binary_build(target, python=wanted, platform=platform)
     elif env:
         progress.no_effect("--env", f"it chooses the wheel of a release, and {target} is given")
     return obtain(project, settings)

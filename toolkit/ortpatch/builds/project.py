@@ -8,10 +8,16 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from ortpatch import architecture, progress, resources
+from ortpatch import platforms, progress, resources
 from ortpatch.cache.store import Store
 from ortpatch.config import reader, spelling
-from ortpatch.config.settings import BuildSettings, DependencySettings, MatrixSettings, ToolchainSettings
+from ortpatch.config.settings import (
+    BuildSettings,
+    DependencySettings,
+    MatrixSettings,
+    RemoteSettings,
+    ToolchainSettings,
+)
 from ortpatch.errors import InputError, as_ours
 from ortpatch.fetch.index import Index
 from ortpatch.paths import from_caller, with_home
@@ -31,7 +37,7 @@ _BESIDE = Path("matrix.yaml")
 @contextmanager
 def opened(file: Place | None, offline: bool) -> Iterator["Project"]:
     """Lasts as long as one call."""
-    architecture.this()
+    platforms.this()
     with as_ours(), Store.opened(offline) as store:
         yield Project(store, Path(file) if file else None)
 
@@ -40,7 +46,7 @@ class Project:
     def __init__(self, store: Store, file: Path | None = None) -> None:
         self.store, self._file = store, file
         self.folder = file.absolute().parent if file else Path.cwd()  # For relative patches and sources.
-        self.index = Index(store, lambda: self.matrix_for("remotes").remotes.index)
+        self.index = Index(store, lambda: self.matrix_for("remotes").remotes)
         if file:
             self.matrix = reader.read(file)
 
@@ -75,7 +81,9 @@ class Project:
         return Locations(self.index, self.folder, self.matrix_for("remotes", "sources"))
 
     def index_for(self, build: BuildSettings) -> Index:
-        return Index(self.store, lambda: build.index) if build.index else self.index
+        if not build.index:
+            return self.index
+        return Index(self.store, lambda: RemoteSettings(index=build.index))
 
     def local(self, name: Place | None) -> str | None:
         """A caller's path starts from the working folder, wherever the matrix file is."""

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from ortpatch import platforms
 from ortpatch.builds.installed import Install
 from ortpatch.errors import OrtpatchError
 from ortpatch.fetch.index import Index
@@ -30,6 +31,8 @@ def readiness(found: Install) -> Readiness:
         return Readiness(
             None, "It links no shared CUDA 12 or 13 runtime, so its libraries were not looked for."
         )
+    if ort.platform != platforms.this():
+        return Readiness(None, f"It is for {ort.platform.name}, so its libraries were not looked for here.")
     loaded = loading.load(ort, major)
     lacks = [f"It cannot find {', '.join(loaded.missing)}."] * bool(loaded.missing)
     if loaded.other_cuda:

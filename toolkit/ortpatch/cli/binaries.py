@@ -37,6 +37,7 @@ _LEVELS = {
 @options.flag("--undo", "Restore what --install changed.")
 @options.env
 @options.python
+@options.platform
 @click.option("--out", type=options.FOLDER, help="Where to write the copy. [default: wheelhouse]")
 def hotfix(**given: Any) -> None:
     """Repair an ORT binary with no compile, as a copy or in place.
@@ -48,6 +49,7 @@ def hotfix(**given: Any) -> None:
     Examples:
       ortpatch hotfix --install --fastest --env .venv
       ortpatch hotfix 1.32.0 --fastest
+      ortpatch hotfix 1.32.0 --fastest --platform aarch64
       ortpatch hotfix onnxruntime-linux-x64-gpu_cuda13-1.28.0.tgz --out fixed
     """
     from ortpatch.api.hotfix import hotfix
@@ -88,6 +90,7 @@ def hotfix(**given: Any) -> None:
     options.choice("clean", "fast", "fastest", "same-bytes"),
 )
 @options.python
+@options.platform
 def inspect(**given: Any) -> int:
     """Say what an ORT is, and what a new shape costs it.
 
@@ -113,6 +116,7 @@ def inspect(**given: Any) -> int:
         rows |= {"Commit": found.ort_commit, "cuDNN frontend": found.cudnn_frontend}
         if found.kind == "binary":
             rows |= {
+                "Platform": found.platform,
                 "CUDA": found.cuda_major,
                 "Architectures": [f"sm_{arch}" for arch in found.architectures] or None,
             }

@@ -29,6 +29,7 @@ _measurement = options.together(
     flag("--cpu", "Also time the first build on the CPU."),
     flag("--breakdown", "Time each phase of cuDNN's work, at some cost to the totals."),
     options.python,
+    options.platform,
     click.option("--out", type=options.FOLDER, help="Where results go. [default: results/TIME]"),
 )
 
@@ -88,8 +89,10 @@ def matrix(names: tuple[str, ...], only_list: bool, schema: bool, export: Path |
         )
         output.say(json_schema(), nl=False)
     elif only_list:
-        options.unused("--list only lists the builds", "export", *given.keys() - {"file", "offline"})
-        listed = matrix.list_matrix(names, given["file"])
+        options.unused(
+            "--list only lists the builds", "export", *given.keys() - {"file", "offline", "platform"}
+        )
+        listed = matrix.list_matrix(names, given["file"], given["platform"])
         if not output.as_json(listed):
             rows = (row.model_dump().values() for row in listed.include)
             output.table("Builds", ["Build", "Compiles", "Baseline", "Expect"], rows, 4)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from ortpatch import architecture, progress
+from ortpatch import platforms, progress
 from ortpatch.cli import display
 from ortpatch.config import spelling
 from ortpatch.paths import from_caller
@@ -45,8 +45,8 @@ def pair(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
-REF, VERSION, ARCH, PYTHON, PAIR = map(
-    Spelt, (spelling.ref, spelling.version, spelling.arch, spelling.python, pair)
+REF, VERSION, ARCH, PYTHON, PLATFORM, PAIR = map(
+    Spelt, (spelling.ref, spelling.version, spelling.arch, spelling.python, spelling.platform, pair)
 )
 
 
@@ -80,7 +80,7 @@ class Command(click.Command):
 
     def invoke(self, context: click.Context) -> Any:
         if self.name != "report":
-            architecture.this()  # Before the imports that would fail elsewhere.
+            platforms.this()  # Before the imports that would fail elsewhere.
         context.params["offline"] = bool(given("offline"))
         with progress.listening(display.listener(bool(given("verbose")))):
             if not self._reads_matrix:
@@ -133,6 +133,11 @@ _SOURCE = "Where ORT's source is, or a name under `sources`."
 _DEVICE = "`null` counts without a GPU; `auto` takes the GPU if there is one."
 source = click.option("--source", metavar="URL|DIR|ARCHIVE", help=_SOURCE)
 python = click.option("--python", type=PYTHON, help="The Python that wheels are for. [default: this one]")
+platform = click.option(
+    "--platform",
+    type=PLATFORM,
+    help="The processor that releases are for: x86_64 or aarch64. [default: this one]",
+)
 env = click.option(
     "--env", type=PATH, metavar="DIR", help="A venv or conda folder. [default: the active one]"
 )

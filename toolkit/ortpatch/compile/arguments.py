@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortpatch import architecture
+from ortpatch import platforms
 from ortpatch.records import Sources, Tree
 
-PROTOC = architecture.this().protoc
+PROTOC = platforms.this().protoc
 LEAN_COSTS = (
     "The lean profile has no contrib operators (com.microsoft.*: fused attention, quantised "
     "MatMul, FusedConv) "

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from ortpatch import platforms
 from ortpatch.compile.toolchain import Toolchain
 from ortpatch.fetch.index import Index
 from ortpatch.files import key_of
@@ -17,11 +18,14 @@ def stub(index: Index, toolchain: Toolchain) -> Path:
     names = set(re.findall(r"\bcu[A-Z]\w*", toolchain.header("cuda.h").read_text(errors="replace")))
     # Macros add these endings for per-thread streams.
     functions = sorted({name + ending for name in names for ending in ("", "_ptds", "_ptsz")})
+    platform = platforms.this()
 
     def fill(folder: Path) -> None:
         aliases = (f'int {name}(void) __attribute__((alias("absent")));\n' for name in functions)
         source = "static int absent(void) { return 34; /* CUDA_ERROR_STUB_LIBRARY */ }\n" + "".join(aliases)
-        compilers.compile_library(index, folder / cuda.DRIVER, source)
+        compilers.compile_library(index, platform, folder / cuda.DRIVER, source)
         (folder / cuda.DRIVER).rename(folder / "libcuda.so")
 
-    return index.store.file("native", key_of("driver stub", compilers.cc(), functions), fill)
+    return index.store.file(
+        "native", platform.keyed(key_of("driver stub", compilers.cc(platform), functions)), fill
+    )

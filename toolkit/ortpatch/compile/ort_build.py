@@ -168,8 +168,10 @@ class OrtBuild:
             cwd=self._workspace.build,
             env=self._env,
         )
-        # A pointer to a virtual function holds its offset in the table, plus one.
-        (offset,) = re.findall(r"^ortpatch_slot:\s+\.quad\s+(\d+)", output.read_text(), re.MULTILINE)
+        # A pointer to a virtual function holds its offset in the table, plus one on x86-64.
+        (offset,) = re.findall(
+            r"^ortpatch_slot:\s+\.(?:quad|xword)\s+(\d+)", output.read_text(), re.MULTILINE
+        )
         return int(offset) // 8
 
     def provider(self, destination: Path) -> Path:

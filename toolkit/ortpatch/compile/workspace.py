@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortpatch import architecture, elf, progress
+from ortpatch import elf, platforms, progress
 from ortpatch.cache.mirror import mirror
 from ortpatch.cache.store import Store
 from ortpatch.compile.arguments import DRIVER_STUB, PROTOC
@@ -89,7 +89,7 @@ class Workspace:
 
     def _wrap_protoc(self, prefix: Path) -> None:
         """A protoc that is unpacked from a system's packages needs to be shown its libraries."""
-        libraries = f"{prefix}/lib:{prefix}/lib/{architecture.this().triplet}"
+        libraries = f"{prefix}/lib:{prefix}/lib/{platforms.this().triplet}"
         script = f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {prefix}/bin/protoc "$@"\n'
         wrapper = self.root / "protoc"
         if not wrapper.exists() or wrapper.read_text() != script:  # A newer one regenerates every header.

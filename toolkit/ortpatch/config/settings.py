@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from ortpatch import platforms
 from ortpatch.config import spelling
 from ortpatch.paths import with_home
 from ortpatch.records import Record, Speed
@@ -76,6 +77,8 @@ Name = Annotated[str, AfterValidator(_name)]
 Version = Annotated[str, _from_text(spelling.version)]
 Ref = Annotated[str, _from_text(spelling.ref)]
 Arch = Annotated[int, _from_text(spelling.arch)]
+Python = Annotated[str, _from_text(spelling.python)]
+Platform = Annotated[str, _from_text(spelling.platform)]
 LocalPath = Annotated[Path, AfterValidator(_path)]
 Commit = Annotated[str, _hex(*range(10, 41))]
 Sha256 = Annotated[str, _hex(64)]
@@ -83,6 +86,16 @@ Sha256 = Annotated[str, _hex(64)]
 
 class Settings(Record):
     model_config = ConfigDict(extra="forbid")
+
+
+class Tags(Settings):
+    """What a wheel is for."""
+
+    python: Python = platforms.THIS_PYTHON
+    platform: Platform = Field(default_factory=lambda: platforms.this().name)
+
+    def __str__(self) -> str:
+        return f"Python {self.python} on {self.platform}"
 
 
 class BuildSettings(Settings):
@@ -98,7 +111,8 @@ class BuildSettings(Settings):
     profile: Annotated[Literal["full", "lean"], _LOWER] = "full"
     graft: bool = Field(False, description="Compile only the provider, into the official wheel.")
     arch: Many[Arch] = []
-    python: Annotated[str, _from_text(spelling.python)] | None = None
+    python: Python | None = None
+    platform: Platform | None = Field(None, description="x86_64 or aarch64, if not this machine's.")
     index: str | None = Field(None, description="The package index of this build's official wheel.")
     baseline: str | None = None
     expect: Annotated[Expectation, _LOWER] | None = None
@@ -107,6 +121,10 @@ class BuildSettings(Settings):
     @property
     def compiled(self) -> bool:
         return bool(self.ref or self.source)
+
+    @property
+    def tags(self) -> Tags:
+        return Tags(**self.model_dump(include=set(Tags.model_fields), exclude_none=True))
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:

@@ -1,6 +1,8 @@
-"""Versions and architectures as people write them, read alike in files and on the command line."""
+"""Versions, architectures and platforms as people write them, read alike in files and on the command line."""
 
 import re
+
+from ortpatch import platforms
 
 
 def version(text: str) -> str:
@@ -32,6 +34,16 @@ def arch(text: str) -> int:
     if not match:
         raise ValueError(f"{text!r} is not a GPU architecture; write it like 90, 9.0 or sm_90")
     return int(match[1] + match[2])
+
+
+def platform(text: str) -> str:
+    """`arm64`, `linux/arm64` and `manylinux_2_34_aarch64` are `aarch64`."""
+    prefix = r"^(linux[/_-]|manylinux(\d+|_\d+_\d+)_)|/v8$"
+    word = re.sub(prefix, "", text.strip().lower()).replace("-", "_").replace("x64", "x86_64")
+    for known in platforms.SUPPORTED.values():
+        if word in (known.name, known.debian):
+            return known.name
+    raise ValueError(f"{text!r} is not a platform that ORT's CUDA wheels have; write {platforms.IN_WORDS}")
 
 
 def python(text: str) -> str:

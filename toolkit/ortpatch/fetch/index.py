@@ -9,9 +9,9 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ortpatch import architecture, process, progress
-from ortpatch.architecture import THIS_PYTHON
+from ortpatch import platforms, process, progress
 from ortpatch.cache.store import Store
+from ortpatch.config.settings import RemoteSettings, Tags
 from ortpatch.errors import OrtpatchError, UnavailableError
 from ortpatch.fetch import index_settings
 from ortpatch.files import key_of
@@ -21,7 +21,7 @@ from ortpatch.redact import redact
 @dataclass(frozen=True)
 class Index:
     store: Store
-    configured: Callable[[], str | None] = lambda: None  # Asked only when a package is wanted.
+    remotes: Callable[[], RemoteSettings] = RemoteSettings  # Asked only when a package is wanted.
 
     @cached_property
     def _of_pip(self) -> dict[str, list[str]]:
@@ -30,43 +30,43 @@ class Index:
     @cached_property
     def _url(self) -> str | None:
         """The index to use in place of pip's."""
-        return self.configured() or (None if "index-url" in self._of_pip else index_settings.of_uv())
+        return self.remotes().index or (None if "index-url" in self._of_pip else index_settings.of_uv())
 
     @property
     def identity(self) -> str:
         """For keys. Microsoft's feeds hold CUDA 12 wheels under the same names as PyPI's CUDA 13 ones."""
         return key_of(redact(self._url or ""), self._of_pip)
 
-    def wheel(self, project: str, version: str, python: str = THIS_PYTHON) -> Path:
+    def wheel(self, project: str, version: str, tags: Tags | None = None) -> Path:
+        tags = tags or Tags()
+
         def fill(folder: Path) -> None:
             # "===" keeps pip from taking a local version, such as one of ours, for the release.
-            request = ["download", "--no-deps", "--only-binary=:all:", "--dest", str(folder)]
+            request = ["download", "--no-deps", "--only-binary=:all:", "--dest", str(folder), *_flags(tags)]
             with progress.step(f"Downloading {project} {version}"):
-                self._pip(
-                    [*request, *_for_python(python), f"{project}==={version}"],
-                    f"{project} {version} for Python {python}",
-                )
+                self._pip([*request, f"{project}==={version}"], f"{project} {version} for {tags}")
 
-        return self.store.file("packages", f"{self._prefix(project, python)}{version}", fill)
+        return self.store.file("packages", f"{self._prefix(project, tags)}{version}", fill)
 
-    def versions(self, project: str, python: str = THIS_PYTHON) -> list[Version]:
+    def versions(self, project: str, tags: Tags | None = None) -> list[Version]:
         """Final releases, oldest first. Offline, those in the cache."""
+        tags = tags or Tags()
         if self.store.offline:
-            prefix = self._prefix(project, python)
+            prefix = self._prefix(project, tags)
             records = (self.store.root / "packages").glob(f"{prefix}*.json")
             return sorted(Version(record.stem.removeprefix(prefix)) for record in records)
-        output = self._pip(["index", "versions", project, *_for_python(python)], project)
+        output = self._pip(["index", "versions", project, *_flags(tags)], f"{project} for {tags}")
         listed = "".join(re.findall(r"^Available versions: (.*)$", output, re.MULTILINE))
         return sorted(v for v in map(Version, listed.replace(",", " ").split()) if not v.local)
 
-    def complete(self, project: str, version: str, python: str = THIS_PYTHON) -> str:
+    def complete(self, project: str, version: str, tags: Tags | None = None) -> str:
         """`1.28` is the newest 1.28 release. A full version is never replaced by another."""
         if version.count(".") > 1:
             return version
-        series = [v for v in self.versions(project, python) if v.release[:2] == Version(version).release]
+        series = [v for v in self.versions(project, tags) if v.release[:2] == Version(version).release]
         if not series:
             raise UnavailableError(
-                f"{project} has no {version} release for Python {python}.", "Choose another."
+                f"{project} has no {version} release for {tags or Tags()}.", "Choose another."
             )
         progress.note(f"{version} means {project} {series[-1]}, the newest of that series.")
         return str(series[-1])
@@ -84,7 +84,7 @@ class Index:
             if finish:
                 finish(folder)
 
-        return self.store.entry("tools", key_of(list(pins)), fill)
+        return self.store.entry("tools", platforms.this().keyed(key_of(list(pins))), fill)
 
     def new_environment(
         self, python: Path, folder: Path, requirements: Sequence[str], name: str, wheels: Sequence[Path] = ()
@@ -97,7 +97,7 @@ class Index:
         if requirements:
             kept = self.store.entry(
                 "tools",
-                key_of(tag, list(requirements), self.identity),
+                platforms.this().keyed(key_of(tag, list(requirements), self.identity)),
                 lambda folder: self._pip([*pip, "download", "--dest", str(folder), *requirements], name),
             )
             wheels = [*wheels, *kept.iterdir()]
@@ -110,8 +110,8 @@ class Index:
         )
         return python
 
-    def _prefix(self, project: str, python: str) -> str:
-        return f"{project}-{self.identity}-py{python}-"
+    def _prefix(self, project: str, tags: Tags) -> str:
+        return f"{project}-{platforms.SUPPORTED[tags.platform].keyed(self.identity)}-py{tags.python}-"
 
     def _pip(self, arguments: list[str], wanted: str, scratch: Path | None = None) -> str:
         env = {**index_settings.AUDIBLE, "PIP_NO_INPUT": "1", "PIP_REQUIRE_VIRTUALENV": "0"}
@@ -141,9 +141,9 @@ class Index:
         )
 
 
-def _for_python(python: str) -> list[str]:
-    if python == THIS_PYTHON:
+def _flags(tags: Tags) -> list[str]:
+    if dict(tags) == dict(Tags()):
         return []
     # pip takes only the platforms that it is given once another Python is named.
-    tags = [*(f"manylinux_2_{minor}" for minor in range(17, 42)), "manylinux2014"]
-    return ["--python-version", python, *(f"--platform={tag}_{architecture.this().machine}" for tag in tags)]
+    glibcs = [*(f"manylinux_2_{minor}" for minor in range(17, 42)), "manylinux2014"]
+    return ["--python-version", tags.python, *(f"--platform={glibc}_{tags.platform}" for glibc in glibcs)]

@@ -6,10 +6,11 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from ortpatch import architecture, process, progress
+from ortpatch import platforms, process, progress
 from ortpatch.errors import OrtpatchError, UnavailableError
 from ortpatch.fetch.index import Index
 from ortpatch.files import key_of
+from ortpatch.platforms import Platform
 
 _ZIG = "ziglang==0.14.1"
 _OLDEST_GCC = 11
@@ -19,8 +20,9 @@ def _first(*commands: str) -> list[str] | None:
     return next((words for words in map(shlex.split, commands) if words and shutil.which(words[0])), None)
 
 
-def cc() -> list[str] | None:
-    return _first(os.environ.get("CC", ""), "cc", "gcc", "clang")
+def cc(platform: Platform) -> list[str] | None:
+    """The system's, which compiles only for this machine."""
+    return _first(os.environ.get("CC", ""), "cc", "gcc", "clang") if platform == platforms.this() else None
 
 
 def cxx() -> list[str]:
@@ -47,50 +49,54 @@ def cxx_version() -> str:
     return version.strip()
 
 
-def library(index: Index, name: str, source: str, flags: Sequence[str] = (), version: str = "") -> Path:
+def library(
+    index: Index, platform: Platform, name: str, source: str, flags: Sequence[str] = (), version: str = ""
+) -> Path:
     """What `compile_library` makes, in the cache."""
-    key = key_of(cc(), name, source, list(flags), version)
+    key = platform.keyed(key_of(cc(platform), name, source, list(flags), version))
     return index.store.file(
-        "native", key, lambda to: compile_library(index, to / name, source, flags, version)
+        "native", key, lambda to: compile_library(index, platform, to / name, source, flags, version)
     )
 
 
-def portable_library(index: Index, name: str, source: str, flags: Sequence[str]) -> tuple[Path, str]:
+def portable_library(
+    index: Index, platform: Platform, name: str, source: str, flags: Sequence[str]
+) -> tuple[Path, str]:
     """The same bytes on any machine, from one version of Zig with its own headers and linker.
     Returns the compiler's name too."""
     try:
         file = index.store.file(
             "native",
-            key_of(_ZIG, name, source, list(flags)),
-            lambda to: _compile(*_zig(index), to / name, source, flags),
+            platform.keyed(key_of(_ZIG, name, source, list(flags))),
+            lambda to: _compile(*_zig(index, platform), to / name, source, flags),
         )
     except UnavailableError as error:
-        if not (system := cc()):
+        if not (system := cc(platform)):
             raise
         progress.note(
             f"{error.cause.splitlines()[0]} Using this machine's compiler, so another machine may give "
             "this repair another version and other bytes."
         )
         about = process.check([*system, "--version"], "The C compiler does not run.")
-        return library(index, name, source, flags), about.partition("\n")[0]
+        return library(index, platform, name, source, flags), about.partition("\n")[0]
     return file, f"zig cc {_ZIG.partition('==')[2]}"
 
 
 def compile_library(
-    index: Index, output: Path, source: str, flags: Sequence[str] = (), version: str = ""
+    index: Index, platform: Platform, output: Path, source: str, flags: Sequence[str] = (), version: str = ""
 ) -> None:
-    """With Zig's compiler if the system has none. Its symbols carry any `version`."""
-    system = cc()
-    command, env = (system, {}) if system else _zig(index)
+    """With Zig's compiler if the system has none for that platform. Its symbols carry any `version`."""
+    system = cc(platform)
+    command, env = (system, {}) if system else _zig(index, platform)
     _compile(command, env, output, source, flags, version)
 
 
-def _zig(index: Index) -> tuple[list[str], process.Environment]:
+def _zig(index: Index, platform: Platform) -> tuple[list[str], process.Environment]:
     zig = index.tools("a C compiler (Zig)", [_ZIG]) / "ziglang" / "zig"
     caches = {f"ZIG_{kind}_CACHE_DIR": str(index.store.path("native", "zig")) for kind in ("GLOBAL", "LOCAL")}
     others = dict.fromkeys(["CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "ZIG_LIBC", "ZIG_LIB_DIR"])
     # Zig would spend seconds on compiling a runtime library that none of ours calls.
-    command = [str(zig), "cc", "-target", f"{architecture.this().triplet}.2.17", "-rtlib=none"]
+    command = [str(zig), "cc", "-target", f"{platform.triplet}.2.17", "-rtlib=none"]
     return command, {**others, **caches}
 
 

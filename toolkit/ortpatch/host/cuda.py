@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from ortpatch import architecture
+from ortpatch import platforms
 from ortpatch.fetch.index import Index
 from ortpatch.paths import with_home
 
@@ -41,9 +41,10 @@ def pip_folder(soname: str, major: int) -> str | None:
 
 
 def pins(major: int, which: str) -> list[str]:
-    """One set of `cuda.lock`."""
+    """One set of `cuda.lock`, for this machine."""
     lines = (line.partition("#") for line in Path(__file__).with_name("cuda.lock").read_text().splitlines())
-    return [pin.strip() for pin, _, sets in lines if pin and {str(major), which} <= set(sets.split())]
+    wanted = {platforms.this().name, str(major), which}
+    return [pin.strip() for pin, _, sets in lines if pin and wanted <= set(sets.split())]
 
 
 def locked(index: Index, major: int, which: str, finish: Callable[[Path], object] | None = None) -> Path:
@@ -72,7 +73,7 @@ def host_prefixes() -> list[Path]:
 
 def find(name: str, prefixes: Iterable[Path], first: Iterable[Path] = ()) -> Path | None:
     """A header or library in the folders `first`, or else in any of the layouts that CUDA comes in."""
-    here, kind = architecture.this(), "include" if name.endswith(".h") else "lib"
+    here, kind = platforms.this(), "include" if name.endswith(".h") else "lib"
     places = (f"{kind}64", kind, f"{kind}/{here.triplet}", f"targets/{here.cuda_target}/{kind}")
     folders = [*first, *(prefix / place for prefix in prefixes for place in places)]
     return next((folder / name for folder in folders if (folder / name).exists()), None)

@@ -1,5 +1,6 @@
 """The user's environments: which one a place belongs to, and what its Python would import."""
 
+import errno
 import json
 import os
 import re
@@ -62,7 +63,16 @@ def containing(inside: Path, as_run: bool = False) -> Environment | None:
     found = _describe(python, as_run) if python else None
     if not top:
         return found
-    return found.model_copy(update={"prefix": top}) if found else Environment(prefix=top)
+    return found.model_copy(update={"prefix": top}) if found else _from_files(top)
+
+
+def _from_files(top: Path) -> Environment:
+    """One with no Python that runs here, as in an image for another platform."""
+    sites = [site for site in sorted(top.glob("lib/python3*/site-packages")) if not site.parent.is_symlink()]
+    ort = next(filter(Path.is_dir, (site / "onnxruntime" for site in sites)), None)
+    version = sites[0].parent.name.removeprefix("python") if len(sites) == 1 else None
+    is_virtual = (top / "pyvenv.cfg").is_file()
+    return Environment(prefix=top, version=version, is_virtual=is_virtual, sites=sites, ort=ort)
 
 
 def _python_in(prefix: Path) -> Path | None:
@@ -80,7 +90,12 @@ def _describe(python: Path, as_run: bool) -> Environment | None:
     if not (python.is_file() and os.access(python, os.X_OK)):
         return None
     python = python.absolute()
-    finished = process.run([python, "-B", *["-E"] * (not as_run), "-c", _DESCRIBE], timeout=60)
+    try:
+        finished = process.run([python, "-B", *["-E"] * (not as_run), "-c", _DESCRIBE], timeout=60)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        return None
     answer = re.search(r'^\[".*\]$', finished.stdout, re.MULTILINE)
     if finished.returncode or not answer:
         return None

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import psutil
 
 from ortpatch import process
-from ortpatch.architecture import THIS_PYTHON
 from ortpatch.files import key_of
+from ortpatch.platforms import THIS_PYTHON
 from ortpatch.results import Machine
 
 

@@ -3,16 +3,18 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
 from ortpatch import catalogue, progress
 from ortpatch.builds.project import Project, binary_build, many
 from ortpatch.config import reader
-from ortpatch.config.settings import BuildSettings, MatrixSettings, WorkloadSettings
-from ortpatch.errors import InputError, suggest
+from ortpatch.config.settings import BuildSettings, MatrixSettings, Tags, WorkloadSettings
+from ortpatch.errors import InputError, OrtpatchError, suggest
 from ortpatch.recording import schema
 from ortpatch.records import Speed
+from ortpatch.wheels.binary import PROJECT
 from ortpatch.workloads.trials import SEARCH
 
 Builds = dict[str, BuildSettings]
@@ -20,17 +22,46 @@ Workloads = dict[str, WorkloadSettings]
 _OF_WORKLOADS = ("shape", "inputs", "optimization", "deterministic", "runs")
 
 
-def builds(matrix: MatrixSettings, names: Sequence[str], python: str | None = None) -> Builds:
+def builds(matrix: MatrixSettings, names: Sequence[str], tags: Tags) -> Builds:
     """With their baselines, each before the builds that it serves: only the same run can vouch for one."""
     chosen: Builds = {}
     for name in names or (["default"] if "default" in matrix.groups else list(matrix.builds)):
-        for member in _members(matrix, name):
+        for member in _members(matrix, _own_group(matrix, name, tags) or name):
             chain = [member]
             while baseline := matrix.builds[chain[-1]].baseline:
                 chain.append(baseline)
             chosen |= {build: matrix.builds[build] for build in reversed(chain)}
-    changes = {"python": python} if python else {}
-    return {n: reader.from_options(BuildSettings, **dict(build) | changes) for n, build in chosen.items()}
+    return {
+        n: reader.from_options(BuildSettings, **dict(build) | _given(tags)) for n, build in chosen.items()
+    }
+
+
+def _given(tags: Tags) -> dict[str, Any]:
+    return tags.model_dump(exclude_unset=True)
+
+
+def _own_group(matrix: MatrixSettings, name: str, tags: Tags) -> str | None:
+    """On aarch64, a group NAME-aarch64 takes the place of the group NAME."""
+    own = f"{name}-{tags.platform}"
+    return own if {name, own} <= matrix.groups.keys() else None
+
+
+def explain_groups(project: Project, names: Sequence[str], tags: Tags) -> None:
+    """Says what a platform's own group leaves out, and which of those releases have no wheel for it."""
+    matrix = project.matrix
+    for name in names or ["default"]:
+        if not (own := _own_group(matrix, name, tags)):
+            continue
+        left_out = [build for build in matrix.groups[name] if build not in matrix.groups[own]]
+        said = f"On {tags.platform}, the group {own} takes the place of {name}."
+        said += f" It leaves out {', '.join(left_out)}." * bool(left_out)
+        releases = dict.fromkeys(filter(None, (matrix.builds[build].release for build in left_out)))
+        if releases and not project.store.offline:
+            with suppress(OrtpatchError):  # The builds that need the index will say why it fails.
+                offered = [f"{version}." for version in project.index.versions(PROJECT, tags)]
+                lacking = [one for one in releases if not any(v.startswith(f"{one}.") for v in offered)]
+                said += f" There is no wheel of ORT {' or '.join(lacking)} for {tags}." * bool(lacking)
+        progress.note(said)
 
 
 def _members(matrix: MatrixSettings, name: str) -> list[str]:
@@ -44,13 +75,13 @@ def _members(matrix: MatrixSettings, name: str) -> list[str]:
     )
 
 
-def targets(given: Sequence[str], python: str | None) -> Builds:
+def targets(given: Sequence[str], tags: Tags) -> Builds:
     """Release numbers and files, each against the first."""
     if not given:
         raise InputError("There is no build to measure.", "Give a release number or a wheel.")
     chosen: Builds = {}
     for target in given:
-        settings = binary_build(target, python=python, baseline=next(iter(chosen), None))
+        settings = binary_build(target, **_given(tags), baseline=next(iter(chosen), None))
         if settings.wheel and not settings.wheel.exists():
             raise InputError(
                 f"{target} is neither a release number nor a file.",
@@ -61,16 +92,16 @@ def targets(given: Sequence[str], python: str | None) -> Builds:
     return chosen
 
 
-def for_recording(recording: Path, python: str | None) -> Builds:
+def for_recording(recording: Path, tags: Tags) -> Builds:
     """The release that it was recorded with, as it is and with each speed repair."""
     release = schema.read(recording).models[0].ort_version
     if not re.fullmatch(r"\d+\.\d+\.\d+", release):
         raise InputError(
             f"{recording} was made with ORT {release}, which is no release.", "Name one, or a wheel."
         )
-    chosen = {release: binary_build(release, python=python)}
+    chosen = {release: binary_build(release, **_given(tags))}
     for level in get_args(Speed):
-        chosen[f"{release}-{level}"] = binary_build(release, python=python, baseline=release, hotfix=level)
+        chosen[f"{release}-{level}"] = binary_build(release, **_given(tags), baseline=release, hotfix=level)
     return chosen
 
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from ortpatch import platforms
 from ortpatch.errors import NotObservableError
 from ortpatch.fetch.index import Index
 from ortpatch.host import overwriting
@@ -85,7 +86,7 @@ def count(
 
     with watching() as watch:
         totals = watch.shared_file("totals", _TOTALS.pack(use_cache, *[0] * 10, b""))
-        preloaded = [watch.library(native_library(index, "preload"))]
+        preloaded = [watch.library(native_library(index, platforms.this(), "preload"))]
         env = {"ORTPATCH_COUNT_FILE": str(totals)}
         if null_for and null_for.cuda_major:
             # They are preloaded too, or the CUDA of a conda environment or a frozen application would win.

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ortpatch import process, progress, resources
+from ortpatch import platforms, process, progress, resources
 from ortpatch.cache.mirror import mirror
 from ortpatch.errors import NotObservableError, OrtpatchError
 from ortpatch.fetch.index import Index
@@ -46,7 +46,8 @@ def screen(device: Device, frontend: Tree, version: str, patches: Sequence[str])
             mirror(index.store, frontend, Path(scratch))
             compile_probe(source, [Path(scratch, "include"), *includes], folder / "probe.so")
 
-    probe = index.store.file("native", key_of("probe", inputs, os.environ.get("CXX")), fill)
+    key = platforms.this().keyed(key_of("probe", inputs, os.environ.get("CXX")))
+    probe = index.store.file("native", key, fill)
     reply = launch.run_probe(device, probe, major, GRAPHS)
     if error := reply.readings[0].error:
         raise OrtpatchError(f"Frontend {version} could not build a graph: {error}")

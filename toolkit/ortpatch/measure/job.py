@@ -23,7 +23,7 @@ class Job:
     env: dict[str, str]
     site: str | None = None
     c_api: str | None = None
-    python: str | None = None  # That of the ORT's own environment, if ours cannot load it.
+    python: tuple[str, ...] = ()  # If ours cannot load it: that of the ORT's environment, or an emulated one.
     gpu: str | None = None  # Its UUID.
 
 

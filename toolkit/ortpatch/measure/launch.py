@@ -10,14 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ortpatch import process, resources
-from ortpatch.architecture import THIS_PYTHON
+from ortpatch import elf, platforms, process, resources
 from ortpatch.errors import FREEZE_AGAIN, InputError, NotObservableError
 from ortpatch.fetch.index import Index
-from ortpatch.host import compilers, cuda, machine, overwriting
+from ortpatch.host import compilers, cuda, emulation, machine, overwriting
 from ortpatch.measure import failures
 from ortpatch.measure.devices import Device
 from ortpatch.measure.job import Job, Reply
+from ortpatch.platforms import THIS_PYTHON, Platform
 from ortpatch.records import SPEED_VARIABLE, Binary
 from ortpatch.workloads.trials import Trial
 
@@ -27,23 +27,34 @@ WORKER = "ortpatch.measure.worker"
 _BOOTSTRAP = "import sys; sys.path[{}:] = sys.argv[1:]; from ortpatch.measure.worker import main; main()"
 
 
-def native_library(index: Index, name: str) -> Path:
+def native_library(index: Index, platform: Platform, name: str) -> Path:
     source = resources.native_source(f"counters/{name}.c")
-    return compilers.library(index, f"libortpatch_{name}.so", source, ["-ldl", "-lpthread", "-Wl,-Bsymbolic"])
+    return compilers.library(
+        index, platform, f"libortpatch_{name}.so", source, ["-ldl", "-lpthread", "-Wl,-Bsymbolic"]
+    )
 
 
 def prepare(device: Device, binary: Path, major: int) -> Job:
     """For any library that calls CUDA."""
+    platform = elf.platform(binary)
+    is_foreign = platform != platforms.this()
+    if is_foreign and device.computes:
+        raise InputError(
+            f"This ORT is for {platform.name}, so it cannot use this machine's GPU.",
+            "Count it under emulation, with --device null.",
+        )
+    python = emulation.python(device.index, platform) if is_foreign else ()
     files, env = device.libraries(binary, major)
     gpu = machine.gpu() if device.computes else None
     return Job(
         computes=device.computes,
-        counter=str(native_library(device.index, "counter")),
+        counter=str(native_library(device.index, platform, "counter")),
         runtime=str(files[cuda.runtime_soname(major)]),
         query=cuda.QUERY[major],
         cudnn=str(files[cuda.CUDNN]),
         libraries=tuple(map(str, files.values())),
         env={**env, "ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"},
+        python=python,
         gpu=gpu.uuid if gpu else None,
     )
 
@@ -58,13 +69,14 @@ def prepare_ort(device: Device, binary: Binary, needs_module: bool = False) -> J
         overwriting.require_whole(site)
     module, job = binary.python_module, prepare(device, binary.provider, binary.cuda_major)
     job = replace(job, env=job.env | {SPEED_VARIABLE: "off"}) if binary.is_turned_off else job
-    python = binary.environment and binary.environment.python
+    version = emulation.PYTHON if job.python else THIS_PYTHON
+    python = binary.environment and not job.python and binary.environment.python
     conda = binary.environment.prefix if binary.environment and binary.environment.is_conda else None
     if module and (module.parents[1] / "__init__.py").is_file():
-        if _is_for_this_python(module) and not (conda and python):
+        if _is_for_python(module, version) and not (conda and python):
             return replace(job, site=str(module.parents[2]), c_api=str(binary.c_api))
         if python:
-            return replace(job, site=str(module.parents[2]), c_api=str(binary.c_api), python=str(python))
+            return replace(job, site=str(module.parents[2]), c_api=str(binary.c_api), python=(str(python),))
     elif module and not binary.c_api:
         raise NotObservableError(
             f"{binary.root} has ORT's module without its Python files, as a frozen application does.",
@@ -72,12 +84,12 @@ def prepare_ort(device: Device, binary: Binary, needs_module: bool = False) -> J
         )
     if needs_module:
         raise InputError(
-            f"This needs ORT's Python package, either installed or as a wheel for Python {THIS_PYTHON}.",
+            f"This needs ORT's Python package, either installed or as a wheel for Python {version}.",
             "Give one, or a release number.",
         )
     if not binary.c_api:
         raise NotObservableError(
-            f"{binary.root} has neither a module for Python {THIS_PYTHON} nor libonnxruntime.so, "
+            f"{binary.root} has neither a module for Python {version} nor libonnxruntime.so, "
             "so it cannot run.",
             "Put the libonnxruntime.so of the same release beside the provider. "
             "For a wheel of another Python, install it, and name that environment with --env.",
@@ -93,20 +105,20 @@ def prepare_ort(device: Device, binary: Binary, needs_module: bool = False) -> J
     return replace(job, c_api=str(binary.c_api))
 
 
-def _is_for_this_python(module: Path) -> bool:
+def _is_for_python(module: Path, version: str) -> bool:
     """The module of a compiled wheel has no tag in its name, but the wheel has one."""
     about = module.parents[2].glob("onnxruntime*.dist-info/WHEEL")
     tags = re.findall(r"cpython-(\d+)", module.name) or [
         tag for file in about for tag in re.findall(r"Tag: cp(\d+)-cp", file.read_text(errors="replace"))
     ]
-    return not tags or THIS_PYTHON.replace(".", "") in tags
+    return not tags or version.replace(".", "") in tags
 
 
 def call(job: Job, task: str, *arguments: object, timeout: float = TIMEOUT_SECONDS) -> tuple[Any, str]:
     """Runs `task(job, *arguments)`, named as module:function. Returns its result, and what was printed."""
     # Another Python keeps its own packages first, since our numpy would not load in it.
-    python, flag, kept = (job.python, "-E", "len(sys.path)") if job.python else (sys.executable, "-I", "")
-    command = [python, flag, "-B", "-c", _BOOTSTRAP.format(kept), *map(str, resources.import_paths())]
+    python, flag, kept = (job.python, "-E", "len(sys.path)") if job.python else ([sys.executable], "-I", "")
+    command = [*python, flag, "-B", "-c", _BOOTSTRAP.format(kept), *map(str, resources.import_paths())]
     with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
         Path(scratch, "job").write_bytes(pickle.dumps((task, job, *arguments)))
         finished = process.run(command, cwd=Path(scratch), env=job.env, timeout=timeout)

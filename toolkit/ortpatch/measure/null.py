@@ -25,15 +25,17 @@ def libraries(index: Index, binary: Path, major: int) -> Path:
         cuda.CUDNN: resources.native_source("null/null_cudnn.c"),
     }
 
+    platform = elf.platform(binary)
+
     def fill(folder: Path) -> None:
         for soname, names in _wanted(binary, major).items():
             body = bodies.get(soname, "")
             defined = set(re.findall(r"^API .*?(\w+)\(", body, re.MULTILINE))
             stubs = "".join(f"int {name}(void) {{ return 0; }}\n" for name in sorted(names - defined))
             flags = [f"-DCUDA_MAJOR={major}", *_CLAIMS, "-fno-builtin", "-w"]
-            compilers.compile_library(index, folder / soname, body + stubs, flags, version=soname)
+            compilers.compile_library(index, platform, folder / soname, body + stubs, flags, version=soname)
 
-    key = key_of("null", compilers.cc(), index.store.digest(binary), bodies, _CLAIMS, _BY_NAME)
+    key = key_of("null", compilers.cc(platform), index.store.digest(binary), bodies, _CLAIMS, _BY_NAME)
     return index.store.entry("native", key, fill)
 
 

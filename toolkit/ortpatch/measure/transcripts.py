@@ -4,7 +4,6 @@ import itertools
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -156,9 +155,9 @@ def transcribe(
                 "Give two wheels for this Python, or two C API archives.",
             )
         jobs = [replace(job, site=None) for job in jobs]
-    one = partial(_transcribe, launch.native_library(index, "attach"))
+    attachers = [launch.native_library(index, build.platform, "attach") for build, _ in asked]
     with process.pool(len(jobs)) as pool:
-        return list(pool.map(one, jobs, [sessions for _, sessions in asked]))
+        return list(pool.map(_transcribe, attachers, jobs, [sessions for _, sessions in asked]))
 
 
 def _as_fastest(scenario: Scenario) -> Scenario:

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from ortpatch.config.settings import Tags
 from ortpatch.errors import UnavailableError
 from ortpatch.fetch import archives
 from ortpatch.fetch.index import Index
@@ -18,7 +19,7 @@ def headers(index: Index, version: str) -> Tree:
         try:
             wheel = index.wheel(PROJECT, version)
         except UnavailableError:
-            wheel = index.wheel(PROJECT, version, _PYTHON_OF_OLD_WHEELS)
+            wheel = index.wheel(PROJECT, version, Tags(python=_PYTHON_OF_OLD_WHEELS))
         archives.extract(wheel, folder, lambda name: name.startswith(("include/", "cudnn/include/")))
         if (folder / "cudnn/include").is_dir() and not (folder / "include").exists():
             (folder / "cudnn/include").rename(folder / "include")

@@ -1,15 +1,11 @@
 """Archives by URL, by path, from a Debian mirror (`debian:`) or from the package index (`pypi:`)."""
 
-import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote
 
-from ortpatch import process
 from ortpatch.config.settings import MatrixSettings
 from ortpatch.errors import UnavailableError
-from ortpatch.fetch import download
+from ortpatch.fetch import debian, download
 from ortpatch.fetch.index import Index
 from ortpatch.paths import with_home
 
@@ -29,8 +25,7 @@ class Locations:
         if scheme in ("http", "https"):
             return download.fetch(self.index.store, url, expected)
         if scheme == "debian":
-            mirror = "debian:" if self.index.store.offline else self._debian_mirror().rstrip("/") + "/"
-            return download.fetch(self.index.store, mirror + quote(rest), expected)
+            return debian.fetch(self.index.store, self.matrix.remotes.debian, rest, expected)
         if scheme == "pypi":
             project, _, version = rest.partition("==")
             path = self.index.wheel(project, version)
@@ -40,16 +35,3 @@ class Locations:
             raise UnavailableError(f"There is no file at {path}.", "Correct its path.")
         download.verify(path, expected, url)
         return path
-
-    def _debian_mirror(self) -> str:
-        if mirror := os.environ.get("ORTPATCH_DEBIAN_MIRROR") or self.matrix.remotes.debian:
-            return mirror
-        if shutil.which("apt-get"):
-            listing = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)"]
-            for mirror in process.run(listing).stdout.split():
-                if mirror.startswith("http") and mirror.rstrip("/").endswith("/debian"):
-                    return mirror
-        raise UnavailableError(
-            "apt knows no Debian mirror here.",
-            "Set ORTPATCH_DEBIAN_MIRROR, or `remotes: debian` in the matrix file, to a mirror's /debian URL.",
-        )

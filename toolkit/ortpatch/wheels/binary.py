@@ -46,6 +46,7 @@ def opened(source: Path, root: Path, provider: Path, environment: Environment | 
         root=root,
         provider=provider,
         provider_sha256=digest(provider),  # Never remembered: this is what a measurement is of.
+        platform=elf.platform(provider),
         cuda_major=next((int(match[1]) for match in linked if match), None),
         c_api=c_api_in(provider.parent),
         python_module=next(iter(sorted(provider.parent.glob("onnxruntime_pybind11_state*.so"))), None),
@@ -60,7 +61,7 @@ def c_api_in(folder: Path) -> Path | None:
     usual, others = sorted(folder.glob("libonnxruntime.so*")), sorted(folder.glob("lib*onnxruntime*.so*"))
     candidates = (file for file in usual + others if file.is_file() and "_providers_" not in file.name)
     for file in candidates:
-        with suppress(InputError):  # Some other package's file, which is no library for this machine.
+        with suppress(InputError):  # Some other package's file, which is no library that we read.
             if file in usual or elf.exports(file, "OrtGetApiBase"):
                 return file
     return None

@@ -3,7 +3,7 @@
 import struct
 from pathlib import Path
 
-from ortpatch import architecture, elf
+from ortpatch import elf
 
 
 def slots(library: Path, class_name: str) -> int | None:
@@ -14,7 +14,7 @@ def slots(library: Path, class_name: str) -> int | None:
             return None
         offset = strings.data().find(f"N11onnxruntime{len(class_name)}{class_name}E\0".encode())
         relocations = struct.iter_unpack("<QQQ", table.data())
-    relative = architecture.this().relative_relocation
+    relative = elf.platform(library).relative_relocation
     pointers = {where: target for where, kind, target in relocations if kind == relative}
     functions = range(code["sh_addr"], code["sh_addr"] + code["sh_size"])
 

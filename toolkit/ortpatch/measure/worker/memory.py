@@ -1,14 +1,13 @@
 """The peaks of a worker's memory, in MiB."""
 
+import mmap
 import re
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 
 def resident_mb() -> float:
-    return int(psutil.Process().memory_info().rss) / 2**20
+    return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE / 2**20
 
 
 class Peaks:

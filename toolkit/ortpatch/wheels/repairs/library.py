@@ -11,6 +11,7 @@ from ortpatch.errors import CheckFailedError
 from ortpatch.fetch.index import Index
 from ortpatch.files import key_of
 from ortpatch.host import compilers
+from ortpatch.platforms import Platform
 from ortpatch.records import Level, hotfix_name
 from ortpatch.version import __version__
 from ortpatch.wheels import added
@@ -27,6 +28,7 @@ class StandIn(NamedTuple):
 @dataclass(frozen=True)
 class Library:
     level: Level
+    platform: Platform
     files: Collection[str]  # Of `native/shipped`.
     defines: dict[str, object]
     links: list[StandIn]
@@ -65,10 +67,11 @@ def compiled(index: Index, library: Library) -> Helper:
     flags += ["-fvisibility=hidden", "-fno-stack-protector", "-U_FORTIFY_SOURCE"]
     for soname, functions, version in library.links:
         source = "\n".join(f"int {name}(void) {{ return 0; }}" for name in sorted(functions))
-        flags.append(str(compilers.library(index, soname, source, version=version or soname)))
-    return Helper(
-        library, *compilers.portable_library(index, added.own_name(library.id), library.source, flags)
-    )
+        flags.append(
+            str(compilers.library(index, library.platform, soname, source, version=version or soname))
+        )
+    name = added.own_name(library.id)
+    return Helper(library, *compilers.portable_library(index, library.platform, name, library.source, flags))
 
 
 def refusal(why: str) -> CheckFailedError:

@@ -26,9 +26,8 @@ def unrepaired_imports(binary: Binary) -> set[str]:
 def library(binary: Binary) -> Library:
     major = runtime_major(binary, unrepaired_imports(binary))
     query = [cuda.QUERY[major]]
-    return Library(
-        "queries", _FILES, {"CUDA_MAJOR": major}, [StandIn(cuda.runtime_soname(major), query)], query
-    )
+    links = [StandIn(cuda.runtime_soname(major), query)]
+    return Library("queries", binary.platform, _FILES, {"CUDA_MAJOR": major}, links, query)
 
 
 def prove(before: Behaviour, after: Behaviour) -> str:

@@ -99,6 +99,7 @@ def _redirect(helper: Helper, provider: Path, output: Path) -> None:
     # DT_RUNPATH, a DT_RPATH leaves the program's own in force.
     runpath = before.runpath + [_BESIDE] * (_BESIDE not in before.runpath)
     edits = ["--set-rpath", ":".join(runpath), *["--force-rpath"] * (not before.has_runpath_tag)]
+    edits += ["--page-size", str(library.platform.largest_page)]
     edits += [word for name in renames for word in ("--clear-symbol-version", name)]
     edits += [word for name in stale for word in ("--remove-needed", name)]
     edits += [word for name in _needed(library) for word in ("--add-needed", name)]
@@ -114,6 +115,8 @@ def _redirect(helper: Helper, provider: Path, output: Path) -> None:
     )
     if elf.linkage(output) != expected or elf.code_digest(output) != elf.code_digest(provider):
         raise refusal("did not come out of patchelf as expected")
+    if min(map(elf.largest_page, (output, helper.file))) < (page := elf.largest_page(provider)):
+        raise refusal(f"would no longer load where pages are {page >> 10} KiB")
 
 
 def _newest_glibc(versions: Iterable[str | None]) -> tuple[int, ...]:

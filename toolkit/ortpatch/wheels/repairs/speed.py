@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ortpatch import architecture, elf, resources
+from ortpatch import elf, resources
 from ortpatch.errors import CheckFailedError
 from ortpatch.host import cuda
 from ortpatch.records import Behaviour, Binary, Speed
@@ -44,11 +44,12 @@ class SpeedRepair:
         by_dlsym, major = _is_bound_by_dlsym(binary, imports), query_cache.runtime_major(binary, imports)
         links = [StandIn(cuda.runtime_soname(major), {cuda.QUERY[major], *_CALLED_IN_RUNTIME})]
         if by_dlsym:  # As an older glibc has it. A newer one still serves that.
-            links.append(StandIn("libdl.so.2", ["dlsym"], architecture.this().first_glibc))
+            links.append(StandIn("libdl.so.2", ["dlsym"], binary.platform.first_glibc))
         else:
             links.append(StandIn(cuda.CUDNN, _CUDNN | _CALLED_IN_CUDNN))
         return Library(
             self.level,
+            binary.platform,
             sorted(file.name for file in resources.NATIVE.glob("shipped/*.c")),
             {"CUDA_MAJOR": major, "LEVEL": self.level.upper(), "BY_DLSYM": int(by_dlsym)},
             links,

@@ -1,0 +1,69 @@
+"""A Python for another platform than this machine's, which qemu runs. It loads that platform's ORT."""
+
+import shutil
+from pathlib import Path
+
+from ortpatch import platforms, process, progress
+from ortpatch.config.settings import Tags
+from ortpatch.errors import UnavailableError
+from ortpatch.fetch import archives, debian
+from ortpatch.fetch.index import Index
+from ortpatch.files import key_of, write_text
+from ortpatch.platforms import Platform
+
+PYTHON, _NUMPY = "3.11", "2.2.6"
+# Pointer authentication and scalable vectors are slow to emulate, and nothing needs them.
+_PROCESSORS = {platforms.AARCH64: "max,pauth=off,sve=off", platforms.X86_64: "max"}
+_NEOVERSE = (
+    "CPU implementer : 0x41\nCPU architecture: 8\nCPU variant : 0x0\nCPU part : 0xd0c\nCPU revision : 0\n"
+)
+_IMPORTS = "import ctypes, dataclasses, hashlib, numpy.random, numpy.typing, pickle, pkgutil, tempfile"
+
+
+def qemu(platform: Platform) -> str:
+    if found := shutil.which(f"qemu-{platform.name}") or shutil.which(f"qemu-{platform.name}-static"):
+        return found
+    raise UnavailableError(
+        f"An ORT for {platform.name} cannot be run on this {platforms.this().name} machine, "
+        f"as qemu-{platform.name} is not on PATH.",
+        "Install the package qemu-user.",
+    )
+
+
+def python(index: Index, platform: Platform) -> tuple[str, ...]:
+    """The command that starts it."""
+    program, packages = qemu(platform), _packages(platform)
+
+    def command(root: Path) -> tuple[str, ...]:
+        # The program itself names its loader by a link that leads out of the root.
+        loader = root / "lib" / platform.triplet / platform.loader
+        emulator = (program, "-cpu", _PROCESSORS[platform], "-U", "LD_PRELOAD", "-L", str(root))
+        return (*emulator, str(loader), "--inhibit-cache", str(root / f"usr/bin/python{PYTHON}"))
+
+    def fill(root: Path) -> None:
+        with progress.step(f"Installing a Python for {platform.name}"):
+            for path, sha256 in packages:
+                package = debian.fetch(index.store, index.remotes().debian, path, sha256)
+                archives.extract(package, root, _is_needed)
+            numpy = index.wheel("numpy", _NUMPY, Tags(python=PYTHON, platform=platform.name))
+            archives.extract(numpy, root / "usr/lib/python3/dist-packages")
+            if platform == platforms.AARCH64:  # ORT crashes on the host's, which qemu shows before 8.1.
+                write_text(root / "proc/cpuinfo", cpuinfo(1))
+            # This also leaves the bytecode that each worker would otherwise compile again.
+            process.check([*command(root), "-I", "-c", _IMPORTS], f"{program} cannot run Python.")
+
+    return command(index.store.entry("tools", key_of(packages, _NUMPY), fill))
+
+
+def cpuinfo(cores: int) -> str:
+    """That of an Arm server."""
+    return "".join(f"processor : {core}\nFeatures : fp asimd\n{_NEOVERSE}\n" for core in range(cores))
+
+
+def _packages(platform: Platform) -> list[list[str]]:
+    lines = Path(__file__).with_name("emulation.lock").read_text().splitlines()
+    return [line.split() for line in lines if f"_{platform.debian}.deb " in line]
+
+
+def _is_needed(member: str) -> bool:
+    return member.startswith(("lib/", "usr/lib/", "usr/bin/")) and not member.endswith("/sitecustomize.py")
