@@ -1,10 +1,16 @@
 """Thin sessions: each installs the package and calls its command. Arguments go after `--`."""
 
+import os
+import platform
+import shutil
 from pathlib import Path
 
 import nox
 
 SHIPPED = Path("toolkit/ortpatch/native/shipped")
+# The first official release that queries, and one that does not. Wheels for Arm start at 1.29.
+REGRESSED, CLEAN = ("1.29.0", "1.32.0") if platform.machine() == "aarch64" else ("1.28.0", "1.27.0")
+EMULATION = {"qemu-aarch64-static": "qemu-user-static", "mmdebstrap": "mmdebstrap", "readelf": "binutils"}
 
 nox.options.sessions = ["lint", "typecheck", "tests"]
 nox.options.reuse_venv = "yes"
@@ -47,14 +53,14 @@ def build_stock(session: nox.Session) -> None:
 
 @nox.session
 def hotfix(session: nox.Session) -> None:
-    """Repair an official binary without compiling (1.28.0)."""
-    ortpatch(session, "hotfix", *(session.posargs or ["1.28.0"]))
+    """Repair an official binary without compiling (1.28.0, or 1.29.0 on Arm)."""
+    ortpatch(session, "hotfix", *(session.posargs or [REGRESSED]))
 
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Benchmark some wheels (1.27.0 and 1.28.0)."""
-    ortpatch(session, "bench", *(session.posargs or ["1.27.0", "1.28.0"]))
+    """Benchmark some wheels (1.27.0 and 1.28.0, or 1.32.0 and 1.29.0 on Arm)."""
+    ortpatch(session, "bench", *(session.posargs or [CLEAN, REGRESSED]))
 
 
 @nox.session
@@ -68,6 +74,17 @@ def rankings(session: nox.Session) -> None:
     """Hold the speed repair to the real cuDNN's rankings for seven GPUs. It needs no GPU."""
     session.install("-e", ".")
     session.run("python", "tests/rankings/judge.py", *session.posargs)
+
+
+@nox.session
+def aarch64(session: nox.Session) -> None:
+    """On x86-64 Debian, test the wheels for Arm, and ortpatch on Arm, under emulation."""
+    if missing := [package for program, package in EMULATION.items() if not shutil.which(program)]:
+        if os.geteuid():
+            session.error(f"Install these packages first: {' '.join(missing)}")
+        session.run("apt-get", "update", "-qq", external=True)
+        session.run("apt-get", "install", "-y", "-qq", "--no-install-recommends", *missing, external=True)
+    check(session, "pytest", "-m", "slow", "-n", "2", "--dist", "loadfile", "tests/aarch64", *session.posargs)
 
 
 @nox.session

@@ -15,7 +15,7 @@ permissions:
 
 jobs:
   list:
-    runs-on: ubuntu-latest
+    runs-on: ${{ inputs.runner }}  # The group may depend on its platform.
     outputs:
       matrix: ${{ steps.list.outputs.matrix }}
     steps:
@@ -28,7 +28,7 @@ jobs:
           GROUP: ${{ inputs.group }}
         run: |
           ortpatch matrix --list --json -- "$GROUP" > list.json
-          echo "matrix=$(jq -c . list.json)" >> "$GITHUB_OUTPUT"
+          echo "matrix=$(tr -d '\n' < list.json)" >> "$GITHUB_OUTPUT"
 
   # A job also runs its build's baseline, since only the same run can vouch for it.
   build:
@@ -55,6 +55,21 @@ jobs:
         with:
           name: results-${{ strategy.job-index }}
           path: results
+
+  # It is not merged, since builds of one name on two platforms are not the same build.
+  arm:
+    runs-on: ubuntu-24.04-arm
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with: {python-version: "3.12"}
+      - run: pip install .
+      - run: ortpatch matrix --out results
+      - if: ${{ !cancelled() }}
+        run: ortpatch report results --out report --markdown >> "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with: {name: report-aarch64, path: report}
 
   merge:
     needs: build

@@ -1,0 +1,62 @@
+"""Debian's arm64 in a folder, entered as if it were the machine.
+
+    python tests/aarch64/arm_debian.py ROOT COMMAND...
+
+qemu starts its programs through a binfmt_misc that belongs to a private namespace, so nothing of the host is
+changed. That needs Linux 6.7, and the packages mmdebstrap and qemu-user-static.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from ortpatch.fetch import debian
+from ortpatch.host import emulation
+
+PACKAGES = "base-files,bash,coreutils,dash,findutils,grep,sed,libc-bin,g++,git,patch,python3-dev,python3-venv"
+_REGISTRATION = "/usr/lib/binfmt.d/qemu-aarch64.conf"
+_SHARED = [
+    "/dev",
+    "/proc",
+    "/sys",
+    "/etc/resolv.conf",
+    "/etc/hosts",
+    "/etc/passwd",
+    "/etc/ssl",
+    "/etc/pip.conf",
+]
+_ENTER = f"""set -eu
+root=$1 folder=$2; shift 2
+mount -t binfmt_misc none "$root/binfmt"
+cat {_REGISTRATION} > "$root/binfmt/register"
+while [ "$1" != -- ]; do mount --rbind "$1" "$root$1"; shift; done; shift
+mount --bind "$root/cpuinfo" "$root/proc/cpuinfo"
+exec chroot "$root" /usr/bin/env -C "$folder" PATH=/usr/bin:/bin HOME=/root "$@"
+"""
+
+
+def create(root):
+    """The packages are only unpacked, so the one link that their scripts would make is made here."""
+    if not (root / "cpuinfo").exists():
+        command = ["mmdebstrap", "--quiet", "--variant=extract", "--arch=arm64", f"--include={PACKAGES}"]
+        subprocess.run([*command, "bookworm", root, debian.mirror(None)], check=True)
+        (root / "usr/bin/c++").symlink_to("g++")
+        (root / "binfmt").mkdir()
+        (root / "cpuinfo").write_text(emulation.cpuinfo(os.cpu_count()))
+
+
+def inside(root, folder, command, shared=()):
+    """The command that runs `command` there, in a folder of the host. It sees those `shared` too."""
+    places = [place for place in map(Path, [*_SHARED, *shared, folder]) if place.exists()]
+    for place in places:
+        point = root / place.relative_to("/")
+        point.parent.mkdir(parents=True, exist_ok=True)
+        point.mkdir(exist_ok=True) if place.is_dir() else point.touch()
+    unshare = ["unshare", "--user", "--map-root-user", "--mount"]
+    return [*unshare, "sh", "-c", _ENTER, "enter", root, folder, *places, "--", *command]
+
+
+if __name__ == "__main__":
+    create(top := Path(sys.argv[1]).absolute())
+    sys.exit(subprocess.call(inside(top, Path.cwd(), sys.argv[2:])))
