@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.real, pytest.mark.slow]
 REPOSITORY = Path(__file__).parents[2]
 APP = """\
 import numpy, onnxruntime, sys
-session = onnxruntime.InferenceSession("vocoder.onnx", providers=sys.argv[1:])
+session = onnxruntime.InferenceSession("model/vocoder.onnx", providers=sys.argv[1:])
 for length in (20, 30, 40):
     session.run(None, {"x": numpy.zeros((1, 80, length), "f")})
 """
@@ -54,7 +54,7 @@ def arm(tmp_path_factory, real_index):
         "env/bin/pip", "install", "--no-compile", *home.glob("ortpatch-*.whl"), "onnxruntime-gpu==1.29.0"
     )
     (home / "app.py").write_text(APP)
-    shutil.copy(generated.model_file(real_index.store, "vocoder", 0), home / "vocoder.onnx")
+    shutil.copytree(generated.model_file(real_index.store, "vocoder", 0).parent, home / "model")
     yield machine
     shutil.rmtree(home)
     shutil.rmtree(machine.root)

@@ -97,6 +97,8 @@ def _zig(index: Index, platform: Platform) -> tuple[list[str], process.Environme
     others = dict.fromkeys(["CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "ZIG_LIBC", "ZIG_LIB_DIR"])
     # Zig would spend seconds on compiling a runtime library that none of ours calls.
     command = [str(zig), "cc", "-target", f"{platform.triplet}.2.17", "-rtlib=none"]
+    # If it finds a GCC for Arm, it turns atomics into calls to that library, even under -mno-outline-atomics.
+    command.append(f"--gcc-toolchain={os.devnull}")
     return command, {**others, **caches}
 
 
