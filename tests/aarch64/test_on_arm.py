@@ -29,16 +29,16 @@ class Arm:
     def __init__(self, root, home):
         self.root, self.home = root, home
 
-    def run(self, *command, status=0):
+    def run(self, *command):
         settings = [f"ORTPATCH_CACHE={self.home}/cache"]
         command = arm_debian.inside(self.root, self.home, [*settings, *command], [REPOSITORY])
         finished = subprocess.run(command, capture_output=True, text=True)
-        assert finished.returncode == status, finished.stdout + finished.stderr
+        assert finished.returncode == 0, finished.stdout + finished.stderr
         return finished.stdout
 
-    def ortpatch(self, line, status=0):
+    def ortpatch(self, line):
         command, *rest = line.split()
-        return json.loads(self.run("env/bin/ortpatch", command, "--json", *rest, status=status))
+        return json.loads(self.run("env/bin/ortpatch", command, "--json", *rest))
 
 
 @pytest.fixture(scope="module")

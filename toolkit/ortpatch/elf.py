@@ -52,16 +52,20 @@ def platform(library: Path) -> platforms.Platform:
 def largest_page(library: Path) -> int:
     """The largest size of page, of those that its platform has, with which it can be loaded."""
     with opened(library) as elf:
-        page = _PLATFORMS[elf["e_machine"]].largest_page
-        spans = [(s["p_vaddr"], s["p_offset"], s["p_memsz"]) for s in elf.iter_segments("PT_LOAD")]
-        page = min(page, *(segment["p_align"] or 1 for segment in elf.iter_segments("PT_LOAD")))
-    # A page has one place in the file and one protection, so two segments cannot share it.
-    while any((address - offset) % page for address, offset, _ in spans) or any(
-        page > 1 and (one + size - 1) // page >= other // page
-        for (one, _, size), (other, _, _) in itertools.pairwise(spans)
-    ):
+        segments = list(elf.iter_segments("PT_LOAD"))
+        page = min(_PLATFORMS[elf["e_machine"]].largest_page, *(one["p_align"] or 1 for one in segments))
+    while page > 1 and not _fit_pages(segments, page):
         page //= 2
     return page
+
+
+def _fit_pages(segments: list[Any], page: int) -> bool:
+    """A page has one place in the file and one protection, so two segments cannot share it."""
+    are_aligned = all((one["p_vaddr"] - one["p_offset"]) % page == 0 for one in segments)
+    return are_aligned and all(
+        (one["p_vaddr"] + one["p_memsz"] - 1) // page < following["p_vaddr"] // page
+        for one, following in itertools.pairwise(segments)
+    )
 
 
 @contextmanager

@@ -74,8 +74,7 @@ def bench(*targets: Place | Sequence[Place], **given: Unpack[Options]) -> Report
 def run_matrix(*names: str | Sequence[str], **given: Unpack[Options]) -> Report:
     """Measures groups or builds of the matrix file, and judges each build."""
     with opened(given.get("file"), given.get("offline", False)) as project:
-        builds = selection.builds(project.matrix, many(names), _tags(given))
-        selection.explain_groups(project, many(names), _tags(given))
+        builds = _selected(project, many(names), given)
         return _run(project, builds, "run_matrix", many(names), given)
 
 
@@ -88,13 +87,19 @@ def list_matrix(names: Sequence[str], file: Place | None, platform: str | None) 
 
 def export_matrix(names: Sequence[str], folder: Path, **given: Unpack[Options]) -> Export:
     with opened(given.get("file"), given.get("offline", False)) as project:
-        builds = selection.builds(project.matrix, names, _tags(given))
-        selection.explain_groups(project, names, _tags(given))
+        builds = _selected(project, names, given)
         require_writable(folder, "--export")
         workloads = selection.workloads(project, given, True)
         limits.require_within(len(builds), workloads, 1)
         export.warn_of_faults(project, builds, workloads)
         return Export(file=export.export(project, builds, workloads, folder))
+
+
+def _selected(project: Project, names: Sequence[str], given: Options) -> selection.Builds:
+    tags = _tags(given)
+    builds = selection.builds(project.matrix, names, tags)
+    selection.explain_groups(project, names, tags)
+    return builds
 
 
 def _tags(given: Options) -> Tags:

@@ -42,7 +42,6 @@ class Compilation:
     source: origin.Origin
     patches: list[patchfile.Patch]
     frontend: str | None
-    python: str
     architectures: tuple[int, ...]
 
     @classmethod
@@ -72,11 +71,14 @@ class Compilation:
             source=source,
             patches=patches,
             frontend=settings.frontend and project.index.complete(frontend.PROJECT, settings.frontend),
-            python=settings.tags.python,
             architectures=tuple(
                 sorted(set(settings.arch or ([gpu.arch] if gpu else project.matrix.toolchain.arch)))
             ),
         )
+
+    @property
+    def python(self) -> str:
+        return self.settings.tags.python
 
     def key(self) -> str:
         supplied = {
