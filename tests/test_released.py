@@ -1,7 +1,8 @@
 """What 0.1.0 (commit 7f65437) offered still works.
 
 formats/calls-1.json was made by running that commit on the files below. For each call it has the exit status
-and the JSON answer, with a type's name in place of any value that depends on the run or is a sentence."""
+and the JSON answer, with a type's name in place of any value that depends on the run or is a sentence.
+Flags that never acted, and that are now refused, have been taken out of the calls."""
 
 import ast
 import json

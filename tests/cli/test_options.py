@@ -1,4 +1,4 @@
-"""Every option acts, or is named in a warning. `~` and a patch conflict mean the same everywhere."""
+"""Every flag acts, or is refused. `~` and a patch conflict mean the same everywhere."""
 
 import re
 import shutil
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fakes import models, ort_tree, samples, toy_ort
+from fakes import installs, models, ort_tree, samples, toy_ort
 from ortpatch.report import folders
 from ortpatch.report.verdicts import judge
 
@@ -20,35 +20,78 @@ def things(tmp_path, matrix_file):
     models.write("plain")
     ort_tree.write(Path("tree"))
     folders.write(Path("stored"), judge(samples.pair()))
-    matrix_file("builds: {a: {wheel: toy.whl}, b: {wheel: toy.whl, python: 3.12}}")
+    np.savez("run.npz", x=np.zeros((1, 8, 9), "f"))
+    matrix_file("builds: {a: {wheel: toy.whl}}")
 
 
+EXPORT = "matrix a --model plain.onnx --export e"
 IDLE = {
-    "matrix a --model plain.onnx --export e --device null --rounds 2 --cpu --breakdown --out o": "--device --rounds --cpu --breakdown --out",
-    "matrix a --model plain.onnx --export e --runs 3 --offline": "",
-    "matrix b --model plain.onnx --export e": "python",
-    "matrix --list --runs 3 --export e --file matrix.yaml": "--export --runs",
-    "matrix --schema --list --file matrix.yaml": "--list --file",
-    "matrix a --workload conformance --runs 3 --option use_tf32=0 --export e": "--runs --option",
+    **{f"{EXPORT} {flag}": flag.split()[0] for flag in ("--device null", "--rounds 2", "--cpu", "--out o")},
+    f"{EXPORT} --python 3.12": "--python",
+    f"{EXPORT} --inputs run.npz --shape t=9..20 --pattern fixed": "--shape for t",
+    "matrix --list --runs 3": "--runs",
+    "matrix --list --export e": "--export",
+    "matrix --schema --list": "--list",
+    "matrix a --workload conformance --runs 3 --export e": "--runs",
+    "matrix a --workload conformance --option use_tf32=0 --export e": "--option",
     f"bench toy.whl {QUICK} --breakdown": "--breakdown",
-    "report stored --file matrix.yaml --markdown --json": "--file --markdown",
-    "report stored --markdown --offline": "",
-    "cache --file matrix.yaml --older-than 3": "--file --older-than",
-    "cache prune --older-than 3": "",
-    "hotfix toy.whl --python 3.12": "python",
-    "patch --source tree --check --out o --frontend 1.24.0": "--out --frontend",
+    f"bench toy.whl {QUICK} --python 3.12": "--python",
+    "bench toy.whl --device null --model plain.onnx --inputs run.npz --shape t=9;x=0..1": "--shape for t, x",
+    "report stored --markdown --json": "--markdown",
+    "cache --older-than 3": "--older-than",
+    "doctor --out o": "--out",
+    "hotfix toy.whl --python 3.12": "--python",
+    "hotfix toy.whl --env env": "--env",
+    "inspect --python 3.12": "--python",
+    "patch --source tree --check --out o": "--out",
+    "patch --source tree --check --frontend 1.24.0": "--frontend",
+    "build --source tree --frontend 1.24.0 --dependency cudnn_frontend=tree": "--dependency cudnn_frontend",
 }
 
 
-def test_an_option_that_cannot_act_is_named_and_the_call_still_works(ortpatch, things):
-    for call, idle in IDLE.items():
+def test_a_flag_that_cannot_act_is_refused_and_nothing_is_written(ortpatch, things):
+    installs.environment()
+    before = sorted(Path().iterdir())
+    for call, flag in IDLE.items():
         finished = ortpatch(*call.split())
-        assert (finished.status, re.findall(r"warning: (\S+).* has no effect", finished.err)) == (
-            0,
-            idle.split(),
-        ), call
-    assert "--file has no effect" in ortpatch("record", "--file", "matrix.yaml", "--", "true").err
-    assert "Did you mean 'work'" in ortpatch("cache", "show", "wrok").err
+        assert (finished.status, f"error: {flag} cannot act here: " in finished.err) == (2, True), call
+    for call in ("report stored --file matrix.yaml", "cache --file matrix.yaml", "record --file m -- true"):
+        finished = ortpatch(*call.split())
+        assert (finished.status, "No such option" in finished.err) == (2, True), call
+    misspelt = ortpatch("cache", "show", "wrok")
+    assert (misspelt.status, "Did you mean 'work'" in misspelt.err) == (2, True)
+    assert sorted(Path().iterdir()) == before
+
+
+def test_a_call_that_gets_what_it_asks_for_has_no_warning(ortpatch, things, tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_FIND_LINKS", str(toy_ort.wheel(tmp_path / "index").parent))
+    shutil.copy("toy.whl", "toy-1-cp312-cp312-any.whl")
+    np.savez("mel.npz", x=np.zeros((1, 80, 9), "f"))
+    for call in (
+        f"{EXPORT} --shape t=9..20 --runs 3 --offline",
+        "matrix a --workload conformance --workload vocoder --runs 3 --export e2",
+        "bench toy.whl --device null --workload vocoder --inputs mel.npz --pattern fixed --runs 1",
+        f"bench 1.28.0 toy.whl {QUICK} --python 3.12",
+        "matrix a --workload conformance --optimization basic --export e3",
+        "inspect toy-1-cp312-cp312-any.whl --python 3.12",
+        "report stored --markdown --offline",
+        "cache prune --older-than 3",
+    ):
+        finished = ortpatch(*call.split())
+        assert (finished.status, "warning" in finished.err) == (0, False), call
+
+
+def test_a_matrix_file_runs_with_its_idle_keys(ortpatch, things, matrix_file):
+    matrix_file(
+        "builds: {a: {wheel: toy.whl, python: 3.12}}\n"
+        "workloads:\n"
+        "  m: {model: plain.onnx, builtin: vocoder, inputs: run.npz, shape: t=9, patterns: fixed, runs: 1}\n"
+        "  conformance: {runs: 5}"
+    )
+    finished = ortpatch("matrix", "--workload", "m", "--workload", "conformance", "--export", "e")
+    idle = re.findall(r"warning: `(\w+).* in the matrix file is not used", finished.err)
+    assert (finished.status, sorted(idle)) == (0, ["builtin", "python", "runs", "shape"])
+    assert ortpatch("matrix", "--device", "null").status == 0
 
 
 def test_a_tilde_is_the_home_folder_in_every_path(ortpatch, things, tmp_path, monkeypatch):
@@ -81,13 +124,10 @@ def test_a_folder_named_tilde_is_not_the_home_folder(ortpatch, things, tmp_path,
     assert (wheel.parent.samefile("~/x"), ortpatch("inspect", f"./~/x/{wheel.name}").status) == (True, 0)
 
 
-def test_no_model_and_no_item_of_a_shape_is_dropped_in_silence(ortpatch, things):
+def test_no_model_is_dropped_in_silence(ortpatch, things):
     shutil.copy("plain.onnx", "plain-3.onnx")
     flags = QUICK.replace("--model", "--model plain-3.onnx --model plain.onnx --model").split()
     assert len(ortpatch("bench", "toy.whl", *flags, "--json").json["results"]) == 3
-    np.savez("run.npz", x=np.zeros((1, 8, 9), "f"))
-    flags = QUICK.replace("unique", "fixed").replace("9..20", "9..20;x=0..1").split()
-    assert "--shape for t, x has no effect" in ortpatch("bench", "toy.whl", *flags, "--inputs", "run.npz").err
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,11 @@ class InputError(OrtpatchError):
     exit_status = 2
 
 
+class IdleFlagError(InputError):
+    def __init__(self, flag: str, why: str) -> None:
+        super().__init__(f"{flag} cannot act here: {why}.", "Leave it out.")
+
+
 class CheckFailedError(OrtpatchError):
     """An expectation or a patch failed."""
 

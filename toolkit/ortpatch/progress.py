@@ -37,9 +37,9 @@ def note(text: str) -> None:
     listener.get().note(redact(text))
 
 
-def no_effect(what: str, why: str) -> None:
-    """For a setting that cannot act here. Refusing it would break calls that otherwise work."""
-    note(f"warning: {what} has no effect: {why}.")
+def idle_key(key: str, why: str) -> None:
+    """A flag that cannot act is refused, but a matrix file that opened once must always open."""
+    note(f"warning: {key} in the matrix file is not used: {why}.")
 
 
 def advance(fraction: float, detail: str) -> None:

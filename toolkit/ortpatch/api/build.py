@@ -11,10 +11,10 @@ from ortpatch.builds.kinds import Delivery, deliver
 from ortpatch.builds.project import Place, Project, opened
 from ortpatch.config import reader
 from ortpatch.config.settings import DEFAULT_REF, BuildSettings
-from ortpatch.errors import InputError
+from ortpatch.errors import IdleFlagError
 from ortpatch.files import key_of
 from ortpatch.paths import require_writable
-from ortpatch.source.patchfile import ATTENTION_FIX
+from ortpatch.source.patchfile import ATTENTION_FIX, FRONTEND
 from ortpatch.wheels.binary import open_binary
 
 
@@ -38,7 +38,9 @@ def build(
 ) -> Delivery | Check:
     """Compiles a CUDA wheel and proves that it runs. With `check`, compiles only the patched files."""
     if check and out:
-        raise InputError("--check makes no wheel.", "Leave out --out.")
+        raise IdleFlagError("--out", "--check makes no wheel")
+    if frontend and FRONTEND in (dependencies or {}):
+        raise IdleFlagError(f"--dependency {FRONTEND}", "--frontend replaces it")
     with opened(file, offline) as project:
         project.override(dependencies or {}, jobs)
         settings = reader.from_options(

@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from ortpatch import progress
 from ortpatch.cache.store import Store
 from ortpatch.errors import InputError, suggest
 from ortpatch.files import key_of, remove
@@ -46,9 +45,7 @@ class Contents(Record):
 def cache(prune: bool, kinds: Sequence[str], older_than: float) -> Contents:
     store = Store.open()
     for kind in (kind for kind in kinds if kind not in KINDS):
-        if prune:
-            raise InputError(f"The cache has no kind {kind!r}.", suggest(kind, KINDS))
-        progress.note(f"warning: The cache has no kind {kind!r}. {suggest(kind, KINDS)}")
+        raise InputError(f"The cache has no kind {kind!r}.", suggest(kind, KINDS))
     freed = _prune(store, kinds, older_than) if prune else 0
     rows = [row for row in _usage(store) if prune or not kinds or row.kind in kinds]
     return Contents(path=store.root, bytes=sum(row.bytes for row in rows), freed_bytes=freed, kinds=rows)

@@ -9,7 +9,7 @@ from ortpatch.builds import installed, installing, kinds
 from ortpatch.builds.installed import Install
 from ortpatch.builds.project import Place, opened
 from ortpatch.builds.repairing import Hotfix, repaired
-from ortpatch.errors import InputError, as_ours
+from ortpatch.errors import IdleFlagError, InputError, as_ours
 from ortpatch.host import environments
 from ortpatch.paths import require_writable
 from ortpatch.records import Level
@@ -50,9 +50,9 @@ def hotfix(
         if given[one] and given[other]:
             raise InputError(f"--{one} and --{other} were both given.", f"Give one: {why}.")
     if platform and (install or undo or not target):
-        raise installed.has_its_own_platform()
+        raise IdleFlagError("--platform", installed.HAS_ITS_OWN_TAGS)
     if no_backup and not install:
-        raise InputError("--no-backup goes with --install.", "Add --install, or leave it out.")
+        raise IdleFlagError("--no-backup", "it goes with --install")
     level: Level = "fastest" if fastest else "fast" if fast else "queries"
     if undo:  # It needs no cache, so it works where none can be written.
         with as_ours():

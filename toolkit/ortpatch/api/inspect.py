@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ortpatch import progress
 from ortpatch.api.arguments import checked
 from ortpatch.builds import expecting, installed, kinds
 from ortpatch.builds.expecting import Expected
 from ortpatch.builds.inspection import Inspection, inspect_binary, inspect_install
 from ortpatch.builds.installed import Install
 from ortpatch.builds.project import Place, Project, opened
-from ortpatch.errors import CheckFailedError, InputError, OrtpatchError
+from ortpatch.errors import CheckFailedError, IdleFlagError, InputError, OrtpatchError
 from ortpatch.fetch import archives
 from ortpatch.host import environments
 from ortpatch.measure import behaviour
@@ -32,17 +31,15 @@ def inspect(
     offline: bool = False,
 ) -> Inspection:
     """Says what a release, a binary or a source tree is. The default is the installed ORT."""
-    if env and (target or python):
-        raise InputError(f"{target or '--python'} and --env were both given.", "Give one of them.")
-    if platform and not target:
-        raise installed.has_its_own_platform()
+    if env and target:
+        raise InputError(f"{target} and --env were both given.", "Give one of them.")
+    if (python or platform) and not target:
+        raise IdleFlagError("--python" if python else "--platform", installed.HAS_ITS_OWN_TAGS)
     expected = [expect] if isinstance(expect, str) else expect
     if expected and not target:  # No other environment's ORT may pass for this one's.
         env = env or environments.activated()
     with opened(file, offline) as project:
         if not target:
-            if python:
-                progress.no_effect("--python", "an installed ORT has its own Python")
             return _of_environment(project, Path(env) if env else None, expected)
         path, label = kinds.locate(project, target, None, python, platform), str(target)
         if (path / pin.DEPS).is_file() or _is_source_archive(path):

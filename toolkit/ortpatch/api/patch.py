@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ortpatch import outputs, progress
+from ortpatch import outputs
 from ortpatch.builds.project import Project, opened
 from ortpatch.cache.mirror import is_mirror, mirror
 from ortpatch.config.settings import DEFAULT_REF
-from ortpatch.errors import InputError
+from ortpatch.errors import IdleFlagError, InputError
 from ortpatch.paths import require_writable
 from ortpatch.records import Record, Tree, Versioned
 from ortpatch.source import frontend, in_place, origin, patchfile, pin, prepare, series
@@ -54,8 +54,8 @@ def patch(
     if version and not check:
         raise InputError("--frontend goes with --check.", "To move the pin, use `build --frontend`.")
     if out and check:
-        progress.no_effect("--out", "--check writes nothing")
-    elif out and len(set(refs)) > 1:
+        raise IdleFlagError("--out", "--check writes nothing")
+    if out and len(set(refs)) > 1:
         raise InputError("--out is the folder of one tree.", "Give one REF, or leave --out out.")
     with opened(**common) as project:
         source = project.local(source)
@@ -96,7 +96,7 @@ def _check(
 ) -> Patching:
     tree = _frontend_folder(project, ref, source)
     if version and (tree or not prepare.split(patches)[1]):
-        progress.no_effect("--frontend", "it chooses the headers for a patch to the frontend of an ORT tree")
+        raise IdleFlagError("--frontend", "it chooses the headers for a patch to the frontend of an ORT tree")
     if tree:
         return Patching(source=str(source), patches=_classify_frontend(tree, patches)[1])
     located = origin.locate(project.locations, ref, source)

@@ -56,11 +56,9 @@ class Compilation:
         if source.settings and not settings.graft:
             patches += patchfile.load(source.settings.packaging_patches, project.folder)
         if settings.index and not settings.graft:
-            progress.no_effect("`index`", "only a release or a graft takes an official wheel")
+            progress.idle_key("`index`", "only a release or a graft takes an official wheel")
         if settings.frontend and patchfile.FRONTEND in project.matrix.dependencies:
-            progress.no_effect(
-                f"the dependency {patchfile.FRONTEND}", f"frontend {settings.frontend} replaces it"
-            )
+            progress.idle_key(f"`{patchfile.FRONTEND}`", f"frontend {settings.frontend} replaces it")
         if settings.profile == "lean":
             more = arguments.LEAN_GRAFT_COSTS if settings.graft else arguments.LEAN_WHOLE_COSTS
             progress.note(f"{arguments.LEAN_COSTS} {more}")

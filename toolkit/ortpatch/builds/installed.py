@@ -16,17 +16,12 @@ from ortpatch.wheels import added, binary, ledgers, packagings
 from ortpatch.wheels.in_place import InPlace
 from ortpatch.wheels.ledgers import Ledger
 
+HAS_ITS_OWN_TAGS = "it chooses the wheel of a release, and an installed ORT has its own"
 _INNER = ("", "capi")  # Where an install's libraries lie.
 
 
 class NoOrtError(UnavailableError):
     """An environment has none."""
-
-
-def has_its_own_platform() -> InputError:
-    return InputError(
-        "--platform chooses the wheel of a release, and an installed ORT has its own.", "Leave it out."
-    )
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from ortpatch import outputs, progress
 from ortpatch.builds.from_source import Compilation
 from ortpatch.builds.project import Place, Project, binary_build
 from ortpatch.config.settings import BuildSettings
-from ortpatch.errors import CheckFailedError, InputError
+from ortpatch.errors import CheckFailedError, IdleFlagError, InputError
 from ortpatch.host import environments
 from ortpatch.records import Binary, Level, Record
 from ortpatch.wheels import binary
@@ -24,8 +24,8 @@ def obtain(project: Project, settings: BuildSettings) -> Path:
         path = index.wheel(binary.PROJECT, index.complete(binary.PROJECT, settings.release, tags), tags)
     elif settings.wheel:
         path = settings.wheel
-        if settings.python:
-            progress.no_effect(f"python {settings.python}", f"it chooses a wheel, and {path.name} is given")
+        if not settings.is_for_its_python:
+            progress.idle_key(f"`python: {settings.python}`", f"it chooses a wheel, and {path.name} is given")
         own = settings.platform and binary.open_binary(project.store, path).platform.name
         if own != settings.platform:
             raise InputError(
@@ -53,11 +53,12 @@ def locate(
     platform: str | None = None,
 ) -> Path:
     """A release is taken for the Python of `env`."""
+    if env and not (python := environments.named(Path(env)).version):
+        raise IdleFlagError("--env", f"{env} has no Python for which to choose a wheel")
     settings = binary_build(target, python=python, platform=platform)
-    if env and (wanted := environments.named(Path(env)).version) and settings.release:
-        settings = binary_build(target, python=wanted, platform=platform)
-    elif env:
-        progress.no_effect("--env", f"it chooses the wheel of a release, and {target} is given")
+    if not settings.is_for_its_python:
+        why = f"it asks for a wheel for Python {python}, and {target} is given"
+        raise IdleFlagError("--env" if env else "--python", why)
     return obtain(project, settings)
 
 

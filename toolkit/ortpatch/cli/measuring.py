@@ -84,12 +84,12 @@ def matrix(names: tuple[str, ...], only_list: bool, schema: bool, export: Path |
     from ortpatch.config.schema import json_schema
 
     if schema:
-        options.unused(
+        options.refuse(
             "--schema only prints the schema", "names", "only_list", "export", *given.keys() - {"offline"}
         )
         output.say(json_schema(), nl=False)
     elif only_list:
-        options.unused(
+        options.refuse(
             "--list only lists the builds", "export", *given.keys() - {"file", "offline", "platform"}
         )
         listed = matrix.list_matrix(names, given["file"], given["platform"])
@@ -97,8 +97,9 @@ def matrix(names: tuple[str, ...], only_list: bool, schema: bool, export: Path |
             rows = (row.model_dump().values() for row in listed.include)
             output.table("Builds", ["Build", "Compiles", "Baseline", "Expect"], rows, 4)
     elif export:
-        why = "--export measures nothing, so give it on the other host"
-        options.unused(why, "device", "rounds", "cpu", "breakdown", "out")
+        options.refuse(
+            "--export leaves the measuring to the other host", "device", "rounds", "cpu", "breakdown", "out"
+        )
         packed = matrix.export_matrix(names, export, **_arguments(**given))
         if not output.as_json(packed):
             output.say(f"On the other host, run: ortpatch matrix --offline --file {quoted(packed.file)}")
@@ -111,7 +112,7 @@ def matrix(names: tuple[str, ...], only_list: bool, schema: bool, export: Path |
 @click.argument("paths", metavar="DIR...", nargs=-1, required=True, type=options.PATH)
 @click.option("--out", type=options.FOLDER, help="Write the merged results, Markdown and HTML here.")
 @flag("--markdown", "Print Markdown, to paste into an issue.")
-def report(paths: tuple[Path, ...], out: Path | None, markdown: bool, **_: Any) -> int:
+def report(paths: tuple[Path, ...], out: Path | None, markdown: bool) -> int:
     """Show stored results, merging several folders.
 
     \b
@@ -121,7 +122,7 @@ def report(paths: tuple[Path, ...], out: Path | None, markdown: bool, **_: Any) 
     from ortpatch.api.report import report
 
     if options.given("json"):
-        options.unused("--json prints JSON alone", "markdown")
+        options.refuse("--json prints JSON alone", "markdown")
     return output.report(report(paths, out), markdown)
 
 
@@ -152,7 +153,7 @@ def count(**given: Any) -> int:
 @click.command(cls=Command, reads_matrix=False, context_settings={"allow_interspersed_args": False})
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
 @click.option("--out", type=options.FOLDER, default="recording", show_default=True, help="Where to write it.")
-def record(command: tuple[str, ...], out: Path, **_: Any) -> int:
+def record(command: tuple[str, ...], out: Path) -> int:
     """Note the convolutions and attention that a Python program runs.
 
     The program may run on the CPU. The recording holds no weights and no input data. The exit status is the

@@ -9,6 +9,7 @@ import click
 from ortpatch import platforms, progress
 from ortpatch.cli import display
 from ortpatch.config import spelling
+from ortpatch.errors import IdleFlagError
 from ortpatch.paths import from_caller
 from ortpatch.printable import typed
 
@@ -61,30 +62,25 @@ def _remembered(text: str, *names: str) -> click.Option:
 
 OFFLINE = _remembered("Use only the cache and local files.", "--offline")
 VERBOSE = _remembered("Show each command that is run.", "-v", "--verbose")
+_JSON = _remembered("Print one JSON document and nothing else.", "--json")
+_FILE = click.Option(
+    ["--file"], type=PATH, help="The matrix file. [default: ./matrix.yaml, or the one shipped]"
+)
 
 
 class Command(click.Command):
-    """Every command takes these four options. Its function is given `file` and `offline`."""
+    """It adds the common options. If it reads the matrix file, its function is given `file` and `offline`."""
 
     def __init__(self, *arguments: Any, reads_matrix: bool = True, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
-        self._reads_matrix = reads_matrix
-        file = "The matrix file. [default: ./matrix.yaml, or the one shipped]"
-        json = _remembered("Print one JSON document and nothing else.", "--json")
-        self.params += [
-            click.Option(["--file"], type=PATH, help=file, hidden=not reads_matrix),
-            OFFLINE,
-            json,
-            VERBOSE,
-        ]
+        self.params += [_FILE, OFFLINE, _JSON, VERBOSE] if reads_matrix else [OFFLINE, _JSON, VERBOSE]
 
     def invoke(self, context: click.Context) -> Any:
         if self.name != "report":
             platforms.this()  # Before the imports that would fail elsewhere.
-        context.params["offline"] = bool(given("offline"))
+        if _FILE in self.params:
+            context.params["offline"] = bool(given("offline"))
         with progress.listening(display.listener(bool(given("verbose")))):
-            if not self._reads_matrix:
-                unused(f"{self.name} reads no matrix file", "file")
             return super().invoke(context)
 
 
@@ -96,16 +92,14 @@ def command_line() -> str:
     return typed(["ortpatch", *given("arguments")])
 
 
-def unused(why: str, *names: str) -> None:
-    """Warns of each of these parameters that was typed."""
+def refuse(why: str, *names: str) -> None:
+    """If any of these parameters was typed."""
     context = click.get_current_context()
     for parameter in context.command.params:
-        was_typed = (
-            context.get_parameter_source(parameter.name or "") == click.core.ParameterSource.COMMANDLINE
-        )
-        if was_typed and parameter.name in names:
+        source = context.get_parameter_source(parameter.name or "")
+        if parameter.name in names and source == click.core.ParameterSource.COMMANDLINE:
             is_option = isinstance(parameter, click.Option)
-            progress.no_effect(parameter.opts[0] if is_option else parameter.human_readable_name, why)
+            raise IdleFlagError(parameter.opts[0] if is_option else parameter.human_readable_name, why)
 
 
 def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:

@@ -33,9 +33,10 @@ def doctor(accept: bool, env: Path | None, file: Path | None, offline: bool, **g
     from ortpatch.api.accept import accept as check
     from ortpatch.api.doctor import doctor
 
-    for name in (name for name, value in given.items() if value):
-        if not accept or (name in ("inputs", "shape") and not given["model"]):
-            raise click.UsageError(f"--{name} goes with --{'model' if accept else 'accept'}.")
+    if not accept:
+        options.refuse("it goes with --accept", *given)
+    if not given["model"]:
+        options.refuse("it goes with --model", "inputs", "shape")
     if accept:
         return output.report(check(env, file=file, offline=offline, command=options.command_line(), **given))
     found = doctor(env, file=file, offline=offline)
@@ -64,7 +65,7 @@ def doctor(accept: bool, env: Path | None, file: Path | None, offline: bool, **g
     default=0,
     help="Prune only what has been unused this long.",
 )
-def cache(action: str, kinds: tuple[str, ...], older_than: float, **_: Any) -> None:
+def cache(action: str, kinds: tuple[str, ...], older_than: float) -> None:
     """Show what takes the cache's space, or prune it.
 
     \b
@@ -75,7 +76,7 @@ def cache(action: str, kinds: tuple[str, ...], older_than: float, **_: Any) -> N
     from ortpatch.api.cache import cache
 
     if action != "prune":
-        options.unused("it goes with `cache prune`", "older_than")
+        options.refuse("it goes with `cache prune`", "older_than")
     found = cache(action == "prune", kinds, older_than)
     if not output.as_json(found):
         if rows := [(row.kind, row.holds, row.entries, f"{row.bytes >> 20:,}") for row in found.kinds]:

@@ -126,6 +126,11 @@ class BuildSettings(Settings):
     def tags(self) -> Tags:
         return Tags(**self.model_dump(include=set(Tags.model_fields), exclude_none=True))
 
+    @property
+    def is_for_its_python(self) -> bool:
+        """`python` chooses a release or a compile. A file is what it is."""
+        return not (self.wheel and self.python) or f"-cp{self.python.replace('.', '')}-" in self.wheel.name
+
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
         if sum(map(bool, (self.release, self.wheel, self.compiled))) != 1:
@@ -162,6 +167,10 @@ class WorkloadSettings(Settings):
         if self.recording and others:
             raise ValueError(f"a recording has its own models and shapes; remove {others[0]}")
         return self
+
+
+class WorkloadWithShapeFlag(WorkloadSettings):
+    """Its `shape` is the caller's, so all of it must act."""
 
 
 class ToolchainSettings(Settings):

@@ -8,7 +8,7 @@ from ortpatch import catalogue, outputs, progress
 from ortpatch.builds import kinds
 from ortpatch.builds.project import Project
 from ortpatch.config.settings import WorkloadSettings
-from ortpatch.errors import InputError
+from ortpatch.errors import IdleFlagError, InputError
 from ortpatch.files import digest, key_of
 from ortpatch.matrix import admission
 from ortpatch.matrix.selection import Builds, Workloads
@@ -24,6 +24,8 @@ def warn_of_faults(project: Project, chosen: Builds, workloads: Workloads) -> No
         admission.check_names(project, chosen, {*catalogue.BUILT_IN, *workloads})
         for named in workloads.items():
             catalogue.cells(project.store, *named)
+    except IdleFlagError:
+        raise
     except InputError as error:
         progress.note(f"warning: {error}")
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ortpatch import catalogue, process, progress
 from ortpatch.builds import kinds
 from ortpatch.builds.project import Project
-from ortpatch.errors import InputError, OrtpatchError
+from ortpatch.errors import IdleFlagError, InputError, OrtpatchError
 from ortpatch.files import key_of
 from ortpatch.host import machine
 from ortpatch.matrix import admission, limits
@@ -114,12 +114,8 @@ def run(project: Project, request: Request) -> Results:
 
 def _cells(project: Project, request: Request) -> list[Cell]:
     """Checks all that can be checked before anything long starts."""
-    if request.cpu and not request.device.computes:
-        raise InputError(
-            "--cpu is a baseline for times, and the null device gives none.", "Use it with a GPU."
-        )
-    if request.breakdown and not request.device.computes:
-        progress.no_effect("--breakdown", "the null device gives no times")
+    if (request.cpu or request.breakdown) and not request.device.computes:
+        raise IdleFlagError("--cpu" if request.cpu else "--breakdown", "only a GPU gives times")
     limits.require_within(len(request.builds), request.workloads, request.rounds_of_each)
     admission.check_names(project, request.builds, {*catalogue.BUILT_IN, *request.workloads})
     try:

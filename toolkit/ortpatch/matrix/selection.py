@@ -10,8 +10,14 @@ from typing import Any, get_args
 from ortpatch import catalogue, progress
 from ortpatch.builds.project import Project, binary_build, many
 from ortpatch.config import reader
-from ortpatch.config.settings import BuildSettings, MatrixSettings, Tags, WorkloadSettings
-from ortpatch.errors import InputError, OrtpatchError, suggest
+from ortpatch.config.settings import (
+    BuildSettings,
+    MatrixSettings,
+    Tags,
+    WorkloadSettings,
+    WorkloadWithShapeFlag,
+)
+from ortpatch.errors import IdleFlagError, InputError, OrtpatchError, suggest
 from ortpatch.recording import schema
 from ortpatch.records import Speed
 from ortpatch.wheels.binary import PROJECT
@@ -20,6 +26,7 @@ from ortpatch.workloads.trials import SEARCH
 Builds = dict[str, BuildSettings]
 Workloads = dict[str, WorkloadSettings]
 _OF_WORKLOADS = ("shape", "inputs", "optimization", "deterministic", "runs")
+_FIXED = f"conformance fixes all of its settings but {SEARCH}"
 
 
 def builds(matrix: MatrixSettings, names: Sequence[str], tags: Tags) -> Builds:
@@ -31,13 +38,23 @@ def builds(matrix: MatrixSettings, names: Sequence[str], tags: Tags) -> Builds:
             while baseline := matrix.builds[chain[-1]].baseline:
                 chain.append(baseline)
             chosen |= {build: matrix.builds[build] for build in reversed(chain)}
-    return {
-        n: reader.from_options(BuildSettings, **dict(build) | _given(tags)) for n, build in chosen.items()
+    return _tagged(chosen, tags)
+
+
+def _tagged(chosen: Builds, tags: Tags) -> Builds:
+    """--python need not suit every file, since releases and files may be measured together."""
+    given = tags.model_dump(exclude_unset=True)
+    found = {name: build.model_copy(update=given) for name, build in chosen.items()}
+    if "python" not in given:
+        return found
+    others = {
+        name: b.model_copy(update={"python": None}) for name, b in found.items() if not b.is_for_its_python
     }
-
-
-def _given(tags: Tags) -> dict[str, Any]:
-    return tags.model_dump(exclude_unset=True)
+    if len(others) == len(found):
+        raise IdleFlagError(
+            "--python", f"every build is a file, and none is a wheel for Python {tags.python}"
+        )
+    return found | others
 
 
 def _own_group(matrix: MatrixSettings, name: str, tags: Tags) -> str | None:
@@ -81,7 +98,7 @@ def targets(given: Sequence[str], tags: Tags) -> Builds:
         raise InputError("There is no build to measure.", "Give a release number or a wheel.")
     chosen: Builds = {}
     for target in given:
-        settings = binary_build(target, **_given(tags), baseline=next(iter(chosen), None))
+        settings = binary_build(target, baseline=next(iter(chosen), None))
         if settings.wheel and not settings.wheel.exists():
             raise InputError(
                 f"{target} is neither a release number nor a file.",
@@ -89,7 +106,7 @@ def targets(given: Sequence[str], tags: Tags) -> Builds:
             )
         name = settings.release or _short_name(Path(target))
         chosen[name if name not in chosen else f"{name} #{len(chosen) + 1}"] = settings
-    return chosen
+    return _tagged(chosen, tags)
 
 
 def for_recording(recording: Path, tags: Tags) -> Builds:
@@ -99,10 +116,10 @@ def for_recording(recording: Path, tags: Tags) -> Builds:
         raise InputError(
             f"{recording} was made with ORT {release}, which is no release.", "Name one, or a wheel."
         )
-    chosen = {release: binary_build(release, **_given(tags))}
+    chosen = {release: binary_build(release)}
     for level in get_args(Speed):
-        chosen[f"{release}-{level}"] = binary_build(release, **_given(tags), baseline=release, hotfix=level)
-    return chosen
+        chosen[f"{release}-{level}"] = binary_build(release, baseline=release, hotfix=level)
+    return _tagged(chosen, tags)
 
 
 def _short_name(path: Path) -> str:
@@ -124,8 +141,9 @@ def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> W
         folder = Path(os.path.realpath(schema.file_of(Path(given["recording"])))).parent
         label = _label(folder.name, 55, "recording").rstrip(".+-")
         return {label: reader.from_options(WorkloadSettings, **given, options=options)}
+    kind = WorkloadWithShapeFlag if "shape" in given else WorkloadSettings
     if "model" in given:
-        return _models(given | {"options": options})
+        return _models(kind, given | {"options": options})
     listed = project.matrix_for("workloads").workloads
     known = {name: WorkloadSettings() for name in catalogue.BUILT_IN} | listed
     for name in names:
@@ -141,26 +159,27 @@ def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> W
     for name in names or usual:
         own = known[name].model_dump(exclude_unset=True)
         axes = {**known[name].options, **options}
-        chosen[name] = reader.from_options(WorkloadSettings, **(own | given | {"options": axes}))
+        chosen[name] = reader.from_options(kind, **(own | given | {"options": axes}))
         if known[name].model and known[name].builtin:
-            progress.no_effect(f"`builtin` of {name}", "it has a `model`")
+            progress.idle_key(f"`builtin` of {name}", "it has a `model`")
         if catalogue.kind(name, known[name]).is_fixed:
-            _warn_of_fixed(name, known[name].model_dump(exclude_defaults=True), "`{}`")
+            for key in _beside_search(known[name].model_dump(exclude_defaults=True)):
+                progress.idle_key(f"`{key}` of {name}", _FIXED)
     if all(catalogue.kind(*named).is_fixed for named in chosen.items()):
-        _warn_of_fixed(" and ".join(chosen), {**arguments, "options": options}, "--{}")
+        for key in _beside_search({**arguments, "options": options}):
+            raise IdleFlagError({"patterns": "--pattern", "options": "--option"}.get(key, f"--{key}"), _FIXED)
     return chosen
 
 
-def _warn_of_fixed(workload: str, given: Mapping[str, Any], spelling: str) -> None:
+def _beside_search(given: Mapping[str, Any]) -> list[str]:
+    """The settings that a fixed workload would not keep to. It runs once, with basic optimisation."""
     names = (*_OF_WORKLOADS, "patterns", "seed", "rounds", "cpu", "breakdown")
-    idle = [name for name in names if given.get(name)]
-    idle += ["options"] * bool(given.get("options", {}).keys() - {SEARCH})
-    for name in idle:
-        name = {"patterns": "pattern", "options": "option"}.get(name, name) if "--" in spelling else name
-        progress.no_effect(spelling.format(name), f"{workload} fixes all of its settings but {SEARCH}")
+    kept = (("rounds", 1), ("optimization", "basic"))
+    idle = [name for name in names if given.get(name) and (name, given[name]) not in kept]
+    return idle + ["options"] * bool(given.get("options", {}).keys() - {SEARCH})
 
 
-def _models(given: dict[str, Any]) -> Workloads:
+def _models(kind: type[WorkloadSettings], given: dict[str, Any]) -> Workloads:
     models, specs = many(given["model"]), many(given.get("shape", ()))
     if len(models) > 1 and (len(specs) not in (0, 1, len(models)) or "inputs" in given):
         raise InputError(
@@ -173,7 +192,7 @@ def _models(given: dict[str, Any]) -> Workloads:
         while f"{label}.onnx" in chosen:
             label = f"{stem[:54]}-{(number := number + 1)}"
         own = {"model": model, "shape": specs[place] if len(specs) == len(models) else specs}
-        chosen[f"{label}.onnx"] = reader.from_options(WorkloadSettings, **given | own)
+        chosen[f"{label}.onnx"] = reader.from_options(kind, **given | own)
     return chosen
 
 

@@ -104,7 +104,7 @@ def supply(locations: Locations, ort: Tree, name: str, settings: DependencySetti
     if settings.folder:
         root = settings.folder / settings.subdir
         if settings.only:
-            progress.no_effect(f"`only` of {name}", "it chooses among the members of `archives`")
+            progress.idle_key(f"`only` of {name}", "it chooses among the members of `archives`")
         if not root.is_dir():
             raise InputError(f"There is no folder {root} for {name}.", "Correct its path.")
     else:

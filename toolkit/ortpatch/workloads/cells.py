@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from ortpatch import progress
 from ortpatch.cache.store import Store
-from ortpatch.config.settings import WorkloadSettings
-from ortpatch.errors import InputError
+from ortpatch.config.settings import WorkloadSettings, WorkloadWithShapeFlag
+from ortpatch.errors import IdleFlagError, InputError
 from ortpatch.files import key_of
 from ortpatch.results import Case, Source
 from ortpatch.workloads import feeds, model, shapes
@@ -53,6 +54,10 @@ def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
         )
     count, must_vary = settings.runs + feeds.WARMUP_RUNS, settings.patterns != ["fixed"]
     distinct = feeds.distinct_feeds(described, settings.shape, settings.inputs, count, must_vary)
+    if idle := ", ".join(feeds.idle_items(described, settings.shape, distinct)):
+        if isinstance(settings, WorkloadWithShapeFlag):
+            raise IdleFlagError(f"--shape for {idle}", "the saved inputs decide that")
+        progress.idle_key(f"`shape` for {idle}", "the saved inputs decide that")
     contents = [store.digest(file) for file in (described.path, *described.weight_files, *settings.inputs)]
     orders = {p: feeds.schedule(distinct, p, settings.runs, settings.seed) for p in settings.patterns}
     found = []

@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ortpatch import progress
 from ortpatch.errors import InputError, suggest
 from ortpatch.results import Pattern
 from ortpatch.workloads import shapes
@@ -80,11 +79,6 @@ def distinct_feeds(
             )
     if not all(isinstance(dim, int) or dim in dims for i in generated for dim in open_dims(i)):
         raise UnsizedError("has dimensions with no size", model, spec, npz_files)
-    made = {item.name: fills.get(item.name) for item in generated}
-    used = {dim for item in generated for dim in open_dims(item)}
-    used |= {fill.dim for fill in made.values() if isinstance(fill, SizeOf)}
-    if idle := [*(given_dims.keys() - used), *(fills.keys() - made.keys())]:
-        progress.no_effect(f"--shape for {', '.join(sorted(idle))}", "--inputs gives that already")
     feeds = {}
     for given, current in _combinations(saved, dims, count):
         feed = tuple(given.get(item.name) or _tensor(item, current, fills.get(item.name)) for item in inputs)
@@ -92,6 +86,15 @@ def distinct_feeds(
     if must_vary and len(feeds) < 2 and not given_dims and not npz_files and dims:
         raise UnsizedError("needs a dimension that varies", model, spec, npz_files)
     return sorted(feeds.values(), key=lambda feed: sum(math.prod(tensor.shape) for tensor in feed))
+
+
+def idle_items(model: Model, spec: str, feeds: Sequence[Feed]) -> list[str]:
+    """The names in `spec` that saved inputs have left nothing to decide."""
+    inputs, dims, fills = bind(model, shapes.parse(spec))
+    made = {tensor.name for feed in feeds for tensor in feed if not tensor.npz_file}
+    used = {dim for item in inputs if item.name in made for dim in open_dims(item)}
+    used |= {fill.dim for name, fill in fills.items() if name in made and isinstance(fill, SizeOf)}
+    return sorted([*(dims.keys() - used), *(fills.keys() - made)])
 
 
 def is_batch(name: str) -> bool:

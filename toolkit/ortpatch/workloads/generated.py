@@ -83,7 +83,7 @@ def cells(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
     longest = max(longest, shortest + step * (settings.runs + WARMUP_RUNS))
     defaults = {
         "model": model_file(store, which, settings.seed),
-        "shape": settings.shape or f"t={shortest}..{longest}:{step}",
+        "shape": settings.shape or ("" if settings.inputs else f"t={shortest}..{longest}:{step}"),
         "options": {name: [value] for name, value in options} | settings.options,
         "optimization": settings.optimization or "basic",  # Lean builds need it.
     }
