@@ -102,8 +102,8 @@ FOREIGN = [
     b"builds: [linux, windows]\n",
     b"- a\n- b\n",
     b"logging:\n  sources: [a]\n",
-    b"{{ template }}: [\n",
-    b"\xff\x00\xfe",
+    b"kind: a\n---\nkind: !Ref b\n",
+    b"{{ template }}: 1\n",
     b"",
 ]
 
@@ -134,5 +134,14 @@ def test_releases_are_had_beside_a_strangers_file_but_not_beside_a_broken_index(
             "builds: {a: {relaese: 1.28.0}}\nremotes: {index: 'https://feed.invalid'}".encode(encoding)
         )
         assert "Did you mean 'release'" in ortpatch("hotfix", "1.28.0").err
+    for broken in (b"builds: {a: [\nremotes: {index: 'https://feed.invalid'}", b"\xff\x00\xfe"):
+        matrix_file(broken)
+        refused = ortpatch("hotfix", "1.28.0")
+        assert (refused.status, "matrix.yaml:" in refused.err, "another folder" in refused.err) == (
+            2,
+            True,
+            True,
+        )
+    assert ortpatch("count", "--", "true").status == 0
     local = ortpatch("hotfix", wheel)
     assert (local.status, "matrix.yaml" in local.err) == (0, False)

@@ -117,7 +117,7 @@ def test_killed_while_compiling(ortpatch, toy_build, how):
 
 def test_killed_while_repacking(ortpatch, tmp_path):
     wheel = toy_ort.wheel(tmp_path)
-    kill_in("ortpatch.wheels.zipping._store", 2, "hotfix", wheel)
+    kill_in("ortpatch.wheels.zipping._add", 2, "hotfix", wheel)
     assert not Path("wheelhouse").exists()
     assert ortpatch("hotfix", wheel, "--json").json["after"]["queries"] == 0
 

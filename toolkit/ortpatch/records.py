@@ -74,20 +74,15 @@ class Facts(Record):
     missing: list[str] = []  # What the profile promises, and these architectures leave out.
 
 
-class _Maker(Versioned):
+class Provenance(Facts, Versioned):
+    """How a binary was made. It is stored in it as `ortpatch.json`."""
+
     ortpatch: str
     key: str
     route: Literal["hotfix", "graft", "whole"]
-
-
-class Provenance(Facts, _Maker):
-    """How a binary was made. Stored in it as `ortpatch.json`, so the fields' order is part of its hash."""
-
     base_sha256: str | None = None  # Of the provider that it replaced.
     provider_sha256: str
-    upstream_sha256: str | None = (
-        None  # Of the wheel or archive that it started as, or of a folder's provider.
-    )
+    upstream_sha256: str | None = None  # Of the official wheel or archive, or of a folder's provider.
 
     @property
     def library(self) -> PatchRecord | None:

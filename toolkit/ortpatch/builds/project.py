@@ -1,7 +1,7 @@
 """What every command starts from: the cache, the matrix file and the package index."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 
 from ortpatch import platforms, progress, resources
 from ortpatch.cache.store import Store
-from ortpatch.config import reader, spelling
+from ortpatch.config import document, reader, spelling
 from ortpatch.config.settings import (
     BuildSettings,
     DependencySettings,
@@ -56,12 +56,14 @@ class Project:
 
     def matrix_for(self, *keys: str) -> MatrixSettings:
         """For a command that wants only these sections, which someone else's matrix.yaml must not stop."""
-        try:
+        with suppress(InputError):
             return self.matrix
-        except InputError:
-            if reader.seems_to_set(_BESIDE, keys):
-                raise
-            return self._shipped
+        try:
+            is_wanted = not document.top_keys(_BESIDE).isdisjoint(keys)
+        except InputError as error:  # It may name the only index that is to be used.
+            cure = f"{error.cure} If it is another tool's file, run this in another folder."
+            raise InputError(error.cause, cure) from None
+        return self.matrix if is_wanted else self._shipped
 
     @cached_property
     def _shipped(self) -> MatrixSettings:

@@ -17,7 +17,7 @@ from ortpatch.wheels.repairs import REPAIRS, condition, library, rewriting
 _PROOF = "proof.json"
 # ORT accepts every cuDNN 9, and its frontend takes other steps for later ones.
 _CUDNN_VERSIONS = {"9.0": "90000", "9.99": "99900"}
-_PACKING = 5  # Raise it when a copy's name, bytes or proof change for the same repair.
+_PACKING = 6  # Raise it when a copy's name, bytes or proof change for the same repair.
 
 
 class Hotfix(Record):

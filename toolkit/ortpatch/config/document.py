@@ -1,6 +1,5 @@
 """YAML as plain data in which every scalar is text and every place keeps its line."""
 
-import codecs
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +25,13 @@ class Document:
         self.problems: list[Problem] = []
         self._lines: dict[Place, int] = {}
         self._values = 0
-        self.data = self._convert(self._compose(self._text()), ())
+        roots = _roots(path)
+        if len(roots) != 1 or not isinstance(roots[0], yaml.MappingNode):
+            cause = "the file is not one mapping" if roots else "the file is empty"
+            raise _error(
+                path, 1, cause, "Start with:\n  builds:\n    1.28: {release: 1.28.0, expect: regressed}"
+            )
+        self.data = self._convert(roots[0], ())
 
     def complain(self, place: Place, text: str) -> None:
         while place and place not in self._lines:
@@ -39,54 +44,13 @@ class Document:
                 "\n".join(f"{self.path}:{line}: {text}" for line, text in sorted(set(self.problems)))
             )
 
-    def _error(self, line: int, cause: str, cure: str) -> InputError:
-        return InputError(f"{self.path}:{line}: {cause}.", cure)
-
-    def _text(self) -> str:
-        if not self.path.is_file():
-            raise InputError(f"There is no matrix file at {self.path}.", "Correct --file, or leave it out.")
-        with self.path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-        if len(raw) > MAX_BYTES:
-            raise self._error(1, f"the file is larger than the limit of {MAX_BYTES >> 10} KB", "Split it.")
-        try:
-            text = raw.decode(
-                "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-            )
-        except UnicodeDecodeError as error:
-            raise self._error(
-                raw.count(b"\n", 0, error.start) + 1, "this is not UTF-8", "Save it as UTF-8."
-            ) from None
-        return text.replace("\u00a0", " ").rstrip("\x1a")  # Pasted from a page; ended by an old editor.
-
-    def _compose(self, text: str) -> yaml.Node:
-        try:
-            root: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
-        except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            if "'\\t'" in str(error.problem):
-                raise self._error(line, "YAML does not allow a tab here", "Use spaces.") from None
-            cause = " ".join(filter(None, (error.context, error.problem)))
-            raise self._error(line, cause, "Check the indentation, quotes and brackets.") from None
-        except yaml.reader.ReaderError as error:
-            line = text.count("\n", 0, error.position) + 1
-            raise self._error(line, "the file holds a control character", "Save it as plain UTF-8.") from None
-        except (RecursionError, ValueError, OverflowError):
-            raise self._error(
-                1, "the file is nested too deeply, or holds a bad escape", "Simplify it."
-            ) from None
-        if not isinstance(root, yaml.MappingNode):
-            cause = "the file is empty" if root is None else "the file is not a mapping"
-            raise self._error(
-                1, cause, "Start with:\n  builds:\n    1.28: {release: 1.28.0, expect: regressed}"
-            )
-        return root
-
     def _convert(self, node: yaml.Node, place: Place, depth: int = 0) -> object:
         self._values += 1
         if self._values > MAX_VALUES or depth > MAX_DEPTH:
             cause = f"the file expands past {MAX_VALUES} values or {MAX_DEPTH} levels"
-            raise self._error(node.start_mark.line + 1, cause, "Check for an alias that repeats itself.")
+            raise _error(
+                self.path, node.start_mark.line + 1, cause, "Check for an alias that repeats itself."
+            )
         self._lines.setdefault(place, node.start_mark.line + 1)
         if isinstance(node, yaml.SequenceNode):
             return [
@@ -105,7 +69,7 @@ class Document:
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     inherited = self._convert(source, place, depth)
                     if not isinstance(inherited, dict):
-                        raise self._error(line, "<< takes a mapping", "Point its alias at one.")
+                        raise _error(self.path, line, "<< takes a mapping", "Point its alias at one.")
                     merged = inherited | merged
             elif not isinstance(key, yaml.ScalarNode):
                 self.problems.append(Problem(line, "a key must be plain text"))
@@ -117,3 +81,41 @@ class Document:
                 self._lines[*place, name] = line
                 own[name] = self._convert(value, (*place, name), depth)
         return merged | own
+
+
+def top_keys(path: Path) -> set[str]:
+    """Of any YAML file, whichever tool it is for."""
+    mappings = (root.value for root in _roots(path) if isinstance(root, yaml.MappingNode))
+    return {str(key.value).strip() for mapping in mappings for key, _ in mapping}
+
+
+class _Loader(yaml.SafeLoader):
+    def __init__(self, raw: bytes) -> None:
+        super().__init__(raw.rstrip(b"\x1a"))  # An old editor ends a file so.
+        self.buffer = self.buffer.replace("\u00a0", " ")  # Text that is pasted from a page has these.
+
+
+def _roots(path: Path) -> list[yaml.Node]:
+    if not path.is_file():
+        raise InputError(f"There is no matrix file at {path}.", "Correct --file, or leave it out.")
+    if path.stat().st_size > MAX_BYTES:
+        raise _error(path, 1, f"the file is larger than the limit of {MAX_BYTES >> 10} KB", "Split it.")
+    try:
+        return list(yaml.compose_all(raw := path.read_bytes(), _Loader))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if "'\\t'" in str(error.problem):
+            raise _error(path, line, "YAML does not allow a tab here", "Use spaces.") from None
+        cause = " ".join(filter(None, (error.context, error.problem)))
+        raise _error(path, line, cause, "Check the indentation, quotes and brackets.") from None
+    except yaml.reader.ReaderError as error:
+        line = raw.count(b"\n", 0, error.position) + 1
+        raise _error(path, line, f"this is not plain text ({error.reason})", "Save it as UTF-8.") from None
+    except (RecursionError, ValueError, OverflowError):
+        raise _error(
+            path, 1, "the file is nested too deeply, or holds a bad escape", "Simplify it."
+        ) from None
+
+
+def _error(path: Path, line: int, cause: str, cure: str) -> InputError:
+    return InputError(f"{path}:{line}: {cause}.", cure)

@@ -1,28 +1,19 @@
 """Reads and checks a matrix file, and reports all of its errors at once."""
 
-import re
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from ortpatch.config.document import MAX_BYTES, Document
+from ortpatch.config.document import Document
 from ortpatch.config.settings import MatrixSettings, Settings
 from ortpatch.errors import InputError, suggest
 
 S = TypeVar("S", bound=Settings)
 _NAMED_SECTIONS = ("builds", "groups", "workloads")
-
-
-def seems_to_set(path: Path, keys: Iterable[str]) -> bool:
-    """For a file that cannot be read, in any encoding."""
-    with path.open("rb") as file:
-        text = file.read(MAX_BYTES).replace(b"\0", b"")
-    top_level = rb"\b" if text.lstrip().startswith(b"{") else rb"(?m)^[^\w\s]*"
-    return any(re.search(rb"%s%s\W*:" % (top_level, key.encode()), text) for key in keys)
 
 
 def read(path: Path) -> MatrixSettings:

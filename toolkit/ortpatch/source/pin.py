@@ -24,7 +24,7 @@ class Pin(NamedTuple):
 
 def parse(text: str) -> dict[str, Pin]:
     pins = {}
-    for number, line in enumerate(text.removeprefix("\ufeff").split("\n"), 1):
+    for number, line in enumerate(text.split("\n"), 1):
         if not line.strip() or line.lstrip().startswith("#"):
             continue
         match = re.fullmatch(r"\s*([\w.-]+)\s*;\s*([^;]+?)\s*;\s*([0-9a-fA-F]{40})\s*", line)

@@ -209,12 +209,5 @@ class InPlace:
         return self._original.is_file() and digest(self._original) == journal.original_sha256
 
     def _journal(self) -> Journal | None:
-        try:
-            return Journal.model_validate_json(self._journal_file.read_bytes())
-        except FileNotFoundError:
-            return None
-        except ValidationError:
-            raise InputError(
-                f"{self._journal_file} is damaged, or is from a newer ortpatch.",
-                f"Upgrade ortpatch, or install the package in {self._folder} again.",
-            ) from None
+        file, cure = self._journal_file, f"Install the package in {self._folder} again."
+        return Journal.from_file(file, "the journal of --install", cure) if file.exists() else None

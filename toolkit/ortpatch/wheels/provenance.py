@@ -3,17 +3,13 @@
 import zipfile
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from ortpatch.errors import InputError
 from ortpatch.records import Binary, Provenance
 
 FILE = "ortpatch.json"
 
 
 def dump(provenance: Provenance) -> bytes:
-    unused = {name for name in ("missing", "upstream_sha256") if not getattr(provenance, name)}
-    return provenance.model_dump_json(indent=2, exclude=unused).encode() + b"\n"
+    return provenance.model_dump_json(indent=2).encode() + b"\n"
 
 
 def of_wheel(wheel: Path) -> Provenance:
@@ -27,12 +23,6 @@ def read(binary: Binary) -> Provenance | None:
     files = [binary.provider.with_name(FILE)]
     if binary.python_module:
         files += sorted(binary.python_module.parents[2].glob(f"onnxruntime*.dist-info/{FILE}"))
-    for file in filter(lambda file: file.is_file(), files):
-        try:
-            return Provenance.model_validate_json(file.read_bytes())
-        except ValidationError:
-            raise InputError(
-                f"{file} is damaged, or is from a newer ortpatch.",
-                "Upgrade ortpatch, or make the binary again.",
-            ) from None
+    for file in filter(Path.is_file, files):
+        return Provenance.from_file(file, "ortpatch's provenance", "Make the binary again.")
     return None

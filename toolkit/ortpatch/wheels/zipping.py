@@ -3,24 +3,20 @@
 The output has the input's modes, one date and no ZIP64 records, which uv is strict about.
 """
 
-import itertools
+import io
 import os
 import struct
 import time
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ortpatch.errors import InputError
-from ortpatch.host import machine
 
 Content = zipfile.ZipInfo | Path | bytes  # A member of the input, a file, or literal bytes.
 _CHUNK = 1 << 20
-_CHUNKS_IN_FLIGHT = 32
 _EARLIEST_DATE = 315532800  # 1980
 _UTF8_NAMES, _VERSION_2, _FROM_UNIX = 1 << 11, 20, 3 << 8
 _LOCAL = struct.Struct("<4s5H3I2H")
@@ -51,11 +47,10 @@ def rewrite(source: Path, destination: Path, members: Mapping[str, Content], com
         for name, content in members.items():
             encoded, start = name.encode(), output.tell()
             data_start = output.seek(start + _LOCAL.size + len(encoded))
-            written = (
-                _copy(original, content, output)
-                if isinstance(content, zipfile.ZipInfo)
-                else (_deflate if compress else _store)(content, output)
-            )
+            if isinstance(content, zipfile.ZipInfo):
+                written = _copy(original, content, output)
+            else:
+                written = _add(content, output, compress)
             end = output.tell()
             if max(end, written.size) >= 0xFFFFFFFF or len(members) >= 0xFFFF:
                 raise InputError(
@@ -91,39 +86,11 @@ def _copy(original: BinaryIO, member: zipfile.ZipInfo, output: BinaryIO) -> _Wri
     return _Written(member.compress_type, member.CRC, member.file_size)
 
 
-def _store(content: Path | bytes, output: BinaryIO) -> _Written:
-    crc = size = 0
-    for chunk in itertools.chain.from_iterable(_batches(content)):
-        crc, size = zlib.crc32(chunk, crc), size + output.write(chunk)
-    return _Written(zipfile.ZIP_STORED, crc, size)
-
-
-def _deflate(content: Path | bytes, output: BinaryIO) -> _Written:
-    crc = size = 0
-    with ThreadPoolExecutor(machine.cores()) as pool:
-        for batch in _batches(content):
-            compressed = pool.map(_deflate_chunk, batch)
-            for chunk in batch:
-                crc, size = zlib.crc32(chunk, crc), size + len(chunk)
-            output.writelines(compressed)
-    output.write(b"\3\0")  # The final block, empty.
-    return _Written(zipfile.ZIP_DEFLATED, crc, size)
-
-
-def _batches(content: Path | bytes) -> Iterator[list[bytes]]:
-    if isinstance(content, bytes):
-        yield [content]
-        return
-    with content.open("rb") as file:
-        chunks = iter(partial(file.read, _CHUNK), b"")
-        while batch := [chunk for _, chunk in zip(range(_CHUNKS_IN_FLIGHT), chunks, strict=False)]:
-            yield batch
-
-
-def _deflate_chunk(chunk: bytes) -> bytes:
-    """Chunks that end on a byte boundary join into one stream. Most of a provider is compressed GPU code
-    already, so a chunk whose sample does not shrink is stored."""
-    sample = b"".join(chunk[start : start + 2048] for start in range(0, len(chunk), _CHUNK // 8))
-    level = 0 if len(zlib.compress(sample, 1)) > 0.9 * len(sample) else 3
-    compressor = zlib.compressobj(level, wbits=-15)
-    return compressor.compress(chunk) + compressor.flush(zlib.Z_SYNC_FLUSH)
+def _add(content: Path | bytes, output: BinaryIO, compress: bool) -> _Written:
+    crc, size, compressor = 0, 0, zlib.compressobj(3, wbits=-15)
+    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
+        while chunk := file.read(_CHUNK):
+            crc, size = zlib.crc32(chunk, crc), size + len(chunk)
+            output.write(compressor.compress(chunk) if compress else chunk)
+    output.write(compressor.flush() if compress else b"")
+    return _Written(zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED, crc, size)
