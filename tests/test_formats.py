@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from ortpatch.config import reader
+from ortpatch.formats.provenance import Provenance
 from ortpatch.recording import schema
-from ortpatch.records import Provenance
 
 FORMATS = Path(__file__).with_name("formats")
 

@@ -7,10 +7,10 @@ import pytest
 
 from fakes import installs, models, samples
 from ortpatch.builds.project import Project
+from ortpatch.formats.results import CASES, Case, Check, Sample
 from ortpatch.matrix.acceptance import own_workloads
 from ortpatch.report import folders
 from ortpatch.report.verdicts import judge
-from ortpatch.results import CASES, Case, Check, Sample
 from ortpatch.workloads import precision, reference
 from ortpatch.workloads.tensors import materialize
 

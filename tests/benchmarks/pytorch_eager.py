@@ -16,7 +16,7 @@ from torch.nn import functional
 from ortpatch import catalogue
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
-from ortpatch.results import PATTERNS
+from ortpatch.formats.results import PATTERNS
 from ortpatch.workloads import tensors
 
 

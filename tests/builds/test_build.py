@@ -12,7 +12,7 @@ from ortpatch.builds.from_source import Compilation
 from ortpatch.builds.project import Project
 from ortpatch.compile import arguments, ort_build, steps
 from ortpatch.host import machine
-from ortpatch.records import File, Sources, Tree
+from ortpatch.values.trees import File, Sources, Tree
 
 
 @pytest.fixture

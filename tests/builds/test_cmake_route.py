@@ -15,8 +15,9 @@ from ortpatch.compile import arguments, driver
 from ortpatch.compile.toolchain import Toolchain
 from ortpatch.errors import OrtpatchError
 from ortpatch.fetch.index import Index
+from ortpatch.formats.provenance import Provenance
 from ortpatch.measure import frontend_probe, installed
-from ortpatch.records import Provenance, Tree
+from ortpatch.values.trees import Tree
 from ortpatch.wheels import binary, finishing
 
 pytestmark = pytest.mark.real

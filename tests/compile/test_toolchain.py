@@ -9,8 +9,8 @@ from ortpatch.config.settings import ToolchainSettings
 from ortpatch.errors import InputError
 from ortpatch.fetch.index import Index
 from ortpatch.host.machine import Gpu
-from ortpatch.records import File, Sources, Tree
 from ortpatch.source import frontend
+from ortpatch.values.trees import File, Sources, Tree
 
 FP4 = 'cmake_dependent_option(onnxruntime_USE_FP4_QMOE "FP4" ON "onnxruntime_USE_CUDA" OFF)'
 

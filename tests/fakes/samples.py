@@ -2,7 +2,7 @@
 
 import random
 
-from ortpatch.results import BuildRecord, Invocation, Machine, Output, Result, Results, Sample, Timing
+from ortpatch.formats.results import BuildRecord, Invocation, Machine, Output, Result, Results, Sample, Timing
 
 MACHINE = Machine(id="m", system="Linux", cpu="a CPU", python="3.12", gpu="a GPU", driver="580")
 

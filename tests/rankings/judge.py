@@ -17,9 +17,9 @@ from ortpatch import platforms, process, resources
 from ortpatch.cache.store import Store
 from ortpatch.fetch.index import Index
 from ortpatch.host import compilers
+from ortpatch.levels import SPEED_VARIABLE
 from ortpatch.measure import launch, null
 from ortpatch.measure.devices import NullDevice
-from ortpatch.records import SPEED_VARIABLE
 from ortpatch.wheels.binary import open_binary
 from ortpatch.wheels.repairs import speed
 from ortpatch.workloads.trials import SEARCH

@@ -1,7 +1,7 @@
 import pytest
 
 from fakes import samples
-from ortpatch.records import Provenance
+from ortpatch.formats.provenance import Provenance
 from ortpatch.report.verdicts import judge
 
 MADE = Provenance(ortpatch="0", key="k", route="hotfix", ort_version="1.28.0", provider_sha256="0")

@@ -3,7 +3,8 @@
 import pytest
 
 from fakes import samples
-from ortpatch.records import Counts, PatchRecord, Provenance, Totals
+from ortpatch.formats.provenance import PatchRecord, Provenance
+from ortpatch.formats.results import Counts, Totals
 from ortpatch.report import markdown
 from ortpatch.report.summary import summarize
 from ortpatch.report.verdicts import judge

@@ -4,9 +4,9 @@ import pytest
 from fakes.samples import document, pair, result, sample
 from ortpatch.api import bisect
 from ortpatch.errors import CheckFailedError, UnavailableError
+from ortpatch.formats.results import Output, Sample
 from ortpatch.report import answers
 from ortpatch.report.verdicts import judge
-from ortpatch.results import Output, Sample
 from ortpatch.workloads.tensors import fingerprint
 
 STOCK = {"name": "stock", "expect": "regressed"}

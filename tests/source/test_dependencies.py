@@ -12,9 +12,9 @@ from ortpatch.config.settings import DependencySettings, MatrixSettings, RemoteS
 from ortpatch.errors import InputError, OrtpatchError, UnavailableError
 from ortpatch.fetch import download
 from ortpatch.fetch.index import Index
-from ortpatch.records import Tree
 from ortpatch.source import patchfile, prepare
 from ortpatch.source.locations import Locations
+from ortpatch.values.trees import Tree
 
 
 def headers(version, body):

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from fakes.ort_tree import commit, git
 from ortpatch.cache.mirror import mirror
 from ortpatch.files import remove, walk
-from ortpatch.records import File, Tree
 from ortpatch.source import in_place, patchfile, series
+from ortpatch.values.trees import File, Tree
 
 NUMBERS = "".join(f"{number}\n" for number in range(40))
 TWICE = "A\nB\nC\n{}D\nE\nF\ngap\nA\nB\nC\n{}D\nE\nF\nend\n"

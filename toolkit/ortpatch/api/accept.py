@@ -9,6 +9,7 @@ from ortpatch.builds.inspection import inspect_install
 from ortpatch.builds.project import opened
 from ortpatch.builds.readiness import on_this_gpu, readiness
 from ortpatch.errors import CheckFailedError
+from ortpatch.formats.results import Check
 from ortpatch.host import environments, machine
 from ortpatch.matrix import acceptance
 from ortpatch.measure import behaviour
@@ -16,7 +17,6 @@ from ortpatch.measure.devices import NullDevice
 from ortpatch.paths import require_writable
 from ortpatch.report import folders
 from ortpatch.report.verdicts import Report, judge
-from ortpatch.results import Check
 
 
 def accept(

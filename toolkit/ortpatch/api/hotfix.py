@@ -11,8 +11,8 @@ from ortpatch.builds.project import Place, opened
 from ortpatch.builds.repairing import Hotfix, repaired
 from ortpatch.errors import IdleFlagError, InputError, as_ours
 from ortpatch.host import environments
+from ortpatch.levels import Level
 from ortpatch.paths import require_writable
-from ortpatch.records import Level
 from ortpatch.wheels.binary import open_binary
 
 _CLASHES = {

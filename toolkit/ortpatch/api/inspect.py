@@ -13,8 +13,8 @@ from ortpatch.errors import CheckFailedError, IdleFlagError, InputError, Ortpatc
 from ortpatch.fetch import archives
 from ortpatch.host import environments
 from ortpatch.measure import behaviour
-from ortpatch.records import Tree
 from ortpatch.source import fix, frontend, origin, patchfile, pin, series
+from ortpatch.values.trees import Tree
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import packagings
 

@@ -10,9 +10,10 @@ from ortpatch.cache.mirror import is_mirror, mirror
 from ortpatch.config.settings import DEFAULT_REF
 from ortpatch.errors import IdleFlagError, InputError
 from ortpatch.paths import require_writable
-from ortpatch.records import Record, Tree, Versioned
+from ortpatch.records import Record, Versioned
 from ortpatch.source import frontend, in_place, origin, patchfile, pin, prepare, series
 from ortpatch.source.checkout import clone
+from ortpatch.values.trees import Tree
 
 
 class Checkout(Record):

@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 from ortpatch.builds.inspection import Inspection
 from ortpatch.builds.installed import Install
+from ortpatch.formats.results import Counts
+from ortpatch.levels import SPEED_VARIABLE
 from ortpatch.measure import behaviour
 from ortpatch.measure.devices import Device
-from ortpatch.records import ATTENTION_VARIABLE, SPEED_VARIABLE, Binary, Counts
-from ortpatch.workloads.trials import SEARCH
+from ortpatch.values.binaries import Binary
+from ortpatch.workloads.trials import ATTENTION_VARIABLE, SEARCH
 
 
 class Attention(Counts):

@@ -13,10 +13,13 @@ from ortpatch.compile import arguments, environment, needs, ort_build, steps, to
 from ortpatch.config.settings import BuildSettings, DependencySettings
 from ortpatch.errors import CheckFailedError, InputError, UnavailableError
 from ortpatch.files import digest, key_of, temporary_beside
+from ortpatch.formats.provenance import Facts, PatchRecord, Provenance
 from ortpatch.host import machine
 from ortpatch.platforms import THIS_PYTHON
-from ortpatch.records import Binary, Facts, PatchRecord, Provenance, Tree, Versioned
+from ortpatch.records import Versioned
 from ortpatch.source import dependencies, fix, frontend, origin, patchfile, pin, prepare
+from ortpatch.values.binaries import Binary
+from ortpatch.values.trees import Tree
 from ortpatch.version import __version__
 from ortpatch.wheels import binary, finishing, graft, provenance, zipping
 

@@ -5,11 +5,15 @@ import os
 from ortpatch.builds.installed import Install
 from ortpatch.builds.project import Project
 from ortpatch.errors import InputError, OrtpatchError
+from ortpatch.formats.provenance import Provenance
+from ortpatch.formats.results import Counts
+from ortpatch.levels import SPEED_VARIABLE, Level, hotfix_name
 from ortpatch.measure import behaviour
 from ortpatch.measure.failures import RunFailedError
-from ortpatch.records import SPEED_VARIABLE, Behaviour, Binary, Counts, Level, Provenance, Record, hotfix_name
+from ortpatch.records import Record
 from ortpatch.source import series
 from ortpatch.source.patchfile import ATTENTION_FIX, FIX
+from ortpatch.values.binaries import Behaviour, Binary
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import provenance
 from ortpatch.wheels.repairs import REPAIRS, condition

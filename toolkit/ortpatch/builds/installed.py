@@ -10,8 +10,9 @@ from packaging.specifiers import SpecifierSet
 
 from ortpatch.errors import InputError, UnavailableError
 from ortpatch.host import environments
+from ortpatch.levels import Level
 from ortpatch.printable import quoted
-from ortpatch.records import Binary, Environment, Level
+from ortpatch.values.binaries import Binary, Environment
 from ortpatch.wheels import added, binary, ledgers, packagings
 from ortpatch.wheels.in_place import InPlace
 from ortpatch.wheels.ledgers import Ledger

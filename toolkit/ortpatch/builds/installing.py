@@ -11,8 +11,9 @@ from ortpatch.builds.installed import Install
 from ortpatch.builds.project import Project
 from ortpatch.builds.repairing import Hotfix, has_repair, level_for, repaired
 from ortpatch.errors import InputError, OrtpatchError
+from ortpatch.levels import Level
 from ortpatch.measure.behaviour import behaviour
-from ortpatch.records import Binary, Level
+from ortpatch.values.binaries import Binary
 from ortpatch.wheels import added, provenance, swapping
 from ortpatch.wheels.added import JOURNAL, NOTICE, ORIGINAL
 from ortpatch.wheels.binary import open_folder

@@ -9,7 +9,9 @@ from ortpatch.builds.project import Place, Project, binary_build
 from ortpatch.config.settings import BuildSettings
 from ortpatch.errors import CheckFailedError, IdleFlagError, InputError
 from ortpatch.host import environments
-from ortpatch.records import Binary, Level, Record
+from ortpatch.levels import Level
+from ortpatch.records import Record
+from ortpatch.values.binaries import Binary
 from ortpatch.wheels import binary
 
 

@@ -8,9 +8,11 @@ from pydantic import Field
 from ortpatch import progress
 from ortpatch.builds.project import Project
 from ortpatch.files import key_of
+from ortpatch.levels import Level, hotfix_name
 from ortpatch.measure import null, transcripts
 from ortpatch.measure.behaviour import behaviour
-from ortpatch.records import Behaviour, Binary, Level, Record, hotfix_name
+from ortpatch.records import Record
+from ortpatch.values.binaries import Behaviour, Binary
 from ortpatch.wheels import binary, packagings, zipping
 from ortpatch.wheels.repairs import REPAIRS, condition, library, rewriting
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ortpatch.cache.store import Store
 from ortpatch.files import remove
-from ortpatch.records import File, Tree
+from ortpatch.values.trees import File, Tree
 
 
 def mirror(store: Store, tree: Tree, destination: Path) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ortpatch import platforms
-from ortpatch.records import Sources, Tree
+from ortpatch.values.trees import Sources, Tree
 
 PROTOC = platforms.this().protoc
 LEAN_COSTS = (

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from ortpatch.records import Sources
+from ortpatch.values.trees import Sources
 
 
 class Needs(NamedTuple):

@@ -13,7 +13,7 @@ from ortpatch.errors import OrtpatchError, UnavailableError
 from ortpatch.fetch.index import Index
 from ortpatch.files import key_of, link, remove, write_text
 from ortpatch.host import machine
-from ortpatch.records import Sources
+from ortpatch.values.trees import Sources
 
 PROVIDER_TARGET = "onnxruntime_providers_cuda"
 SOURCES = (".c", ".cc", ".cpp", ".cu", ".S")

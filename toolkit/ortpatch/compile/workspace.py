@@ -16,7 +16,7 @@ from ortpatch.compile.toolchain import Toolchain
 from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.files import key_of, link, walk, write_text
 from ortpatch.paths import require_writable, with_home
-from ortpatch.records import File, Pinned, Sources
+from ortpatch.values.trees import File, Pinned, Sources
 
 _PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
 _INTERFACE = """add_library({name} INTERFACE)

@@ -17,9 +17,10 @@ from pydantic import (
 
 from ortpatch import platforms
 from ortpatch.config import spelling
+from ortpatch.formats.results import PATTERNS, Expectation, Pattern
+from ortpatch.levels import Speed
 from ortpatch.paths import with_home
-from ortpatch.records import Record, Speed
-from ortpatch.results import PATTERNS, Expectation, Pattern
+from ortpatch.records import Record
 
 T = TypeVar("T")
 DEFAULT_REF = "v1.28.2"

@@ -12,7 +12,7 @@ from pathlib import Path
 from ortpatch import process
 from ortpatch.errors import InputError
 from ortpatch.printable import typed
-from ortpatch.records import Environment
+from ortpatch.values.binaries import Environment
 
 # The working folder is left out, as a program need not run from ours.
 _DESCRIBE = """\

@@ -14,8 +14,8 @@ import psutil
 
 from ortpatch import process
 from ortpatch.files import key_of
+from ortpatch.formats.results import Machine
 from ortpatch.platforms import THIS_PYTHON
-from ortpatch.results import Machine
 
 
 class Gpu(NamedTuple):

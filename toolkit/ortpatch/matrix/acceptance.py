@@ -12,15 +12,16 @@ from ortpatch.builds.installed import Install
 from ortpatch.builds.project import Project
 from ortpatch.config.settings import BuildSettings, WorkloadSettings
 from ortpatch.errors import OrtpatchError
+from ortpatch.formats.results import Check, Results
 from ortpatch.matrix import rounds, selection
 from ortpatch.matrix.selection import Workloads
 from ortpatch.measure import stressing
 from ortpatch.measure.devices import Device
 from ortpatch.measure.failures import RunFailedError
-from ortpatch.records import Binary, Record
+from ortpatch.records import Record
 from ortpatch.report.acceptance import REPAIRED, STOCK
 from ortpatch.report.statistics import MIN_ROUNDS, median_ms
-from ortpatch.results import Check, Results
+from ortpatch.values.binaries import Binary
 from ortpatch.wheels.binary import open_folder
 from ortpatch.workloads import precision
 from ortpatch.workloads.feeds import OneShapeError, UnsizedError

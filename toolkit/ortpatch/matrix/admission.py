@@ -6,13 +6,14 @@ from ortpatch import progress
 from ortpatch.builds.project import Project
 from ortpatch.config.settings import BuildSettings
 from ortpatch.errors import InputError, OrtpatchError, suggest
+from ortpatch.formats.results import BuildRecord
 from ortpatch.host import machine
+from ortpatch.levels import SPEED_VARIABLE
 from ortpatch.matrix.selection import Builds
 from ortpatch.measure import behaviour, launch
 from ortpatch.measure.devices import Device
-from ortpatch.records import SPEED_VARIABLE, Binary
-from ortpatch.results import BuildRecord
 from ortpatch.source import origin, patchfile
+from ortpatch.values.binaries import Binary
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import provenance
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ortpatch.errors import ConflictError, NotObservableError, OrtpatchError, UnavailableError
+from ortpatch.formats.results import Counts, Invocation, Result, Sample, Status
 from ortpatch.measure import placement, sampling
-from ortpatch.records import ATTENTION_VARIABLE, Counts
-from ortpatch.results import Invocation, Result, Sample, Status
 from ortpatch.workloads.cells import Cell
+from ortpatch.workloads.trials import ATTENTION_VARIABLE
 
 Outcome = list[Sample] | OrtpatchError
 

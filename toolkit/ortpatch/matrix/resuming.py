@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from ortpatch import progress
 from ortpatch.cache.store import Store
 from ortpatch.files import key_of, remove, write_text
-from ortpatch.results import Sample
+from ortpatch.formats.results import Sample
 
 Kept = Callable[[object, Callable[[], Sample]], Sample]  # The sample of this identity, or a new one.
 

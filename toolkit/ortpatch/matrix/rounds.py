@@ -16,20 +16,22 @@ from ortpatch.builds import kinds
 from ortpatch.builds.project import Project
 from ortpatch.errors import IdleFlagError, InputError, OrtpatchError
 from ortpatch.files import key_of
+from ortpatch.formats.results import BuildRecord, Invocation, Results, Sample
 from ortpatch.host import machine
+from ortpatch.levels import SPEED_VARIABLE
 from ortpatch.matrix import admission, limits
 from ortpatch.matrix.outcomes import Entrant, Outcome, result_of
 from ortpatch.matrix.resuming import Kept, keeping
 from ortpatch.matrix.selection import Builds, Workloads
 from ortpatch.measure import null, on_cpu, sampling
 from ortpatch.measure.devices import Device
-from ortpatch.records import ATTENTION_VARIABLE, SPEED_VARIABLE, Binary
 from ortpatch.redact import redact
-from ortpatch.results import BuildRecord, Invocation, Results, Sample
+from ortpatch.values.binaries import Binary
 from ortpatch.version import __version__
 from ortpatch.wheels.binary import open_binary
 from ortpatch.workloads.cells import Cell
 from ortpatch.workloads.feeds import UnsizedError
+from ortpatch.workloads.trials import ATTENTION_VARIABLE
 
 TIMED_ROUNDS = 5
 _CHOOSES_LIBRARIES = ("LD_", "CUDA", "CUDNN", "ORT_", SPEED_VARIABLE)

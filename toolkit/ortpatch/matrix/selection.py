@@ -18,8 +18,8 @@ from ortpatch.config.settings import (
     WorkloadWithShapeFlag,
 )
 from ortpatch.errors import IdleFlagError, InputError, OrtpatchError, suggest
+from ortpatch.levels import Speed
 from ortpatch.recording import schema
-from ortpatch.records import Speed
 from ortpatch.wheels.binary import PROJECT
 from ortpatch.workloads.trials import SEARCH
 

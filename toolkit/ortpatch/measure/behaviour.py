@@ -8,15 +8,16 @@ from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import OrtpatchError
 from ortpatch.fetch.index import Index
+from ortpatch.formats.results import Counts, Sample
 from ortpatch.host import cuda
+from ortpatch.levels import SPEED_VARIABLE
 from ortpatch.measure import launch, sampling
 from ortpatch.measure.devices import Device, NullDevice
 from ortpatch.measure.job import CACHE_SIZE_VARIABLE
-from ortpatch.records import ATTENTION_VARIABLE, SPEED_VARIABLE, Behaviour, Binary, Counts
-from ortpatch.results import Sample
+from ortpatch.values.binaries import Behaviour, Binary
 from ortpatch.workloads.cells import Cell
 from ortpatch.workloads.graphs import GraphBuilder
-from ortpatch.workloads.trials import Tensor, Trial
+from ortpatch.workloads.trials import ATTENTION_VARIABLE, Tensor, Trial
 
 _CHECK_RUNS = 4
 _AS_SHIPPED = {CACHE_SIZE_VARIABLE: "", ATTENTION_VARIABLE: ""}  # ORT takes an empty one for unset.

@@ -11,11 +11,13 @@ from pathlib import Path
 from ortpatch import platforms
 from ortpatch.errors import NotObservableError
 from ortpatch.fetch.index import Index
+from ortpatch.formats.results import Counts, Totals
 from ortpatch.host import overwriting
 from ortpatch.measure import null
 from ortpatch.measure.launch import native_library
 from ortpatch.recording.watching import CUDA, SURVIVORS, Message, SessionNote, joined, watching
-from ortpatch.records import Binary, Counts, Record, Totals
+from ortpatch.records import Record
+from ortpatch.values.binaries import Binary
 
 _TOTALS = struct.Struct("11Q4096s")
 _MOST_NOTES = 10_000

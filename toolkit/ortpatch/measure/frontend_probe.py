@@ -16,7 +16,8 @@ from ortpatch.files import key_of
 from ortpatch.host import compilers, cuda
 from ortpatch.measure import launch
 from ortpatch.measure.devices import Device
-from ortpatch.records import Record, Tree
+from ortpatch.records import Record
+from ortpatch.values.trees import Tree
 
 GRAPHS = 100
 _HEADERS = ("cuda_runtime.h", "crt/host_config.h", "nvrtc.h", "cudnn.h")

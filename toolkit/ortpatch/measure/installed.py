@@ -12,7 +12,7 @@ from ortpatch.fetch.index import Index
 from ortpatch.files import copy_file
 from ortpatch.host import cuda
 from ortpatch.measure import behaviour, null
-from ortpatch.records import Binary
+from ortpatch.values.binaries import Binary
 
 _SCRIPT = Path(__file__).with_name("worker") / "as_user.py"
 _TIMEOUT_SECONDS = 600

@@ -14,11 +14,12 @@ from ortpatch import elf, platforms, process, resources
 from ortpatch.errors import FREEZE_AGAIN, InputError, NotObservableError
 from ortpatch.fetch.index import Index
 from ortpatch.host import compilers, cuda, emulation, machine, overwriting
+from ortpatch.levels import SPEED_VARIABLE
 from ortpatch.measure import failures
 from ortpatch.measure.devices import Device
 from ortpatch.measure.job import Job, Reply
 from ortpatch.platforms import THIS_PYTHON, Platform
-from ortpatch.records import SPEED_VARIABLE, Binary
+from ortpatch.values.binaries import Binary
 from ortpatch.workloads.trials import Trial
 
 TIMEOUT_SECONDS = 3600

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ortpatch import elf, process
 from ortpatch.host import cuda
 from ortpatch.measure import failures
-from ortpatch.records import Binary
+from ortpatch.values.binaries import Binary
 
 _SCRIPT = Path(__file__).with_name("worker") / "load.py"
 

@@ -16,7 +16,7 @@ from ortpatch.measure import failures, launch
 from ortpatch.measure.devices import NullDevice
 from ortpatch.printable import quoted
 from ortpatch.recording import cells, probes, schema
-from ortpatch.records import Binary
+from ortpatch.values.binaries import Binary
 from ortpatch.workloads import feeds, suggestions
 from ortpatch.workloads import model as models
 from ortpatch.workloads.cells import Cell

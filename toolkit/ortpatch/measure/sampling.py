@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from ortpatch.errors import NotObservableError, OrtpatchError
+from ortpatch.formats.results import RECORDED, Case, Output, Sample, Timing, Totals
 from ortpatch.host import machine
 from ortpatch.measure import failures, launch, placement
 from ortpatch.measure.devices import Device
 from ortpatch.measure.job import Job, Readings, Reply, Tally, added
-from ortpatch.records import Binary, Totals
-from ortpatch.results import RECORDED, Case, Output, Sample, Timing
+from ortpatch.values.binaries import Binary
 from ortpatch.workloads.cells import Cell, KnownAnswer
 from ortpatch.workloads.trials import SEARCH, Trial
 

@@ -6,7 +6,8 @@ from ortpatch import progress
 from ortpatch.errors import NotObservableError
 from ortpatch.measure import launch
 from ortpatch.measure.devices import Device
-from ortpatch.records import Binary, Record
+from ortpatch.records import Record
+from ortpatch.values.binaries import Binary
 from ortpatch.workloads import generated
 
 

@@ -15,10 +15,11 @@ from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import InputError, NotObservableError, OrtpatchError
 from ortpatch.fetch.index import Index
+from ortpatch.levels import SPEED_VARIABLE
 from ortpatch.measure import launch
 from ortpatch.measure.devices import NullDevice
 from ortpatch.measure.job import Conditions, Job, Scenario
-from ortpatch.records import SPEED_VARIABLE, Binary
+from ortpatch.values.binaries import Binary
 from ortpatch.workloads import conformance
 from ortpatch.workloads.graphs import GraphBuilder
 from ortpatch.workloads.trials import SEARCH, Tensor, Trial, bars_tf32

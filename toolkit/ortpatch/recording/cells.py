@@ -9,9 +9,9 @@ from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.errors import InputError
 from ortpatch.files import key_of
+from ortpatch.formats.results import RECORDED
 from ortpatch.recording import replay, schema
 from ortpatch.recording.schema import Convolution, Node, RecordedModel, Session, Trace
-from ortpatch.results import RECORDED
 from ortpatch.workloads import shapes
 from ortpatch.workloads.cells import Cell, option_sets
 from ortpatch.workloads.trials import Trial

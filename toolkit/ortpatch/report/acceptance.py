@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from ortpatch.formats.results import CASES, Check, Invocation, Result
 from ortpatch.records import Record
 from ortpatch.report.comparisons import Comparison
 from ortpatch.report.statistics import median_ms
 from ortpatch.report.wording import cell_key, listed, number
-from ortpatch.results import CASES, Check, Invocation, Result
 
 STOCK, REPAIRED = "stock", "repaired"
 _NAMES = {"conformance": "The conformance cases", "precision": "Precision under use_tf32=0"}

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, get_args
 
-from ortpatch.results import ROUNDING, Output, Sample
+from ortpatch.formats.results import ROUNDING, Output, Sample
 
 # The worst comes first.
 Agreement = Literal[

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ortpatch.records import ATTENTION_VARIABLE
+from ortpatch.formats.results import RECORDED, Result, Sample
 from ortpatch.report import answers
 from ortpatch.report.statistics import MIN_ROUNDS
 from ortpatch.report.wording import number, workload_labels
-from ortpatch.results import RECORDED, Result, Sample
+from ortpatch.workloads.trials import ATTENTION_VARIABLE
 
 SETTING = f"the environment variable {ATTENTION_VARIABLE}=0"
 _CLEARLY = 1.05

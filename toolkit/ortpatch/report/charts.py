@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ortpatch.formats.results import Result
 from ortpatch.report.statistics import median_ms, timings
 from ortpatch.report.summary import Section
 from ortpatch.report.wording import build_label, number, workload_labels
-from ortpatch.results import Result
 
 COLOURS = 8
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from ortpatch.formats.results import CASES, BuildRecord, Result
 from ortpatch.records import Record
 from ortpatch.report import answers, attention
 from ortpatch.report.statistics import Observation, TimeChange, compare, typical_ms
 from ortpatch.report.wording import cell_key
-from ortpatch.results import CASES, BuildRecord, Result
 from ortpatch.workloads.trials import SEARCH, bars_tf32
 
 

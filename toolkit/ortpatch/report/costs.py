@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from ortpatch.records import ATTENTION_VARIABLE, Counts
+from ortpatch.formats.results import BuildRecord, Counts, Invocation, Result
 from ortpatch.report import attention, expectations
 from ortpatch.report.wording import CellKey, cell_key, listed
-from ortpatch.results import BuildRecord, Invocation, Result
-from ortpatch.workloads.trials import SEARCH
+from ortpatch.workloads.trials import ATTENTION_VARIABLE, SEARCH
 
 _Results = Sequence[Result]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from ortpatch.results import CASES, BuildRecord, Expectation, Result
+from ortpatch.formats.results import CASES, BuildRecord, Expectation, Result
 
 
 class Judged(NamedTuple):

@@ -4,10 +4,10 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from ortpatch.formats.results import Result
 from ortpatch.report.comparisons import Comparison
 from ortpatch.report.statistics import timings
 from ortpatch.report.wording import number, workload_labels
-from ortpatch.results import Result
 
 CASES_PER_FALSE_ALARM = 20  # What a 95% interval allows.
 

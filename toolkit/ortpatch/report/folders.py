@@ -9,10 +9,10 @@ from pathlib import Path
 
 from ortpatch import outputs
 from ortpatch.errors import InputError
+from ortpatch.formats.results import Invocation, Result, Results
 from ortpatch.report import html, markdown
 from ortpatch.report.summary import summarize
 from ortpatch.report.verdicts import Report, judge
-from ortpatch.results import Invocation, Result, Results
 
 RESULTS = "results.json"
 

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from ortpatch.formats.results import Result, Timing
 from ortpatch.records import Record
-from ortpatch.results import Result, Timing
 
 MIN_ROUNDS = 3
 SMALLEST_CHANGE = math.log(1.05)

@@ -7,14 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from ortpatch.records import Counts
+from ortpatch.formats.results import CASES, Counts, Invocation, Result
 from ortpatch.report import terms
 from ortpatch.report.comparisons import Comparison
 from ortpatch.report.findings import findings
 from ortpatch.report.statistics import Ratio, median_ms, percentile, timings
 from ortpatch.report.verdicts import Report
 from ortpatch.report.wording import build_label, number, workload_labels
-from ortpatch.results import CASES, Invocation, Result
 
 _NULL_DEVICE = "the null device: real ORT code, counts only, no times or outputs"
 _REPLAYS = {

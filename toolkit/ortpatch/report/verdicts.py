@@ -8,12 +8,12 @@ from typing import Literal
 from pydantic import Field
 
 from ortpatch.errors import overall_status
+from ortpatch.formats.results import CASES, BuildRecord, Expectation, Invocation, Result, Results
 from ortpatch.records import Record
 from ortpatch.report import acceptance, answers, attention, costs, expectations
 from ortpatch.report.comparisons import Comparison, against_baseline
 from ortpatch.report.conclusion import conclude
 from ortpatch.report.wording import workload_labels
-from ortpatch.results import CASES, BuildRecord, Expectation, Invocation, Result, Results
 from ortpatch.workloads.trials import SEARCH, bars_tf32
 
 Ruling = Literal["pass", "measured", "fail", "unavailable", "error"]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from ortpatch.results import Result
+from ortpatch.formats.results import Result
 
 CellKey = tuple[str, str, tuple[tuple[str, str], ...], str]
 

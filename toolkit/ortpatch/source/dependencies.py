@@ -11,9 +11,9 @@ from ortpatch.config.settings import DependencySettings
 from ortpatch.errors import ConflictError, InputError, OrtpatchError, suggest
 from ortpatch.fetch import archives
 from ortpatch.files import digest, key_of
-from ortpatch.records import Pinned, Tree
 from ortpatch.source import origin, patchfile, pin, series, vendored
 from ortpatch.source.locations import Locations
+from ortpatch.values.trees import Pinned, Tree
 
 # What every CUDA wheel for Linux uses. Any other archive is fetched only when CMake asks for it.
 _ALWAYS_USED = re.compile(

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from ortpatch.records import Tree
 from ortpatch.source import cpp
+from ortpatch.values.trees import Tree
 
 CALL = "set_sm_version"
 FILES = tuple(f"onnxruntime/core/providers/cuda/nn/{name}.cc" for name in ("conv", "conv_transpose"))

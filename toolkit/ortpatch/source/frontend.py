@@ -8,7 +8,7 @@ from ortpatch.errors import UnavailableError
 from ortpatch.fetch import archives
 from ortpatch.fetch.index import Index
 from ortpatch.files import key_of
-from ortpatch.records import Tree
+from ortpatch.values.trees import Tree
 
 PROJECT = "nvidia-cudnn-frontend"
 _PYTHON_OF_OLD_WHEELS = "3.11"

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from ortpatch import process
 from ortpatch.errors import InputError
-from ortpatch.records import Changes, File, Tree
 from ortpatch.source.patchfile import Patch
+from ortpatch.values.trees import Changes, File, Tree
 
 # No repository around the scratch folder, and no setting of the user's, may affect the result.
 _ENV = {"GIT_DIR": os.devnull, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "LC_ALL": "C"}

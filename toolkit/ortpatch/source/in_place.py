@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ortpatch import progress
 from ortpatch.files import temporary_beside
-from ortpatch.records import File, Tree
+from ortpatch.values.trees import File, Tree
 
 
 def write(tree: Tree) -> None:

@@ -3,7 +3,7 @@
 import difflib
 import re
 
-from ortpatch.records import File
+from ortpatch.values.trees import File
 
 
 def plain(file: File | None) -> File | None:

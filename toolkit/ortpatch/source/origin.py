@@ -13,10 +13,10 @@ from ortpatch.errors import InputError, suggest
 from ortpatch.fetch import archives
 from ortpatch.files import key_of
 from ortpatch.paths import with_home
-from ortpatch.records import Tree
 from ortpatch.redact import redact
 from ortpatch.source import checkout
 from ortpatch.source.locations import Locations
+from ortpatch.values.trees import Tree
 
 T = TypeVar("T")
 _URL = re.compile(r"\w[\w+]*://|[\w.-]+@[\w.-]+:")

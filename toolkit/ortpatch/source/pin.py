@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from ortpatch.errors import InputError
-from ortpatch.records import Tree
 from ortpatch.source.patchfile import FRONTEND
+from ortpatch.values.trees import Tree
 
 DEPS = "cmake/deps.txt"
 # CMake checks a pin's hash and ignores its name, so the hash says what is really built.

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from ortpatch import progress
 from ortpatch.config.settings import DependencySettings, SourceSettings
 from ortpatch.errors import ConflictError, InputError
-from ortpatch.records import PatchRecord, Sources, Tree
+from ortpatch.formats.provenance import PatchRecord
 from ortpatch.source import dependencies, frontend, origin, pin, series, vendored
 from ortpatch.source.locations import Locations
 from ortpatch.source.patchfile import FRONTEND, ORT, Patch
+from ortpatch.values.trees import Sources, Tree
 
 _PATCH_FOLDERS = {"abseil_cpp": "abseil", "microsoft_gsl": "gsl", "pytorch_cpuinfo": "cpuinfo"}
 APPLIES_IN_PART = "applies in part"

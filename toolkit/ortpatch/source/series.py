@@ -9,10 +9,11 @@ from pathlib import PurePosixPath
 from packaging.version import InvalidVersion, Version
 
 from ortpatch.errors import ConflictError
-from ortpatch.records import Changes, PatchRecord, Tree
+from ortpatch.formats.provenance import PatchRecord
 from ortpatch.source import cpp, fix, line_ends
 from ortpatch.source.gitapply import Diff
 from ortpatch.source.patchfile import Patch
+from ortpatch.values.trees import Changes, Tree
 
 APPLIES, PRESENT, NOT_FOR_THIS, CONFLICTS = "applies", "already present", "not for this version", "conflicts"
 UNKNOWN = "unknown"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ortpatch import process
 from ortpatch.errors import InputError
-from ortpatch.records import File, Tree
+from ortpatch.values.trees import File, Tree
 
 
 def read(ort: Tree, name: str) -> bytes:

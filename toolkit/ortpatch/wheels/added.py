@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import cast
 
 from ortpatch.host import cuda
-from ortpatch.records import Level
+from ortpatch.levels import Level
 
 # Build scripts that copy `libonnxruntime*` take these along.
 _STEM = "libonnxruntime_providers_cuda_hotfix"

@@ -11,7 +11,7 @@ from ortpatch.errors import InputError
 from ortpatch.fetch import archives
 from ortpatch.files import digest, key_of, walk
 from ortpatch.host import environments
-from ortpatch.records import Binary, Environment
+from ortpatch.values.binaries import Binary, Environment
 from ortpatch.wheels import added, packagings
 from ortpatch.wheels.packagings import PROVIDER as PROVIDER
 

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from ortpatch import elf
 from ortpatch.files import copy_file
+from ortpatch.formats.provenance import Provenance
 from ortpatch.host import cuda
-from ortpatch.records import Binary, Provenance, Tree
+from ortpatch.values.binaries import Binary
+from ortpatch.values.trees import Tree
 from ortpatch.wheels import patchelf, repack
 
 _PACKAGE_INFO, _PRELOAD = "build_and_package_info.py", "_ld_preload.py"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ortpatch.errors import CheckFailedError
-from ortpatch.records import Binary
+from ortpatch.values.binaries import Binary
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import vtables
 

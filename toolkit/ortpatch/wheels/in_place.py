@@ -10,7 +10,9 @@ from pydantic import ValidationError
 from ortpatch import elf, outputs
 from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.files import digest, remove
-from ortpatch.records import Binary, Provenance, Versioned
+from ortpatch.formats.provenance import Provenance
+from ortpatch.records import Versioned
+from ortpatch.values.binaries import Binary
 from ortpatch.wheels import added, provenance, sbom
 from ortpatch.wheels.added import HELPER, JOURNAL, NOTICE, ORIGINAL
 from ortpatch.wheels.ledgers import Ledger

@@ -12,7 +12,7 @@ from typing import Any
 
 from ortpatch.errors import InputError
 from ortpatch.files import digest
-from ortpatch.records import Environment
+from ortpatch.values.binaries import Environment
 from ortpatch.wheels.repack import record_hash
 
 Entries = Mapping[str, Path | None]  # By name in the ledger: the file to hash, or None for no hash.

@@ -3,7 +3,8 @@
 import zipfile
 from pathlib import Path
 
-from ortpatch.records import Binary, Provenance
+from ortpatch.formats.provenance import Provenance
+from ortpatch.values.binaries import Binary
 
 FILE = "ortpatch.json"
 

@@ -25,7 +25,7 @@ from packaging.version import Version
 from ortpatch.errors import InputError
 from ortpatch.fetch import archives
 from ortpatch.files import digest, remove
-from ortpatch.records import Provenance
+from ortpatch.formats.provenance import Provenance
 from ortpatch.wheels import provenance, sbom, zipping
 
 Replacements = Mapping[str, Path | bytes | None]  # By path inside the input. None leaves a file out.

@@ -2,7 +2,7 @@
 
 import json
 
-from ortpatch.records import Provenance
+from ortpatch.formats.provenance import Provenance
 from ortpatch.wheels import added
 
 FILE = "sboms/ortpatch.cdx.json"  # In `.dist-info`, as PEP 770 has it.

@@ -10,7 +10,7 @@ from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings, WorkloadWithShapeFlag
 from ortpatch.errors import IdleFlagError, InputError
 from ortpatch.files import key_of
-from ortpatch.results import Case, Source
+from ortpatch.formats.results import Case, Source
 from ortpatch.workloads import feeds, model, shapes
 from ortpatch.workloads.tensors import Array
 from ortpatch.workloads.trials import Trial

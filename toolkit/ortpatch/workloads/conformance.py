@@ -12,7 +12,7 @@ import numpy as np
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.files import key_of
-from ortpatch.results import CASES, Case
+from ortpatch.formats.results import CASES, Case
 from ortpatch.workloads import reference
 from ortpatch.workloads.cells import Cell
 from ortpatch.workloads.graphs import GraphBuilder

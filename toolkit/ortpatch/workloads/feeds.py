@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ortpatch.errors import InputError, suggest
-from ortpatch.results import Pattern
+from ortpatch.formats.results import Pattern
 from ortpatch.workloads import shapes
 from ortpatch.workloads.model import Input, Model
 from ortpatch.workloads.shapes import Item, Numbers, Range, Shape, SizeOf

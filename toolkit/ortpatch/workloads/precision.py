@@ -5,7 +5,7 @@ heuristic of cuDNN 9.29 lists only engines with TF32 on an H100."""
 
 from ortpatch.cache.store import Store
 from ortpatch.files import key_of
-from ortpatch.results import CASES, Case
+from ortpatch.formats.results import CASES, Case
 from ortpatch.workloads import conformance, reference
 from ortpatch.workloads.cells import Cell
 from ortpatch.workloads.graphs import GraphBuilder

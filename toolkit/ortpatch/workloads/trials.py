@@ -18,6 +18,7 @@ class Tensor:
 
 Feed = tuple[Tensor, ...]
 SEARCH = "cudnn_conv_algo_search"
+ATTENTION_VARIABLE = "ORT_ENABLE_CUDNN_FLASH_ATTENTION"  # At 0, attention runs on ORT's own kernels.
 
 
 def bars_tf32(options: dict[str, str]) -> bool:

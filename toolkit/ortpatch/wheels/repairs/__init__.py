@@ -2,7 +2,8 @@
 
 from typing import Protocol
 
-from ortpatch.records import Behaviour, Binary, Level
+from ortpatch.levels import Level
+from ortpatch.values.binaries import Behaviour, Binary
 from ortpatch.wheels.repairs import query_cache
 from ortpatch.wheels.repairs.library import Library
 from ortpatch.wheels.repairs.speed import SpeedRepair

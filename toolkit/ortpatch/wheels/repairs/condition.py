@@ -2,7 +2,9 @@
 
 from ortpatch.errors import CheckFailedError, InputError
 from ortpatch.files import digest
-from ortpatch.records import Binary, Level, Provenance
+from ortpatch.formats.provenance import Provenance
+from ortpatch.levels import Level
+from ortpatch.values.binaries import Binary
 from ortpatch.wheels import added, provenance
 from ortpatch.wheels.repairs import REPAIRS
 

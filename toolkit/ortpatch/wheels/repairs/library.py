@@ -11,8 +11,8 @@ from ortpatch.errors import CheckFailedError
 from ortpatch.fetch.index import Index
 from ortpatch.files import key_of
 from ortpatch.host import compilers
+from ortpatch.levels import Level, hotfix_name
 from ortpatch.platforms import Platform
-from ortpatch.records import Level, hotfix_name
 from ortpatch.version import __version__
 from ortpatch.wheels import added
 

@@ -2,7 +2,7 @@
 
 from ortpatch import elf
 from ortpatch.host import cuda
-from ortpatch.records import Behaviour, Binary
+from ortpatch.values.binaries import Behaviour, Binary
 from ortpatch.wheels import added
 from ortpatch.wheels.repairs.library import Library, StandIn, refusal
 

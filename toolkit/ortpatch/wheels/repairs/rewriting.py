@@ -7,7 +7,8 @@ from pathlib import Path
 from ortpatch import elf, resources
 from ortpatch.cache.store import Store
 from ortpatch.files import digest, key_of
-from ortpatch.records import Binary, PatchRecord, Provenance
+from ortpatch.formats.provenance import PatchRecord, Provenance
+from ortpatch.values.binaries import Binary
 from ortpatch.version import __version__
 from ortpatch.wheels import added, patchelf, provenance, repack
 from ortpatch.wheels import binary as binaries

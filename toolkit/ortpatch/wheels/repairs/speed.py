@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from ortpatch import elf, resources
 from ortpatch.errors import CheckFailedError
 from ortpatch.host import cuda
-from ortpatch.records import Behaviour, Binary, Speed
+from ortpatch.levels import Speed
+from ortpatch.values.binaries import Behaviour, Binary
 from ortpatch.wheels.repairs import query_cache
 from ortpatch.wheels.repairs.library import Library, StandIn, refusal
 

@@ -1,21 +1,45 @@
-"""The stored form of measurements. Fields may be added; changing one needs a new `schema` and a migration."""
+"""The measurements in `results.json`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, FiniteFloat
 
-from ortpatch.records import Count, Counts, Provenance, Record, Speed, Totals, Versioned
+from ortpatch.formats.provenance import Provenance
+from ortpatch.levels import Speed
+from ortpatch.records import Record, Versioned
 
 Pattern = Literal["fixed", "alternating", "unique"]
 Expectation = Literal["clean", "regressed"]
 Status = Literal["ok", "error", "unavailable", "not-observable"]
 # The last two replay a model's convolutions and attention alone.
 Source = Literal["model", "trace", "recording"]
+Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 Milliseconds = Annotated[float, Field(ge=0, lt=1e15)]
 PATTERNS: tuple[Pattern, ...] = ("fixed", "alternating", "unique")
 ROUNDING = 5e-3  # Two versions of ORT may choose other kernels, and TF32 rounds at 5e-4 in each layer.
 CASES = "cases"  # The pattern of a workload whose answers are known.
 RECORDED = "recorded"  # That of a recorded model whose shapes change.
+
+
+class Counts(Record):
+    queries: Count
+    plans: Count
+
+
+class Totals(Counts):
+    attention: Counts | None = None  # The part of them that is attention's, where that is known.
+
+    @classmethod
+    def of(cls, queries: int, plans: int, attention_queries: int, attention_plans: int) -> Self:
+        return cls(
+            queries=queries, plans=plans, attention=Counts(queries=attention_queries, plans=attention_plans)
+        )
+
+    @property
+    def of_convolutions(self) -> Counts:
+        """Any query of some third operator is among these."""
+        apart = self.attention or Counts(queries=0, plans=0)
+        return Counts(queries=self.queries - apart.queries, plans=self.plans - apart.plans)
 
 
 class Timing(Record):

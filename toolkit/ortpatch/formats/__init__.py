@@ -1,0 +1,1 @@
+"""What users store. A new field needs a default. Any other change needs a new `schema` and a migration."""

@@ -1,0 +1,47 @@
+"""How a binary was made."""
+
+from typing import Literal, get_args
+
+from ortpatch.levels import Level, hotfix_name
+from ortpatch.records import Record, Versioned
+
+
+class PatchRecord(Record):
+    name: str
+    sha256: str
+    status: str
+
+    @property
+    def is_hotfix(self) -> bool:
+        """Then `sha256` is that of the added library."""
+        return self.name in map(hotfix_name, get_args(Level))
+
+
+class Facts(Record):
+    """What is known of a build once it is configured."""
+
+    ort_version: str
+    ort_commit: str | None = None
+    source: str | None = None
+    cudnn_frontend: str | None = None
+    patches: list[PatchRecord] = []
+    ort_frontend_patches: list[PatchRecord] = []
+    profile: str | None = None
+    architectures: list[int] = []
+    toolchain: dict[str, str] = {}
+    missing: list[str] = []  # What the profile promises, and these architectures leave out.
+
+
+class Provenance(Facts, Versioned):
+    """It is stored in the binary as `ortpatch.json`."""
+
+    ortpatch: str
+    key: str
+    route: Literal["hotfix", "graft", "whole"]
+    base_sha256: str | None = None  # Of the provider that it replaced.
+    provider_sha256: str
+    upstream_sha256: str | None = None  # Of the official wheel or archive, or of a folder's provider.
+
+    @property
+    def library(self) -> PatchRecord | None:
+        return next((patch for patch in reversed(self.patches) if patch.is_hotfix), None)

@@ -1,0 +1,1 @@
+"""What stages hand to each other. None of it is a stored format."""
