@@ -7,7 +7,6 @@ import pytest
 from fakes import ort_tree, toy_ort
 from fakes.devices import NullAsGpu
 from ortpatch.host.machine import Gpu
-from ortpatch.measure.devices import DEVICES
 
 
 @pytest.mark.parametrize(
@@ -100,7 +99,7 @@ def test_a_source_tree_is_judged_by_its_real_frontend(ortpatch, tmp_path, fronte
 @pytest.mark.parametrize(("built_for", "status"), [(90, 3), (89, 3), (80, 0)])
 def test_a_wheel_for_another_gpu_is_not_measured(ortpatch, tmp_path, monkeypatch, built_for, status):
     monkeypatch.setattr("ortpatch.host.machine.gpu", lambda: Gpu("a GPU", 86, "580", "GPU-0"))
-    monkeypatch.setitem(DEVICES, "gpu", NullAsGpu)
+    monkeypatch.setattr("ortpatch.measure.devices.GpuDevice", NullAsGpu)
     quick = ("--workload", "vocoder", "--pattern", "unique", "--rounds", "1")
     finished = ortpatch("bench", toy_ort.claiming(tmp_path, architectures=[built_for]), *quick)
     assert (finished.status, "has no code for this GPU" in finished.err) == (status, bool(status))

@@ -1,5 +1,6 @@
 import os
 import pty
+import re
 import shlex
 import subprocess
 import sys
@@ -16,6 +17,17 @@ def test_help_has_an_example(ortpatch, command):
     text = ortpatch(command, "--help").out
     assert f"ortpatch {command}" in text.partition("Example")[2]
     assert "--json" in text
+
+
+@pytest.mark.parametrize("columns", ["50", "80"])
+def test_help_has_two_groups_and_cuts_off_no_summary(ortpatch, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", columns)
+    _, fixing, building = re.split(
+        r"Fixing your own ORT:|Building and comparing ORT:", ortpatch("--help").out
+    )
+    fixers, builders = (re.findall(r"(?m)^  ([a-z]+)  ", text) for text in (fixing, building))
+    assert ("hotfix" in fixers, "build" in builders, len({*fixers, *builders})) == (True, True, 16)
+    assert "..." not in fixing + building
 
 
 def test_help_imports_nothing_heavy():

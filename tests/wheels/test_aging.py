@@ -61,6 +61,8 @@ def test_the_fastest_of_0_1_0_meets_no_expectation_unless_it_is_lowered(ortpatch
     installs.repair_as_0_1_0(site, "ortpatch_fastest_cudaGetDeviceProperties", "hotfix-fastest")
     finished = ortpatch(*EXPECT)
     assert (finished.status, "can ignore use_tf32=0" in finished.json["unmet"]) == (1, True)
+    measured = ortpatch("bench", "env", "--device", "null", "--workload", "vocoder", "--runs", "1")
+    assert "can ignore use_tf32=0" in measured.err
     monkeypatch.setenv("ORTPATCH_SPEED", "fast")
     assert ortpatch(*EXPECT).json["unmet"] is None
     monkeypatch.setenv("ORTPATCH_SPEED", "off")

@@ -1,7 +1,6 @@
 """`bisect`: finds the first release, or frontend, whose count changes."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from packaging.version import Version
@@ -75,16 +74,14 @@ def search(versions: Sequence[str], count: Callable[[str], int]) -> Bisection:
 
 
 def _remembered(project: Project, kind: str, version: str) -> int:
-    def fill(folder: Path) -> None:
-        if kind == "releases":
-            release = binary.open_binary(project.store, project.index.wheel(binary.PROJECT, version))
-            _, sample = behaviour.on_new_shapes(NullDevice(project.index), release, "vocoder")
-            queries: int | None = sum(sample.queries)
-        else:
-            queries = screen_version(project, NullDevice(project.index), version).queries
-        (folder / "queries").write_text(str(queries))
+    def measure() -> int | None:
+        if kind == "frontend":
+            return screen_version(project, NullDevice(project.index), version).queries
+        release = binary.open_binary(project.store, project.index.wheel(binary.PROJECT, version))
+        return sum(behaviour.on_new_shapes(NullDevice(project.index), release, "vocoder")[1].queries)
 
     key = platforms.this().keyed(key_of(__version__, kind, version, project.index.identity, THIS_PYTHON))
-    queries = int(project.store.file("probes", key, fill).read_text())
+    queries = project.store.count(key, measure)
+    assert queries is not None
     progress.note(f"{version}: {queries} queries")
     return queries

@@ -1,6 +1,5 @@
 """`build`: a wheel from source."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -72,13 +71,11 @@ def build(
 def _attention_queries(project: Project, wheel: Path) -> int | None:
     """Remembered, so that a build which is cached says the same, and as quickly."""
 
-    def fill(folder: Path) -> None:
+    def measure() -> int | None:
         # Late: numpy and onnx would double the time of a build that is cached.
         from ortpatch.measure import behaviour, devices
 
         found = behaviour.attention(devices.NullDevice(project.index), open_binary(project.store, wheel))
-        (folder / "queries").write_text(json.dumps(found and found.queries))
+        return found.queries if found else None
 
-    memo = project.store.file("probes", key_of("attention", project.store.digest(wheel)), fill)
-    queries: int | None = json.loads(memo.read_bytes())
-    return queries
+    return project.store.count(key_of("attention", project.store.digest(wheel)), measure)

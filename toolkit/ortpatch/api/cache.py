@@ -84,10 +84,7 @@ def _entries(store: Store, kind: str) -> dict[str, list[Path]]:
 
 def _size(path: Path) -> int:
     try:
-        return (
-            sum(map(_size, path.iterdir()))
-            if path.is_dir() and not path.is_symlink()
-            else path.lstat().st_size
-        )
+        is_folder = path.is_dir() and not path.is_symlink()
+        return sum(map(_size, path.iterdir())) if is_folder else path.lstat().st_size
     except FileNotFoundError:  # Another run removed it meanwhile.
         return 0

@@ -89,9 +89,8 @@ def _installed(project: Project, env: Path | None) -> tuple[_OfOrt, Device | Non
         False: "its convolutions make no queries",
         None: "it could not be run, so it is unknown",
     }
-    detail = f"{found.ort_version} in {install.folder}" + f", bundled by {install.bundler}" * bool(
-        install.bundler
-    )
+    detail = f"{found.ort_version} in {install.folder}"
+    detail += f", bundled by {install.bundler}" * bool(install.bundler)
     detail += f": {state[found.affected]}" + f", with the hotfix ({found.hotfix})" * bool(found.hotfix)
     runs = found.queries is not None and not found.discrepancies
     ready, gpu = on_this_gpu(project.index, install, ready) if runs else (ready, None)

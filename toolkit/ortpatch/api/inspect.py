@@ -46,11 +46,8 @@ def inspect(
             found = inspect_source(project, origin.locate(project.locations, None, str(path)), label)
             return expecting.held_to(found, expected)
         if path.is_dir():
-            install = (
-                installed.in_environment(path, as_run=True)
-                if environments.is_top(path)
-                else installed.at(path)
-            )
+            is_env = environments.is_top(path)
+            install = installed.in_environment(path, as_run=True) if is_env else installed.at(path)
             return _of_install(project, install, label, expected)
         binary = binaries.open_binary(project.store, path)
         if expected:

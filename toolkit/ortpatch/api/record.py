@@ -96,15 +96,10 @@ def _save(recorder: Recorder, file: Path, saved: schema.Recording | None) -> sch
 def _nothing(recorder: Recorder, status: int) -> NotObservableError:
     warnings = recorder.draft.warnings
     if warnings or recorder.is_cut or recorder.done < recorder.heard:
-        cause, cure = (
-            "no run could be worked out",
-            "Use `ortpatch count` or `ortpatch bench --model`.",
-        )
+        cause, cure = "no run could be worked out", "Use `ortpatch count` or `ortpatch bench --model`."
     elif status:
-        cause, cure = (
-            f"the program ended with status {status}",
-            "Check that it runs by itself, and runs a model.",
-        )
+        cause = f"the program ended with status {status}"
+        cure = "Check that it runs by itself, and runs a model."
     elif recorder.draft.sessions:
         cause = "no convolution was seen to run, and no attention in fp16 or bf16"
         cure = "Only those build cuDNN plans. If the program has some, give it an input that reaches them."

@@ -21,13 +21,9 @@ def install_held_to(
     project: Project, install: Install, found: Inspection, expected: Sequence[Expected]
 ) -> Inspection:
     """With whatever would keep a program in its environment from getting what was expected."""
-    unjudged = Readiness(
-        None, "It is in no environment, so it is not known whether it will find CUDA and cuDNN."
-    )
-    ready, obstacles = (
-        readiness(install) if install.environment else unjudged,
-        list(_of_others(project, install, expected)),
-    )
+    unjudged = "It is in no environment, so it is not known whether it will find CUDA and cuDNN."
+    ready = readiness(install) if install.environment else Readiness(None, unjudged)
+    obstacles = list(_of_others(project, install, expected))
     if ready.ok is False:
         return held_to(found, expected, [ready.detail + f" Run: {ready.cure}" * bool(ready.cure), *obstacles])
     return held_to(found.model_copy(update={"notes": [*found.notes, ready.detail]}), expected, obstacles)

@@ -50,11 +50,8 @@ def readiness(found: Install) -> Readiness:
         return Readiness(
             False, f"{said} Upgrade the driver, or take an ORT for that.", _ort_for(found, gpu.newest_cuda)
         )
-    if (
-        gpu
-        and (built := binary.architectures(ort.provider))
-        and not binary.has_code_for(ort.provider, gpu.arch)
-    ):
+    built = binary.architectures(ort.provider) if gpu else []
+    if gpu and built and not binary.has_code_for(ort.provider, gpu.arch):
         said = f"It has no code for this GPU, sm_{gpu.arch}, but only for sm_{', sm_'.join(map(str, built))}."
         return Readiness(False, said, f"ortpatch build --arch {gpu.arch}")
     said = f"CUDA {major} and cuDNN load in this environment." + f" {_PRELOAD}" * loaded.is_from_pip
@@ -69,9 +66,8 @@ def on_this_gpu(index: Index, found: Install, ready: Readiness) -> tuple[Readine
     try:
         versions = behaviour.libraries_of_a_run(gpu, found.binary)
     except OrtpatchError as error:
-        return Readiness(
-            False, f"It does not run on this GPU with this environment's libraries. {error}"
-        ), None
+        said = f"It does not run on this GPU with this environment's libraries. {error}"
+        return Readiness(False, said), None
     return ready._replace(detail=f"{ready.detail} It ran with {versions}."), gpu
 
 

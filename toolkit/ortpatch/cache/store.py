@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -114,6 +115,12 @@ class Store:
         """An entry of one file."""
         (only,) = self.entry(kind, key, fill).iterdir()
         return only
+
+    def count(self, key: str, measure: Callable[[], int | None]) -> int | None:
+        """A count that is measured only once."""
+        memo = self.file("probes", key, lambda folder: (folder / "queries").write_text(json.dumps(measure())))
+        found: int | None = json.loads(memo.read_bytes())
+        return found
 
     def digest(self, path: Path) -> str:
         """A file's SHA-256, read again only when the file has changed."""

@@ -140,7 +140,7 @@ def inspect(**given: Any) -> int:
 @click.argument("good", type=options.VERSION)
 @click.argument("bad", type=options.VERSION)
 def bisect(good: str, bad: str, **given: Any) -> None:
-    """Find the first version whose count changes: a regression or its fix.
+    """Find the version that brought a regression, or its fix.
 
     It counts the queries of convolutions.
 
@@ -163,9 +163,10 @@ def bisect(good: str, bad: str, **given: Any) -> None:
 @click.argument("first", metavar="A")
 @click.argument("second", metavar="B")
 def verify(**given: Any) -> int:
-    """Say whether two builds ask cuDNN for the same work, with no GPU.
+    """Say whether two builds ask cuDNN for the same work.
 
-    Each is a release number, a wheel, an archive or a folder. The exit status is 1 if they differ.
+    Each is a release number, a wheel, an archive or a folder. It needs no GPU.
+    The exit status is 1 if they differ.
 
     \b
     Example:

@@ -7,34 +7,44 @@ from collections.abc import Sequence
 import click
 
 from ortpatch.cli import binaries, measuring, output, sources, upkeep
-from ortpatch.cli.options import OFFLINE, VERBOSE, Command
+from ortpatch.cli.options import OFFLINE, VERBOSE
 from ortpatch.errors import InputError, OrtpatchError, as_ours
 from ortpatch.redact import redact
 from ortpatch.version import __version__
 
+_GROUPS = {
+    "Fixing your own ORT": [
+        *(upkeep.doctor, measuring.record, measuring.bench, binaries.hotfix),
+        *(binaries.inspect, measuring.count, upkeep.cache),
+    ],
+    "Building and comparing ORT": [
+        *(sources.checkout, sources.patch, sources.build, measuring.matrix, measuring.report),
+        *(binaries.verify, binaries.stress, binaries.bisect, sources.frontend),
+    ],
+}
+
+
+class _Grouped(click.Group):
+    def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
+        """click's own has one list, and cuts a summary off where this wraps it."""
+        for title, commands in _GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{one.name:<8}", one.get_short_help_str(200)) for one in commands])
+
 
 @click.group(
+    cls=_Grouped,
+    commands=[command for commands in _GROUPS.values() for command in commands],
     params=[OFFLINE, VERBOSE],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="Exit status: 0 all held; 1 a check failed; 2 bad input; 3 something needed was missing or broke.",
 )
 @click.version_option(__version__, prog_name="ortpatch")
 def ortpatch() -> None:
-    """From "ORT got slow" to a proven, faster wheel.
+    """Make ONNX Runtime (ORT) fast on a GPU when the shapes of its inputs change.
 
-    \b
-    Start with:
-      ortpatch doctor     what this host can do, and what to run next
-      ortpatch matrix     see the regression and its repair, with no GPU
-
-    Exit status: 0 all held; 1 an expectation or a patch failed; 2 bad input; 3 something needed was missing
-    or broke. ORTPATCH_CACHE moves the cache.
+    Start with `ortpatch doctor`.
     """
-
-
-for module in (sources, binaries, measuring, upkeep):
-    for command in vars(module).values():
-        if isinstance(command, Command):
-            ortpatch.add_command(command)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -20,7 +20,7 @@ from ortpatch.cli.options import Command
 )
 @click.option("--out", type=options.FOLDER, help="Where the report of --accept goes. [default: results/TIME]")
 def doctor(accept: bool, env: Path | None, file: Path | None, offline: bool, **given: Any) -> int:
-    """Say what this host can do, what is slow in its ORT, and what to run next.
+    """Say what is slow in your ORT, and what to run next.
 
     With --accept, the exit status is 0 if the repair is accepted, 1 if it is rejected, and 3 if something is
     left unproved, as it is with no GPU.
@@ -43,12 +43,9 @@ def doctor(accept: bool, env: Path | None, file: Path | None, offline: bool, **g
     if not output.as_json(found):
         abilities = {"Compile": found.compile, "Null device": found.null_device, "GPU": found.gpu}
         rows = {name: f"{output.word(finding.ok)}: {finding.detail}" for name, finding in abilities.items()}
-        cost = (
-            f"{found.query_us:,.1f} \u00b5s, so 100 convolutions lose {found.query_us / 10:,.2f} "
-            "ms on each new shape"
-            if found.query_us
-            else "not measured"
-        )
+        cost = "not measured"
+        if us := found.query_us:
+            cost = f"{us:,.1f} \u00b5s, so 100 convolutions lose {us / 10:,.2f} ms on each new shape"
         rows |= {"One query": cost, "Installed ORT": found.installed_detail}
         rows["Its libraries"] = found.loads.detail if found.loads else ""
         output.fields(rows | {"Conclusion": "\n".join(found.conclusion), "Next": found.next})

@@ -9,9 +9,8 @@ from ortpatch.values.trees import Sources, Tree
 
 PROTOC = platforms.this().protoc
 LEAN_COSTS = (
-    "The lean profile has no contrib operators (com.microsoft.*: fused attention, quantised "
-    "MatMul, FusedConv) "
-    "and no flash or memory-efficient attention. Models that hold them will not run on the GPU."
+    "The lean profile has no contrib operators (com.microsoft.*: fused attention, quantised MatMul, "
+    "FusedConv) and no flash or memory-efficient attention. Models that hold them will not run on the GPU."
 )
 LEAN_GRAFT_COSTS = (
     "Its official core still fuses into contrib operators, so create sessions with ORT_ENABLE_BASIC."

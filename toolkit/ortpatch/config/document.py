@@ -1,7 +1,6 @@
 """YAML as plain data in which every scalar is text and every place keeps its line."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import yaml
 
@@ -14,15 +13,10 @@ MAX_DEPTH = 20
 Place = tuple[str | int, ...]
 
 
-class Problem(NamedTuple):
-    line: int
-    text: str
-
-
 class Document:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.problems: list[Problem] = []
+        self.problems: list[tuple[int, str]] = []  # Each with its line.
         self._lines: dict[Place, int] = {}
         self._values = 0
         roots = _roots(path)
@@ -36,7 +30,7 @@ class Document:
     def complain(self, place: Place, text: str) -> None:
         while place and place not in self._lines:
             place = place[:-1]
-        self.problems.append(Problem(self._lines.get(place, 1), text))
+        self.problems.append((self._lines.get(place, 1), text))
 
     def raise_problems(self) -> None:
         if self.problems:
@@ -72,10 +66,10 @@ class Document:
                         raise _error(self.path, line, "<< takes a mapping", "Point its alias at one.")
                     merged = inherited | merged
             elif not isinstance(key, yaml.ScalarNode):
-                self.problems.append(Problem(line, "a key must be plain text"))
+                self.problems.append((line, "a key must be plain text"))
             elif (name := key.value.strip()) in own:
                 self.problems.append(
-                    Problem(line, f"{name!r} is repeated; it is on line {self._lines[*place, name]} too")
+                    (line, f"{name!r} is repeated; it is on line {self._lines[*place, name]} too")
                 )
             else:
                 self._lines[*place, name] = line

@@ -16,6 +16,7 @@ from ortpatch.source import origin, patchfile
 from ortpatch.values.binaries import Binary
 from ortpatch.wheels import binary as binaries
 from ortpatch.wheels import provenance
+from ortpatch.wheels.repairs import condition
 
 
 def check_names(project: Project, chosen: Builds, known_workloads: set[str]) -> None:
@@ -50,6 +51,8 @@ def admit(project: Project, device: Device, binary: Binary, record: BuildRecord)
         raise OrtpatchError(f"{path.name} has no code for this GPU.", f"Build it with --arch {gpu.arch}.")
     if binary.speed and (setting := os.environ.get(SPEED_VARIABLE)):
         progress.note(f"{record.name} runs with {SPEED_VARIABLE}={setting}, which may lower its level.")
+    if fault := condition.known_fault(binary.repair, binary.library_id):
+        progress.note(f"warning: {record.name}: {fault}. Repair it again.")
     launch.prepare_ort(device, binary)  # Whatever the workers share is made once, before they start.
     sha256 = binary.provider_sha256 if path.is_dir() else project.store.digest(path)
     facts = {"file": path.name, "sha256": sha256, "provenance": claims, "speed": binary.speed}

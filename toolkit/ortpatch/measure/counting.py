@@ -109,10 +109,8 @@ def count(
         *(_about_null(index, null_for, provider, notes) if null_for else ()),
     ]
     warnings += [SURVIVORS] * watch.has_survivors
-    timed, is_split = (
-        calls and not null_for,
-        provider and is_marked and any(CUDA in note.got for note in notes),
-    )
+    timed = calls and not null_for
+    is_split = provider and is_marked and any(CUDA in note.got for note in notes)
     return Count(
         device="null" if null_for else "gpu",
         observable=calls > 0,

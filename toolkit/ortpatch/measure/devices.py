@@ -1,7 +1,6 @@
 """The two devices. Each supplies the libraries that a binary runs on."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -22,9 +21,7 @@ class Libraries(NamedTuple):
 class Device(ABC):
     index: Index
     env: dict[str, str] = field(default_factory=dict)
-    own: dict[str, Path] = field(
-        default_factory=dict
-    )  # An environment's libraries, which alone are then used.
+    own: dict[str, Path] = field(default_factory=dict)  # An environment's libraries, to be used alone.
     name: ClassVar[str]
     computes: ClassVar[bool]  # If not, it gives counts alone: no times and no outputs.
 
@@ -71,17 +68,11 @@ def _find(sonames: list[str], prefixes: list[Path], first: list[Path]) -> dict[s
     return {name: path for name in sonames if (path := cuda.find(name, prefixes, first))}
 
 
-DEVICES: dict[str, Callable[[Index], Device]] = {NullDevice.name: NullDevice, GpuDevice.name: GpuDevice}
-
-
 def choose(name: str, index: Index) -> Device:
-    if name == "auto":
-        name = GpuDevice.name if machine.gpu() else NullDevice.name
-    if name not in DEVICES:
-        raise InputError(f"There is no device {name!r}.", suggest(name, ["auto", *DEVICES]))
-    device = DEVICES[name](index)
-    if device.computes and not machine.gpu():
+    if name not in (names := ("auto", "gpu", "null")):
+        raise InputError(f"There is no device {name!r}.", suggest(name, names))
+    if name == "gpu" and not machine.gpu():
         raise UnavailableError(
             "No NVIDIA GPU was found.", "Check `nvidia-smi`, or count without one: --device null."
         )
-    return device
+    return GpuDevice(index) if name != "null" and machine.gpu() else NullDevice(index)

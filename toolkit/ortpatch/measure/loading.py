@@ -25,9 +25,8 @@ class Loading(NamedTuple):
 def load(binary: Binary, major: int) -> Loading:
     linkage, environment = elf.linkage(binary.provider), binary.environment
     needed = [name for name in linkage.needed if cuda.NVIDIA_LIBRARY.match(name) and name != cuda.DRIVER]
-    needed += [cuda.CUDNN] * (
-        not any(name.startswith("libcudnn") for name in needed)
-    )  # It opens that itself.
+    if not any(name.startswith("libcudnn") for name in needed):  # It opens that itself.
+        needed.append(cuda.CUDNN)
     runpath = [Path(folder.replace("$ORIGIN", str(binary.provider.parent))) for folder in linkage.runpath]
     own = (
         [*cuda.loader_folders(), *runpath] if linkage.has_runpath_tag else [*runpath, *cuda.loader_folders()]

@@ -76,9 +76,7 @@ class Draft:
             RecordedModel(
                 name=model.name,
                 sha256=model.sha256,
-                ort_version=re.sub(r"[^\w.+-].*", "", self.sessions[next(iter(runs))[0]].version, flags=re.S)[
-                    :40
-                ],
+                ort_version=re.sub(r"(?s)[^\w.+-].*", "", self.sessions[next(iter(runs))[0]].version)[:40],
                 opset=model.opset,
                 convolutions=[node for node in model.nodes if isinstance(node, Convolution)],
                 attention=[node for node in model.nodes if isinstance(node, Attention)],

@@ -48,10 +48,8 @@ class Recorder:
         self._alike: dict[object, _Coming] = {}
         self._shadows: dict[Interpreter, Shadow] = {}
         self._waiting: SimpleQueue[tuple[dict[str, Any], list[Input]] | None] = SimpleQueue()
-        self._preparing, self._working = (
-            ThreadPoolExecutor(1),
-            threading.Thread(target=self._work, daemon=True),
-        )
+        self._preparing = ThreadPoolExecutor(1)
+        self._working = threading.Thread(target=self._work, daemon=True)
         self._is_closed = False
         self._working.start()
         paths = map(Path.absolute, resources.import_paths())
@@ -70,9 +68,8 @@ class Recorder:
     def _hear_model(self, message: Message) -> None:
         fields, sha256 = message.fields, hashlib.sha256(message.payload).hexdigest()
         where = Interpreter(fields["python"], tuple(fields["sites"]), message.uid, message.gid)
-        if (
-            key := (sha256, fields["optimized"], fields["folder"], where, *fields["replaced"])
-        ) not in self._alike:
+        key = (sha256, fields["optimized"], fields["folder"], where, *fields["replaced"])
+        if key not in self._alike:
             self._alike[key] = self._preparing.submit(self._prepare, fields, message.payload, sha256, where)
 
         def answer(ready: _Coming) -> None:

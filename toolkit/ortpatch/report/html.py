@@ -13,7 +13,5 @@ def render(summary: Summary) -> str:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
-    template = environment.from_string(
-        Path(__file__).with_name("report.html.jinja").read_text(encoding="utf-8")
-    )
+    template = environment.from_string(Path(__file__).with_name("report.html.jinja").read_text("utf-8"))
     return visible(template.render(summary=summary, charts=charts))

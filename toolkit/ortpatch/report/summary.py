@@ -149,9 +149,8 @@ def _section(run: Invocation, shown_id: str, results: list[Result], comparisons:
     warnings = dict.fromkeys(f"{r.build}: {r.message}" for r in results if r.status == "ok" and r.message)
     warnings |= {_REPLAYS[r.source].format(r.workload): None for r in results if r.source in _REPLAYS}
     if run.stands_for:
-        warnings[f"The null device stands for {run.stands_for}. Older GPUs send no attention to cuDNN."] = (
-            None
-        )
+        said = f"The null device stands for {run.stands_for}. Older GPUs send no attention to cuDNN."
+        warnings[said] = None
     device = _NULL_DEVICE if run.device == "null" else run.machine.gpu
     return Section(
         run=run,

@@ -37,12 +37,8 @@ class Origin:
         return Tree(root=root)
 
 
-def is_ort(folder: Path) -> bool:
-    return (folder / "VERSION_NUMBER").is_file()
-
-
 def require_ort(folder: Path, label: str) -> None:
-    if not is_ort(folder):
+    if not (folder / "VERSION_NUMBER").is_file():
         raise InputError(
             f"{label} is not ORT's source: it has no VERSION_NUMBER.", "Give the top of an ORT tree."
         )

@@ -134,11 +134,8 @@ def bind(model: Model, items: list[tuple[str, Item]]) -> tuple[list[Input], Size
     for name, item in items:
         is_dim = name in symbols and isinstance(item, Range | Numbers) and name not in dims
         if not is_dim and name not in inputs:
-            cure = (
-                "Give it once, as a range or a list."
-                if name in symbols
-                else suggest(name, [*symbols, *inputs])
-            )
+            once = "Give it once, as a range or a list."
+            cure = once if name in symbols else suggest(name, [*symbols, *inputs])
             raise InputError(f"The shape cannot set {name!r} in that way.\n{_listing(model)}", cure)
         if is_dim and isinstance(item, Range | Numbers):
             dims[name] = item

@@ -22,14 +22,9 @@ class _Layer:
         graph, shape = GraphBuilder(0), (batch, channels, side, side + 4)
         weight = graph.normal([channels, channels, 3, 3], 1)
         outputs = (graph.op("Conv", "x", weight, pads=[1] * 4),)
-        self.name, self._weight = (
-            f"Conv 3x3 of {'x'.join(map(str, shape))} without TF32",
-            graph.weights[weight],
-        )
-        model, feed = (
-            graph.stored(store, ["n", channels, "h", "w"], outputs),
-            (Tensor("x", "float32", shape),),
-        )
+        self.name = f"Conv 3x3 of {'x'.join(map(str, shape))} without TF32"
+        self._weight, feed = graph.weights[weight], (Tensor("x", "float32", shape),)
+        model = graph.stored(store, ["n", channels, "h", "w"], outputs)
         self.trial = Trial(model, outputs, (), (feed,), _OPTIONS, keep_outputs=True)
 
     def limit(self, arch: int | None) -> None:

@@ -264,9 +264,8 @@ def _note_model(session: Any, options: Any, model: Any, is_path: bool, *_: Any) 
             size, identity = about.st_size, hash((os.path.abspath(model), about.st_ino, about.st_ctime_ns))
         else:
             size, identity = len(model), hash(model)
-        if (
-            key := (size, identity, message["folder"], message["optimized"], *message["replaced"])
-        ) not in _Host.models:
+        key = (size, identity, message["folder"], message["optimized"], *message["replaced"])
+        if key not in _Host.models:
             _send(message, size, iter(lambda: file.read(1 << 20), b""))
             _Host.models[key] = session.id
     session.model = _Host.models[key]

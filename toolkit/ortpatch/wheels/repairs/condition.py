@@ -31,10 +31,8 @@ def damage(binary: Binary, made: Provenance | None) -> str | None:
         return f"It has lost {added.HELPER}, so its CUDA provider cannot load."
     if not made or not made.library:
         return None
-    for file in [
-        helper,
-        *([helper.with_name(added.own_name(binary.library_id))] if binary.library_id else []),
-    ]:
+    copies = [helper.with_name(added.own_name(binary.library_id))] if binary.library_id else []
+    for file in (helper, *copies):
         if not file.is_file():
             return f"It has lost {file.name}."
         if digest(file) != made.library.sha256:

@@ -43,10 +43,8 @@ def apply(store: Store, helper: Helper, binary: Binary, folder: Path) -> Path:
 
 def _provenance(store: Store, helper: Helper, binary: Binary, repaired: Path) -> Provenance:
     earlier = provenance.read(binary)
-    if (
-        earlier and earlier.library and not binary.repair
-    ):  # Another ORT was copied over the one that it describes.
-        earlier = None
+    if earlier and earlier.library and not binary.repair:
+        earlier = None  # Another ORT was copied over the one that it describes.
     if earlier:
         fields = earlier.model_dump()
     else:
