@@ -1,10 +1,11 @@
-"""The files under formats/ stand for what users have on disk. Add one for each new version; never edit one."""
+"""What each release stored still opens whole. Add a folder under formats/ for each release; never edit one."""
 
 import json
 from pathlib import Path
 
 import pytest
 
+from fakes import installs
 from ortpatch.config import reader
 from ortpatch.formats.provenance import Provenance
 from ortpatch.recording import schema
@@ -18,25 +19,44 @@ def within(old, new):
     return len(old) == len(new) and all(map(within, old, new)) if isinstance(old, list) else old == new
 
 
-def test_results(ortpatch):
-    file = FORMATS / "results-1.json"
-    opened = ortpatch("report", file, "--json").json
-    assert within(json.loads(file.read_text()), opened)
-    assert [verdict["verdict"] for verdict in opened["verdicts"]] == ["pass", "pass"]
+@pytest.mark.parametrize(("release", "ruling"), [("7f65437", "pass"), ("c1fee5f", "measured")])
+def test_results(ortpatch, release, ruling):
+    file = FORMATS / release / "results.json"
+    stored, opened = json.loads(file.read_text()), ortpatch("report", file, "--json", "--out", "again").json
+    stored.pop("conclusions", None)  # They are sentences, and are worded anew.
+    assert within(stored, opened)
+    assert {verdict["verdict"] for verdict in opened["verdicts"]} == {ruling}
+    assert all(verdict["build"] in Path("again/report.md").read_text() for verdict in opened["verdicts"])
 
 
-def test_provenance():
-    text = (FORMATS / "provenance-1.json").read_text()
-    assert within(json.loads(text), Provenance.model_validate_json(text).model_dump())
+@pytest.mark.parametrize("release", ["7f65437", "c1fee5f"])
+def test_provenance(release):
+    file = FORMATS / release / "ortpatch.json"
+    assert within(json.loads(file.read_text()), Provenance.from_file(file, "", "").model_dump())
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_recording(version):
-    file = FORMATS / f"recording-{version}.json"
+@pytest.mark.parametrize("release", ["c1fee5f", "0.2.0"])
+def test_recording(release):
+    file = FORMATS / release / "recording.json"
     assert within(json.loads(file.read_text()), schema.read(file).model_dump())
 
 
 def test_matrix():
-    matrix = reader.read(FORMATS / "matrix-1.yaml")
+    matrix = reader.read(FORMATS / "7f65437/matrix.yaml")
     assert (matrix.builds["built"].arch, matrix.builds["fixed"].max_plans) == ([80, 90], {"asr": 8})
     assert matrix.sources["mine"].dependencies["onnx"].archives[0].url == "ort.tgz"
+
+
+def test_matrix_with_keys_that_cannot_act(ortpatch):
+    matrix = reader.read(file := FORMATS / "c1fee5f/matrix.yaml")
+    assert (matrix.builds["fastest"].hotfix, matrix.workloads["app"].recording.name) == ("fastest", "my-app")
+    assert (matrix.builds["file"].python, matrix.workloads["conformance"].runs) == ("3.12", 5)
+    assert len(ortpatch("matrix", *matrix.builds, "--list", "--file", file, "--json").json["include"]) == 4
+
+
+def test_an_installed_repair_is_read_and_undone(ortpatch, tmp_path):
+    stock = installs.contents(site := installs.with_toy(tmp_path))
+    installs.repair_as_0_1_0(site)
+    found = ortpatch("inspect", "--env", "env", "--expect", "clean", "--json")
+    assert (found.status, found.json["provenance"]["ortpatch"]) == (0, "0.1.0")
+    assert (ortpatch("hotfix", "--undo", "--env", "env").status, installs.contents(site)) == (0, stock)

@@ -40,7 +40,7 @@ def write(ortpatch, request, tmp_path, matrix_file, monkeypatch):
     folders.write(Path("stored"), judge(samples.pair()))
     ort_tree.write(Path("tree"))
     ort_tree.repository(Path("upstream"))
-    recording = schema.read(Path(__file__).with_name("formats") / "recording-1.json")
+    recording = schema.read(Path(__file__).with_name("formats") / "c1fee5f/recording.json")
     monkeypatch.setattr("ortpatch.recording.draft.Draft.recording", lambda *_: recording)
 
     def run(name, out="out", *more):

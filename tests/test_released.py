@@ -1,6 +1,6 @@
 """What 0.1.0 (commit 7f65437) offered still works.
 
-formats/calls-1.json was made by running that commit on the files below. For each call it has the exit status
+formats/7f65437/calls.json was made by running that commit on the files below. For each call it has the exit status
 and the JSON answer, with a type's name in place of any value that depends on the run or is a sentence.
 Flags that never acted, and that are now refused, have been taken out of the calls."""
 
@@ -14,7 +14,7 @@ import pytest
 from fakes import models, ort_tree, toy_compiler, toy_ort
 from ortpatch.cli.commands import ortpatch as program
 
-RELEASED = json.loads((Path(__file__).with_name("formats") / "calls-1.json").read_text())
+RELEASED = json.loads((Path(__file__).with_name("formats") / "7f65437/calls.json").read_text())
 
 
 @pytest.fixture

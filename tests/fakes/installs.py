@@ -13,6 +13,8 @@ from ortpatch.wheels import patchelf
 from ortpatch.wheels.added import HELPER
 from ortpatch.wheels.repack import record_hash
 
+_STORED = Path(__file__).parents[1] / "formats/c1fee5f"
+
 
 def environment(name="env"):
     """Its site-packages."""
@@ -70,7 +72,7 @@ def untrue(site):
 
 
 def repair_as_0_1_0(site, function="ortpatch_cached_properties_cu13", name="hotfix"):
-    """What `hotfix --install` of that release left: its names, its provenance and its journal."""
+    """What `hotfix --install` of that release left: its provenance and journal, with this toy's hashes."""
     provider, (record,) = site / toy_ort.PROVIDER, site.glob("*.dist-info/RECORD")
     asks_once = (
         f"int {function}(void *out) {{ static int n; return n++ ? 0 : cudaGetDeviceProperties(out, 0); }}"
@@ -81,13 +83,13 @@ def repair_as_0_1_0(site, function="ortpatch_cached_properties_cu13", name="hotf
     Path("renames").write_text(f"cudaGetDeviceProperties {function}\n")
     edits = ["--clear-symbol-version", "cudaGetDeviceProperties", "--rename-dynamic-symbols", "renames"]
     patchelf.run(*edits, "--add-needed", f"$ORIGIN/{HELPER}", "--output", provider, original)
-    made = {"schema": 1, "ortpatch": "0.1.0", "key": "k", "route": "hotfix", "ort_version": "1.28.0"}
+    made, journal = (json.loads((_STORED / file).read_text()) for file in ("ortpatch.json", "journal.json"))
     made["patches"] = [{"name": name, "sha256": digest(helper), "status": "applies"}]
     provider.with_name("ortpatch.json").write_text(json.dumps(made | {"provider_sha256": digest(provider)}))
     earlier, added = record.read_bytes(), (HELPER, "ortpatch.json", original.name, ".ortpatch-undo.json")
     rows = [row for row in earlier.decode().splitlines() if not row.startswith(toy_ort.PROVIDER)]
     rows += [f"onnxruntime/capi/{name},," for name in (provider.name, *added)]
     record.write_text("\n".join([*rows, ""]))
-    journal = {"schema": 1, "original_sha256": digest(original), "repaired_sha256": digest(provider)}
+    journal |= {"original_sha256": digest(original), "repaired_sha256": digest(provider)}
     journal["ledgers"] = {os.path.relpath(record, provider.parent): earlier.decode("latin-1")}
     provider.with_name(added[-1]).write_text(json.dumps(journal | {"written": [digest(record)]}))

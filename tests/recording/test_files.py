@@ -13,7 +13,7 @@ from ortpatch import catalogue
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.recording import schema
 
-STORED = Path(__file__).parents[1] / "formats/recording-1.json"
+STORED = Path(__file__).parents[1] / "formats/c1fee5f/recording.json"
 
 
 def changed(change):

@@ -194,7 +194,7 @@ def test_attention_fused_convolutions_and_bfloat16_replay_as_they_count(ortpatch
 
 
 def test_format_1_replays_with_the_counts_that_its_release_gave(ortpatch):
-    results = replayed(ortpatch, Path(__file__).parents[1] / "formats/recording-1.json")["results"]
+    results = replayed(ortpatch, Path(__file__).parents[1] / "formats/c1fee5f/recording.json")["results"]
     assert [(r["startup"]["plans"], r["plans"], r["queries"]) for r in results] == [
         (4, 6, 6),
         (1, 0, 0),

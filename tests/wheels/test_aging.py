@@ -51,12 +51,6 @@ def test_an_earlier_repair_is_outdated_then_replaced_then_undone(ortpatch, site,
     assert (ortpatch(*UNDO).status, contents(site)) == (0, stock)
 
 
-def test_an_install_of_0_1_0_is_undone_as_it_is(ortpatch, site):
-    stock = contents(site)
-    installs.repair_as_0_1_0(site)
-    assert (ortpatch(*UNDO).status, contents(site)) == (0, stock)
-
-
 def test_the_fastest_of_0_1_0_meets_no_expectation_unless_it_is_lowered(ortpatch, site, monkeypatch):
     installs.repair_as_0_1_0(site, "ortpatch_fastest_cudaGetDeviceProperties", "hotfix-fastest")
     finished = ortpatch(*EXPECT)
