@@ -157,7 +157,7 @@ static enum stage walk(void *handle, void *graph, struct walk w) {
   }
   return BUILDING;
 }
-/* The order that docs/repairs.md gives. */
+/* The order that choice.h gives. */
 static enum stage walk_as_fastest(void *handle, void *graph, int mode, int plain, int is_retry) {
   int has_quick = mode == MODE_B;
   struct walk walks[] = {

@@ -1,4 +1,8 @@
-"""Holds the speed repair to the rankings of the real cuDNN, for GPUs that this machine need not have."""
+"""Holds the speed repair to the rankings of the real cuDNN, for GPUs that this machine need not have.
+
+It also fails if cuDNN's headers have a function that takes a descriptor, and that hotfix would not refuse.
+When a ranking fails, add it to the conditions in measure/transcripts.py, so that every proof holds it.
+"""
 
 import argparse
 import itertools

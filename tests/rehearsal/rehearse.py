@@ -3,7 +3,25 @@
 python tests/rehearsal/rehearse.py FOLDER [COMMAND...]
 
 FOLDER gets the repository, the archives and a matrix file. The archives are served on the loopback
-interface while COMMAND runs, or until Ctrl-C. docs/architecture.md has the commands to rehearse.
+interface while COMMAND runs, or until Ctrl-C. This rehearses the steps of a build, and is no build of 1.28.
+
+    pip install -e . nox
+    micromamba create -p ~/cuda12 -c conda-forge cuda-version=12.9 cuda-nvcc-impl cuda-nvrtc-dev \\
+        libcublas-dev libcufft-dev libcurand-dev libcusparse-dev
+    export CUDA_HOME=~/cuda12  # 1.21.0's contrib operators need CUDA 12, and PyPI has no compiler for that.
+    python tests/rehearsal/rehearse.py ~/rehearsal &  # Wait until it prints "Serving".
+    nox -s build-patched -- rehearsal --file ~/rehearsal/matrix.yaml
+    nox -s matrix -- --file ~/rehearsal/matrix.yaml
+
+The repository differs from 1.21.0 in these ways:
+
+- Its deps.txt names archives on the loopback server. cpuinfo is left out, as no registry has its source.
+- Its provider links NVIDIA's driver, and its setup.py adds the code that turns CUDA off.
+- It pins frontend 1.24.0, and has a patch of its own for that frontend.
+- Its cuDNN attention is in a .cc file, and is the first choice of MultiHeadAttention from sm_90 on.
+- Its flash-attention kernels are off, as their 32 files would double the build's time.
+- Its tag `rehearsal` has the regression. Its branch `main` has the fix in other words than ours, and also
+  changes a patch to a dependency.
 """
 
 import functools

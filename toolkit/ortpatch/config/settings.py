@@ -203,16 +203,16 @@ class Archive(Settings):
 
 
 class DependencySettings(Settings):
-    archives: Many[Archive] = []
+    archives: Many[Archive] = Field([], description="Unpacked into one folder. With no source, it is empty.")
     archive: LocalPath | None = Field(
         None, description="Replaces the pinned one; CMake unpacks and patches it."
     )
-    folder: LocalPath | None = None
-    subdir: str = ""
+    folder: LocalPath | None = Field(None, description="The folder that holds it.")
+    subdir: str = Field("", description="It starts in this subfolder.")
     only: Many[str] = Field([], description="Globs of the files to keep.")
     prefix: bool = Field(False, description="An installed package for find_package, not a source tree.")
     ort_patches: Many[str] = Field([], description="Files under ORT's cmake/patches to apply.")
-    patches: Many[str] = []
+    patches: Many[str] = Field([], description="Patches of your own.")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -234,8 +234,8 @@ class DependencySettings(Settings):
 
 class SourceSettings(Settings):
     archive: Archive
-    commit: Commit | None = Field(None, description="The commit that the archive was made from.")
-    cmake: dict[str, str] = {}
+    commit: Commit | None = Field(None, description="The archive's commit, which a graft must know.")
+    cmake: dict[str, str] = Field({}, description="More definitions for CMake.")
     packaging_patches: Many[str] = Field([], description="Applied for a whole wheel, and not for a graft.")
     fetch_others: bool = Field(True, description="Whether to download what `dependencies` does not list.")
     dependencies: dict[str, DependencySettings] = {}

@@ -1,4 +1,6 @@
-"""A shadow works out what a run did: it repeats the run on a lightened copy of the model, on the CPU."""
+"""A shadow works out what a run did: it repeats the run on a lightened copy of the model, on the CPU.
+
+ORT's profiler would hold gigabytes, stop after a million events, and report the CPU's padded channels."""
 
 import json
 import os

@@ -2,7 +2,15 @@
  *
  * The level FAST makes stock ORT's choice. FASTEST looks in the quick heuristic first, and passes over
  * engines that compile. It takes an engine that is less exact or less repeatable only where that is stock's
- * own choice. */
+ * own choice. It takes the first engine that builds, in this order:
+ *
+ * 1. In ORT's default search, the quick heuristic's engines that do not compile.
+ * 2. The ranking that ORT asked for, at first without the engines that compile.
+ * 3. The slow heuristic, where stock would now fail or allow tensor cores against `use_tf32=0`.
+ * 4. Under `use_tf32=0`, cuDNN's fallback list, which has had a fit engine in every real ranking.
+ *
+ * If ORT asks for the fallback list, FASTEST keeps to it. Its engines use no tensor cores, so the quick
+ * heuristic would lower the precision that such a program has. */
 #ifndef ORTPATCH_CHOICE_H
 #define ORTPATCH_CHOICE_H
 

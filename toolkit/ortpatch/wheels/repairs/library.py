@@ -40,7 +40,7 @@ class Library:
 
     @cached_property
     def source(self) -> str:
-        """Its modules, as one file."""
+        """Its modules, as one file, so no two may use the same static name."""
         return "\n".join(resources.native_source(f"shipped/{file}") for file in self.files)
 
     @cached_property
