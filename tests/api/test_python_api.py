@@ -36,7 +36,7 @@ def test_each_returns_what_json_prints_and_prints_nothing(ortpatch, toy_build, t
         api.hotfix(wheel, out="fixed"),
         api.build(source=toy_build.source, patches="set-sm-version", arch=90, jobs=1),
         api.bench(wheel, options={"use_tf32": [False, 1]}, **QUICK),
-        api.run_matrix("a", python="cp312", **QUICK),
+        api.run_matrix("a", **QUICK),
     ]
     assert capfd.readouterr() == ("", "")
     commands = [

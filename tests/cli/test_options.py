@@ -17,6 +17,7 @@ QUICK = "--device null --model plain.onnx --shape t=9..20 --pattern unique --run
 @pytest.fixture
 def things(tmp_path, matrix_file):
     shutil.copy(toy_ort.wheel(tmp_path), "toy.whl")
+    shutil.copy("toy.whl", "toy-1-cp312-cp312-any.whl")
     models.write("plain")
     ort_tree.write(Path("tree"))
     folders.write(Path("stored"), judge(samples.pair()))
@@ -43,6 +44,8 @@ IDLE = {
     "hotfix toy.whl --python 3.12": "--python",
     "hotfix toy.whl --env env": "--env",
     "inspect --python 3.12": "--python",
+    "inspect tree --platform x86_64": "--platform",
+    f"bench 1.28.0 toy-1-cp312-cp312-any.whl {QUICK} --python 3.11": "--python",
     "patch --source tree --check --out o": "--out",
     "patch --source tree --check --frontend 1.24.0": "--frontend",
     "build --source tree --frontend 1.24.0 --dependency cudnn_frontend=tree": "--dependency cudnn_frontend",
@@ -65,14 +68,13 @@ def test_a_flag_that_cannot_act_is_refused_and_nothing_is_written(ortpatch, thin
 
 def test_a_call_that_gets_what_it_asks_for_has_no_warning(ortpatch, things, tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_FIND_LINKS", str(toy_ort.wheel(tmp_path / "index").parent))
-    shutil.copy("toy.whl", "toy-1-cp312-cp312-any.whl")
     np.savez("mel.npz", x=np.zeros((1, 80, 9), "f"))
     for call in (
         f"{EXPORT} --shape t=9..20 --runs 3 --offline",
         "matrix a --workload conformance --workload vocoder --runs 3 --export e2",
         "bench toy.whl --device null --workload vocoder --inputs mel.npz --pattern fixed --runs 1",
         f"bench 1.28.0 toy.whl {QUICK} --python 3.12",
-        "matrix a --workload conformance --optimization basic --export e3",
+        "matrix a --workload conformance --optimization BASIC --export e3",
         "inspect toy-1-cp312-cp312-any.whl --python 3.12",
         "report stored --markdown --offline",
         "cache prune --older-than 3",
@@ -89,9 +91,11 @@ def test_a_matrix_file_runs_with_its_idle_keys(ortpatch, things, matrix_file):
         "  conformance: {runs: 5}"
     )
     finished = ortpatch("matrix", "--workload", "m", "--workload", "conformance", "--export", "e")
-    idle = re.findall(r"warning: `(\w+).* in the matrix file is not used", finished.err)
+    idle = re.findall(r"warning: `(\w+).* is not used", finished.err)
     assert (finished.status, sorted(idle)) == (0, ["builtin", "python", "runs", "shape"])
     assert ortpatch("matrix", "--device", "null").status == 0
+    beside_another = "matrix --device null --workload m --workload vocoder --shape t=100..120 --runs 1"
+    assert ortpatch(*beside_another.split()).status == 0
 
 
 def test_a_tilde_is_the_home_folder_in_every_path(ortpatch, things, tmp_path, monkeypatch):

@@ -39,7 +39,8 @@ def test_numbers_stay_text(matrix_file):
         CLEAN.encode("utf-16"),
         f"\ufeff{CLEAN}".encode("utf-16-be"),
         CLEAN.replace(" ", "\u00a0"),
-        f"{CLEAN}\x1a",
+        f"{CLEAN}\x1a".encode("utf-16"),
+        f"\ufeff\ufeff{CLEAN}",
     ],
 )
 def test_other_spellings_mean_the_same(matrix_file, variant):
@@ -101,8 +102,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for 
         pytest.param("[" * 5000, "nested too deeply", id="nesting"),
         pytest.param("#" * (1 << 20), "larger than the limit", id="size"),
         (b"# caf\xe9\n" + CLEAN.encode(), "Save it as UTF-8"),
-        (f"{CLEAN}\a", "matrix.yaml:6: this is not plain text"),
-        (f"{CLEAN}---\n{CLEAN}", "not one mapping"),
+        (f"#{'é' * 200}{CLEAN}\a", "matrix.yaml:6: this is not plain text"),
+        (f"{CLEAN}---\n{CLEAN}", "matrix.yaml:7: this is a second document"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(ortpatch, matrix_file, text, message):

@@ -215,7 +215,7 @@ def test_cpu_adds_the_first_build_with_times_and_no_counts(ortpatch, tmp_path, n
 
 def test_cpu_is_refused_on_the_null_device(bench):
     finished = bench("--cpu")
-    assert (finished.status, "the null device gives none" in finished.err) == (2, True)
+    assert (finished.status, "only a GPU gives times" in finished.err) == (2, True)
 
 
 @pytest.mark.parametrize("flags", [(), ("--breakdown",)])

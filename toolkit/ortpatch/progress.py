@@ -39,7 +39,7 @@ def note(text: str) -> None:
 
 def idle_key(key: str, why: str) -> None:
     """A flag that cannot act is refused, but a matrix file that opened once must always open."""
-    note(f"warning: {key} in the matrix file is not used: {why}.")
+    note(f"warning: {key} is not used: {why}.")
 
 
 def advance(fraction: float, detail: str) -> None:

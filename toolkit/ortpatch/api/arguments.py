@@ -29,9 +29,8 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
         name = error["loc"][0]
         if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
             (owner,) = get_args(function.__annotations__.get("given")) or (function,)  # Unpack[Options]
-            raise InputError(
-                f"{function.__name__} takes no {name!r}.", suggest(str(name), owner.__annotations__)
-            )
+            keywords = owner.__annotations__.keys() - {"return"}
+            raise InputError(f"{function.__name__} takes no {name!r}.", suggest(str(name), keywords))
         what = name if isinstance(name, str) else "an argument"
         raise InputError(f"{error['input']!r} cannot be {what}.", f"{error['msg']}.")
 

@@ -35,6 +35,8 @@ def inspect(
         raise InputError(f"{target} and --env were both given.", "Give one of them.")
     if (python or platform) and not target:
         raise IdleFlagError("--python" if python else "--platform", installed.HAS_ITS_OWN_TAGS)
+    if platform and Path(str(target), pin.DEPS).is_file():
+        raise IdleFlagError("--platform", "source code is for any platform")
     expected = [expect] if isinstance(expect, str) else expect
     if expected and not target:  # No other environment's ORT may pass for this one's.
         env = env or environments.activated()

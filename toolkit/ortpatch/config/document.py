@@ -20,8 +20,12 @@ class Document:
         self._lines: dict[Place, int] = {}
         self._values = 0
         roots = _roots(path)
-        if len(roots) != 1 or not isinstance(roots[0], yaml.MappingNode):
-            cause = "the file is not one mapping" if roots else "the file is empty"
+        for second in roots[1:2]:
+            raise _error(
+                path, second.start_mark.line + 1, "this is a second document", "Remove the --- above."
+            )
+        if not roots or not isinstance(roots[0], yaml.MappingNode):
+            cause = "the file is not a mapping" if roots else "the file is empty"
             raise _error(
                 path, 1, cause, "Start with:\n  builds:\n    1.28: {release: 1.28.0, expect: regressed}"
             )
@@ -83,10 +87,9 @@ def top_keys(path: Path) -> set[str]:
     return {str(key.value).strip() for mapping in mappings for key, _ in mapping}
 
 
-class _Loader(yaml.SafeLoader):
-    def __init__(self, raw: bytes) -> None:
-        super().__init__(raw.rstrip(b"\x1a"))  # An old editor ends a file so.
-        self.buffer = self.buffer.replace("\u00a0", " ")  # Text that is pasted from a page has these.
+class _Decoder(yaml.reader.Reader):
+    def check_printable(self, data: str) -> None:
+        """The loader does that, once the text is tidied."""
 
 
 def _roots(path: Path) -> list[yaml.Node]:
@@ -94,8 +97,11 @@ def _roots(path: Path) -> list[yaml.Node]:
         raise InputError(f"There is no matrix file at {path}.", "Correct --file, or leave it out.")
     if path.stat().st_size > MAX_BYTES:
         raise _error(path, 1, f"the file is larger than the limit of {MAX_BYTES >> 10} KB", "Split it.")
+    raw, text = path.read_bytes(), ""
     try:
-        return list(yaml.compose_all(raw := path.read_bytes(), _Loader))
+        # An old editor ends a file with Ctrl-Z, and text that is pasted from a page has no-break spaces.
+        text = _Decoder(raw).buffer.strip("\ufeff\x1a\0").replace("\u00a0", " ")
+        return list(yaml.compose_all(text, yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         if "'\\t'" in str(error.problem):
@@ -103,7 +109,7 @@ def _roots(path: Path) -> list[yaml.Node]:
         cause = " ".join(filter(None, (error.context, error.problem)))
         raise _error(path, line, cause, "Check the indentation, quotes and brackets.") from None
     except yaml.reader.ReaderError as error:
-        line = raw.count(b"\n", 0, error.position) + 1
+        line = 1 + (text.count("\n", 0, error.position) if text else raw.count(b"\n", 0, error.position))
         raise _error(path, line, f"this is not plain text ({error.reason})", "Save it as UTF-8.") from None
     except (RecursionError, ValueError, OverflowError):
         raise _error(

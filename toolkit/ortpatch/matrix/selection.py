@@ -42,19 +42,15 @@ def builds(matrix: MatrixSettings, names: Sequence[str], tags: Tags) -> Builds:
 
 
 def _tagged(chosen: Builds, tags: Tags) -> Builds:
-    """--python need not suit every file, since releases and files may be measured together."""
+    """Beside a release, --python passes over a file that is for no one Python."""
     given = tags.model_dump(exclude_unset=True)
     found = {name: build.model_copy(update=given) for name, build in chosen.items()}
-    if "python" not in given:
-        return found
-    others = {
-        name: b.model_copy(update={"python": None}) for name, b in found.items() if not b.is_for_its_python
-    }
-    if len(others) == len(found):
-        raise IdleFlagError(
-            "--python", f"every build is a file, and none is a wheel for Python {tags.python}"
-        )
-    return found | others
+    files = {name: b for name, b in found.items() if "python" in given and not b.is_for_its_python}
+    for name, build in files.items():
+        if len(files) == len(found) or re.search(r"-cp3\d+-", str(build.wheel and build.wheel.name)):
+            raise IdleFlagError("--python", f"{name} is a file, and no wheel for Python {tags.python}")
+        found[name] = build.model_copy(update={"python": None})
+    return found
 
 
 def _own_group(matrix: MatrixSettings, name: str, tags: Tags) -> str | None:
@@ -155,6 +151,8 @@ def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> W
         raise InputError(
             "No workload of the matrix file runs by default on this device.", "Name one with --workload."
         )
+    if not ("inputs" in given or all(known[name].inputs for name in names or usual)):
+        kind = WorkloadSettings  # All of a --shape acts on one that has no saved inputs.
     chosen = {}
     for name in names or usual:
         own = known[name].model_dump(exclude_unset=True)
@@ -174,8 +172,8 @@ def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> W
 def _beside_search(given: Mapping[str, Any]) -> list[str]:
     """The settings that a fixed workload would not keep to. It runs once, with basic optimisation."""
     names = (*_OF_WORKLOADS, "patterns", "seed", "rounds", "cpu", "breakdown")
-    kept = (("rounds", 1), ("optimization", "basic"))
-    idle = [name for name in names if given.get(name) and (name, given[name]) not in kept]
+    kept = (("rounds", "1"), ("optimization", "basic"))
+    idle = [name for name in names if given.get(name) and (name, str(given[name]).lower()) not in kept]
     return idle + ["options"] * bool(given.get("options", {}).keys() - {SEARCH})
 
 
