@@ -4,7 +4,7 @@ import pytest
 from fakes.samples import document, pair, result, sample
 from ortpatch.api import bisect
 from ortpatch.errors import CheckFailedError, UnavailableError
-from ortpatch.formats.results import Output, Sample
+from ortpatch.formats.results import Case, Output, Sample
 from ortpatch.report import answers
 from ortpatch.report.verdicts import judge
 from ortpatch.workloads.tensors import fingerprint
@@ -263,3 +263,26 @@ def test_only_fastest_may_round_otherwise_and_freely_only_in_the_default_search(
         None if exact else pytest.approx(gap),
     )
     assert judged.exit_status == (outputs == "different")
+
+
+@pytest.mark.parametrize(
+    ("of_stock", "outputs", "verdict"),
+    [("fail", "not comparable", "measured"), ("pass", "different", "fail")],
+)
+def test_a_build_does_not_fail_for_a_case_that_its_baseline_could_not_run(of_stock, outputs, verdict):
+    def ran(status, output):
+        error = None if status == "fail" else 0
+        cases = [Case(name="a", status=status, error=error), Case(name="b", status="pass", error=0)]
+        whole = samples.sample(output=output)
+        return [
+            whole.model_copy(
+                update={"cases": cases, "timing": None, "outputs": whole.outputs[: 1 + (error == 0)]}
+            )
+        ] * 2
+
+    results = [
+        samples.result(build, ran(status, build), workload="conformance", pattern="cases")
+        for build, status in (("stock", of_stock), ("ours", "pass"))
+    ]
+    report = judge(samples.document(results, {"name": "stock"}, {"name": "ours", "baseline": "stock"}))
+    assert (report.comparisons[0].outputs, report.verdicts[1].verdict) == (outputs, verdict)

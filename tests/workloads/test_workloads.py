@@ -14,6 +14,7 @@ from ortpatch.errors import InputError
 from ortpatch.files import key_of
 from ortpatch.workloads import conformance, generated, tensors
 from ortpatch.workloads.graphs import GraphBuilder
+from ortpatch.workloads.trials import SEARCH
 
 
 @pytest.fixture
@@ -206,3 +207,15 @@ def test_a_generated_model_changes_only_with_its_revision(name, known):
     )
     generated.MODELS[name].write(graph, "path")
     assert key_of(repr(graph.mock_calls)) == known[generated.MODELS[name].revision]
+
+
+def test_conformance_asks_the_quick_heuristic_only_where_cudnn_lists_an_engine(store):
+    def searches(**options):
+        (cell,) = conformance.cells(store, "conformance", WorkloadSettings(options=options))
+        return {
+            case.name: trial.options[SEARCH] for case, trial in zip(cell.answers, cell.trials, strict=True)
+        }
+
+    slow = [name for name, search in searches().items() if search == "EXHAUSTIVE"]
+    assert (len(slow), all(name.startswith("Conv 3-D float16") for name in slow)) == (4, True)
+    assert set(searches(**{SEARCH: "HEURISTIC"}).values()) == {"HEURISTIC"}

@@ -36,13 +36,19 @@ def against_baseline(
         if result.status != "ok" or not reference or result.device == "null":
             continue
         times = _observations(result, False), _observations(reference, False), _observations(reference, True)
+        # A case that ORT could not run leaves no outputs, so the rest would be paired wrongly.
+        are_paired = _cases_with_outputs(result) == _cases_with_outputs(reference)
         yield Comparison(
             **result.model_dump(include={"run", "build", "workload", "pattern", "options"}),
             baseline=reference.build,
             time=compare(*times) if times[0] else None,
-            outputs=_agreement(result, reference, build, base),
-            difference=answers.difference(result.samples, reference.samples),
+            outputs=_agreement(result, reference, build, base) if are_paired else "not comparable",
+            difference=answers.difference(result.samples, reference.samples) if are_paired else None,
         )
+
+
+def _cases_with_outputs(result: Result) -> set[str]:
+    return {case.name for sample in result.samples for case in sample.cases if case.error is not None}
 
 
 def _agreement(

@@ -59,6 +59,11 @@ class Specimen:
         return f"{self.op} {self.rank}-D {self.dtype} {layout} TF32 {tf32}"
 
     @property
+    def search(self) -> str:
+        """The quick heuristic of cuDNN 9.29 lists no engine for these, so stock ORT would fail them."""
+        return "EXHAUSTIVE" if (self.op, self.rank, self.dtype) == ("Conv", 3, "float16") else "HEURISTIC"
+
+    @property
     def tolerance(self) -> float:
         return TOLERANCE["tf32" if self.tf32 and self.dtype == "float32" else self.dtype]
 
@@ -98,7 +103,7 @@ class Siblings:
             warmup=(),
             runs=tuple((Tensor("x", specimen.dtype, (*dims, length)),) for length in _LENGTHS),
             options={
-                SEARCH: "HEURISTIC",
+                SEARCH: specimen.search,
                 "use_tf32": f"{specimen.tf32:d}",
                 "prefer_nhwc": f"{specimen.nhwc:d}",
             },
