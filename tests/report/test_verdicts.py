@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from fakes import samples
 from fakes.samples import document, pair, result, sample
 from ortpatch.api import bisect
 from ortpatch.errors import CheckFailedError, UnavailableError
