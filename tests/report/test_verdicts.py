@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from fakes import samples
 from fakes.samples import document, pair, result, sample
 from ortpatch.api import bisect
 from ortpatch.errors import CheckFailedError, UnavailableError
@@ -274,7 +273,7 @@ def test_a_build_does_not_fail_for_a_case_that_its_baseline_could_not_run(of_sto
     def ran(status, output):
         error = None if status == "fail" else 0
         cases = [Case(name="a", status=status, error=error), Case(name="b", status="pass", error=0)]
-        whole = samples.sample(output=output)
+        whole = sample(output=output)
         return [
             whole.model_copy(
                 update={"cases": cases, "timing": None, "outputs": whole.outputs[: 1 + (error == 0)]}
@@ -282,8 +281,8 @@ def test_a_build_does_not_fail_for_a_case_that_its_baseline_could_not_run(of_sto
         ] * 2
 
     results = [
-        samples.result(build, ran(status, build), workload="conformance", pattern="cases")
+        result(build, ran(status, build), workload="conformance", pattern="cases")
         for build, status in (("stock", of_stock), ("ours", "pass"))
     ]
-    report = judge(samples.document(results, {"name": "stock"}, {"name": "ours", "baseline": "stock"}))
+    report = judge(document(results, {"name": "stock"}, {"name": "ours", "baseline": "stock"}))
     assert (report.comparisons[0].outputs, report.verdicts[1].verdict) == (outputs, verdict)
