@@ -103,6 +103,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for 
         pytest.param("#" * (1 << 20), "larger than the limit", id="size"),
         (b"# caf\xe9\n" + CLEAN.encode(), "Save it as UTF-8"),
         (f"#{'é' * 200}{CLEAN}\a", "matrix.yaml:6: this is not plain text"),
+        (f"{CLEAN}\0\0\0", "matrix.yaml:6: this is not plain text"),  # As a crash leaves a file.
+        (f"\0{CLEAN}", "matrix.yaml:1: this is not plain text"),
         (f"{CLEAN}---\n{CLEAN}", "matrix.yaml:7: this is a second document"),
     ],
 )

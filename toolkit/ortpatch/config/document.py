@@ -99,8 +99,8 @@ def _roots(path: Path) -> list[yaml.Node]:
         raise _error(path, 1, f"the file is larger than the limit of {MAX_BYTES >> 10} KB", "Split it.")
     raw, text = path.read_bytes(), ""
     try:
-        # An old editor ends a file with Ctrl-Z, and text that is pasted from a page has no-break spaces.
-        text = _Decoder(raw).buffer.strip("\ufeff\x1a\0").replace("\u00a0", " ")
+        text = _Decoder(raw).buffer.removesuffix("\0").lstrip("\ufeff")  # The reader adds that NUL.
+        text = text.replace("\u00a0", " ").rstrip("\x1a")  # Pasted from a page; ended by an old editor.
         return list(yaml.compose_all(text, yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
