@@ -19,13 +19,13 @@ def within(old, new):
     return len(old) == len(new) and all(map(within, old, new)) if isinstance(old, list) else old == new
 
 
-@pytest.mark.parametrize(("release", "ruling"), [("7f65437", "pass"), ("c1fee5f", "measured")])
-def test_results(ortpatch, release, ruling):
+@pytest.mark.parametrize(("release", "rulings"), [("7f65437", ["pass"] * 2), ("c1fee5f", ["measured"] * 3)])
+def test_results(ortpatch, release, rulings):
     file = FORMATS / release / "results.json"
     stored, opened = json.loads(file.read_text()), ortpatch("report", file, "--json", "--out", "again").json
     stored.pop("conclusions", None)  # They are sentences, and are worded anew.
     assert within(stored, opened)
-    assert {verdict["verdict"] for verdict in opened["verdicts"]} == {ruling}
+    assert [verdict["verdict"] for verdict in opened["verdicts"]] == rulings
     assert all(verdict["build"] in Path("again/report.md").read_text() for verdict in opened["verdicts"])
 
 

@@ -28,11 +28,13 @@ def things(tmp_path, matrix_file):
 EXPORT = "matrix a --model plain.onnx --export e"
 IDLE = {
     **{f"{EXPORT} {flag}": flag.split()[0] for flag in ("--device null", "--rounds 2", "--cpu", "--out o")},
+    f"{EXPORT} --breakdown": "--breakdown",
     f"{EXPORT} --python 3.12": "--python",
     f"{EXPORT} --inputs run.npz --shape t=9..20 --pattern fixed": "--shape for t",
     "matrix --list --runs 3": "--runs",
     "matrix --list --export e": "--export",
     "matrix --schema --list": "--list",
+    "matrix --schema --file matrix.yaml": "--file",
     "matrix a --workload conformance --runs 3 --export e": "--runs",
     "matrix a --workload conformance --option use_tf32=0 --export e": "--option",
     f"bench toy.whl {QUICK} --breakdown": "--breakdown",

@@ -34,7 +34,8 @@ TWELVE = " ".join(f"--option o{number}=a,b,c" for number in range(12))
 )
 def test_too_much_is_refused_at_once(ortpatch, matrix_file, flags, message):
     matrix_file("builds: {a: {release: 1.28.0}}")
-    finished = ortpatch("matrix", "--model", models.write("plain"), *flags.split())
+    device = [] if "--export" in flags else ["--device", "null"]  # An export takes no device.
+    finished = ortpatch("matrix", *device, "--model", models.write("plain"), *flags.split())
     assert (finished.status, message in finished.err, "Downloading" in finished.err) == (2, True, False)
 
 
