@@ -1,7 +1,7 @@
 """What every command starts from: the cache, the matrix file and the package index."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
@@ -56,14 +56,12 @@ class Project:
 
     def matrix_for(self, *keys: str) -> MatrixSettings:
         """For a command that wants only these sections, which someone else's matrix.yaml must not stop."""
-        with suppress(InputError):
-            return self.matrix
         try:
-            is_wanted = not document.top_keys(_BESIDE).isdisjoint(keys)
-        except InputError as error:  # It may name the only index that is to be used.
-            cure = f"{error.cure} If it is another tool's file, run this in another folder."
-            raise InputError(error.cause, cure) from None
-        return self.matrix if is_wanted else self._shipped
+            return self.matrix
+        except InputError:
+            if _keys_beside().intersection(keys):
+                raise
+        return self._shipped
 
     @cached_property
     def _shipped(self) -> MatrixSettings:
@@ -99,6 +97,14 @@ class Project:
             p for name in many(names) for p in ([name] if Path(with_home(name)).exists() else name.split(","))
         )
         return [self.local(part.strip()) or "" for part in parts]
+
+
+def _keys_beside() -> set[str]:
+    try:
+        return document.top_keys(_BESIDE)
+    except InputError as error:  # It may name the only index that is to be used.
+        cure = f"{error.cure} If it is another tool's file, run this in another folder."
+        raise InputError(error.cause, cure) from None
 
 
 def many(values: object) -> list[str]:

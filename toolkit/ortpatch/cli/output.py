@@ -1,7 +1,6 @@
 """Answers on standard output: JSON if it was asked for, else text."""
 
 import json
-import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from ortpatch.cli.options import given
+from ortpatch.config import spelling
 from ortpatch.printable import quoted, visible
 
 if TYPE_CHECKING:
@@ -48,8 +48,8 @@ def how_to_pin(file: Path) -> None:
         say("To use it, run one of these. uv and poetry pin the file, so keep it with your project.")
         for installer in ("pip install", "uv add", "poetry add"):
             say(f"  {installer} {path}")
-        if tag := re.search(r"-cp3(\d+)-", file.name):
-            say(f'uv first needs requires-python = "==3.{tag[1]}.*" in pyproject.toml.')
+        if pythons := spelling.pythons_of(file.name):
+            say(f'uv first needs requires-python = "=={pythons[0]}.*" in pyproject.toml.')
 
 
 def table(title: str, columns: list[str], rows: Iterable[Iterable[object]], text_columns: int) -> None:

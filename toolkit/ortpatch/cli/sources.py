@@ -129,9 +129,17 @@ def frontend(**given: Any) -> int:
     if not output.as_json(found):
         first, fixed = found.results[0], "With set_sm_version"
         columns = ["Frontend", "Status", "Queries", fixed, *["ms a graph", fixed] * (first.device != "null")]
-        fields = ["version", "status", "queries", "queries_with_sm_version"]
-        fields += ["graph_ms", "graph_ms_with_sm_version"]
-        rows = ([getattr(item, name) for name in fields[: len(columns)]] for item in found.results)
+        rows = (
+            (
+                s.version,
+                s.status,
+                s.queries,
+                s.queries_with_sm_version,
+                s.graph_ms,
+                s.graph_ms_with_sm_version,
+            )[: len(columns)]
+            for s in found.results
+        )
         output.table(f"{first.graphs} graphs on the {first.device} device", columns, rows, 2)
         for failed in (item for item in found.results if item.message):
             output.say(f"{failed.version}: {failed.message}")

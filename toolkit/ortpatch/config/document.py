@@ -20,10 +20,9 @@ class Document:
         self._lines: dict[Place, int] = {}
         self._values = 0
         roots = _roots(path)
-        for second in roots[1:2]:
-            raise _error(
-                path, second.start_mark.line + 1, "this is a second document", "Remove the --- above."
-            )
+        if len(roots) > 1:
+            line = roots[1].start_mark.line + 1
+            raise _error(path, line, "this is a second document", "Remove the --- above.")
         if not roots or not isinstance(roots[0], yaml.MappingNode):
             cause = "the file is not a mapping" if roots else "the file is empty"
             raise _error(

@@ -130,7 +130,7 @@ class BuildSettings(Settings):
     @property
     def is_for_its_python(self) -> bool:
         """`python` chooses a release or a compile. A file is what it is."""
-        return not (self.wheel and self.python) or f"-cp{self.python.replace('.', '')}-" in self.wheel.name
+        return not (self.wheel and self.python) or self.python in spelling.pythons_of(self.wheel.name)
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:

@@ -52,3 +52,8 @@ def python(text: str) -> str:
     if not match:
         raise ValueError(f"{text!r} is not a Python version; write it like 3.12")
     return f"3.{match[1]}"
+
+
+def pythons_of(file_name: str) -> list[str]:
+    """Those that a wheel's tags name, like `3.12`. Another archive has none."""
+    return [f"3.{minor}" for minor in re.findall(r"-cp3(\d+)(?=-)", file_name)]

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from ortpatch import catalogue, progress
 from ortpatch.builds.project import Project, binary_build, many
-from ortpatch.config import reader
+from ortpatch.config import reader, spelling
 from ortpatch.config.settings import (
     BuildSettings,
     MatrixSettings,
@@ -47,7 +47,7 @@ def _tagged(chosen: Builds, tags: Tags) -> Builds:
     found = {name: build.model_copy(update=given) for name, build in chosen.items()}
     files = {name: b for name, b in found.items() if "python" in given and not b.is_for_its_python}
     for name, build in files.items():
-        if len(files) == len(found) or re.search(r"-cp3\d+-", str(build.wheel and build.wheel.name)):
+        if len(files) == len(found) or (build.wheel and spelling.pythons_of(build.wheel.name)):
             raise IdleFlagError("--python", f"{name} is a file, and no wheel for Python {tags.python}")
         found[name] = build.model_copy(update={"python": None})
     return found
@@ -137,9 +137,8 @@ def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> W
         folder = Path(os.path.realpath(schema.file_of(Path(given["recording"])))).parent
         label = _label(folder.name, 55, "recording").rstrip(".+-")
         return {label: reader.from_options(WorkloadSettings, **given, options=options)}
-    kind = WorkloadWithShapeFlag if "shape" in given else WorkloadSettings
     if "model" in given:
-        return _models(kind, given | {"options": options})
+        return _models(given | {"options": options})
     listed = project.matrix_for("workloads").workloads
     known = {name: WorkloadSettings() for name in catalogue.BUILT_IN} | listed
     for name in names:
@@ -151,8 +150,9 @@ def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> W
         raise InputError(
             "No workload of the matrix file runs by default on this device.", "Name one with --workload."
         )
-    if not ("inputs" in given or all(known[name].inputs for name in names or usual)):
-        kind = WorkloadSettings  # All of a --shape acts on one that has no saved inputs.
+    # All of a --shape acts on a workload that has no saved inputs.
+    all_have_inputs = "inputs" in given or all(known[name].inputs for name in names or usual)
+    kind = WorkloadWithShapeFlag if "shape" in given and all_have_inputs else WorkloadSettings
     chosen = {}
     for name in names or usual:
         own = known[name].model_dump(exclude_unset=True)
@@ -177,7 +177,8 @@ def _beside_search(given: Mapping[str, Any]) -> list[str]:
     return idle + ["options"] * bool(given.get("options", {}).keys() - {SEARCH})
 
 
-def _models(kind: type[WorkloadSettings], given: dict[str, Any]) -> Workloads:
+def _models(given: dict[str, Any]) -> Workloads:
+    kind = WorkloadWithShapeFlag if "shape" in given else WorkloadSettings
     models, specs = many(given["model"]), many(given.get("shape", ()))
     if len(models) > 1 and (len(specs) not in (0, 1, len(models)) or "inputs" in given):
         raise InputError(
