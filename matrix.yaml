@@ -11,6 +11,14 @@ builds:
   1.32-fast:    {release: 1.32.0, hotfix: fast, baseline: 1.32, max_plans: {fastconformer: 8}}
   1.32-fastest: {release: 1.32.0, hotfix: fastest, baseline: 1.32, max_plans: {fastconformer: 8}}
 
+  # Only with CUDA 12 does a query cost time. From 1.27 on, those wheels are on Microsoft's feed.
+  1.26-cuda12:         {release: 1.26.0, cuda: 12, expect: clean}
+  1.28-cuda12:         {release: 1.28.0, cuda: 12, expect: regressed}
+  1.28-cuda12-hotfix:  &cuda12-repair
+    {release: 1.28.0, cuda: 12, hotfix: true, baseline: 1.28-cuda12, expect: clean}
+  1.28-cuda12-fast:    {<<: *cuda12-repair, hotfix: fast, max_plans: {fastconformer: 8}}
+  1.28-cuda12-fastest: {<<: *cuda12-repair, hotfix: fastest, max_plans: {fastconformer: 8}}
+
   1.27-source:  {ref: v1.27.1, expect: clean}
   1.28-stock:   {ref: v1.28.2, expect: regressed}
   1.28-patched: {ref: v1.28.2, patches: [set-sm-version], baseline: 1.28-stock, expect: clean}
@@ -30,6 +38,8 @@ groups:
   default: [1.27, 1.28, 1.28-hotfix, 1.32, 1.32-fast]    # Needs a package index, and nothing else.
   default-aarch64: [1.29, 1.29-hotfix, 1.32, 1.32-fast]  # Official wheels for Arm start at 1.29.
   repairs: [1.32-fast, 1.32-fastest]                     # The same, and a GPU to show times.
+  cuda12:                                                # Needs Microsoft's feed too.
+    [1.26-cuda12, 1.28-cuda12, 1.28-cuda12-hotfix, 1.28-cuda12-fast, 1.28-cuda12-fastest]
   source: [1.27-source, 1.28-stock, 1.28-patched, main]  # Needs GitHub, and hours.
   mirror: [1.21-stock, 1.21-patched]                     # Needs a package index and a Debian mirror.
   speed: [1.28, 1.32, 1.21-patched, 1.21-fast]           # The same, and a GPU to show times.

@@ -27,6 +27,15 @@ def check(session: nox.Session, *command: str) -> None:
     session.run(*command, env={"PYTHONDONTWRITEBYTECODE": None})
 
 
+def install_from_debian(session: nox.Session, packages: dict[str, str]) -> None:
+    """`packages` gives the package of each program."""
+    if missing := [package for program, package in packages.items() if not shutil.which(program)]:
+        if os.geteuid():
+            session.error(f"Install these packages first: {' '.join(missing)}")
+        session.run("apt-get", "update", "-qq", external=True)
+        session.run("apt-get", "install", "-y", "-qq", "--no-install-recommends", *missing, external=True)
+
+
 @nox.session
 def checkout(session: nox.Session) -> None:
     """Clone ORT at a tag, branch or commit (v1.28.2)."""
@@ -79,12 +88,17 @@ def rankings(session: nox.Session) -> None:
 @nox.session
 def aarch64(session: nox.Session) -> None:
     """On x86-64 Debian, test the wheels for Arm, and ortpatch on Arm, under emulation."""
-    if missing := [package for program, package in EMULATION.items() if not shutil.which(program)]:
-        if os.geteuid():
-            session.error(f"Install these packages first: {' '.join(missing)}")
-        session.run("apt-get", "update", "-qq", external=True)
-        session.run("apt-get", "install", "-y", "-qq", "--no-install-recommends", *missing, external=True)
+    install_from_debian(session, EMULATION)
     check(session, "pytest", "-m", "slow", "-n", "2", "--dist", "loadfile", "tests/aarch64", *session.posargs)
+
+
+@nox.session
+def distributions(session: nox.Session) -> None:
+    """Run `build --check` for CUDA 12 and 13, in bare roots of Debian 13 and of the Debian after it."""
+    if os.geteuid():
+        session.error("Run this as root, which making a Debian root needs.")
+    install_from_debian(session, {"mmdebstrap": "mmdebstrap"})
+    check(session, "pytest", "-m", "slow", "tests/distributions", *session.posargs)
 
 
 @nox.session

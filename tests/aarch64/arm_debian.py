@@ -1,6 +1,6 @@
 """Debian's arm64 in a folder, entered as if it were the machine.
 
-    python tests/aarch64/arm_debian.py ROOT COMMAND...
+    PYTHONPATH=tests python tests/aarch64/arm_debian.py ROOT COMMAND...
 
 qemu starts its programs through a binfmt_misc that belongs to a private namespace, so nothing of the host is
 changed. That needs Linux 6.7, and the packages mmdebstrap and qemu-user-static.
@@ -11,28 +11,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+from distributions import debian_root
 from ortpatch.fetch import debian
 from ortpatch.host import emulation
 
 PACKAGES = "base-files,bash,coreutils,dash,findutils,grep,sed,libc-bin,g++,git,patch,python3-dev,python3-venv"
 _REGISTRATION = "/usr/lib/binfmt.d/qemu-aarch64.conf"
-_SHARED = [
-    "/dev",
-    "/proc",
-    "/sys",
-    "/etc/resolv.conf",
-    "/etc/hosts",
-    "/etc/passwd",
-    "/etc/ssl",
-    "/etc/pip.conf",
-]
-_ENTER = f"""set -eu
-root=$1 folder=$2; shift 2
-mount -t binfmt_misc none "$root/binfmt"
+_EMULATE = f"""mount -t binfmt_misc none "$root/binfmt"
 cat {_REGISTRATION} > "$root/binfmt/register"
-while [ "$1" != -- ]; do mount --rbind "$1" "$root$1"; shift; done; shift
 mount --bind "$root/cpuinfo" "$root/proc/cpuinfo"
-exec chroot "$root" /usr/bin/env -C "$folder" PATH=/usr/bin:/bin HOME=/root "$@"
 """
 
 
@@ -47,14 +34,7 @@ def create(root):
 
 
 def inside(root, folder, command, shared=()):
-    """The command that runs `command` there, in a folder of the host. It sees those `shared` too."""
-    places = [place for place in map(Path, [*_SHARED, *shared, folder]) if place.exists()]
-    for place in places:
-        point = root / place.relative_to("/")
-        point.parent.mkdir(parents=True, exist_ok=True)
-        point.mkdir(exist_ok=True) if place.is_dir() else point.touch()
-    unshare = ["unshare", "--user", "--map-root-user", "--mount"]
-    return [*unshare, "sh", "-c", _ENTER, "enter", root, folder, *places, "--", *command]
+    return debian_root.inside(root, folder, command, shared, _EMULATE)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from fakes import ort_tree, toy_compiler, toy_ort
 from ortpatch import resources
 from ortpatch.builds.from_source import Compilation
 from ortpatch.builds.project import Project
-from ortpatch.compile import arguments, ort_build, steps
+from ortpatch.compile import arguments, ort_build, own_toolkit, steps
 from ortpatch.host import machine
 from ortpatch.values.trees import File, Sources, Tree
 
@@ -38,7 +38,10 @@ def test_builds_share_objects_and_are_keyed_by_patch_bytes(build, toy_build):
     assert (toy_build.source / ort_tree.CONV).read_text() == ort_tree.STOCK
 
     again = build("--patch", "set-sm-version", "--offline")
-    assert (again.json, again.err.splitlines()) == (patched.json, patched.err.splitlines()[-1:])
+    notes = patched.err.splitlines()
+    assert (again.json, again.err.splitlines()) == (patched.json, notes[:3] + notes[-1:])
+    assert notes[0].startswith("This build is for CUDA 13, if") and notes[0].endswith("give --cuda 12.")
+    assert ("makes nothing faster" in notes[1], "no TensorRT provider" in notes[2]) == (True, True)
     assert "attention could not be run" in again.err  # The toy has none.
 
     Path("edited.patch").write_text(
@@ -84,11 +87,13 @@ def test_a_kill_for_memory_resumes_with_fewer_jobs(build, toy_build):
         ("syntax", 3, "The first error:\n  conv.cc:7:1: error: expected ';'"),
         ("disk", 3, "The disk is full"),
         ("undefined", 3, "undefined symbol: nothing_has_this"),
+        ("stack", 1, "libonnxruntime_providers_cuda.so asks for an executable stack"),
         ("no effect", 1, "It claims set-sm-version, but made"),
     ],
 )
-def test_a_fault_is_named_and_nothing_is_delivered(build, toy_build, fault, status, message):
+def test_a_fault_is_named_and_nothing_is_delivered(build, toy_build, monkeypatch, fault, status, message):
     toy_build.fault.write_text(fault)
+    monkeypatch.setattr(own_toolkit, "install", lambda index, major: (toy_build.cuda, toy_build.cuda))
     finished = build("--patch", "set-sm-version")
     assert finished.status == status
     assert message in finished.err
@@ -107,6 +112,17 @@ def test_architectures_are_checked_before_and_after(build, store):
     assert (refused.status, "cannot compile for sm_52, only for 80, 90" in refused.err) == (2, True)
     assert not (store.root / "work").exists()
     assert "It claims sm_80, but has no code for it" in build("--arch", "8.0").err
+
+
+def test_what_would_fail_after_the_compile_is_refused_before_it(build, toy_build, store):
+    (toy_build.source / "setup.py").write_text('setup(python_requires=">=3.99")')
+    refused = build()
+    assert (refused.status, "setup.py allows only Python >=3.99" in refused.err) == (2, True)
+    (toy_build.source / "setup.py").write_text('setup(python_requires=">=3.10")')
+    (toy_build.source / "requirements.txt").write_text("numpy >= 1.21.6\nnot-to-be-had\n")
+    refused = build()
+    assert (refused.status, "does not offer the packages that ORT depends on" in refused.err) == (3, True)
+    assert not (store.root / "work").exists()
 
 
 def test_a_small_disk_is_named_before_compiling(build, monkeypatch):
@@ -236,15 +252,15 @@ def test_attention_that_still_queries_names_its_patch_each_time(build, toy_build
 
 
 def test_the_key_holds_every_input(toy_build, matrix_file, store, monkeypatch):
-    def key(fetch_others="true"):
+    def key(fetch_others="true", cuda=13):
         archive = f"{{url: a.tgz, sha256: '{'a' * 64}'}}"
         matrix_file(
-            f"builds: {{a: {{source: s}}}}\nsources: {{s: {{archive: {archive}, fetch_others: {fetch_others}}}}}"
+            f"builds: {{a: {{source: s, cuda: {cuda}}}}}\nsources: {{s: {{archive: {archive}, fetch_others: {fetch_others}}}}}"
         )
         project = Project(store)
         return Compilation.plan(project, project.matrix.builds["a"]).key()
 
-    keys = [key(), key("false")]
+    keys = [key(), key("false"), key(cuda=12)]
     for change in (
         lambda: monkeypatch.setenv("SOURCE_DATE_EPOCH", "1"),
         lambda: monkeypatch.setattr(ort_build, "BUILD_TOOLS", ("cmake==3.31.9",)),
@@ -252,5 +268,5 @@ def test_the_key_holds_every_input(toy_build, matrix_file, store, monkeypatch):
     ):
         change()
         keys.append(key())
-    assert len(set(keys)) == 5
+    assert len(set(keys)) == 6
     assert key() == keys[-1]

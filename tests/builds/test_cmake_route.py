@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from fakes import mini_ort, ort_tree, toy_ort
-from ortpatch import elf
+from ortpatch import elf, platforms
 from ortpatch.cache.store import Store
 from ortpatch.compile import arguments, driver
 from ortpatch.compile.toolchain import Toolchain
@@ -66,6 +66,16 @@ def test_without_the_stub_configuring_fails(build, monkeypatch):
     assert (finished.status, "CUDA::cuda_driver" in finished.err) == (3, True)
 
 
+@pytest.mark.skipif(platforms.this() != platforms.X86_64, reason="only x86-64 takes such a stack by default")
+def test_assembly_without_a_stack_note_gets_no_executable_stack(build, mini, monkeypatch):
+    (mini / "like_mlas.S").write_text(".text\n")
+    ort_tree.commit(mini, "Add assembly")
+    assert build().status == 0
+    monkeypatch.delitem(arguments._DEFINES, "CMAKE_SHARED_LINKER_FLAGS_INIT")
+    refused = build()
+    assert (refused.status, "asks for an executable stack" in refused.err) == (1, True)
+
+
 def test_eigen_as_an_archive_is_patched_and_as_a_folder_is_not(build, server):
     Path("eigen.tar.gz").write_bytes(mini_ort.archive(mini_ort.EIGEN | {"mine": ""}))
     assert build("--check", "--dependency", "eigen=eigen.tar.gz").status == 0
@@ -102,7 +112,9 @@ def test_the_stub_has_every_driver_function_that_an_official_provider_imports(re
         name for name in elf.linkage(official.provider).imports if name[:2] == "cu" and name[2].isupper()
     }
     home = frontend_probe.cuda_headers(real_index)[0][0].parent
-    stub = ctypes.CDLL(driver.stub(real_index, Toolchain(cuda_home=home, cudnn_home=home, versions={})))
+    stub = ctypes.CDLL(
+        driver.stub(real_index, Toolchain(cuda_home=home, cudnn_home=home, older_gcc=None, versions={}))
+    )
     assert any(name.endswith("_v2") for name in wanted)
     assert [name for name in wanted if not hasattr(stub, name)] == []
 
@@ -120,7 +132,8 @@ def as_built(index, wheel, tmp_path):
 
 def prove(index, wheel, scratch):
     scratch.mkdir()
-    installed.prove(index, wheel, binary.open_binary(index.store, wheel), Path(sys.executable), scratch)
+    opened = binary.open_binary(index.store, wheel)
+    installed.prove(index, opened, binary.requirements(opened), Path(sys.executable), scratch)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +157,6 @@ def test_ort_1_27_whose_module_links_the_runtime_imports_once_it_is_finished(rea
     with pytest.raises(OrtpatchError, match="does not run on CUDA where that comes from pip"):
         prove(real_index, wheel, tmp_path / "before")
     finished = as_built(real_index, wheel, tmp_path)
-    zipfile.ZipFile(finished).extractall(tmp_path / "unpacked")
-    unpacked = binary.open_binary(real_index.store, tmp_path / "unpacked")
-    installed.prove(real_index, finished, unpacked, Path(sys.executable), tmp_path)
+    prove(real_index, finished, tmp_path / "after")
+    unpacked = binary.open_binary(real_index.store, finished)
     assert "nvidia-cuda-runtime~=13.1" in next(unpacked.root.glob("*/METADATA")).read_text()

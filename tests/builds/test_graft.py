@@ -15,7 +15,7 @@ const char *info = "ORT Build Info: git-branch=HEAD, git-commit-id=%s, build typ
 
 @pytest.fixture
 def graft(ortpatch, toy_build, tmp_path):
-    def run(more_in_source=""):
+    def run(more_in_source="", core_links=()):
         header = toy_build.source / "onnxruntime/core/providers/shared_library/provider_api.h"
         header.parent.mkdir(parents=True)
         header.write_text(HOST % more_in_source)
@@ -23,7 +23,7 @@ def graft(ortpatch, toy_build, tmp_path):
         commit = subprocess.check_output(["sh", "-c", script], cwd=toy_build.source, text=True).strip()
         (tmp_path / "core.cc").write_text(HOST % "" + CORE % commit[:10])
         subprocess.run(
-            ["c++", "-shared", "-fPIC", "-fvisibility=hidden", "core.cc", "-o", "core.so"],
+            ["c++", "-shared", "-fPIC", "-fvisibility=hidden", "core.cc", "-o", "core.so", *core_links],
             cwd=tmp_path,
             check=True,
         )
@@ -56,3 +56,10 @@ def test_a_provider_that_expects_another_core_is_refused_before_it_compiles(graf
     _, refused = graft("virtual void c() = 0;")
     assert (refused.status, "expects 3 functions of the core" in refused.err) == (1, True)
     assert "Compiling the CUDA provider" not in refused.err
+
+
+def test_a_core_that_links_the_other_cuda_is_refused_before_it_compiles(graft, tmp_path):
+    runtime = toy_ort.library(tmp_path / "libcudart.so.12", "")
+    _, refused = graft(core_links=["-Wl,--no-as-needed", runtime])
+    assert (refused.status, "core links CUDA 12, and the toolkit is CUDA 13" in refused.err) == (1, True)
+    assert "Configuring" not in refused.err

@@ -10,7 +10,7 @@ from ortpatch.values.trees import File
 
 _CMAKE = """\
 cmake_minimum_required(VERSION 3.28)
-project(mini C CXX)
+project(mini C CXX ASM)
 include(FetchContent)
 file(STRINGS deps.txt lines)
 foreach(line IN LISTS lines)
@@ -23,7 +23,7 @@ FetchContent_Declare(Eigen3 URL ${DEP_URL_eigen} URL_HASH SHA1=${DEP_SHA1_eigen}
 FetchContent_Declare(deep_gemm URL ${DEP_URL_deep_gemm} URL_HASH SHA1=${DEP_SHA1_deep_gemm})
 FetchContent_MakeAvailable(Eigen3 deep_gemm)
 find_package(CUDAToolkit REQUIRED)
-file(GLOB sources ../onnxruntime/core/providers/cuda/nn/*.cc ../*.c)
+file(GLOB sources ../onnxruntime/core/providers/cuda/nn/*.cc ../*.c ../*.S)
 add_library(onnxruntime_providers_cuda SHARED ${sources})
 target_include_directories(onnxruntime_providers_cuda PRIVATE .. ${eigen3_SOURCE_DIR} ${deep_gemm_SOURCE_DIR})
 target_link_options(onnxruntime_providers_cuda PRIVATE LINKER:--as-needed LINKER:--no-undefined)

@@ -36,6 +36,8 @@ fixed = "graph->set_sm_version(Get" in (source / {conv!r}).read_text() and fault
 shutil.copy({ready!r} + ("/fixed" if fixed else "/stock") + "/libonnxruntime_providers_cuda.so", build)
 if fault == "attention":
     shutil.copy({ready!r} + "/attention/libonnxruntime_providers_cuda.so", build)
+if fault == "stack":
+    shutil.copy({ready!r} + "/stack/libonnxruntime_providers_cuda.so", build)
 if fault == "undefined":
     shutil.copy({ready!r} + "/libonnxruntime_providers_cuda.so", build)
 """
@@ -62,7 +64,7 @@ _NVCC = """#!/bin/sh
 case "$1" in
 --version) echo "Cuda compilation tools, V{version}" ;;
 --list-gpu-code) printf 'sm_%s\\n' {architectures} ;;
-*) {status} || {{ echo "error: unsupported GNU version"; exit 1; }} ;;
+*) {status} || {{ echo '{error}'; exit 1; }} ;;
 esac
 """
 # Code for sm_90, and the virtual tables that a graft compares.
@@ -83,10 +85,14 @@ class ToyBuild(NamedTuple):
     fault: Path
 
 
-def toolkit(cuda, version="13.0.88", architectures="80 90", status="true"):
+def toolkit(
+    cuda, version="13.0.88", architectures="80 90", status="true", error="error: unsupported GNU version"
+):
     headers = ("cuda.h", "cuda_runtime.h", "cublas_v2.h", "cufft.h", "curand.h", "cusparse.h", "nvrtc.h")
     contents = {f"include/{name}": "" for name in headers} | {"lib64/libcudart.so": ""}
-    contents["bin/nvcc"] = _NVCC.format(version=version, architectures=architectures, status=status)
+    contents["bin/nvcc"] = _NVCC.format(
+        version=version, architectures=architectures, status=status, error=error
+    )
     contents["include/cudnn_version.h"] = "".join(
         f"#define CUDNN_{p} 9\n" for p in ("MAJOR", "MINOR", "PATCHLEVEL")
     )
@@ -105,6 +111,7 @@ def install(root, monkeypatch):
     toy_ort.provider(ready / "stock")
     toy_ort.provider(ready / "fixed", affected=False)
     toy_ort.provider(ready / "attention", affected=False, attention="queries")
+    toy_ort.provider(ready / "stack", affected=False, flags=["-Wl,-z,execstack"])
     unresolved = "int nothing_has_this(); int start() { return nothing_has_this(); }"
     runtime = ready / "stock/stubs/libcudart.so.13"
     toy_ort.library(ready / "libonnxruntime_providers_cuda.so", unresolved, "-Wl,--no-as-needed", runtime)

@@ -107,6 +107,7 @@ def provider(
     static=False,
     attention=None,
     stray=False,
+    flags=(),
 ):
     query, runtime = cuda.QUERY[major], cuda.runtime_soname(major)
     stub = f"int {query}(void *out, int device) {{ return 0; }}"
@@ -129,6 +130,7 @@ def provider(
         _PROVIDER_SOURCE + copying + stub * static,
         *defines,
         *links,
+        *flags,
     )
 
 

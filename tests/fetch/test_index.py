@@ -1,6 +1,7 @@
 """One version's wheels from two places never share a cache entry."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,3 +44,20 @@ def test_every_place_that_pip_looks_in_is_part_of_the_key(store, monkeypatch):
         == identity(places[1])
         == identity(places[0].replace("secret", "renewed") + "\ntimeout=5")
     )
+
+
+@pytest.mark.parametrize("where", ["variable", "file"])
+def test_the_users_constraints_do_not_bind_our_tools(store, tmp_path, monkeypatch, where):
+    monkeypatch.setenv(
+        "PIP_FIND_LINKS", str(toy_ort.pack(tmp_path / "index", {"tool.py": b""}, "2", "tool").parent)
+    )
+    (constraints := tmp_path / "constraints.txt").write_text("tool==1\n")
+    if where == "variable":
+        monkeypatch.setenv("PIP_CONSTRAINT", str(constraints))
+    else:
+        (tmp_path / "pip.conf").write_text(f"[global]\nconstraint = {constraints}\n")
+        monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    index = Index(store)
+    assert (index.tools("a tool", ["tool==2"]) / "tool.py").exists()
+    index.new_environment(Path(sys.executable), tmp_path / "env", ["tool==2"], "a tool")
+    assert list(tmp_path.glob("env/lib/*/site-packages/tool.py"))

@@ -6,12 +6,12 @@ FOLDER gets the repository, the archives and a matrix file. The archives are ser
 interface while COMMAND runs, or until Ctrl-C. This rehearses the steps of a build, and is no build of 1.28.
 
     pip install -e . nox
-    micromamba create -p ~/cuda12 -c conda-forge cuda-version=12.9 cuda-nvcc-impl cuda-nvrtc-dev \\
-        libcublas-dev libcufft-dev libcurand-dev libcusparse-dev
-    export CUDA_HOME=~/cuda12  # 1.21.0's contrib operators need CUDA 12, and PyPI has no compiler for that.
     python tests/rehearsal/rehearse.py ~/rehearsal &  # Wait until it prints "Serving".
-    nox -s build-patched -- rehearsal --file ~/rehearsal/matrix.yaml
+    nox -s build-patched -- rehearsal --file ~/rehearsal/matrix.yaml --cuda 12
     nox -s matrix -- --file ~/rehearsal/matrix.yaml
+
+1.21.0's contrib operators need CUDA 12. For a quicker run, build with `--profile lean`, and measure the group
+`lean`. tests/distributions/debian_root.py runs these commands in a bare Debian 13.
 
 The repository differs from 1.21.0 in these ways:
 
@@ -48,12 +48,15 @@ MATRIX = f"""\
 version: 1
 remotes: {{git: onnxruntime}}
 builds:
-  stock:   {{ref: {TAG}, expect: regressed}}
-  patched: {{ref: {TAG}, patches: set-sm-version, baseline: stock, expect: clean}}
-  both:    {{ref: {TAG}, patches: [set-sm-version, set-sm-version-attention], baseline: stock, expect: clean}}
-  main:    {{ref: main, baseline: stock, expect: clean}}
+  stock:   &stock {{ref: {TAG}, cuda: 12, expect: regressed}}
+  patched: &patched {{<<: *stock, patches: set-sm-version, baseline: stock, expect: clean}}
+  both:    {{<<: *patched, patches: [set-sm-version, set-sm-version-attention]}}
+  main:    {{<<: *stock, ref: main, baseline: stock, expect: clean}}
+  lean-stock:   {{<<: *stock, profile: lean}}
+  lean-patched: {{<<: *patched, profile: lean, baseline: lean-stock}}
 groups:
   default: [stock, patched, both]
+  lean: [lean-stock, lean-patched]
 """
 _GIT_ENV = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"} | {
     f"GIT_{role}_{field}": value

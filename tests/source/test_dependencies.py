@@ -144,6 +144,19 @@ def test_a_supplied_archive_replaces_the_pin(store, pinned, server, tmp_path):
         prepared(store, pinned, supplied={"json": mine})
 
 
+def test_abseil_is_tried_as_cmake_will_patch_it(store, server, tmp_path):
+    server.answers["/abseil.zip"] = [archive := zipped({"absl/map.h": "AddPtr\n"})]
+    root = ort_tree.write(tmp_path / "ort", deps=f"abseil_cpp;{server.url}/abseil.zip;{sha1(archive)}\n")
+    assert prepared(store, root).sources.abseil.text("absl/map.h") == "AddPtr\n"
+    for name, text in {
+        "external/abseil-cpp.cmake": "-p1 < ${PROJECT_SOURCE_DIR}/vcpkg-ports/abseil/cuda13.patch)",
+        "vcpkg-ports/abseil/cuda13.patch": "--- a/absl/map.h\n+++ b/absl/map.h\n@@ -1 +1 @@\n-AddPtr\n+mended\n",
+    }.items():
+        (root / "cmake" / name).parent.mkdir(parents=True)
+        (root / "cmake" / name).write_text(text)
+    assert prepared(store, root).sources.abseil.text("absl/map.h") == "mended\n"
+
+
 def test_a_misspelt_dependency(store, pinned, tmp_path):
     with pytest.raises(InputError, match="Did you mean 'json'"):
         prepared(store, pinned, supplied={"jsno": DependencySettings(folder=tmp_path)})

@@ -187,3 +187,11 @@ def test_too_many_members_are_refused_before_they_are_unpacked(tmp_path, monkeyp
     with pytest.raises(InputError, match="limit of 20 members"):
         archives.extract(Path(shutil.make_archive(f"{tmp_path}/many", kind)), tmp_path / "part")
     assert (len(list(tmp_path.glob("whole/*"))), len(list(tmp_path.glob("part/*"))) < 3) == (19, True)
+
+
+def test_a_repair_never_brings_an_executable_stack(ortpatch, tmp_path, monkeypatch):
+    own = ortpatch("inspect", toy_ort.wheel(tmp_path / "own", flags=["-Wl,-z,execstack"]))
+    assert "libonnxruntime_providers_cuda.so asks for an executable stack" in own.out
+    monkeypatch.setenv("CC", "cc -Wl,-z,execstack")
+    refused = ortpatch("hotfix", toy_ort.wheel(tmp_path))
+    assert (refused.status, "would ask for an executable stack" in refused.err) == (1, True)

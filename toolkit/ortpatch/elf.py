@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from elftools.common.exceptions import ELFError
+from elftools.elf.constants import P_FLAGS
 from elftools.elf.elffile import ELFFile
 
 from ortpatch import platforms
@@ -105,6 +106,15 @@ def linkage(library: Path) -> Linkage:
         runpath=[folder for path in paths if path for folder in path.split(":")],
         has_runpath_tag=any(tag["d_tag"] == "DT_RUNPATH" for tag in tags),
     )
+
+
+def asks_for_executable_stack(library: Path) -> bool:
+    """On x86-64, a library that says nothing of its stack asks for one too."""
+    with opened(library) as elf:
+        stack = next(elf.iter_segments("PT_GNU_STACK"), None)
+        if stack is None:
+            return _PLATFORMS[elf["e_machine"]] == platforms.X86_64
+        return bool(stack["p_flags"] & P_FLAGS.PF_X)
 
 
 def exports(library: Path, name: str) -> bool:

@@ -3,18 +3,26 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ortpatch import progress
+from ortpatch import outputs, progress, query_cost
 from ortpatch.api.arguments import checked
 from ortpatch.builds.from_source import Check, Compilation
-from ortpatch.builds.kinds import Delivery, deliver
 from ortpatch.builds.project import Place, Project, opened
 from ortpatch.config import reader
 from ortpatch.config.settings import DEFAULT_REF, BuildSettings
 from ortpatch.errors import IdleFlagError
 from ortpatch.files import key_of
 from ortpatch.paths import require_writable
+from ortpatch.records import Record
 from ortpatch.source.patchfile import ATTENTION_FIX, FRONTEND
+from ortpatch.wheels import provenance
 from ortpatch.wheels.binary import open_binary
+
+
+class Delivery(Record):
+    file: Path
+    sha256: str
+    cuda_major: int
+    query_cost: str
 
 
 @checked
@@ -25,6 +33,7 @@ def build(
     patches: Place | Sequence[Place] = (),
     frontend: str | None = None,
     arch: int | str | Sequence[int | str] = (),
+    cuda: int | str | None = None,
     profile: str | None = None,
     graft: bool = False,
     python: str | None = None,
@@ -49,6 +58,7 @@ def build(
             patches=project.patch_names(patches),
             frontend=frontend,
             arch=arch,
+            cuda=cuda,
             profile=profile,
             graft=graft,
             python=python,
@@ -65,7 +75,14 @@ def build(
                 f"This wheel's attention in fp16 still queries on each new length ({queries} queries on the "
                 f"null device). To remove those, add --patch {ATTENTION_FIX}."
             )
-        return deliver(project, wheel, out)
+        outputs.copy(wheel, out / wheel.name)
+        major = provenance.of_wheel(wheel).cuda_major
+        return Delivery(
+            file=out / wheel.name,
+            sha256=project.store.digest(wheel),
+            cuda_major=major,
+            query_cost=query_cost.in_words(major),
+        )
 
 
 def _attention_queries(project: Project, wheel: Path) -> int | None:

@@ -146,8 +146,9 @@ def _compile(project: Project) -> str:
     if free < _NEEDED_GB:
         raise OrtpatchError(f"the cache's disk has {free} GB free, and a lean build needs {_NEEDED_GB}")
     home, memory = project.matrix.toolchain.cuda_home or toolchain.host_toolkit(), machine.available_memory()
+    toolkit = f"CUDA from {home} if it suits the build" if home else "a CUDA toolkit that ortpatch installs"
     return (
-        f"GCC {compilers.cxx_version()}, CUDA from {f'{home} if it suits the build' if home else 'wheels'}, "
+        f"GCC {compilers.cxx_version()}, {toolkit}, "
         f"{steps.jobs_for(memory, False)} job(s), "
         f"{memory >> 30} GB of memory, {free} GB of disk, {'with' if shutil.which('ccache') else 'no'} ccache"
     )

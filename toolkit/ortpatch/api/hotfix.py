@@ -40,6 +40,7 @@ def hotfix(
     env: Place | None = None,
     python: str | None = None,
     platform: str | None = None,
+    cuda: int | str | None = None,
     out: Place | None = None,
     file: Place | None = None,
     offline: bool = False,
@@ -49,8 +50,8 @@ def hotfix(
     for (one, other), why in _CLASHES.items():
         if given[one] and given[other]:
             raise InputError(f"--{one} and --{other} were both given.", f"Give one: {why}.")
-    if platform and (install or undo or not target):
-        raise IdleFlagError("--platform", installed.HAS_ITS_OWN_TAGS)
+    if (platform or cuda) and (install or undo or not target):
+        raise IdleFlagError("--platform" if platform else "--cuda", installed.HAS_ITS_OWN_TAGS)
     if no_backup and not install:
         raise IdleFlagError("--no-backup", "it goes with --install")
     level: Level = "fastest" if fastest else "fast" if fast else "queries"
@@ -67,7 +68,7 @@ def hotfix(
             )
         require_writable(out := Path(out or "wheelhouse"))
         if target:
-            original = open_binary(project.store, kinds.locate(project, target, env, python, platform))
+            original = open_binary(project.store, kinds.locate(project, target, env, python, platform, cuda))
         else:
             original = installed.in_environment(Path(str(env)), as_run=False).binary
         if original.source.is_dir() and out.resolve().is_relative_to(original.source.resolve()):

@@ -27,23 +27,27 @@ def inspect(
     expect: Expected | Sequence[Expected] = (),
     python: str | None = None,
     platform: str | None = None,
+    cuda: int | str | None = None,
     file: Place | None = None,
     offline: bool = False,
 ) -> Inspection:
     """Says what a release, a binary or a source tree is. The default is the installed ORT."""
     if env and target:
         raise InputError(f"{target} and --env were both given.", "Give one of them.")
-    if (python or platform) and not target:
-        raise IdleFlagError("--python" if python else "--platform", installed.HAS_ITS_OWN_TAGS)
-    if platform and Path(str(target), pin.DEPS).is_file():
-        raise IdleFlagError("--platform", "source code is for any platform")
+    for flag, value in {"--python": python, "--platform": platform, "--cuda": cuda}.items():
+        if value and not target:
+            raise IdleFlagError(flag, installed.HAS_ITS_OWN_TAGS)
+    if (platform or cuda) and Path(str(target), pin.DEPS).is_file():
+        raise IdleFlagError(
+            "--platform" if platform else "--cuda", "source code is for any platform and CUDA"
+        )
     expected = [expect] if isinstance(expect, str) else expect
     if expected and not target:  # No other environment's ORT may pass for this one's.
         env = env or environments.activated()
     with opened(file, offline) as project:
         if not target:
             return _of_environment(project, Path(env) if env else None, expected)
-        path, label = kinds.locate(project, target, None, python, platform), str(target)
+        path, label = kinds.locate(project, target, None, python, platform, cuda), str(target)
         if (path / pin.DEPS).is_file() or _is_source_archive(path):
             found = inspect_source(project, origin.locate(project.locations, None, str(path)), label)
             return expecting.held_to(found, expected)

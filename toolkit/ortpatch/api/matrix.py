@@ -36,6 +36,7 @@ class Options(TypedDict, total=False):
     breakdown: bool
     python: str
     platform: str
+    cuda: int | str
     out: Place
     file: Place
     offline: bool
@@ -103,7 +104,7 @@ def _selected(project: Project, names: Sequence[str], given: Options) -> selecti
 
 
 def _tags(given: Options) -> Tags:
-    return reader.from_options(Tags, python=given.get("python"), platform=given.get("platform"))
+    return reader.from_options(Tags, **{name: given.get(name) for name in Tags.model_fields})
 
 
 def _run(

@@ -63,6 +63,8 @@ def advise(install: Install, found: Inspection) -> Advice:
         f"On the null device, {found.shape_changes} new shapes of {found.convolutions} convolutions "
         f"cost it {found.plans} cuDNN plans and {found.queries} device queries."
     )
+    if found.queries or (found.attention and found.attention.queries):
+        counts += f" {found.query_cost}"
     if found.hotfix == "fastest":
         done = f"It has the fastest repair, and there is nothing more to do for its convolutions. {counts}"
         return Advice([done], f"ortpatch inspect {install.where} --expect fastest")

@@ -3,13 +3,23 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from ortpatch import platforms, progress
+from ortpatch.builds import releases
 from ortpatch.builds.project import Project
-from ortpatch.compile import arguments, environment, needs, ort_build, steps, toolchain, workspace
+from ortpatch.compile import (
+    arguments,
+    environment,
+    needs,
+    ort_build,
+    packaging_needs,
+    steps,
+    toolchain,
+    workspace,
+)
 from ortpatch.config.settings import BuildSettings, DependencySettings
 from ortpatch.errors import CheckFailedError, InputError, UnavailableError
 from ortpatch.files import digest, key_of, temporary_beside
@@ -55,6 +65,8 @@ class Compilation:
                 f"Build it on an {platform} machine, or repair a release with `hotfix`.",
             )
         patches = patchfile.load(settings.patches, project.folder)
+        for line in toolchain.announcement(project.matrix.toolchain, settings.cuda):
+            progress.note(line)
         source = origin.locate(project.locations, settings.ref, settings.source)
         if source.settings and not settings.graft:
             patches += patchfile.load(source.settings.packaging_patches, project.folder)
@@ -65,6 +77,8 @@ class Compilation:
         if settings.profile == "lean":
             more = arguments.LEAN_GRAFT_COSTS if settings.graft else arguments.LEAN_WHOLE_COSTS
             progress.note(f"{arguments.LEAN_COSTS} {more}")
+        if not settings.graft:
+            progress.note(arguments.WHOLE_COSTS)
         gpu = None if settings.arch else machine.gpu()
         return cls(
             project=project,
@@ -85,11 +99,13 @@ class Compilation:
         supplied = {
             name: dependencies.identity(self.project.locations, d) for name, d in self._supplied.items()
         }
+        cuda = self.settings.cuda
         key = key_of(
             __version__,
             (arguments.FIXED, ort_build.BUILD_TOOLS, self.project.index.identity),
             self._shared_inputs,
-            toolchain.on_offer(self.project.matrix.toolchain),
+            (toolchain.on_offer(self.project.matrix.toolchain), cuda),
+            cuda and self.project.matrix.remotes.feed_for(cuda),
             (zipping.timestamp(), os.environ.get("SOURCE_DATE_EPOCH") or None),  # The compilers read it too.
             self.source.key,
             self.source.commit,
@@ -142,9 +158,11 @@ class Compilation:
         interpreter = ort_build.interpreter(python)
         prepared, official = self._prepared()
         sources = prepared.sources
-        tools = toolchain.select(
-            project.index, project.matrix.toolchain, needs.read(sources, self.architectures, lean)
-        )
+        self._require_installable(sources.ort, official)
+        wanted = needs.read(sources, self.architectures, lean)
+        tools = toolchain.select(project.index, project.matrix.toolchain, wanted, self.settings.cuda)
+        if official:
+            graft.require_same_runtime(official[1], tools.cuda_major)
         configuration = arguments.Configuration(
             self.architectures, lean, tools.versions["cuda"], bool(shutil.which("ccache"))
         )
@@ -189,6 +207,14 @@ class Compilation:
             )
         return prepared, official
 
+    def _require_installable(self, ort: Tree, official: tuple[Path, Binary] | None) -> None:
+        """The finished wheel is tested by installing it, so what that takes is checked and fetched now."""
+        if not official:
+            packaging_needs.require_python(ort, self.python)
+        if interpreter := machine.interpreter(self.python):
+            wanted = binary.requirements(official[1]) if official else packaging_needs.requirements(ort)
+            self.project.index.wheels_for(interpreter, wanted, "the packages that ORT depends on")
+
     def _make(self, folder: Path, key: str) -> None:
         # Late: numpy and onnx would double the time of a build that is cached.
         from ortpatch.builds.proof import prove
@@ -209,7 +235,7 @@ class Compilation:
             graft.require_same_interfaces(official[1], provider)
         base, unpacked = official or self._opened(build.wheel())
         progress.note(f"Compiled {build.compiled} file(s).")
-        major = int(facts.toolchain["cuda"].partition(".")[0])
+        major = facts.cuda_major
         finishing.fit_provider(provider, unpacked, major)
         record = Provenance(
             **dict(facts),
@@ -224,10 +250,15 @@ class Compilation:
         return finishing.repacked(base, unpacked, {**fitted, unpacked.provider: provider}, record, folder)
 
     def _official(self, version: str) -> tuple[Path, Binary]:
+        """The usual wheel serves either CUDA, unless its core links a runtime itself, as 1.27's does."""
+        cuda = self.settings.cuda
+        if cuda:
+            with suppress(UnavailableError):
+                usual = self._opened(releases.wheel(self.project, self.settings, version, None))
+                if graft.runtime_of_core(usual[1]) in (None, cuda):
+                    return usual
         try:
-            return self._opened(
-                self.project.index_for(self.settings).wheel(binary.PROJECT, version, self.settings.tags)
-            )
+            return self._opened(releases.wheel(self.project, self.settings, version, cuda))
         except UnavailableError as error:
             raise UnavailableError(
                 f"There is no official wheel to graft into. {error.cause}",

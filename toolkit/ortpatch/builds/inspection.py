@@ -2,6 +2,7 @@
 
 import os
 
+from ortpatch import query_cost
 from ortpatch.builds.installed import Install
 from ortpatch.builds.project import Project
 from ortpatch.errors import InputError, OrtpatchError
@@ -37,6 +38,7 @@ class Inspection(Record):
     in_force: Level | None = None  # The level that ORTPATCH_SPEED leaves of it here.
     fault: str | None = None  # A wrong result that it is known to give.
     queries: int | None = None  # On the null device, over `shape_changes` runs of `convolutions` nodes.
+    query_cost: str = query_cost.in_words()  # What a query costs with its CUDA.
     plans: int | None = None
     shape_changes: int | None = None
     convolutions: int | None = None
@@ -93,6 +95,11 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
         notes.append(
             "Its attention could not be run on CUDA, as that of a lean build cannot, and is unknown."
         )
+    for library in binaries.with_executable_stack(binary):
+        notes.append(
+            f"{library} asks for an executable stack, so it does not load with glibc 2.41 or later. "
+            "Build it again, or run `patchelf --clear-execstack` on that file."
+        )
     patches = [patch.name for patch in claims.patches] if claims else []
     level, in_force = binary.repair, _in_force(binary)
     patches += [hotfix_name(level)] if level and hotfix_name(level) not in patches else []
@@ -106,6 +113,7 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
         cudnn_frontend=version,
         platform=binary.platform.name,
         cuda_major=binary.cuda_major,
+        query_cost=query_cost.in_words(binary.cuda_major),
         architectures=binaries.architectures(binary.provider),
         affected=counts.queries > 0 if counts else None,
         patches=patches,

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from ortpatch import progress
+from ortpatch import progress, query_cost
 from ortpatch.builds.project import Project
 from ortpatch.files import key_of
 from ortpatch.levels import Level, hotfix_name
@@ -30,6 +30,7 @@ class Hotfix(Record):
     before: Behaviour | None = None  # An undo counts nothing.
     after: Behaviour | None = None
     level: Level = "queries"
+    query_cost: str = ""  # What a query costs with its CUDA.
     installed: bool = False  # Then `output` is the folder that was repaired in place.
     can_undo: bool = False
     where: str = Field("", exclude=True)  # The arguments that name that install.
@@ -53,13 +54,14 @@ def repaired(project: Project, original: Binary, level: Level) -> Hotfix:
     """Any output is in the cache."""
     store, index, source, level = project.store, project.index, original.source, level_for(original, level)
     repair, name = REPAIRS[level], hotfix_name(level)
+    cost = query_cost.in_words(original.cuda_major)
     if source.is_file():
         packagings.require_repairable(source, original.root, original.provider)
     if has_repair(original, level):
         if repair.needed(counts := behaviour(index, original)):
             raise library.refusal(f"has the {name} already, and still needs it")
         message = f"{source.name} has the {name} already."
-        return Hotfix(status="already repaired", message=message, before=counts, level=level)
+        return Hotfix(status="already repaired", message=message, before=counts, level=level, query_cost=cost)
     condition.require_sound_provider(original)
     wanted = repair.library(original)
     # An earlier repair's library may be damaged or wrong, so it is never run.
@@ -70,7 +72,7 @@ def repaired(project: Project, original: Binary, level: Level) -> Hotfix:
         message = f"{source.name} makes no queries in {measured}"
         message += ", and shares its plans already" * (level != "queries") + ", so it needs no such repair."
         message += " Its attention could not be run, so nothing is known of that." * (not before.attention)
-        return Hotfix(status="unaffected", message=message, before=before, level=level)
+        return Hotfix(status="unaffected", message=message, before=before, level=level, query_cost=cost)
     helper = library.compiled(index, wanted)
 
     def fill(folder: Path) -> None:
@@ -93,7 +95,9 @@ def repaired(project: Project, original: Binary, level: Level) -> Hotfix:
     proof = _Proof.model_validate_json((folder / _PROOF).read_bytes())
     copy = next(path for path in folder.iterdir() if path.name != _PROOF)
     message = repair.prove(proof.before, proof.after)
-    return Hotfix(status="repaired", message=message, output=copy, level=level, **dict(proof))
+    return Hotfix(
+        status="repaired", message=message, output=copy, level=level, query_cost=cost, **dict(proof)
+    )
 
 
 def other_work(project: Project, stock: Binary, changed: Binary) -> str | None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from ortpatch import query_cost
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
 
@@ -38,17 +39,19 @@ _LEVELS = {
 @options.env
 @options.python
 @options.platform
+@options.cuda
 @click.option("--out", type=options.FOLDER, help="Where to write the copy. [default: wheelhouse]")
 def hotfix(**given: Any) -> None:
     """Repair an ORT binary with no compile, as a copy or in place.
 
     With neither --fast nor --fastest, it repairs only the device queries: those of convolutions in
-    ORT 1.28 to 1.31, and those of attention from 1.28 on.
+    ORT 1.28 to 1.31, and those of attention from 1.28 on. That saves time only with CUDA 12.
 
     \b
     Examples:
       ortpatch hotfix --install --fastest --env .venv
       ortpatch hotfix 1.32.0 --fastest
+      ortpatch hotfix 1.28.0 --cuda 12
       ortpatch hotfix 1.32.0 --fastest --platform aarch64
       ortpatch hotfix onnxruntime-linux-x64-gpu_cuda13-1.28.0.tgz --out fixed
     """
@@ -60,6 +63,8 @@ def hotfix(**given: Any) -> None:
     output.say(result.message)
     if not result.before:
         return
+    if result.level == "queries" or result.before.all_queries:
+        output.say(result.query_cost)
     is_fast = result.status == "already repaired" and result.before.shares_plans
     if result.output or (result.level == "queries" and not is_fast):
         output.say(_ADVICE[result.level])
@@ -91,6 +96,7 @@ def hotfix(**given: Any) -> None:
 )
 @options.python
 @options.platform
+@options.cuda
 def inspect(**given: Any) -> int:
     """Say what an ORT is, and what a new shape costs it.
 
@@ -130,6 +136,7 @@ def inspect(**given: Any) -> int:
             age = "It is outdated: another version of ortpatch made it." * found.outdated
             more = (found.fault and f"Above all, {found.fault}.", found.lowered and f"{found.lowered}.")
             rows["Hotfix"] = "\n".join(filter(None, [_LEVELS[found.hotfix], age, *more]))
+        rows["Cost of queries"] = found.query_cost
         extras = {"False claims": "\n".join(found.discrepancies), "Notes": "\n".join(found.notes)}
         output.fields(rows | {"Patches": found.patches} | extras | {"Expected": found.unmet or ""})
     return found.exit_status
@@ -157,6 +164,7 @@ def bisect(good: str, bad: str, **given: Any) -> None:
         rows: dict[str, object] = {f"Last like {good}": found.last_good, f"First like {bad}": found.first_bad}
         rows["The change is a"] = found.change
         output.fields(rows | {"Or it is in one of these, which were skipped": found.undecided or ""})
+        output.say(query_cost.in_words())
 
 
 @click.command(cls=Command)

@@ -30,6 +30,7 @@ _measurement = options.together(
     flag("--breakdown", "Time each phase of cuDNN's work, at some cost to the totals."),
     options.python,
     options.platform,
+    options.cuda,
     click.option("--out", type=options.FOLDER, help="Where results go. [default: results/TIME]"),
 )
 

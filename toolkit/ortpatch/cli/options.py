@@ -49,6 +49,7 @@ def pair(text: str) -> tuple[str, str]:
 REF, VERSION, ARCH, PYTHON, PLATFORM, PAIR = map(
     Spelt, (spelling.ref, spelling.version, spelling.arch, spelling.python, spelling.platform, pair)
 )
+CUDA = Spelt(spelling.cuda)
 
 
 def _remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
@@ -131,6 +132,12 @@ platform = click.option(
     "--platform",
     type=PLATFORM,
     help="The processor that releases are for: x86_64 or aarch64. [default: this one]",
+)
+cuda = click.option(
+    "--cuda",
+    type=CUDA,
+    metavar="12|13",
+    help="The CUDA that releases are for. [default: as the index has it]",
 )
 env = click.option(
     "--env", type=PATH, metavar="DIR", help="A venv or conda folder. [default: the active one]"

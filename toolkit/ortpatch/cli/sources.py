@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from ortpatch import query_cost
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command, flag, repeated
 
@@ -51,6 +52,7 @@ def patch(**given: Any) -> int:
       ortpatch patch v1.28.2 main --patch fast --check
     """
     from ortpatch.api.patch import patch
+    from ortpatch.source.patchfile import FIX
 
     found = patch(**given)
     if not output.as_json(found):
@@ -60,6 +62,8 @@ def patch(**given: Any) -> int:
                 output.say(f"  {item.name}: {item.status}" + (f" ({item.detail})" if item.detail else ""))
             if not given["check"]:
                 output.say("\n".join(f"  Wrote {name}" for name in tree.changed) or "  Nothing was changed.")
+        if any(item.name == FIX for tree in found.results for item in tree.patches):
+            output.say(f"{FIX} removes queries. {query_cost.in_words()}")
     return int(any(tree.failed for tree in found.results))
 
 
@@ -69,6 +73,7 @@ def patch(**given: Any) -> int:
 @_patches
 @click.option("--frontend", type=options.VERSION, help=_FRONTEND)
 @repeated("--arch", None, "A GPU architecture. [default: this GPU's, or the matrix file's]", options.ARCH)
+@click.option("--cuda", type=options.CUDA, metavar="12|13", help="The CUDA. [default: your toolkit's, or 13]")
 @click.option(
     "--profile", type=options.choice("full", "lean"), help="`lean` drops contrib and attention kernels."
 )
@@ -87,18 +92,18 @@ def build(dependencies: tuple[tuple[str, str], ...], **given: Any) -> None:
 
     \b
     Examples:
-      ortpatch build v1.28.2 --patch set-sm-version
+      ortpatch build v1.28.2 --patch set-sm-version --cuda 12
       ortpatch build main --patch my.patch --check
       ortpatch build --source debian-1.21.0 --frontend 1.24.0 --profile lean --graft --patch fast
     """
-    from ortpatch.api.build import build
-    from ortpatch.builds.kinds import Delivery
+    from ortpatch.api.build import Delivery, build
 
     made = build(dependencies=dict(dependencies), **given)
     if output.as_json(made):
         return
     if isinstance(made, Delivery):
-        output.fields({"Wheel": made.file, "SHA-256": made.sha256})
+        output.fields({"Wheel": made.file, "SHA-256": made.sha256, "CUDA": made.cuda_major})
+        output.say(made.query_cost)
         output.how_to_pin(made.file)
         return
     rows = {
@@ -143,4 +148,6 @@ def frontend(**given: Any) -> int:
         output.table(f"{first.graphs} graphs on the {first.device} device", columns, rows, 2)
         for failed in (item for item in found.results if item.message):
             output.say(f"{failed.version}: {failed.message}")
+        if any(screened.queries for screened in found.results):
+            output.say(query_cost.in_words())
     return found.exit_status

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from ortpatch import query_cost
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
 
@@ -43,7 +44,7 @@ def doctor(accept: bool, env: Path | None, file: Path | None, offline: bool, **g
     if not output.as_json(found):
         abilities = {"Compile": found.compile, "Null device": found.null_device, "GPU": found.gpu}
         rows = {name: f"{output.word(finding.ok)}: {finding.detail}" for name, finding in abilities.items()}
-        cost = "not measured"
+        cost = f"not measured. {found.installed.query_cost if found.installed else query_cost.in_words()}"
         if us := found.query_us:
             cost = f"{us:,.1f} \u00b5s, so 100 convolutions lose {us / 10:,.2f} ms on each new shape"
         rows |= {"One query": cost, "Installed ORT": found.installed_detail}

@@ -16,6 +16,9 @@ LEAN_GRAFT_COSTS = (
     "Its official core still fuses into contrib operators, so create sessions with ORT_ENABLE_BASIC."
 )
 LEAN_WHOLE_COSTS = "Its core lacks the NHWC operators, so prefer_nhwc=1 fails, and so does conformance."
+WHOLE_COSTS = (
+    "Unlike an official wheel, a whole wheel has no TensorRT provider. A graft keeps the official one."
+)
 _LEAN_OFF = (
     "FLASH_ATTENTION",
     "LEAN_ATTENTION",
@@ -33,6 +36,10 @@ _ALWAYS += ["--enable_pybind", "--build_shared_lib", "--use_cuda"]
 _WHERE_KNOWN = (["--nvcc_threads", "1"], ["--compile_no_warning_as_error"], ["--allow_running_as_root"])
 _DEFINES = {
     "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
+    # MLAS's assembly has no stack note, so the linker would ask for an executable stack, and from 2.41
+    # glibc refuses to load a library that does.
+    "CMAKE_MODULE_LINKER_FLAGS_INIT": "-Wl,-z,noexecstack",
+    "CMAKE_SHARED_LINKER_FLAGS_INIT": "-Wl,-z,noexecstack",
     "onnxruntime_BUILD_CUDA_EP_AS_PLUGIN": "OFF",  # That library has the same name and another interface.
     "onnxruntime_BUILD_UNIT_TESTS": "OFF",
     "onnxruntime_USE_TELEMETRY": "OFF",

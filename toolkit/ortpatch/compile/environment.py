@@ -39,7 +39,7 @@ def for_tools() -> dict[str, str | None]:
     return {**dict.fromkeys(os.environ.keys() - kept), "LANG": "C.UTF-8"}  # Messages are read in English.
 
 
-def for_build(root: Path, ccache_remote: str | None) -> Environment:
+def for_build(root: Path, older_gcc: int | None, ccache_remote: str | None) -> Environment:
     env = for_tools() | {
         "PATH": f"{root}/venv/bin:{root}/cuda/bin:{os.environ.get('PATH', '')}",
         "CUDACXX": f"{root}/cuda/bin/nvcc",
@@ -54,8 +54,10 @@ def for_build(root: Path, ccache_remote: str | None) -> Environment:
         "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
         "CCACHE_IGNOREOPTIONS": "--param=ggc-*",
     }
-    if "CXX" in os.environ:
-        env["CUDAHOSTCXX"] = compilers.cxx_program()
+    if older_gcc:
+        env |= {"CC": f"gcc-{older_gcc}", "CXX": f"g++-{older_gcc}"}
+    if "CXX" in os.environ or older_gcc:
+        env["CUDAHOSTCXX"] = compilers.cxx_program(older_gcc)
     if remote := ccache_remote or os.environ.get("CCACHE_REMOTE_STORAGE"):
         # Another machine's copy of the same compiler has another date.
         env |= {"CCACHE_REMOTE_STORAGE": remote, "CCACHE_COMPILERCHECK": "content"}

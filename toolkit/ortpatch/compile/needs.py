@@ -3,13 +3,14 @@
 import re
 from typing import NamedTuple
 
-from ortpatch.values.trees import Sources
+from ortpatch.values.trees import Sources, Tree
 
 
 class Needs(NamedTuple):
     architectures: tuple[int, ...]
     oldest_cuda: str = "12.0"
     reason: str = "ORT"
+    abseil: Tree | None = None
 
 
 def read(sources: Sources, architectures: tuple[int, ...], lean: bool) -> Needs:
@@ -17,10 +18,10 @@ def read(sources: Sources, architectures: tuple[int, ...], lean: bool) -> Needs:
         r'option\(onnxruntime_USE_FP4_QMOE\s+"[^"]*"\s+ON\b', sources.ort.text("cmake/CMakeLists.txt")
     )
     if fp4 and not lean and "onnxruntime_USE_FP4_QMOE" not in sources.cmake:
-        return Needs(architectures, "12.8", "its FP4 kernels")
+        return Needs(architectures, "12.8", "its FP4 kernels", sources.abseil)
     if _calls_cuda_12_8(sources):
-        return Needs(architectures, "12.8", "its patch to the frontend")
-    return Needs(architectures)
+        return Needs(architectures, "12.8", "its patch to the frontend", sources.abseil)
+    return Needs(architectures, abseil=sources.abseil)
 
 
 def _calls_cuda_12_8(sources: Sources) -> bool:

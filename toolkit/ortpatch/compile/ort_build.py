@@ -59,7 +59,7 @@ class OrtBuild:
         self._python = root / "venv/bin/python"
         self._arguments = arguments.build_py(root, sources, configuration)
         self._jobs = settings.jobs or steps.jobs_for(machine.available_memory(), configuration.lean)
-        self._env = environment.for_build(root, settings.ccache_remote)
+        self._env = environment.for_build(root, tools.older_gcc, settings.ccache_remote)
         self.compiled = 0
 
     def configure(self, index: Index, python: Path, fetch: Callable[[str], Path]) -> None:

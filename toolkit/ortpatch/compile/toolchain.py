@@ -1,34 +1,32 @@
-"""Chooses CUDA and cuDNN: the user's if they can build what is asked, else a locked set of wheels."""
+"""Chooses CUDA and cuDNN: the user's if they can build what is asked, else ortpatch's own."""
 
 import re
-import tempfile
 from pathlib import Path
 
 from packaging.version import Version
 
-from ortpatch import process, progress
-from ortpatch.compile import environment
+from ortpatch import process, progress, query_cost
+from ortpatch.compile import own_toolkit, trial
 from ortpatch.compile.needs import Needs
 from ortpatch.config.settings import ToolchainSettings
-from ortpatch.errors import DiskFullError, InputError, OrtpatchError
+from ortpatch.errors import InputError
 from ortpatch.fetch.index import Index
 from ortpatch.host import compilers, cuda, machine
 from ortpatch.records import Record
 
-_LOCKED_OLDEST_GPU = 75
+_USUAL_CUDA = 13
 _HEADERS = ("cuda.h", "cuda_runtime.h", "cublas_v2.h", "cufft.h", "curand.h", "cusparse.h", "nvrtc.h")
-_FAILS_ON_ABSEIL = "13.3."
-_TINY_PROGRAM = """#include <cudnn.h>
-#include <string>
-__global__ void kernel() {}
-int main() { kernel<<<1, 1>>>(); }
-"""
 
 
 class Toolchain(Record):
     cuda_home: Path
     cudnn_home: Path
+    older_gcc: int | None  # The GCC to use where the default one is too new for this nvcc.
     versions: dict[str, str]  # Of cuda, cudnn and cxx.
+
+    @property
+    def cuda_major(self) -> int:
+        return Version(self.versions["cuda"]).major
 
     def header(self, name: str) -> Path:
         found = cuda.find(name, [self.cuda_home])
@@ -45,22 +43,36 @@ def on_offer(settings: ToolchainSettings) -> object:
     cudnns = filter(None, [settings.cudnn_home, *(_own_cudnn(home) for home in toolkits)])
     return [
         compilers.cxx_version(),
-        cuda.pins(13, "toolchain"),
+        [compilers.cxx_version(gcc) for gcc in compilers.other_gccs()],
+        [own_toolkit.pins(major) for major in cuda.MAJORS],
         cuda.pins(12, "cudnn"),
         [(home, _nvcc_version(home)) for home in toolkits],
         [(home, _cudnn_version(home)) for home in cudnns],
     ]
 
 
-def select(index: Index, settings: ToolchainSettings, needs: Needs) -> Toolchain:
-    """One that has compiled and linked a tiny program, so that a mismatch shows in seconds."""
+def announcement(settings: ToolchainSettings, major: int | None) -> list[str]:
+    """Which CUDA a build is for, as far as that is known before its source has been fetched."""
     _require_named_folders(settings)
-    chosen = _choose(index, settings, needs)
-    gpu, major = machine.gpu(), Version(chosen.versions["cuda"]).major
-    if gpu and gpu.arch in needs.architectures and major > gpu.newest_cuda:
+    home = None if major else settings.cuda_home or host_toolkit()
+    major = major or (_nvcc_major(home) if home else _USUAL_CUDA)
+    (other,) = set(cuda.MAJORS) - {major}
+    proviso = f", if the toolkit in {home} can do it" if home else ""
+    return [
+        f"This build is for CUDA {major}{proviso}. For CUDA {other}, give --cuda {other}.",
+        query_cost.in_words(major),
+    ]
+
+
+def select(index: Index, settings: ToolchainSettings, needs: Needs, major: int | None) -> Toolchain:
+    """The first of the user's toolkits that passes a trial, or else ours. `major` is the CUDA asked for."""
+    _require_named_folders(settings)
+    chosen = _of_the_user(index, settings, needs, major) or _our_own(index, settings, needs, major)
+    gpu = machine.gpu()
+    if gpu and gpu.arch in needs.architectures and chosen.cuda_major > gpu.newest_cuda:
         progress.note(
-            f"This GPU's driver, {gpu.driver}, cannot run CUDA {major}, so the wheel will not run here. "
-            "Update the driver, or name a CUDA 12 toolkit in CUDA_HOME."
+            f"This GPU's driver, {gpu.driver}, cannot run CUDA {chosen.cuda_major}, so the wheel will not "
+            "run here. Update the driver, or give --cuda 12."
         )
     return chosen
 
@@ -72,31 +84,44 @@ def _require_named_folders(settings: ToolchainSettings) -> None:
         raise InputError(f"{settings.cudnn_home} has no cuDNN 9 headers.", "Correct or remove `cudnn_home`.")
 
 
-def _choose(index: Index, settings: ToolchainSettings, needs: Needs) -> Toolchain:
-    if home := settings.cuda_home:
-        if why := _unfit(home, needs):
-            raise _unsuitable(home, why)
-        return _proven(index, home, settings.cudnn_home, needs)
-    for home in _host_toolkits():
-        why = _lacking(home) or _unfit(home, needs)
-        if not why and _nvcc_version(home).startswith(_FAILS_ON_ABSEIL):
-            why = "this nvcc is reported to fail on Abseil. To try it, name it as `cuda_home`"
-        try:
-            if not why:
-                return _proven(index, home, settings.cudnn_home, needs)
-        except _MismatchError as error:
-            why = error.cause
-        progress.note(f"Passing over the CUDA toolkit in {home}: {why}.")
-    if min(needs.architectures) < _LOCKED_OLDEST_GPU:
+def _of_the_user(
+    index: Index, settings: ToolchainSettings, needs: Needs, major: int | None
+) -> Toolchain | None:
+    named = settings.cuda_home
+    for home in [named] if named else _host_toolkits():
+        passing_over = f"Passing over the CUDA toolkit in {home}"
+        if why := _lacking(home) or _other_cuda(home, major):
+            progress.note(f"{passing_over}: {why}.")
+        elif why := _unfit(home, needs):
+            if named:
+                raise _unsuitable(home, why)
+            progress.note(f"{passing_over}: {why}.")
+        else:
+            try:
+                version = _nvcc_version(home)
+                older_gcc = trial.working_gcc(home, version, needs.architectures[0])
+                if needs.abseil and not named:
+                    trial.require_abseil(index.store, home, version, older_gcc, needs.abseil)
+                return _with_cudnn(index, home, settings.cudnn_home, older_gcc)
+            except trial.MismatchError as error:
+                progress.note(f"{passing_over}: {error.cause}")
+    return None
+
+
+def _our_own(index: Index, settings: ToolchainSettings, needs: Needs, major: int | None) -> Toolchain:
+    major = major or (_nvcc_major(settings.cuda_home) if settings.cuda_home else _USUAL_CUDA)
+    oldest, first = min(needs.architectures), own_toolkit.OLDEST_GPU[major]
+    if oldest < first:
         raise InputError(
-            f"No toolkit here can compile for sm_{min(needs.architectures)}: "
-            f"CUDA 13, which ortpatch can install, starts at sm_{_LOCKED_OLDEST_GPU}.",
-            "Install a CUDA 12 toolkit, such as conda-forge's, and set CUDA_HOME; or give another --arch.",
+            f"No toolkit here can compile for sm_{oldest}: CUDA {major} starts at sm_{first}.",
+            "Give --cuda 12." if oldest >= own_toolkit.OLDEST_GPU[12] else "Give another --arch.",
         )
-    packages = cuda.locked(index, 13, "toolchain", _add_links)
-    if why := _unfit(packages / "cu13", needs):
+    progress.note(f"Using ortpatch's own toolkit for CUDA {major}.")
+    home, cudnn_home = own_toolkit.install(index, major)
+    if why := _unfit(home, needs):
         raise InputError(f"ortpatch's own CUDA toolkit cannot build this: {why}.", "Give another --arch.")
-    return _proven(index, packages / "cu13", settings.cudnn_home or packages / "cudnn", needs)
+    older_gcc = trial.working_gcc(home, _nvcc_version(home), needs.architectures[0])
+    return _with_cudnn(index, home, settings.cudnn_home or cudnn_home, older_gcc)
 
 
 def host_toolkit() -> Path | None:
@@ -125,6 +150,12 @@ def _lacking(home: Path) -> str | None:
     return None if _nvcc_version(home).startswith(("12.", "13.")) else "it is not CUDA 12 or 13"
 
 
+def _other_cuda(home: Path, major: int | None) -> str | None:
+    if major in (None, _nvcc_major(home)):
+        return None
+    return f"it is CUDA {_nvcc_version(home)}, and CUDA {major} was asked for"
+
+
 def _unfit(home: Path, needs: Needs) -> str | None:
     """Why this toolkit cannot build this source for these GPUs."""
     version = _nvcc_version(home)
@@ -137,34 +168,13 @@ def _unfit(home: Path, needs: Needs) -> str | None:
     return None
 
 
-class _MismatchError(OrtpatchError):
-    pass
-
-
-def _proven(index: Index, cuda_home: Path, cudnn_home: Path | None, needs: Needs) -> Toolchain:
-    version, cxx = _nvcc_version(cuda_home), compilers.cxx_version()
-    major = Version(version).major
-    cudnn_home = cudnn_home or _own_cudnn(cuda_home) or cuda.locked(index, major, "cudnn") / "cudnn"
-    with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
-        Path(scratch, "tiny.cu").write_text(_TINY_PROGRAM)
-        # nvcc pastes paths into shell commands, so it gets plain ones.
-        Path(scratch, "cuda").symlink_to(cuda_home)
-        Path(scratch, "cudnn").symlink_to(cudnn_home)
-        nvcc = [f"{scratch}/cuda/bin/nvcc", "-ccbin", compilers.cxx_program(), "-Icudnn/include"]
-        try:
-            process.check(
-                [*nvcc, f"-arch=sm_{needs.architectures[0]}", "tiny.cu"],
-                f"nvcc {version} with C++ compiler {cxx} cannot build a tiny program.",
-                "If the compiler is too new for nvcc, set CC and CXX to an older GCC.",
-                cwd=Path(scratch),
-                env=environment.for_tools(),
-            )
-        except DiskFullError:
-            raise
-        except OrtpatchError as error:
-            raise _MismatchError(error.cause, error.cure) from None
-    versions = {"cuda": version, "cudnn": _cudnn_version(cudnn_home) or "", "cxx": cxx}
-    return Toolchain(cuda_home=cuda_home, cudnn_home=cudnn_home, versions=versions)
+def _with_cudnn(index: Index, home: Path, cudnn_home: Path | None, older_gcc: int | None) -> Toolchain:
+    cudnn_home = cudnn_home or _own_cudnn(home) or cuda.locked(index, _nvcc_major(home), "cudnn") / "cudnn"
+    cxx = compilers.cxx_version(older_gcc)
+    if older_gcc:
+        progress.note(f"Using GCC {cxx}, as GCC {compilers.cxx_version()} is too new for this nvcc.")
+    versions = {"cuda": _nvcc_version(home), "cudnn": _cudnn_version(cudnn_home) or "", "cxx": cxx}
+    return Toolchain(cuda_home=home, cudnn_home=cudnn_home, older_gcc=older_gcc, versions=versions)
 
 
 def _own_cudnn(cuda_home: Path) -> Path | None:
@@ -177,14 +187,11 @@ def _nvcc_version(home: Path) -> str:
     return match[1] if match else ""
 
 
+def _nvcc_major(home: Path) -> int:
+    return Version(_nvcc_version(home)).major
+
+
 def _cudnn_version(home: Path) -> str | None:
     header = cuda.find("cudnn_version.h", [home])
     parts = re.findall(r"define CUDNN_(?:MAJOR|MINOR|PATCHLEVEL) (\d+)", header.read_text() if header else "")
     return ".".join(parts) if parts[:1] == ["9"] else None
-
-
-def _add_links(folder: Path) -> None:
-    """Wheels hold no links, and CMake looks for `lib64` and unversioned libraries."""
-    (folder / "nvidia/cu13/lib64").symlink_to("lib")
-    for library in sorted(folder.glob("nvidia/*/lib/lib*.so.*")):
-        library.with_name(library.name.partition(".so.")[0] + ".so").symlink_to(library.name)

@@ -24,6 +24,7 @@ from ortpatch.records import Record
 
 T = TypeVar("T")
 DEFAULT_REF = "v1.28.2"
+_FEED = "https://aiinfra.pkgs.visualstudio.com/PublicPackages/_packaging/onnxruntime-cuda-{}/pypi/simple/"
 _BOOLEANS = dict.fromkeys(["true", "yes", "on"], "1") | dict.fromkeys(["false", "no", "off"], "0")
 
 
@@ -78,6 +79,7 @@ Name = Annotated[str, AfterValidator(_name)]
 Version = Annotated[str, _from_text(spelling.version)]
 Ref = Annotated[str, _from_text(spelling.ref)]
 Arch = Annotated[int, _from_text(spelling.arch)]
+Cuda = Annotated[int, BeforeValidator(spelling.cuda)]
 Python = Annotated[str, _from_text(spelling.python)]
 Platform = Annotated[str, _from_text(spelling.platform)]
 LocalPath = Annotated[Path, AfterValidator(_path)]
@@ -94,6 +96,7 @@ class Tags(Settings):
 
     python: Python = platforms.THIS_PYTHON
     platform: Platform = Field(default_factory=lambda: platforms.this().name)
+    cuda: Cuda | None = None  # No index knows of this one.
 
     def __str__(self) -> str:
         return f"Python {self.python} on {self.platform}"
@@ -112,6 +115,7 @@ class BuildSettings(Settings):
     profile: Annotated[Literal["full", "lean"], _LOWER] = "full"
     graft: bool = Field(False, description="Compile only the provider, into the official wheel.")
     arch: Many[Arch] = []
+    cuda: Cuda | None = Field(None, description="12 or 13: the CUDA of a compile, or of a release's wheel.")
     python: Python | None = None
     platform: Platform | None = Field(None, description="x86_64 or aarch64, if not this machine's.")
     index: str | None = Field(None, description="The package index of this build's official wheel.")
@@ -195,6 +199,12 @@ class RemoteSettings(Settings):
     commits: dict[Ref, Annotated[str, _hex(40)]] = {}
     index: str | None = Field(None, description="The package index, if not the one that pip or uv is set to.")
     debian: str | None = Field(None, description="A Debian mirror, if not the one that apt is set to.")
+    conda: str | None = Field(None, description="A mirror of the conda-forge channel.")
+    cuda12_index: str = Field(_FEED.format(12), description="Has the releases for CUDA 12 that yours lacks.")
+    cuda13_index: str = Field(_FEED.format(13), description="The same for CUDA 13.")
+
+    def feed_for(self, cuda: int) -> str:
+        return self.cuda12_index if cuda == 12 else self.cuda13_index
 
 
 class Archive(Settings):

@@ -36,6 +36,14 @@ def arch(text: str) -> int:
     return int(match[1] + match[2])
 
 
+def cuda(text: object) -> int:
+    """`12`, `12.x`, `cu12` and `CUDA 12` are 12. A minor version would promise what is not chosen."""
+    match = re.fullmatch(r"(?:cuda|cu)?[ _-]?(1[23])(\.x)?", str(text).strip().lower())
+    if not match:
+        raise ValueError(f"{str(text)[:70]!r} is not a CUDA that can be chosen; write 12 or 13")
+    return int(match[1])
+
+
 def platform(text: str) -> str:
     """`arm64`, `linux/arm64` and `manylinux_2_34_aarch64` are `aarch64`."""
     prefix = r"^(linux[/_-]|manylinux(\d+|_\d+_\d+)_)|/v8$"

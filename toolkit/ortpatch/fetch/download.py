@@ -26,10 +26,14 @@ def fetch(store: Store, url: str, expected: str) -> Path:
         # Older CMake tells an archive's format from its name.
         file = folder / ("archive" + "".join(re.findall(r"(?:\.tar)?\.[a-z2]{2,4}$", urlsplit(url).path)))
         with progress.step(f"Downloading {url}"):
-            _download_with_retries(url, file)
-        verify(file, expected, url)
+            save(url, file, expected)
 
     return store.file("downloads", key_of(expected.lower()), fill)
+
+
+def save(url: str, destination: Path, expected: str) -> None:
+    _download_with_retries(url, destination)
+    verify(destination, expected, url)
 
 
 def verify(path: Path, expected: str, name: str) -> None:

@@ -22,10 +22,11 @@ from ortpatch.redact import redact
 class Index:
     store: Store
     remotes: Callable[[], RemoteSettings] = RemoteSettings  # Asked only when a package is wanted.
+    alone: bool = False  # pip merges all its indexes, and could take a wheel of the same name from another.
 
     @cached_property
     def _of_pip(self) -> dict[str, list[str]]:
-        return index_settings.of_pip()
+        return {} if self.alone else index_settings.of_pip()
 
     @cached_property
     def _url(self) -> str | None:
@@ -86,21 +87,27 @@ class Index:
 
         return self.store.entry("tools", platforms.this().keyed(key_of(list(pins))), fill)
 
+    def wheels_for(self, python: Path, requirements: Sequence[str], name: str) -> list[Path]:
+        """These packages and their dependencies, for that Python. They are kept for use offline."""
+        if not requirements:
+            return []
+        tag = process.check([python, "-V"], f"{python} does not run.").rsplit(".", 1)[0]
+        request = ["--python", str(python), "download", *sorted(requirements)]
+        kept = self.store.entry(
+            "tools",
+            platforms.this().keyed(key_of(tag, sorted(requirements), self.identity)),
+            lambda folder: self._pip([*request, "--dest", str(folder)], name),
+        )
+        return sorted(kept.iterdir())
+
     def new_environment(
         self, python: Path, folder: Path, requirements: Sequence[str], name: str, wheels: Sequence[Path] = ()
     ) -> Path:
-        """A virtual environment's Python. What it downloads is kept, so that it can be repeated offline."""
+        """A virtual environment's Python."""
         process.check([python, "-I", "-m", "venv", "--without-pip", folder], "venv failed.")
         python = folder / "bin/python"
-        tag = process.check([python, "-V"], f"{python} does not run.").rsplit(".", 1)[0]
         pip = ["--python", str(python)]
-        if requirements:
-            kept = self.store.entry(
-                "tools",
-                platforms.this().keyed(key_of(tag, list(requirements), self.identity)),
-                lambda folder: self._pip([*pip, "download", "--dest", str(folder), *requirements], name),
-            )
-            wheels = [*wheels, *kept.iterdir()]
+        wheels = [*wheels, *self.wheels_for(python, requirements, name)]
         # Without the user's settings and PYTHONPATH, which could send files elsewhere or make pip skip them.
         install = [*index_settings.PIP, "--isolated", *pip, "install", "--ignore-installed"]
         process.check(
@@ -115,6 +122,9 @@ class Index:
 
     def _pip(self, arguments: list[str], wanted: str, scratch: Path | None = None) -> str:
         env = {**index_settings.AUDIBLE, "PIP_NO_INPUT": "1", "PIP_REQUIRE_VIRTUALENV": "0"}
+        env |= index_settings.UNBOUND
+        if self.alone:
+            env |= index_settings.NO_OTHER_PLACES
         if scratch:
             env["TMPDIR"] = str(scratch)
         if self.store.offline:
@@ -142,7 +152,7 @@ class Index:
 
 
 def _flags(tags: Tags) -> list[str]:
-    if dict(tags) == dict(Tags()):
+    if (tags.python, tags.platform) == (platforms.THIS_PYTHON, platforms.this().name):
         return []
     # pip takes only the platforms that it is given once another Python is named.
     glibcs = [*(f"manylinux_2_{minor}" for minor in range(17, 42)), "manylinux2014"]

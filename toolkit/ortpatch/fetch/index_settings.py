@@ -15,6 +15,10 @@ from ortpatch import process
 
 PIP = (sys.executable, "-P", "-m", "pip")
 AUDIBLE = {"PIP_QUIET": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}  # A quiet pip prints no answers.
+# pip ignores a variable that is empty, and reads a blank one as an empty list, which overrides its files.
+# These are for the user's own projects, and must not bind our tools or add packages to them.
+UNBOUND = dict.fromkeys(["PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "PIP_REQUIREMENT"], " ")
+NO_OTHER_PLACES = dict.fromkeys(["PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"], " ")
 _PLACES = "index-url|extra-index-url|find-links|no-index"
 
 

@@ -31,6 +31,11 @@ class Facts(Record):
     toolchain: dict[str, str] = {}
     missing: list[str] = []  # What the profile promises, and these architectures leave out.
 
+    @property
+    def cuda_major(self) -> int:
+        """Only a compiled binary has a toolchain."""
+        return int(self.toolchain["cuda"].partition(".")[0])
+
 
 class Provenance(Facts, Versioned):
     """It is stored in the binary as `ortpatch.json`."""

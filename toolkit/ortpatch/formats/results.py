@@ -142,6 +142,7 @@ class BuildRecord(Record):
     sha256: str | None = None
     ort_version: str | None = None
     cudnn_frontend: str | None = None
+    cuda_major: int | None = None  # Results of ortpatch 0.2.0 and earlier have none.
     provenance: Provenance | None = None
     speed: Speed | None = None
 

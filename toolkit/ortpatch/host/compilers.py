@@ -14,6 +14,7 @@ from ortpatch.platforms import Platform
 
 _ZIG = "ziglang==0.14.1"
 _OLDEST_GCC = 11
+_NEWEST_GCC = 15  # That any nvcc takes.
 
 
 def _first(*commands: str) -> list[str] | None:
@@ -32,14 +33,21 @@ def cxx() -> list[str]:
     raise UnavailableError(f"The C++ compiler {wanted} was not found.", "Install g++, or set CXX.")
 
 
-def cxx_program() -> str:
-    """Without a launcher such as ccache."""
-    return next(filter(shutil.which, reversed(cxx())))
+def other_gccs() -> list[int]:
+    """The versions that Debian and Ubuntu install beside the default one, newest first. CXX outranks them."""
+    if os.environ.get("CXX"):
+        return []
+    return [gcc for gcc in range(_NEWEST_GCC, _OLDEST_GCC - 1, -1) if shutil.which(f"g++-{gcc}")]
 
 
-def cxx_version() -> str:
+def cxx_program(gcc: int | None = None) -> str:
+    """That GCC, or the default compiler without a launcher such as ccache."""
+    return f"g++-{gcc}" if gcc else next(filter(shutil.which, reversed(cxx())))
+
+
+def cxx_version(gcc: int | None = None) -> str:
     version = process.check(
-        [cxx_program(), "-dumpfullversion", "-dumpversion"], "The C++ compiler does not run."
+        [cxx_program(gcc), "-dumpfullversion", "-dumpversion"], "The C++ compiler does not run."
     )
     if int(version.partition(".")[0]) < _OLDEST_GCC:
         raise OrtpatchError(

@@ -11,6 +11,7 @@ from ortpatch import platforms
 from ortpatch.fetch.index import Index
 from ortpatch.paths import with_home
 
+MAJORS = (12, 13)
 QUERY = {12: "cudaGetDeviceProperties_v2", 13: "cudaGetDeviceProperties"}
 CUDNN = "libcudnn.so.9"
 DRIVER = "libcuda.so.1"

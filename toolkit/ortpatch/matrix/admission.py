@@ -57,7 +57,7 @@ def admit(project: Project, device: Device, binary: Binary, record: BuildRecord)
     sha256 = binary.provider_sha256 if path.is_dir() else project.store.digest(path)
     facts = {"file": path.name, "sha256": sha256, "provenance": claims, "speed": binary.speed}
     versions = {"ort_version": binaries.ort_version(binary), "cudnn_frontend": _pin(project, binary)}
-    return record.model_copy(update=facts | versions)
+    return record.model_copy(update=facts | versions | {"cuda_major": binary.cuda_major})
 
 
 def _pin(project: Project, binary: Binary) -> str | None:

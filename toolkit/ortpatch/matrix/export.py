@@ -41,7 +41,7 @@ def export(project: Project, chosen: Builds, workloads: Workloads, folder: Path)
         if path.is_dir():
             raise InputError(f"The build {name} is a folder.", "Pack it as a .tgz, and name that.")
         place = Path("builds", project.store.digest(path)[:8])  # Two indexes may use one file name.
-        kinds.deliver(project, path, folder / place)
+        outputs.copy(path, folder / place / path.name)
         kept = settings.model_dump(include={"baseline", "expect"}, exclude_defaults=True)
         if limits := {
             workload: most for workload, most in settings.max_plans.items() if workload in workloads

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ortpatch import platforms
+from ortpatch import platforms, query_cost
 from ortpatch.errors import NotObservableError
 from ortpatch.fetch.index import Index
 from ortpatch.formats.results import Counts, Totals
@@ -38,6 +38,7 @@ class Count(Record):
     startup: Totals | None
     shape_changes: Totals | None
     query_ms: float | None
+    query_cost: str  # What a query costs, where their time was not measured.
     wall_ms: float | None
     warnings: list[str]
     exit_status: int
@@ -55,6 +56,7 @@ class Count(Record):
         text = f"{self.calls:,} calls to cudaGetDeviceProperties; {self.queries:,} reached CUDA"
         if self.query_ms is None or self.wall_ms is None:
             yield f"{text} (counts only, on the null device, which stands for {null.STANDS_FOR})."
+            yield self.query_cost
         else:
             yield f"{text} and took {self.query_ms:,.1f} ms of {self.wall_ms:,.0f} ms."
         if self.startup and self.shape_changes:
@@ -121,6 +123,7 @@ def count(
         startup=Totals.of(*map(operator.sub, whole, later)) if is_split else None,
         shape_changes=Totals.of(*later) if is_split else None,
         query_ms=query_ns / 1e6 if timed else None,
+        query_cost=query_cost.in_words(null_for.cuda_major) if null_for else "",
         wall_ms=wall_ms if timed else None,
         warnings=warnings,
         exit_status=status,

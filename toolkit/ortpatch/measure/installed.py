@@ -1,10 +1,7 @@
 """Runs a wheel as its user will: installed by pip in a new environment, with CUDA only from pip."""
 
-import email
 import os
 from pathlib import Path
-
-from packaging.requirements import Requirement
 
 from ortpatch import process
 from ortpatch.errors import OrtpatchError
@@ -18,11 +15,12 @@ _SCRIPT = Path(__file__).with_name("worker") / "as_user.py"
 _TIMEOUT_SECONDS = 600
 
 
-def prove(index: Index, wheel: Path, binary: Binary, python: Path, scratch: Path) -> None:
+def prove(index: Index, binary: Binary, requirements: list[str], python: Path, scratch: Path) -> None:
     """The null device's libraries stand where NVIDIA's wheels put the real ones."""
     assert binary.cuda_major
+    wheel = binary.source
     stand_ins = list(null.libraries(index, binary.provider, binary.cuda_major).iterdir())
-    python = index.new_environment(python, scratch / "venv", _requirements(binary), wheel.name, [wheel])
+    python = index.new_environment(python, scratch / "venv", requirements, wheel.name, [wheel])
     (site,) = scratch.glob("venv/lib/python*/site-packages")
     for library in stand_ins:
         folder = cuda.pip_folder(library.name, binary.cuda_major)
@@ -45,9 +43,3 @@ def _bare(libraries: list[str]) -> process.Environment:
     kept = [str(f) for f in cuda.loader_folders() if not any((f / name).exists() for name in libraries)]
     path = ":".join(["driver", *kept])
     return {**dict.fromkeys(os.environ), "LD_LIBRARY_PATH": path, "ORT_DISABLE_TELEMETRY": "1"}
-
-
-def _requirements(binary: Binary) -> list[str]:
-    (metadata,) = binary.root.glob("*.dist-info/METADATA")
-    listed = map(Requirement, email.message_from_bytes(metadata.read_bytes()).get_all("Requires-Dist", []))
-    return [str(requirement) for requirement in listed if "extra" not in str(requirement.marker)]

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ortpatch import query_cost
 from ortpatch.formats.results import RECORDED, BuildRecord, Invocation, Result
 from ortpatch.report.statistics import MIN_ROUNDS, timings
 from ortpatch.report.wording import number, varying_options
@@ -47,6 +48,11 @@ class _Choice:
     def counts(self) -> tuple[int, int]:
         parts = [result.of_convolutions for result in self.results]
         return sum(part.plans for part in parts), sum(part.queries for part in parts)
+
+    @property
+    def costly_counts(self) -> tuple[int, int]:
+        plans, queries = self.counts
+        return plans, 0 if query_cost.is_free(self.build.cuda_major) else queries
 
     @property
     def counts_in_words(self) -> str:
@@ -142,7 +148,7 @@ def _timed_step(present: _Choice, choices: list[_Choice]) -> Iterator[str]:
 
 def _counted_step(present: _Choice, choices: list[_Choice]) -> Iterator[str]:
     # `fastest` builds the plans that `fast` does, and finds each more quickly.
-    best = min(choices, key=lambda choice: (choice.counts, choice.build.speed != "fastest"))
+    best = min(choices, key=lambda choice: (choice.costly_counts, choice.build.speed != "fastest"))
     if best is not present:
         yield f"The best step is to {_step(present, best)}. They then cost {best.counts_in_words}."
     if best.build.speed == "fastest":

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
+from ortpatch import query_cost
 from ortpatch.formats.results import BuildRecord, Counts, Invocation, Result
 from ortpatch.report import attention, expectations
 from ortpatch.report.wording import CellKey, cell_key, listed
@@ -69,6 +70,13 @@ def explain(run: Invocation, results: _Results) -> Iterator[str]:
             if rest
             else f"{best} has none of these costs."
         )
+
+
+def of_a_query(run: Invocation, results: _Results) -> Iterator[str]:
+    """A count of queries says nothing of time until their CUDA is known."""
+    querying = {result.build for result in results if result.queries}
+    if querying:
+        yield query_cost.in_words(*(build.cuda_major for build in run.builds if build.name in querying))
 
 
 def of_fused_convolutions(results: _Results) -> Iterator[str]:

@@ -11,9 +11,10 @@ from ortpatch.formats.provenance import PatchRecord
 from ortpatch.source import dependencies, frontend, origin, pin, series, vendored
 from ortpatch.source.locations import Locations
 from ortpatch.source.patchfile import FRONTEND, ORT, Patch
-from ortpatch.values.trees import Sources, Tree
+from ortpatch.values.trees import Pinned, Sources, Tree
 
 _PATCH_FOLDERS = {"abseil_cpp": "abseil", "microsoft_gsl": "gsl", "pytorch_cpuinfo": "cpuinfo"}
+_ABSEIL = "abseil_cpp"
 APPLIES_IN_PART = "applies in part"
 
 
@@ -88,8 +89,19 @@ def prepare(
         prefixes={name: trees[name] for name in is_prefix},
         cmake=named.cmake if named else {},
         archives=archives,
+        abseil=trees.get(_ABSEIL) or _pinned_abseil(locations, patched, archives),
     )
     return Prepared(sources, version, found, carried, changed)
+
+
+def _pinned_abseil(locations: Locations, ort: Tree, archives: Mapping[str, Pinned]) -> Tree | None:
+    archive = archives[_ABSEIL].file if _ABSEIL in archives else None
+    if not archive:
+        return None
+    tree = dependencies.unpacked(locations, archive)
+    for diff in vendored.for_abseil(ort):
+        tree = vendored.apply(tree, diff) or tree
+    return tree
 
 
 def _edited(before: Tree, after: Tree) -> list[str]:

@@ -28,6 +28,13 @@ def for_frontend(ort: Tree) -> list[str]:
     ]
 
 
+def for_abseil(ort: Tree) -> list[bytes]:
+    """Those that ORT's CMake names, for any system. Later versions keep them outside cmake/patches."""
+    script = re.sub(r"#.*", "", ort.text("cmake/external/abseil-cpp.cmake"))
+    names = re.findall(r"\$\{PROJECT_SOURCE_DIR\}/([\w./-]+\.patch)\b", script)
+    return list(filter(None, (ort.read(f"cmake/{name}") for name in dict.fromkeys(names))))
+
+
 def for_linux(diff: bytes) -> bytes:
     """Without the hunks that add code for Windows."""
     kept = []

@@ -82,3 +82,4 @@ class Sources(Record):
     prefixes: dict[str, Tree]  # Installed packages.
     cmake: dict[str, str]
     archives: dict[str, Pinned] = {}  # Every line of deps.txt.
+    abseil: Tree | None = None  # As CMake will leave it, for trying an nvcc on.

@@ -1,9 +1,12 @@
 """Opens a wheel, a C API archive or a folder as a `Binary`, and reads what its bytes say."""
 
+import email
 import re
 import struct
 from contextlib import suppress
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from ortpatch import elf, progress
 from ortpatch.cache.store import Store
@@ -39,7 +42,6 @@ def opened(source: Path, root: Path, provider: Path, environment: Environment | 
     linkage = elf.linkage(provider)
     if packagings.is_plugin(provider):
         raise packagings.plugin_refusal(source)
-    linked = (re.fullmatch(r"libcudart\.so\.(\d+).*", name) for name in linkage.needed)
     repair, library_id = added.repair_of(linkage.imports)
     return Binary(
         source=source,
@@ -47,13 +49,22 @@ def opened(source: Path, root: Path, provider: Path, environment: Environment | 
         provider=provider,
         provider_sha256=digest(provider),  # Never remembered: this is what a measurement is of.
         platform=elf.platform(provider),
-        cuda_major=next((int(match[1]) for match in linked if match), None),
+        cuda_major=linked_cuda(linkage),
         c_api=c_api_in(provider.parent),
         python_module=next(iter(sorted(provider.parent.glob("onnxruntime_pybind11_state*.so"))), None),
         environment=environment,
         repair=repair,
         library_id=library_id,
     )
+
+
+def linked_cuda(linkage: elf.Linkage) -> int | None:
+    linked = (re.fullmatch(r"libcudart\.so\.(\d+).*", name) for name in linkage.needed)
+    return next((int(match[1]) for match in linked if match), None)
+
+
+def for_cuda(major: int | None) -> str:
+    return f"for CUDA {major}" if major else "for no shared CUDA runtime"
 
 
 def c_api_in(folder: Path) -> Path | None:
@@ -106,6 +117,19 @@ def c_api_version(library: Path) -> str | None:
 def ort_commit(binary: Binary) -> str | None:
     found = _search(binary.core, rb"ORT Build Info: [^\0]*?git-commit-id=([0-9a-f]{7,40})")
     return found[0] if found else None
+
+
+def requirements(wheel: Binary) -> list[str]:
+    """The packages that it depends on, without its extras."""
+    (metadata,) = wheel.root.glob("*.dist-info/METADATA")
+    listed = map(Requirement, email.message_from_bytes(metadata.read_bytes()).get_all("Requires-Dist", []))
+    return [str(requirement) for requirement in listed if "extra" not in str(requirement.marker)]
+
+
+def with_executable_stack(binary: Binary) -> list[str]:
+    """The names of its libraries that ask for one. From 2.41 on, glibc refuses to load those."""
+    own = {binary.python_module, binary.c_api, *binary.provider.parent.glob("libonnxruntime_providers_*.so")}
+    return sorted(file.name for file in own if file and elf.asks_for_executable_stack(file))
 
 
 def abseil_versions(library: Path | None) -> set[str]:

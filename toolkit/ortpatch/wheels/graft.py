@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from ortpatch import elf
 from ortpatch.errors import CheckFailedError
 from ortpatch.values.binaries import Binary
 from ortpatch.wheels import binary as binaries
@@ -33,6 +34,18 @@ def require_same_source(official: Binary, commit: str | None, changed: Iterable[
     for name in changed:
         if not name.startswith(_PROVIDER_ONLY):
             raise _refusal(f"a patch changes {name}, which is not the provider's alone")
+
+
+def runtime_of_core(official: Binary) -> int | None:
+    return binaries.linked_cuda(elf.linkage(official.core)) if official.core else None
+
+
+def require_same_runtime(official: Binary, cuda: int) -> None:
+    if (own := runtime_of_core(official)) not in (None, cuda):
+        raise CheckFailedError(
+            f"The graft is refused: the official core links CUDA {own}, and the toolkit is CUDA {cuda}.",
+            f"Give --cuda {own} or --cuda {cuda}, which chooses both.",
+        )
 
 
 def require_same_host(official: Binary, expected_slots: int) -> None:

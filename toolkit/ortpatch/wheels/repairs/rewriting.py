@@ -116,6 +116,10 @@ def _redirect(helper: Helper, provider: Path, output: Path) -> None:
         raise refusal("did not come out of patchelf as expected")
     if min(map(elf.largest_page, (output, helper.file))) < (page := elf.largest_page(provider)):
         raise refusal(f"would no longer load where pages are {page >> 10} KiB")
+    if elf.asks_for_executable_stack(helper.file) or (
+        elf.asks_for_executable_stack(output) and not elf.asks_for_executable_stack(provider)
+    ):
+        raise refusal("would ask for an executable stack, which glibc refuses from 2.41 on")
 
 
 def _newest_glibc(versions: Iterable[str | None]) -> tuple[int, ...]:

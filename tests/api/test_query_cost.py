@@ -1,0 +1,60 @@
+"""Every answer about queries says what they cost with that ORT's CUDA."""
+
+import pytest
+
+from fakes import installs, samples, toy_ort
+from ortpatch.report.verdicts import judge
+
+SAID = {12: "a query costs about 1 ms", 13: "removing the queries makes nothing faster"}
+
+
+def costs_in(text):
+    return [major for major, said in SAID.items() if said in " ".join(text.split())]
+
+
+@pytest.mark.parametrize("major", SAID)
+def test_each_command_says_the_cost_of_its_own_cuda(ortpatch, tmp_path, major):
+    installs.with_toy(tmp_path, major=major)
+    wheel = toy_ort.wheel(tmp_path / "toy", major=major)
+    bench = (
+        "bench",
+        wheel,
+        "--device",
+        "null",
+        "--workload",
+        "vocoder",
+        "--pattern",
+        "unique",
+        "--runs",
+        "1",
+    )
+    for command in (("inspect", wheel), ("hotfix", wheel), ("doctor", "--env", "env"), bench):
+        assert costs_in(ortpatch(*command).out) == [major], command
+        assert costs_in(ortpatch(*command, "--json").out) == [major], command
+
+
+def test_source_code_is_for_either_cuda(ortpatch, tree):
+    for command in (("inspect", tree), ("patch", "--source", tree)):
+        assert costs_in(ortpatch(*command).out) == [12, 13], command
+
+
+@pytest.mark.parametrize(
+    ("majors", "said"), [((13, 12), [13]), ((12, 13), [12]), ((None, None), [12, 13])], ids=str
+)
+def test_a_report_speaks_of_the_builds_that_query(majors, said):
+    results = [samples.result(name, [samples.sample(queries=n)]) for name, n in (("a", 77), ("b", 0))]
+    builds = [{"name": name, "cuda_major": major} for name, major in zip("ab", majors, strict=True)]
+    assert costs_in(" ".join(judge(samples.document(results, *builds)).conclusions["r"])) == said
+
+
+@pytest.mark.parametrize(("major", "is_advised"), [(12, True), (13, False)])
+def test_a_replay_advises_removing_queries_only_where_they_cost(major, is_advised):
+    results = [
+        samples.result(
+            name, [samples.sample(queries=n).model_copy(update={"timing": None})], pattern="recorded"
+        ).model_copy(update={"source": "recording"})
+        for name, n in (("1.28.0", 77), ("1.32.0", 0))
+    ]
+    builds = [{"name": r.build, "ort_version": r.build, "cuda_major": major} for r in results]
+    said = " ".join(judge(samples.document(results, *builds)).conclusions["r"])
+    assert ("The best step is to move to ORT 1.32.0" in said) is is_advised

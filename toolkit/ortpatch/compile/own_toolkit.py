@@ -1,0 +1,50 @@
+"""The CUDA toolkits that ortpatch installs: 13.0 from PyPI, and 12.9 from conda-forge."""
+
+import re
+from pathlib import Path
+
+from ortpatch import platforms
+from ortpatch.errors import UnavailableError
+from ortpatch.fetch import conda
+from ortpatch.fetch.index import Index
+from ortpatch.files import write_text
+from ortpatch.host import cuda
+
+OLDEST_GPU = {12: 50, 13: 75}
+# glibc declares sinpi and cospi from 2.41 on, and rsqrt from 2.42 on, as noexcept. CUDA declares them
+# without it, and C++ refuses the pair, so nvcc then compiles no file at all.
+NEW_IN_GLIBC = r"(?:sinpi|cospi|rsqrt)f?"
+# The declarations for the device, and those for the host with their definitions. C++ overloads have others.
+_SIGNATURE = re.compile(rf"^(?:extern .*|__func__\(\w+) {NEW_IN_GLIBC}\([\w ]+\)", re.MULTILINE)
+
+
+def pins(major: int) -> list[str]:
+    return cuda.pins(major, "toolchain")
+
+
+def install(index: Index, major: int) -> tuple[Path, Path]:
+    """The toolkit's folder, and cuDNN's."""
+    if major == 13:
+        packages = cuda.locked(index, 13, "toolchain", _finish_wheels)
+        return packages / "cu13", packages / "cudnn"
+    if not pins(12):
+        raise UnavailableError(
+            f"ortpatch has no CUDA 12 toolkit of its own for {platforms.this().name}.",
+            "Install NVIDIA's or conda-forge's, and set CUDA_HOME.",
+        )
+    toolkit = conda.tools(index, "the CUDA 12 toolchain", pins(12), _agree_with_glibc)
+    return toolkit, cuda.locked(index, 12, "cudnn") / "cudnn"
+
+
+def _finish_wheels(folder: Path) -> None:
+    """Wheels hold no links, and CMake looks for `lib64` and unversioned libraries."""
+    (folder / "nvidia/cu13/lib64").symlink_to("lib")
+    for library in sorted(folder.glob("nvidia/*/lib/lib*.so.*")):
+        library.with_name(library.name.partition(".so.")[0] + ".so").symlink_to(library.name)
+    _agree_with_glibc(folder / "nvidia/cu13")
+
+
+def _agree_with_glibc(toolkit: Path) -> None:
+    """All of CUDA's own declarations change alike, so the same headers serve an older glibc too."""
+    for header in toolkit.glob("**/include/crt/math_functions.h*"):
+        write_text(header, _SIGNATURE.sub(r"\g<0> noexcept(true)", header.read_text()))

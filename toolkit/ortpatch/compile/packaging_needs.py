@@ -1,0 +1,25 @@
+"""What ORT's setup.py will ask of Python. It runs last, so these are read before the compile."""
+
+import re
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+
+from ortpatch.errors import InputError
+from ortpatch.values.trees import Tree
+
+
+def require_python(ort: Tree, python: str) -> None:
+    """CMake takes older Pythons than setup.py does, and pip would refuse the finished wheel."""
+    stated = re.search(r"""python_requires\s*=\s*["']([<>=!~][<>=!~\d.*, ]+)["']""", ort.text("setup.py"))
+    if stated and not SpecifierSet(stated[1]).contains(python):
+        raise InputError(
+            f"This ORT's setup.py allows only Python {stated[1]}, so a wheel for {python} would not install.",
+            "Choose another with --python.",
+        )
+
+
+def requirements(ort: Tree) -> list[str]:
+    """The packages that the wheel will depend on, spelt as in its metadata."""
+    lines = (line.partition("#")[0].strip() for line in ort.text("requirements.txt").splitlines())
+    return [str(Requirement(line)) for line in lines if line]
