@@ -10,15 +10,15 @@ import pytest
 
 from fakes import compiled, ort_tree, toy_compiler
 from fakes.server import Server
-from ortpatch import resources
-from ortpatch.builds.project import Project
 from ortpatch.cache.store import Store
 from ortpatch.cli import main
-from ortpatch.errors import UnavailableError
 from ortpatch.fetch import download
 from ortpatch.fetch.index import Index
 from ortpatch.host import compilers
+from ortpatch.project import Project
 from ortpatch.source import origin
+from ortpatch.support import resources
+from ortpatch.support.errors import UnavailableError
 from ortpatch.workloads import generated
 
 hypothesis.settings.register_profile(

@@ -12,14 +12,14 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ortpatch import resources
 from ortpatch.config import reader
 from ortpatch.config.settings import BuildSettings, MatrixSettings, WorkloadSettings
-from ortpatch.errors import InputError
 from ortpatch.fetch import archives
-from ortpatch.redact import redact
+from ortpatch.ort import zipping
 from ortpatch.source import patchfile, pin
-from ortpatch.wheels import zipping
+from ortpatch.support import resources
+from ortpatch.support.errors import InputError
+from ortpatch.support.redact import redact
 from ortpatch.workloads import feeds, shapes
 from ortpatch.workloads.model import Input, Model
 

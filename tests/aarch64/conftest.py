@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from ortpatch import platforms
+from ortpatch.support import platforms
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ortpatch.config.settings import Tags
-from ortpatch.wheels import binary
+from ortpatch.ort import binary
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 

@@ -10,8 +10,8 @@ import pytest
 
 from aarch64 import arm_debian
 from fakes import installs
-from ortpatch import resources
-from ortpatch.files import digest
+from ortpatch.support import resources
+from ortpatch.support.files import digest
 from ortpatch.workloads import generated
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]

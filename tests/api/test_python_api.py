@@ -12,7 +12,7 @@ import pytest
 
 import ortpatch as api
 from fakes import toy_ort
-from ortpatch.files import replacing
+from ortpatch.support.files import replacing
 
 QUICK = {"device": "null", "workloads": "vocoder", "patterns": "unique", "runs": 3}
 

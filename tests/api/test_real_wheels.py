@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from fakes.devices import NullAsGpu
-from ortpatch.errors import CheckFailedError
+from ortpatch.compile import graft, vtables
 from ortpatch.host import compilers
-from ortpatch.wheels import binary, graft, vtables
+from ortpatch.ort import binary
+from ortpatch.support.errors import CheckFailedError
 from ortpatch.workloads import generated, model
 
 pytestmark = pytest.mark.real

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from ortpatch.files import digest, walk
+from ortpatch.support.files import digest, walk
 from ortpatch.workloads import generated
 
 APP = """\

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ortpatch import catalogue, platforms
+from ortpatch import catalogue
 from ortpatch.cache.store import Store
 from ortpatch.config import reader
 from ortpatch.config.settings import WorkloadSettings
@@ -24,7 +24,8 @@ from ortpatch.host import compilers
 from ortpatch.measure import devices, launch
 from ortpatch.measure.worker import stress
 from ortpatch.measure.worker.python_api import PythonSession
-from ortpatch.wheels.binary import open_binary
+from ortpatch.ort.binary import open_binary
+from ortpatch.support import platforms
 from ortpatch.workloads.tensors import materialize
 
 SAMPLER = Path(__file__).parents[1] / "native" / "sampler.c"
@@ -65,15 +66,15 @@ def activity(stack):
     return "Python"
 
 
-def sample(job, sampler_file, trials):
-    """For each trial, the mean ms of a run, and the stacks that were seen."""
+def sample(job, sampler_file, session_specs):
+    """For each session, the mean ms of a run, and the stacks that were seen."""
     stress.load(job)
     sampler, found = ctypes.CDLL(sampler_file), []
-    for trial in trials:
-        session, rows = PythonSession(trial), np.zeros((20_000, DEPTH), np.uintp)
-        for feed in trial.warmup:
-            session.run(materialize(feed, trial.seed))
-        feeds = [materialize(feed, trial.seed) for feed in trial.runs]
+    for spec in session_specs:
+        session, rows = PythonSession(spec), np.zeros((20_000, DEPTH), np.uintp)
+        for feed in spec.warmup:
+            session.run(materialize(feed, spec.seed))
+        feeds = [materialize(feed, spec.seed) for feed in spec.runs]
         assert not sampler.sampler_start(ctypes.c_void_p(rows.ctypes.data), *rows.shape, INTERVAL_NS)
         started = time.perf_counter()
         for feed in feeds:
@@ -86,11 +87,11 @@ def sample(job, sampler_file, trials):
 
 def profile(device, wheel, file=None, name="fastconformer"):
     settings = reader.read(Path(file)).workloads[name] if file else WorkloadSettings()
-    cells = catalogue.cells(device.index.store, name, settings.model_copy(update={"patterns": PATTERNS}))
-    trials = [cell.trials[0] for cell in cells]
+    cases = catalogue.cases(device.index.store, name, settings.model_copy(update={"patterns": PATTERNS}))
+    session_specs = [case.session_specs[0] for case in cases]
     sampler = compilers.library(device.index, platforms.this(), "sampler.so", SAMPLER.read_text(), ["-lrt"])
     job = launch.prepare_ort(device, open_binary(device.index.store, Path(wheel)), needs_module=True)
-    return [launch.call(job, "host_profile:sample", str(sampler), trials)[0] for _ in range(PROCESSES)]
+    return [launch.call(job, "host_profile:sample", str(sampler), session_specs)[0] for _ in range(PROCESSES)]
 
 
 def show(processes):

@@ -18,24 +18,24 @@ from ortpatch.fetch.index import Index
 from ortpatch.measure import devices, launch
 from ortpatch.measure.worker import stress
 from ortpatch.measure.worker.python_api import PythonSession
-from ortpatch.wheels.binary import open_binary
+from ortpatch.ort.binary import open_binary
 from ortpatch.workloads.tensors import materialize
 
 MODELS = ("fastconformer", "piper", "detector", "recogniser", "resnet")
 ROUNDS, SHAPES = 3, 10
 
 
-def medians_ms(job, trial):
+def medians_ms(job, spec):
     """Of each shape's first run, and of its third. ORT makes its memory pattern in the second."""
     stress.load(job)
-    session, times = PythonSession(trial), []
-    for feed in (*trial.warmup, *trial.runs):
-        arrays = materialize(feed, trial.seed)
+    session, times = PythonSession(spec), []
+    for feed in (*spec.warmup, *spec.runs):
+        arrays = materialize(feed, spec.seed)
         for _ in range(3):
             started = time.perf_counter()
             session.run(arrays)
             times.append((time.perf_counter() - started) * 1e3)
-    measured = times[3 * len(trial.warmup) :]
+    measured = times[3 * len(spec.warmup) :]
     return statistics.median(measured[::3]), statistics.median(measured[2::3])
 
 
@@ -44,10 +44,10 @@ def main(file, wheels, options):
     device, workloads = devices.choose("gpu", Index(store)), reader.read(Path(file)).workloads
     jobs = {w: launch.prepare_ort(device, open_binary(store, Path(w)), needs_module=True) for w in wheels}
     for name in MODELS:
-        (cell,) = catalogue.cells(store, name, workloads[name].model_copy(update={"runs": SHAPES}))
-        trial = replace(cell.trials[0], options=cell.trials[0].options | options)
+        (case,) = catalogue.cases(store, name, workloads[name].model_copy(update={"runs": SHAPES}))
+        spec = replace(case.session_specs[0], options=case.session_specs[0].options | options)
         for _, wheel in itertools.product(range(ROUNDS), wheels):
-            found[wheel, name].append(launch.call(jobs[wheel], "new_and_repeated:medians_ms", trial)[0])
+            found[wheel, name].append(launch.call(jobs[wheel], "new_and_repeated:medians_ms", spec)[0])
     for wheel in wheels:
         times = {name: list(map(statistics.median, zip(*found[wheel, name], strict=True))) for name in MODELS}
         print(Path(wheel).name)

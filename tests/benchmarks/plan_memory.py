@@ -16,7 +16,7 @@ from ortpatch.cache.store import Store
 from ortpatch.fetch.index import Index
 from ortpatch.measure import devices, launch
 from ortpatch.measure.worker import stress
-from ortpatch.wheels.binary import open_binary
+from ortpatch.ort.binary import open_binary
 from ortpatch.workloads import generated
 
 SHAPES, SESSIONS = 10_000, 1_000
@@ -29,19 +29,19 @@ def show(job, what):
     print(f"{what}: host {host} MB, device {device} MB")
 
 
-def shapes(job, trial):
+def shapes(job, spec):
     stress.load(job)
-    session = stress.open_session(trial)
+    session = stress.open_session(spec)
     for done, length in enumerate(np.random.default_rng(0).permutation(SHAPES) + 16, 1):
         stress.run(session, int(length))
         if done % (SHAPES // 10) == 0:
             show(job, f"{done} shapes")
 
 
-def sessions(job, trial):
+def sessions(job, spec):
     stress.load(job)
     for done in range(1, SESSIONS + 1):
-        stress.run(stress.open_session(trial), 200 + done)
+        stress.run(stress.open_session(spec), 200 + done)
         if done % (SESSIONS // 10) == 0:
             show(job, f"{done} sessions")
 

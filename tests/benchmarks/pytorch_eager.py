@@ -43,16 +43,16 @@ def step(node):
 
 
 def median_ms(pattern):
-    (cell,) = catalogue.cells(Store.open(), "fastconformer", WorkloadSettings(patterns=[pattern]))
-    (trial,) = cell.trials
-    graph = onnx.load(trial.model).graph
+    (case,) = catalogue.cases(Store.open(), "fastconformer", WorkloadSettings(patterns=[pattern]))
+    (spec,) = case.session_specs
+    graph = onnx.load(spec.model).graph
     arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
     values = {
         name: a.tolist() if a.dtype.kind == "i" else torch.tensor(a).cuda() for name, a in arrays.items()
     }
     steps = [(step(node), list(node.input), list(node.output)) for node in graph.node]
     times = []
-    for feed in (*trial.warmup, *trial.runs):
+    for feed in (*spec.warmup, *spec.runs):
         x = torch.from_numpy(tensors.materialize(feed, 0)["x"])
         started = time.perf_counter()
         values["x"] = x.cuda()
@@ -60,7 +60,7 @@ def median_ms(pattern):
             values.update(zip(outputs, function(*(values[name] for name in inputs)), strict=True))
         values[graph.output[0].name].cpu()
         times.append((time.perf_counter() - started) * 1e3)
-    return statistics.median(times[len(trial.warmup) :])
+    return statistics.median(times[len(spec.warmup) :])
 
 
 def resnet_ms():

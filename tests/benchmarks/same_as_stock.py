@@ -16,7 +16,7 @@ from ortpatch.fetch.index import Index
 from ortpatch.measure import devices, launch
 from ortpatch.measure.job import CACHE_SIZE_VARIABLE
 from ortpatch.measure.worker import stress
-from ortpatch.wheels.binary import open_binary
+from ortpatch.ort.binary import open_binary
 from ortpatch.workloads import generated
 
 CUDNN_ATTENTION = "8"

@@ -17,8 +17,8 @@ from ortpatch.cache.store import Store
 from ortpatch.fetch.index import Index
 from ortpatch.measure import devices, launch
 from ortpatch.measure.worker import stress
-from ortpatch.wheels.binary import open_binary
-from ortpatch.workloads.trials import SEARCH
+from ortpatch.ort.binary import open_binary
+from ortpatch.workloads.sessions import SEARCH
 
 sys.path.append(str(Path(__file__).parents[1] / "rankings"))
 import convolutions

@@ -21,8 +21,8 @@ REWRITE = """
 import pathlib, sys
 from ortpatch.fetch.index import Index
 from ortpatch.cache.store import Store
-from ortpatch.wheels import binary
-from ortpatch.wheels.repairs import library, query_cache, rewriting
+from ortpatch.ort import binary
+from ortpatch.hotfixes import library, query_cache, rewriting
 store, wheel = Store.open(), pathlib.Path(sys.argv[1])
 ort = binary.open_binary(store, wheel)
 rewriting.apply(store, library.compiled(Index(store), query_cache.library(ort)), ort, pathlib.Path.cwd())
@@ -61,10 +61,10 @@ def main():
     measure("inspect 1.28.0", [ORTPATCH, "inspect", "1.28.0"])
 
     from fakes import samples, toy_ort
-    from ortpatch import platforms
     from ortpatch.cache.store import Store
     from ortpatch.fetch.index import Index
     from ortpatch.measure.launch import native_library
+    from ortpatch.support import platforms
 
     index = Index(Store.open())
     wheel = index.wheel("onnxruntime-gpu", "1.28.0")

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from fakes import ort_tree, toy_ort
-from ortpatch.files import digest
+from ortpatch.support.files import digest
 
 QUICK = ("--device", "null", "--workload", "vocoder", "--runs", "3", "--json")
 # Runs the command, but stops for good in the given call of the given function.
@@ -117,7 +117,7 @@ def test_killed_while_compiling(ortpatch, toy_build, how):
 
 def test_killed_while_repacking(ortpatch, tmp_path):
     wheel = toy_ort.wheel(tmp_path)
-    kill_in("ortpatch.wheels.zipping._add", 2, "hotfix", wheel)
+    kill_in("ortpatch.ort.zipping._add", 2, "hotfix", wheel)
     assert not Path("wheelhouse").exists()
     assert ortpatch("hotfix", wheel, "--json").json["after"]["queries"] == 0
 

@@ -10,17 +10,17 @@ from pathlib import Path
 import pytest
 
 from fakes import ort_tree, toy_ort
-from ortpatch.files import digest
-from ortpatch.wheels import binary
-from ortpatch.wheels.repairs import library, speed
+from ortpatch.hotfixes import library, speed
+from ortpatch.ort import binary
+from ortpatch.support.files import digest
 
 REPOSITORY = Path(__file__).parents[2]
 SPEED_LIBRARY = """
 import pathlib, sys
 from ortpatch.cache.store import Store
 from ortpatch.fetch.index import Index
-from ortpatch.wheels import binary
-from ortpatch.wheels.repairs import library, speed
+from ortpatch.ort import binary
+from ortpatch.hotfixes import library, speed
 official = binary.open_binary(store := Store.open(), pathlib.Path(sys.argv[1]))
 print(library.compiled(Index(store), speed.SpeedRepair("fast").library(official)).file)
 """

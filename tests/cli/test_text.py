@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from fakes import models, ort_tree, samples, toy_ort
-from ortpatch import printable
 from ortpatch.report import folders
 from ortpatch.report.verdicts import judge
+from ortpatch.support import printable
 
 LATIN_1, CONTROLS = os.fsdecode(b"caf\xe9"), "a\x1b]0;title\x07\rb"
 

@@ -5,13 +5,13 @@ import subprocess
 
 import pytest
 
-from ortpatch import platforms
 from ortpatch.cache.store import Store
 from ortpatch.compile import own_toolkit
 from ortpatch.config.settings import RemoteSettings
-from ortpatch.errors import UnavailableError
 from ortpatch.fetch import conda
 from ortpatch.fetch.index import Index
+from ortpatch.support import platforms
+from ortpatch.support.errors import UnavailableError
 
 pytestmark = [
     pytest.mark.real,

@@ -5,14 +5,14 @@ import os
 import pytest
 
 from fakes import toy_compiler
-from ortpatch import progress
 from ortpatch.compile import environment, needs, own_toolkit, toolchain, trial
 from ortpatch.config.settings import ToolchainSettings
-from ortpatch.errors import InputError, OrtpatchError
 from ortpatch.fetch.index import Index
 from ortpatch.host.machine import Gpu
 from ortpatch.source import frontend
-from ortpatch.values.trees import File, Sources, Tree
+from ortpatch.source.trees import File, Sources, Tree
+from ortpatch.support import progress
+from ortpatch.support.errors import InputError, OrtpatchError
 
 FP4 = 'cmake_dependent_option(onnxruntime_USE_FP4_QMOE "FP4" ON "onnxruntime_USE_CUDA" OFF)'
 # As nvcc 12.9.86 prints them.

@@ -5,10 +5,10 @@ import jsonschema
 import pytest
 import yaml
 
-from ortpatch import resources
 from ortpatch.config import reader
 from ortpatch.config.settings import Tags
 from ortpatch.matrix import selection
+from ortpatch.support import resources
 
 REPOSITORY = Path(__file__).parents[2]
 CLEAN = """\

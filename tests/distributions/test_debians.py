@@ -11,9 +11,9 @@ import pytest
 from packaging.version import Version
 
 from distributions import debian_root
-from ortpatch import platforms
 from ortpatch.fetch import debian
 from ortpatch.source import fix
+from ortpatch.support import platforms
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 

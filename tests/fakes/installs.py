@@ -8,10 +8,10 @@ import zipfile
 from pathlib import Path
 
 from fakes import toy_ort
-from ortpatch.files import digest, walk
-from ortpatch.wheels import patchelf
-from ortpatch.wheels.added import HELPER
-from ortpatch.wheels.repack import record_hash
+from ortpatch.ort import patchelf
+from ortpatch.ort.repack import record_hash
+from ortpatch.ort.repair_files import HELPER
+from ortpatch.support.files import digest, walk
 
 _STORED = Path(__file__).parents[1] / "formats/c1fee5f"
 

@@ -6,7 +6,7 @@ import sysconfig
 import tarfile
 
 from fakes import ort_tree, toy_compiler, toy_ort
-from ortpatch.values.trees import File
+from ortpatch.source.trees import File
 
 _CMAKE = """\
 cmake_minimum_required(VERSION 3.28)

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from ortpatch import resources
+from ortpatch.support import resources
 
 NN = "onnxruntime/core/providers/cuda/nn"
 CONV, TRANSPOSE = f"{NN}/conv.cc", f"{NN}/conv_transpose.cc"

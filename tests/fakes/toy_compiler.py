@@ -67,10 +67,8 @@ case "$1" in
 *) {status} || {{ echo '{error}'; exit 1; }} ;;
 esac
 """
-# Code for sm_90, and the virtual tables that a graft compares.
+# The virtual tables that a graft compares.
 _AS_IF_COMPILED = r"""
-__attribute__((section(".nv_fatbin"), used, aligned(8)))
-static const unsigned fatbin[] = {0xBA55ED50, 0x100001, 32, 0, 2, 32, 0, 0, 0, 0, 0, 90};
 static void nothing(void) {}
 #define CLASS(name) \
   static const void *type_##name[] = {0, "N11onnxruntime" #name "E"}; \
@@ -107,7 +105,9 @@ def install(root, monkeypatch):
     ready, index, fault = root / "ready", root / "index", root / "fault"
     fault.touch()
     cuda = toolkit(root / "cuda", status=f'[ "$(cat {fault})" != gcc ]')
-    monkeypatch.setattr(toy_ort, "_PROVIDER_SOURCE", toy_ort._PROVIDER_SOURCE + _AS_IF_COMPILED)
+    monkeypatch.setattr(
+        toy_ort, "_PROVIDER_SOURCE", toy_ort._PROVIDER_SOURCE + toy_ort._FATBIN % 90 + _AS_IF_COMPILED
+    )
     toy_ort.provider(ready / "stock")
     toy_ort.provider(ready / "fixed", affected=False)
     toy_ort.provider(ready / "attention", affected=False, attention="queries")
@@ -160,4 +160,4 @@ def skip_pip(root, monkeypatch):
         return folder / "bin/python"
 
     monkeypatch.setattr("ortpatch.fetch.index.Index.new_environment", new_environment)
-    monkeypatch.setattr("ortpatch.fetch.index_settings.of_pip", dict)
+    monkeypatch.setattr("ortpatch.fetch.index.pip_settings", dict)

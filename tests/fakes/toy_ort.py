@@ -80,6 +80,10 @@ class InferenceSession:
         {on_run}
         return [y]
 """
+_FATBIN = """
+__attribute__((section(".nv_fatbin"), used, aligned(8)))
+static const unsigned machine_code[] = {0xBA55ED50, 0x100001, 32, 0, 2, 32, 0, 0, 0, 0, 0, %d};
+"""
 
 
 def library(path, source, *flags):
@@ -108,6 +112,7 @@ def provider(
     attention=None,
     stray=False,
     flags=(),
+    code_for=None,
 ):
     query, runtime = cuda.QUERY[major], cuda.runtime_soname(major)
     stub = f"int {query}(void *out, int device) {{ return 0; }}"
@@ -127,7 +132,7 @@ def provider(
     copying = "\nvoid *memcpy(); void copy(void *a, void *b, long n) { memcpy(a, b, n); }\n"
     return library(
         folder / "libonnxruntime_providers_cuda.so",
-        _PROVIDER_SOURCE + copying + stub * static,
+        _PROVIDER_SOURCE + copying + stub * static + (_FATBIN % code_for if code_for else ""),
         *defines,
         *links,
         *flags,

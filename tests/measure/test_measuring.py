@@ -13,12 +13,13 @@ import pytest
 
 from fakes import toy_ort
 from fakes.devices import NullAsGpu
-from ortpatch import elf, platforms
-from ortpatch.errors import UnavailableError
 from ortpatch.fetch.index import Index
 from ortpatch.measure import sampling
 from ortpatch.measure.devices import GpuDevice
 from ortpatch.measure.launch import native_library
+from ortpatch.ort import elf
+from ortpatch.support import platforms
+from ortpatch.support.errors import UnavailableError
 
 QUICK = ("--device", "null", "--workload", "vocoder", "--pattern", "unique", "--runs", "5", "--json")
 

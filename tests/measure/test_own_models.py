@@ -8,7 +8,7 @@ import pytest
 
 from fakes import models
 from ortpatch.measure import on_cpu
-from ortpatch.wheels import binary
+from ortpatch.ort import binary
 
 pytestmark = pytest.mark.real
 

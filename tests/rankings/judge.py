@@ -17,16 +17,16 @@ from gpus import GPUS
 from packaging.version import Version
 
 import ortpatch
-from ortpatch import platforms, process, resources
 from ortpatch.cache.store import Store
 from ortpatch.fetch.index import Index
+from ortpatch.formats.levels import SPEED_VARIABLE
 from ortpatch.host import compilers
-from ortpatch.levels import SPEED_VARIABLE
-from ortpatch.measure import launch, null
+from ortpatch.hotfixes import speed
+from ortpatch.measure import devices, launch
 from ortpatch.measure.devices import NullDevice
-from ortpatch.wheels.binary import open_binary
-from ortpatch.wheels.repairs import speed
-from ortpatch.workloads.trials import SEARCH
+from ortpatch.ort.binary import open_binary
+from ortpatch.support import platforms, process, resources
+from ortpatch.workloads.sessions import SEARCH
 
 ORT = "1.32.0"
 BRIDGE = Path(__file__).parents[1] / "native" / "ranked_cudnn.c"
@@ -78,8 +78,8 @@ def judge(index, builds, bridge, cases, version, files, gpu):
     """Prints what it finds, and returns whether all is well."""
     sessions = [(model, options | one.options, one.dtype, one.inputs) for (one, model), options in cases]
     claim = {
-        null.SM_VARIABLE: str(GPUS[gpu].version // 10),
-        null.CUDNN_VARIABLE: f"{version.major}{version.minor:02}{version.micro:02}",
+        devices.SM_VARIABLE: str(GPUS[gpu].version // 10),
+        devices.CUDNN_VARIABLE: f"{version.major}{version.minor:02}{version.micro:02}",
     }
 
     def choices(level):

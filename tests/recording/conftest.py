@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from fakes import models, programs
-from ortpatch.measure import null
-from ortpatch.wheels import binary
+from ortpatch.measure import devices
+from ortpatch.ort import binary
 
 
 @pytest.fixture
@@ -33,4 +33,7 @@ def app(real_ort, monkeypatch):
 @pytest.fixture
 def on_null_device(real_index, real_ort):
     """What goes before a command, to give it CUDA's stand-ins."""
-    return ["env", f"LD_LIBRARY_PATH={null.libraries(real_index, real_ort.provider, real_ort.cuda_major)}"]
+    return [
+        "env",
+        f"LD_LIBRARY_PATH={devices.null_libraries(real_index, real_ort.provider, real_ort.cuda_major)}",
+    ]

@@ -71,8 +71,8 @@ def test_one_that_an_editor_saved_reads_the_same(encoding):
 
 def test_runs_takes_the_first_of_each_session(store):
     def lengths(**settings):
-        cells = catalogue.cells(store, "app", WorkloadSettings(recording=STORED, **settings))
-        return [[len(trial.runs) for trial in cell.trials] for cell in cells]
+        cases = catalogue.cases(store, "app", WorkloadSettings(recording=STORED, **settings))
+        return [[len(spec.runs) for spec in case.session_specs] for case in cases]
 
     assert (lengths()[0], lengths(runs=2)[0]) == ([3, 1], [2, 1])
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from ortpatch import outputs
 from ortpatch.recording import schema
+from ortpatch.support import outputs
 
 pytestmark = pytest.mark.real
 RECORD = ["env", "--default-signal", sys.executable, "-m", "ortpatch", "record", "--"]

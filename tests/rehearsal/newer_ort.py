@@ -4,7 +4,7 @@ import difflib
 import re
 import shutil
 
-from ortpatch import resources
+from ortpatch.support import resources
 
 CUDA = "onnxruntime/core/providers/cuda"
 BERT = "onnxruntime/contrib_ops/cuda/bert"

@@ -36,11 +36,11 @@ from pathlib import Path
 
 import newer_ort
 
-from ortpatch import resources
-from ortpatch.builds.project import Project
 from ortpatch.cache.store import Store
-from ortpatch.files import digest, replacing, walk
+from ortpatch.project import Project
 from ortpatch.source import dependencies, frontend, origin, pin
+from ortpatch.support import resources
+from ortpatch.support.files import digest, replacing, walk
 
 SOURCE, TAG, FRONTEND = "debian-1.21.0", "rehearsal", "1.24.0"
 ADDRESS = ("127.0.0.1", 18721)  # The port is part of deps.txt, and so of every commit's hash.

@@ -5,7 +5,7 @@ import pytest
 from fakes import samples
 from ortpatch.formats.provenance import PatchRecord, Provenance
 from ortpatch.formats.results import Counts, Totals
-from ortpatch.report import markdown
+from ortpatch.report import rendering
 from ortpatch.report.summary import summarize
 from ortpatch.report.verdicts import judge
 
@@ -54,7 +54,7 @@ def test_each_patch_gets_the_credit_for_its_own_queries():
         "In both they are removed by the patch set-sm-version-attention. They remain in patched (40).",
     ]
     assert "left in both, which still has 20 plans for attention and 1,540 plans for convolutions" in said[4]
-    assert "| stock | measured | 1.24.0 |" in markdown.render(
+    assert "| stock | measured | 1.24.0 |" in rendering.markdown(
         summarize(judge(samples.document(results, *builds)))
     )
 

@@ -3,10 +3,10 @@ import pytest
 
 from fakes.samples import document, pair, result, sample
 from ortpatch.api import bisect
-from ortpatch.errors import CheckFailedError, UnavailableError
-from ortpatch.formats.results import Case, Output, Sample
+from ortpatch.formats.results import ConformanceCase, Output, Sample
 from ortpatch.report import answers
 from ortpatch.report.verdicts import judge
+from ortpatch.support.errors import CheckFailedError, UnavailableError
 from ortpatch.workloads.tensors import fingerprint
 
 STOCK = {"name": "stock", "expect": "regressed"}
@@ -272,7 +272,10 @@ def test_only_fastest_may_round_otherwise_and_freely_only_in_the_default_search(
 def test_a_build_does_not_fail_for_a_case_that_its_baseline_could_not_run(of_stock, outputs, verdict):
     def ran(status, output):
         error = None if status == "fail" else 0
-        cases = [Case(name="a", status=status, error=error), Case(name="b", status="pass", error=0)]
+        cases = [
+            ConformanceCase(name="a", status=status, error=error),
+            ConformanceCase(name="b", status="pass", error=0),
+        ]
         whole = sample(output=output)
         return [
             whole.model_copy(

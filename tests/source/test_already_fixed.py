@@ -6,7 +6,7 @@ import pytest
 
 from fakes import ort_tree
 from ortpatch.source import cpp, fix, patchfile, series
-from ortpatch.values.trees import Tree
+from ortpatch.source.trees import Tree
 
 MAKE = "s_.graph = std::make_unique<cudnn_frontend::graph::Graph>();"
 SET = "s_.graph->set_sm_version(prop.major * 10 + prop.minor);"

@@ -6,15 +6,15 @@ from pathlib import Path
 import pytest
 
 from fakes import ort_tree, toy_ort
-from ortpatch.builds.project import Project
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import DependencySettings, MatrixSettings, RemoteSettings
-from ortpatch.errors import InputError, OrtpatchError, UnavailableError
 from ortpatch.fetch import download
 from ortpatch.fetch.index import Index
+from ortpatch.project import Project
 from ortpatch.source import patchfile, prepare
 from ortpatch.source.locations import Locations
-from ortpatch.values.trees import Tree
+from ortpatch.source.trees import Tree
+from ortpatch.support.errors import InputError, OrtpatchError, UnavailableError
 
 
 def headers(version, body):

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fakes.ort_tree import commit, git
-from ortpatch.cache.mirror import mirror
-from ortpatch.files import remove, walk
 from ortpatch.source import in_place, patchfile, series
-from ortpatch.values.trees import File, Tree
+from ortpatch.source.mirror import mirror
+from ortpatch.source.trees import File, Tree
+from ortpatch.support.files import remove, walk
 
 NUMBERS = "".join(f"{number}\n" for number in range(40))
 TWICE = "A\nB\nC\n{}D\nE\nF\ngap\nA\nB\nC\n{}D\nE\nF\nend\n"

@@ -7,8 +7,8 @@ import pytest
 
 from fakes import ort_tree
 from fakes.ort_tree import CONV, STOCK, TRANSPOSE
-from ortpatch import resources
 from ortpatch.source import patchfile, series
+from ortpatch.support import resources
 
 FIX = "s_.cudnn_fe_graph->set_sm_version("
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from ortpatch import resources
+from ortpatch.checks import frontend_probe
 from ortpatch.host import machine
-from ortpatch.measure import devices, frontend_probe, launch
+from ortpatch.measure import devices, launch
 from ortpatch.source import frontend
+from ortpatch.support import resources
 
 NATIVE = Path(__file__).parents[1] / "native"
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from fakes import models
-from ortpatch import resources
 from ortpatch.config import reader
-from ortpatch.errors import InputError
 from ortpatch.matrix import limits
+from ortpatch.support import resources
+from ortpatch.support.errors import InputError
 from ortpatch.workloads import feeds
 from ortpatch.workloads.model import Input, Model
 

@@ -10,11 +10,11 @@ from onnx.reference import ReferenceEvaluator
 from fakes import models
 from ortpatch import catalogue
 from ortpatch.config.settings import WorkloadSettings
-from ortpatch.errors import InputError
-from ortpatch.files import key_of
+from ortpatch.support.errors import InputError
+from ortpatch.support.files import key_of
 from ortpatch.workloads import conformance, generated, tensors
 from ortpatch.workloads.graphs import GraphBuilder
-from ortpatch.workloads.trials import SEARCH
+from ortpatch.workloads.sessions import SEARCH
 
 
 @pytest.fixture
@@ -37,8 +37,10 @@ def speech():
 
 
 def feeds(store, model, pattern="unique", **settings):
-    (cell,) = catalogue.cells(store, "w", WorkloadSettings(model=model, patterns=[pattern], **settings))
-    return [tensors.materialize(feed, 0) for feed in (*cell.trials[0].warmup, *cell.trials[0].runs)]
+    (case,) = catalogue.cases(store, "w", WorkloadSettings(model=model, patterns=[pattern], **settings))
+    return [
+        tensors.materialize(feed, 0) for feed in (*case.session_specs[0].warmup, *case.session_specs[0].runs)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +91,7 @@ def test_unnamed_dimensions_and_external_weights(store):
     [
         ([], "tokens: int64[batch_size, phonemes]"),
         (["--model", "speech.onnx", *["--shape", "phonemes=1..9"] * 3], "one for each"),
-        (["--recording", "."], "both given"),
+        (["--recording", "."], "--recording cannot act here"),
         (["--shape", "phoneme=1..9"], "Did you mean 'phonemes'?"),
         (["--shape", "phonemes=9..1"], "runs backwards"),
         (["--shape", "tokens=[1,9..3]"], "Write 3..9."),
@@ -143,8 +145,8 @@ def siblings(op, dtype, rank, store):
 
 def test_the_reference_agrees_with_onnx(store):
     case = siblings("Conv", "float32", 2, store)
-    evaluator = ReferenceEvaluator(onnx.load(case.trial.model))
-    outputs = [y for feed in case.trial.runs for y in evaluator.run(None, tensors.materialize(feed, 0))]
+    evaluator = ReferenceEvaluator(onnx.load(case.spec.model))
+    outputs = [y for feed in case.spec.runs for y in evaluator.run(None, tensors.materialize(feed, 0))]
     assert case.judge(outputs).status == "pass"
     outputs[0], outputs[1] = outputs[1], outputs[0]
     assert case.judge(outputs).status == "fail"
@@ -211,9 +213,10 @@ def test_a_generated_model_changes_only_with_its_revision(name, known):
 
 def test_conformance_asks_the_quick_heuristic_only_where_cudnn_lists_an_engine(store):
     def searches(**options):
-        (cell,) = conformance.cells(store, "conformance", WorkloadSettings(options=options))
+        (case,) = conformance.cases(store, "conformance", WorkloadSettings(options=options))
         return {
-            case.name: trial.options[SEARCH] for case, trial in zip(cell.answers, cell.trials, strict=True)
+            answer.name: spec.options[SEARCH]
+            for answer, spec in zip(case.answers, case.session_specs, strict=True)
         }
 
     slow = [name for name, search in searches().items() if search == "EXHAUSTIVE"]

@@ -8,16 +8,16 @@ if TYPE_CHECKING:
     from ortpatch.api.hotfix import hotfix
     from ortpatch.api.inspect import inspect
     from ortpatch.api.matrix import bench, run_matrix
-    from ortpatch.errors import CheckFailedError, InputError, OrtpatchError
-    from ortpatch.progress import Listener, listening
+    from ortpatch.support.errors import CheckFailedError, InputError, OrtpatchError
+    from ortpatch.support.progress import Listener, listening
 
 __all__ = ["bench", "build", "hotfix", "inspect", "run_matrix"]
 __all__ += ["CheckFailedError", "InputError", "Listener", "OrtpatchError", "listening"]
 _MODULES = {
     **{name: f"api.{name}" for name in ("build", "hotfix", "inspect")},
     **dict.fromkeys(["bench", "run_matrix"], "api.matrix"),
-    **dict.fromkeys(["CheckFailedError", "InputError", "OrtpatchError"], "errors"),
-    **dict.fromkeys(["Listener", "listening"], "progress"),
+    **dict.fromkeys(["CheckFailedError", "InputError", "OrtpatchError"], "support.errors"),
+    **dict.fromkeys(["Listener", "listening"], "support.progress"),
 }
 
 

@@ -6,7 +6,7 @@ from typing import ParamSpec, TypeVar, get_args
 
 from pydantic import ConfigDict, ValidationError, validate_call
 
-from ortpatch.errors import InputError, suggest
+from ortpatch.support.errors import InputError, suggest
 
 P = ParamSpec("P")
 R = TypeVar("R")

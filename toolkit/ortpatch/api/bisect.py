@@ -5,18 +5,18 @@ from typing import Any
 
 from packaging.version import Version
 
-from ortpatch import platforms, progress
 from ortpatch.api.frontend import screen_version
-from ortpatch.builds.project import Project, opened
-from ortpatch.errors import CheckFailedError, InputError, OrtpatchError
-from ortpatch.files import key_of
 from ortpatch.measure import behaviour
 from ortpatch.measure.devices import NullDevice
-from ortpatch.platforms import THIS_PYTHON
-from ortpatch.records import Record
+from ortpatch.ort import binary
+from ortpatch.project import Project, opened
 from ortpatch.source import frontend
+from ortpatch.support import platforms, progress
+from ortpatch.support.errors import CheckFailedError, InputError, OrtpatchError
+from ortpatch.support.files import key_of
+from ortpatch.support.platforms import THIS_PYTHON
+from ortpatch.support.records import Record
 from ortpatch.version import __version__
-from ortpatch.wheels import binary
 
 
 class Bisection(Record):

@@ -3,19 +3,19 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ortpatch import outputs, progress, query_cost
 from ortpatch.api.arguments import checked
-from ortpatch.builds.from_source import Check, Compilation
-from ortpatch.builds.project import Place, Project, opened
+from ortpatch.compile.pipeline import Compilation, PartialBuild
 from ortpatch.config import reader
 from ortpatch.config.settings import DEFAULT_REF, BuildSettings
-from ortpatch.errors import IdleFlagError
-from ortpatch.files import key_of
-from ortpatch.paths import require_writable
-from ortpatch.records import Record
+from ortpatch.ort import provenance, query_cost
+from ortpatch.ort.binary import open_binary
+from ortpatch.project import Place, Project, opened
 from ortpatch.source.patchfile import ATTENTION_FIX, FRONTEND
-from ortpatch.wheels import provenance
-from ortpatch.wheels.binary import open_binary
+from ortpatch.support import outputs, progress
+from ortpatch.support.errors import refuse_flags
+from ortpatch.support.files import key_of
+from ortpatch.support.paths import require_writable
+from ortpatch.support.records import Record
 
 
 class Delivery(Record):
@@ -43,12 +43,12 @@ def build(
     out: Place | None = None,
     file: Place | None = None,
     offline: bool = False,
-) -> Delivery | Check:
+) -> Delivery | PartialBuild:
     """Compiles a CUDA wheel and proves that it runs. With `check`, compiles only the patched files."""
-    if check and out:
-        raise IdleFlagError("--out", "--check makes no wheel")
-    if frontend and FRONTEND in (dependencies or {}):
-        raise IdleFlagError(f"--dependency {FRONTEND}", "--frontend replaces it")
+    if check:
+        refuse_flags("--check makes no wheel", {"--out": out})
+    if frontend:
+        refuse_flags("--frontend replaces it", {f"--dependency {FRONTEND}": FRONTEND in (dependencies or {})})
     with opened(file, offline) as project:
         project.override(dependencies or {}, jobs)
         settings = reader.from_options(

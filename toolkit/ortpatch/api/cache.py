@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ortpatch.cache.store import Store
-from ortpatch.errors import InputError, suggest
-from ortpatch.files import key_of, remove
-from ortpatch.records import Record
+from ortpatch.support.errors import InputError, suggest
+from ortpatch.support.files import key_of, remove
+from ortpatch.support.records import Record
 
 # Pruning touches these folders and no others.
 KINDS = {

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ortpatch import platforms
-from ortpatch.builds import kinds
-from ortpatch.builds.project import opened
-from ortpatch.errors import InputError, NotObservableError
+from ortpatch.matrix import build_kinds
 from ortpatch.measure import counting
+from ortpatch.project import opened
+from ortpatch.support import platforms
+from ortpatch.support.errors import InputError, NotObservableError
 
 
 def count(
@@ -15,7 +15,7 @@ def count(
 ) -> counting.Count:
     """If `quiet`, the program's output goes to standard error."""
     with opened(**common) as project:
-        ort = kinds.open_target(project, null_for) if null_for else None
+        ort = build_kinds.open_target(project, null_for) if null_for else None
         if ort and not ort.cuda_major:
             raise NotObservableError(
                 f"{null_for} links no shared CUDA runtime, so it cannot use the null device."

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ortpatch.builds.project import Project, opened
-from ortpatch.errors import ConflictError, InputError, OrtpatchError, UnavailableError, overall_status
-from ortpatch.measure import frontend_probe
+from ortpatch.checks import frontend_probe
+from ortpatch.checks.frontend_probe import Screening
 from ortpatch.measure.devices import Device, choose
-from ortpatch.measure.frontend_probe import Screening
-from ortpatch.records import Versioned
+from ortpatch.project import Project, opened
 from ortpatch.source import frontend, patchfile, prepare, series
+from ortpatch.support.errors import ConflictError, InputError, OrtpatchError, UnavailableError, overall_status
+from ortpatch.support.records import Versioned
 
 _STATUSES: dict[type, str] = {UnavailableError: "unavailable", ConflictError: "conflicts"}
 

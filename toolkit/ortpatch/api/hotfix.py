@@ -3,29 +3,18 @@
 import os
 from pathlib import Path
 
-from ortpatch import outputs, progress
 from ortpatch.api.arguments import checked
-from ortpatch.builds import installed, installing, kinds
-from ortpatch.builds.installed import Install
-from ortpatch.builds.project import Place, opened
-from ortpatch.builds.repairing import Hotfix, repaired
-from ortpatch.errors import IdleFlagError, InputError, as_ours
-from ortpatch.host import environments
-from ortpatch.levels import Level
-from ortpatch.paths import require_writable
-from ortpatch.wheels.binary import open_binary
-
-_CLASHES = {
-    ("fast", "fastest"): "--fastest includes --fast",
-    ("install", "undo"): "--install replaces an earlier repair by itself",
-    ("env", "python"): "an environment has its own Python",
-    **{(flag, "undo"): "--undo removes any level" for flag in ("fast", "fastest")},
-    **{
-        (flag, other): f"--{flag} works in place"
-        for flag in ("install", "undo")
-        for other in ("out", "python")
-    },
-}
+from ortpatch.formats.levels import Level
+from ortpatch.hotfixes import installing
+from ortpatch.hotfixes.repairing import Hotfix, repaired
+from ortpatch.matrix import build_kinds
+from ortpatch.ort import environments, installed
+from ortpatch.ort.binary import open_binary
+from ortpatch.ort.installed import Install
+from ortpatch.project import Place, opened
+from ortpatch.support import outputs, progress
+from ortpatch.support.errors import InputError, as_ours, refuse_flags
+from ortpatch.support.paths import require_writable
 
 
 @checked
@@ -46,14 +35,22 @@ def hotfix(
     offline: bool = False,
 ) -> Hotfix:
     """Writes a repaired copy of a release, a wheel, an archive or a folder, or repairs an installed ORT."""
-    given = dict(fast=fast, fastest=fastest, install=install, undo=undo, env=env, python=python, out=out)  # noqa: C408
-    for (one, other), why in _CLASHES.items():
-        if given[one] and given[other]:
-            raise InputError(f"--{one} and --{other} were both given.", f"Give one: {why}.")
-    if (platform or cuda) and (install or undo or not target):
-        raise IdleFlagError("--platform" if platform else "--cuda", installed.HAS_ITS_OWN_TAGS)
-    if no_backup and not install:
-        raise IdleFlagError("--no-backup", "it goes with --install")
+    if fastest:
+        refuse_flags("--fastest includes it", {"--fast": fast})
+    if install:
+        refuse_flags("--install replaces an earlier repair by itself", {"--undo": undo})
+    else:
+        refuse_flags("it goes with --install", {"--no-backup": no_backup})
+    if undo:
+        refuse_flags("--undo removes any level", {"--fast": fast, "--fastest": fastest})
+    if install or undo:
+        refuse_flags(
+            f"{'--install' if install else '--undo'} works in place", {"--out": out, "--python": python}
+        )
+    if install or undo or not target:
+        refuse_flags(installed.HAS_ITS_OWN_TAGS, {"--platform": platform, "--cuda": cuda})
+    if env:
+        refuse_flags("an environment has its own Python", {"--python": python})
     level: Level = "fastest" if fastest else "fast" if fast else "queries"
     if undo:  # It needs no cache, so it works where none can be written.
         with as_ours():
@@ -68,7 +65,9 @@ def hotfix(
             )
         require_writable(out := Path(out or "wheelhouse"))
         if target:
-            original = open_binary(project.store, kinds.locate(project, target, env, python, platform, cuda))
+            original = open_binary(
+                project.store, build_kinds.locate(project, target, env, python, platform, cuda)
+            )
         else:
             original = installed.in_environment(Path(str(env)), as_run=False).binary
         if original.source.is_dir() and out.resolve().is_relative_to(original.source.resolve()):
@@ -84,11 +83,11 @@ def hotfix(
 
 
 def _in_place(target: Place | None, env: Place | None) -> Install:
-    if target and (env or not Path(target).is_dir()):
+    if target:
+        refuse_flags(f"{target} is given as the place to change", {"--env": env})
+    if target and not Path(target).is_dir():
         raise InputError(
-            f"{target} is not a folder, so it cannot be changed in place."
-            if not env
-            else f"{target} and --env were both given.",
+            f"{target} is not a folder, so it cannot be changed in place.",
             "Give --env alone for a Python environment, or a folder alone.",
         )
     if target and not environments.is_top(Path(target)):

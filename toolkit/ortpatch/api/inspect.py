@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ortpatch.api.arguments import checked
-from ortpatch.builds import expecting, installed, kinds
-from ortpatch.builds.expecting import Expected
-from ortpatch.builds.inspection import Inspection, inspect_binary, inspect_install
-from ortpatch.builds.installed import Install
-from ortpatch.builds.project import Place, Project, opened
-from ortpatch.errors import CheckFailedError, IdleFlagError, InputError, OrtpatchError
+from ortpatch.checks import expecting
+from ortpatch.checks.expecting import Expected
+from ortpatch.checks.inspection import Inspection, inspect_binary, inspect_install
 from ortpatch.fetch import archives
-from ortpatch.host import environments
+from ortpatch.matrix import build_kinds
 from ortpatch.measure import behaviour
+from ortpatch.ort import binary as binaries
+from ortpatch.ort import environments, installed, packagings
+from ortpatch.ort.installed import Install
+from ortpatch.project import Place, Project, opened
 from ortpatch.source import fix, frontend, origin, patchfile, pin, series
-from ortpatch.values.trees import Tree
-from ortpatch.wheels import binary as binaries
-from ortpatch.wheels import packagings
+from ortpatch.source.trees import Tree
+from ortpatch.support.errors import CheckFailedError, InputError, OrtpatchError, refuse_flags
 
 
 @checked
@@ -32,22 +32,19 @@ def inspect(
     offline: bool = False,
 ) -> Inspection:
     """Says what a release, a binary or a source tree is. The default is the installed ORT."""
-    if env and target:
-        raise InputError(f"{target} and --env were both given.", "Give one of them.")
-    for flag, value in {"--python": python, "--platform": platform, "--cuda": cuda}.items():
-        if value and not target:
-            raise IdleFlagError(flag, installed.HAS_ITS_OWN_TAGS)
-    if (platform or cuda) and Path(str(target), pin.DEPS).is_file():
-        raise IdleFlagError(
-            "--platform" if platform else "--cuda", "source code is for any platform and CUDA"
-        )
+    if target:
+        refuse_flags(f"{target} is given as the ORT to inspect", {"--env": env})
+    else:
+        refuse_flags(installed.HAS_ITS_OWN_TAGS, {"--python": python, "--platform": platform, "--cuda": cuda})
+    if target and Path(target, pin.DEPS).is_file():
+        refuse_flags("source code is for any platform and CUDA", {"--platform": platform, "--cuda": cuda})
     expected = [expect] if isinstance(expect, str) else expect
     if expected and not target:  # No other environment's ORT may pass for this one's.
         env = env or environments.activated()
     with opened(file, offline) as project:
         if not target:
             return _of_environment(project, Path(env) if env else None, expected)
-        path, label = kinds.locate(project, target, None, python, platform, cuda), str(target)
+        path, label = build_kinds.locate(project, target, None, python, platform, cuda), str(target)
         if (path / pin.DEPS).is_file() or _is_source_archive(path):
             found = inspect_source(project, origin.locate(project.locations, None, str(path)), label)
             return expecting.held_to(found, expected)

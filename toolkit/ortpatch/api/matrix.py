@@ -8,15 +8,15 @@ from pydantic import Field
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12.
 
 from ortpatch.api.arguments import checked
-from ortpatch.builds.project import Place, Project, many, opened
 from ortpatch.config import reader
 from ortpatch.config.settings import Tags
 from ortpatch.matrix import export, limits, rounds, selection
 from ortpatch.measure import devices
-from ortpatch.paths import require_writable
-from ortpatch.records import Record
+from ortpatch.project import Place, Project, many, opened
 from ortpatch.report import folders
 from ortpatch.report.verdicts import Report, judge
+from ortpatch.support.paths import require_writable
+from ortpatch.support.records import Record
 
 
 class Options(TypedDict, total=False):

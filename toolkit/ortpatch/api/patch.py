@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ortpatch import outputs
-from ortpatch.builds.project import Project, opened
-from ortpatch.cache.mirror import is_mirror, mirror
 from ortpatch.config.settings import DEFAULT_REF
-from ortpatch.errors import IdleFlagError, InputError
-from ortpatch.paths import require_writable
-from ortpatch.records import Record, Versioned
+from ortpatch.project import Project, opened
 from ortpatch.source import frontend, in_place, origin, patchfile, pin, prepare, series
 from ortpatch.source.checkout import clone
-from ortpatch.values.trees import Tree
+from ortpatch.source.mirror import is_mirror, mirror
+from ortpatch.source.trees import Tree
+from ortpatch.support import outputs
+from ortpatch.support.errors import InputError, refuse_flags
+from ortpatch.support.paths import require_writable
+from ortpatch.support.records import Record, Versioned
 
 
 class Checkout(Record):
@@ -52,12 +52,14 @@ def patch(
     out: Path | None,
     **common: Any,
 ) -> Patchings:
-    if version and not check:
-        raise InputError("--frontend goes with --check.", "To move the pin, use `build --frontend`.")
-    if out and check:
-        raise IdleFlagError("--out", "--check writes nothing")
-    if out and len(set(refs)) > 1:
-        raise InputError("--out is the folder of one tree.", "Give one REF, or leave --out out.")
+    if check:
+        refuse_flags("--check writes nothing", {"--out": out})
+    else:
+        refuse_flags(
+            "it goes with --check, and only `build --frontend` moves the pin", {"--frontend": version}
+        )
+    if len(set(refs)) > 1:
+        refuse_flags("it is the folder of one tree, and several are named", {"--out": out})
     with opened(**common) as project:
         source = project.local(source)
         loaded = patchfile.load(project.patch_names(patches) or [patchfile.FIX], project.folder)
@@ -96,8 +98,10 @@ def _check(
     project: Project, ref: str | None, source: str | None, patches: list[patchfile.Patch], version: str | None
 ) -> Patching:
     tree = _frontend_folder(project, ref, source)
-    if version and (tree or not prepare.split(patches)[1]):
-        raise IdleFlagError("--frontend", "it chooses the headers for a patch to the frontend of an ORT tree")
+    if tree or not prepare.split(patches)[1]:
+        refuse_flags(
+            "it chooses the headers for a patch to the frontend of an ORT tree", {"--frontend": version}
+        )
     if tree:
         return Patching(source=str(source), patches=_classify_frontend(tree, patches)[1])
     located = origin.locate(project.locations, ref, source)

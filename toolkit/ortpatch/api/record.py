@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from ortpatch import outputs, progress
-from ortpatch.errors import NotObservableError
 from ortpatch.measure import failures
-from ortpatch.paths import require_writable
 from ortpatch.recording import schema
 from ortpatch.recording.recorder import Recorder
 from ortpatch.recording.watching import SURVIVORS, watching
-from ortpatch.records import Record
+from ortpatch.support import outputs, progress
+from ortpatch.support.errors import NotObservableError
+from ortpatch.support.paths import require_writable
+from ortpatch.support.records import Record
 
 CATCH_UP_SECONDS = 120
 

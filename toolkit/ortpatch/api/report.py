@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ortpatch.paths import require_writable
 from ortpatch.report import folders
 from ortpatch.report.verdicts import Report, judge
+from ortpatch.support.paths import require_writable
 
 
 def report(paths: Sequence[Path], out: Path | None) -> Report:

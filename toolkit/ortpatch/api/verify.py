@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ortpatch import progress
-from ortpatch.builds import kinds
-from ortpatch.builds.project import opened
+from ortpatch.matrix import build_kinds
 from ortpatch.measure import devices, stressing, transcripts
-from ortpatch.records import Versioned
+from ortpatch.project import opened
+from ortpatch.support import progress
+from ortpatch.support.records import Versioned
 
 
 class Verification(Versioned):
@@ -25,7 +25,7 @@ class Stress(Versioned):
 
 def verify(first: str, second: str, **common: Any) -> Verification:
     with opened(**common) as project:
-        builds = kinds.open_target(project, first), kinds.open_target(project, second)
+        builds = build_kinds.open_target(project, first), build_kinds.open_target(project, second)
         sessions = transcripts.scenarios(project.store)
         with progress.step("Recording both on the null device"):
             compared = transcripts.compare(project.index, *builds, sessions)
@@ -35,5 +35,7 @@ def verify(first: str, second: str, **common: Any) -> Verification:
 def stress(target: str, checks: Sequence[str], device: str, **common: Any) -> Stress:
     with opened(**common) as project:
         chosen = devices.choose(device, project.index)
-        found = stressing.stress(chosen, kinds.open_target(project, target), checks or ("threads", "busy"))
+        found = stressing.stress(
+            chosen, build_kinds.open_target(project, target), checks or ("threads", "busy")
+        )
     return Stress(device=chosen.name, results=found)

@@ -6,7 +6,7 @@ from collections.abc import Container
 from pathlib import Path
 from typing import NamedTuple
 
-from ortpatch.files import digest, walk, write_text
+from ortpatch.support.files import digest, walk, write_text
 
 
 class FileState(NamedTuple):

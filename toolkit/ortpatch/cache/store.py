@@ -12,11 +12,11 @@ from pathlib import Path
 import filelock
 import platformdirs
 
-from ortpatch import progress
 from ortpatch.cache import manifest
-from ortpatch.errors import InputError, OrtpatchError
-from ortpatch.files import digest, key_of, remove, write_text
-from ortpatch.paths import require_writable, with_home
+from ortpatch.support import progress
+from ortpatch.support.errors import InputError, OrtpatchError
+from ortpatch.support.files import digest, key_of, remove, write_text
+from ortpatch.support.paths import require_writable, with_home
 
 _MARKER = "ORTPATCH_CACHE.TAG"
 _ELSEWHERE = "Set ORTPATCH_CACHE to a new folder of your own, such as one in /tmp."

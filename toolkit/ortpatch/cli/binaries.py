@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from ortpatch import query_cost
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
+from ortpatch.ort import query_cost
 
 _ADVICE = {
     "queries": "A new shape's time goes mostly into cuDNN plans. For convolutions, add --fast or --fastest.",
@@ -110,7 +110,7 @@ def inspect(**given: Any) -> int:
       ortpatch inspect --expect fast --expect same-bytes
     """
     from ortpatch.api.inspect import inspect
-    from ortpatch.measure.null import STANDS_FOR
+    from ortpatch.measure.devices import STANDS_FOR
 
     found = inspect(**given)
     if not output.as_json(found):

@@ -8,8 +8,8 @@ import click
 
 from ortpatch.cli import binaries, measuring, output, sources, upkeep
 from ortpatch.cli.options import OFFLINE, VERBOSE
-from ortpatch.errors import InputError, OrtpatchError, as_ours
-from ortpatch.redact import redact
+from ortpatch.support.errors import InputError, OrtpatchError, as_ours
+from ortpatch.support.redact import redact
 from ortpatch.version import __version__
 
 _GROUPS = {

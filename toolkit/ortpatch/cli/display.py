@@ -6,8 +6,8 @@ import time
 
 import click
 
-from ortpatch import progress
-from ortpatch.printable import visible
+from ortpatch.support import progress
+from ortpatch.support.printable import visible
 
 _SECONDS_BETWEEN_LINES = 30
 

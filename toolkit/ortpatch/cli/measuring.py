@@ -7,7 +7,8 @@ import click
 
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command, flag, repeated
-from ortpatch.printable import quoted
+from ortpatch.support.errors import refuse_flags
+from ortpatch.support.printable import quoted
 
 _measurement = options.together(
     options.device,
@@ -85,21 +86,24 @@ def matrix(names: tuple[str, ...], only_list: bool, schema: bool, export: Path |
     from ortpatch.config.schema import json_schema
 
     if schema:
-        options.refuse(
-            "--schema only prints the schema", "names", "only_list", "export", *given.keys() - {"offline"}
+        refuse_flags(
+            "--schema only prints the schema",
+            options.typed_flags("names", "only_list", "export", *given.keys() - {"offline"}),
         )
         output.say(json_schema(), nl=False)
     elif only_list:
-        options.refuse(
-            "--list only lists the builds", "export", *given.keys() - {"file", "offline", "platform"}
+        refuse_flags(
+            "--list only lists the builds",
+            options.typed_flags("export", *given.keys() - {"file", "offline", "platform"}),
         )
         listed = matrix.list_matrix(names, given["file"], given["platform"])
         if not output.as_json(listed):
             rows = (row.model_dump().values() for row in listed.include)
             output.table("Builds", ["Build", "Compiles", "Baseline", "Expect"], rows, 4)
     elif export:
-        options.refuse(
-            "--export leaves the measuring to the other host", "device", "rounds", "cpu", "breakdown", "out"
+        refuse_flags(
+            "--export leaves the measuring to the other host",
+            options.typed_flags("device", "rounds", "cpu", "breakdown", "out"),
         )
         packed = matrix.export_matrix(names, export, **_arguments(**given))
         if not output.as_json(packed):
@@ -123,7 +127,7 @@ def report(paths: tuple[Path, ...], out: Path | None, markdown: bool) -> int:
     from ortpatch.api.report import report
 
     if options.given("json"):
-        options.refuse("--json prints JSON alone", "markdown")
+        refuse_flags("--json prints JSON alone", options.typed_flags("markdown"))
     return output.report(report(paths, out), markdown)
 
 

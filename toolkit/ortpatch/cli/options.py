@@ -6,12 +6,11 @@ from typing import Any, TypeVar
 
 import click
 
-from ortpatch import platforms, progress
 from ortpatch.cli import display
 from ortpatch.config import spelling
-from ortpatch.errors import IdleFlagError
-from ortpatch.paths import from_caller
-from ortpatch.printable import typed
+from ortpatch.support import platforms, progress
+from ortpatch.support.paths import from_caller
+from ortpatch.support.printable import typed
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -93,14 +92,16 @@ def command_line() -> str:
     return typed(["ortpatch", *given("arguments")])
 
 
-def refuse(why: str, *names: str) -> None:
-    """If any of these parameters was typed."""
-    context = click.get_current_context()
+def typed_flags(*names: str) -> dict[str, bool]:
+    """By flag, whether each of these parameters was typed. A value cannot tell, as some have defaults."""
+    context, flags = click.get_current_context(), {}
     for parameter in context.command.params:
-        source = context.get_parameter_source(parameter.name or "")
-        if parameter.name in names and source == click.core.ParameterSource.COMMANDLINE:
-            is_option = isinstance(parameter, click.Option)
-            raise IdleFlagError(parameter.opts[0] if is_option else parameter.human_readable_name, why)
+        if parameter.name in names:
+            flag = parameter.opts[0] if isinstance(parameter, click.Option) else parameter.human_readable_name
+            flags[flag] = (
+                context.get_parameter_source(parameter.name) == click.core.ParameterSource.COMMANDLINE
+            )
+    return flags
 
 
 def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:

@@ -9,11 +9,11 @@ import click
 
 from ortpatch.cli.options import given
 from ortpatch.config import spelling
-from ortpatch.printable import quoted, visible
+from ortpatch.support.printable import quoted, visible
 
 if TYPE_CHECKING:
-    from ortpatch.records import Record
     from ortpatch.report.verdicts import Report
+    from ortpatch.support.records import Record
 
 
 def say(text: str, err: bool = False, nl: bool = True) -> None:
@@ -53,22 +53,22 @@ def how_to_pin(file: Path) -> None:
 
 
 def table(title: str, columns: list[str], rows: Iterable[Iterable[object]], text_columns: int) -> None:
-    from ortpatch.report import summary, terminal
+    from ortpatch.report import rendering, summary
 
     cells = [["-" if cell is None else word(cell) for cell in row] for row in rows]
-    terminal.show_table(summary.Table(title, columns, cells, text_columns))
+    rendering.show_table(summary.Table(title, columns, cells, text_columns))
 
 
 def report(found: "Report", as_markdown: bool = False) -> int:
-    from ortpatch.report import folders, markdown, terminal
+    from ortpatch.report import folders, rendering
     from ortpatch.report.summary import summarize
 
     if given("json"):
         say(folders.to_json(found))
     elif as_markdown:
-        say(markdown.render(summarize(found)), nl=False)
+        say(rendering.markdown(summarize(found)), nl=False)
     else:
-        terminal.show(summarize(found))
+        rendering.show(summarize(found))
     if found.folder:
         say(f"Results and reports are in {found.folder}", err=True)
     return found.exit_status

@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
-from ortpatch import query_cost
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command, flag, repeated
+from ortpatch.ort import query_cost
 
 _FRONTEND = "A frontend version, in place of the pinned one."
 _patches = click.option(

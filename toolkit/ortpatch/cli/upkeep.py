@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
-from ortpatch import query_cost
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
+from ortpatch.ort import query_cost
+from ortpatch.support.errors import refuse_flags
 
 
 @click.command(cls=Command)
@@ -31,19 +32,19 @@ def doctor(accept: bool, env: Path | None, file: Path | None, offline: bool, **g
       ortpatch doctor --env .venv
       ortpatch doctor --accept --model asr.onnx --inputs a.npz --inputs b.npz --inputs c.npz
     """
-    from ortpatch.api.accept import accept as check
-    from ortpatch.api.doctor import doctor
+    from ortpatch.doctor.acceptance import accept as check
+    from ortpatch.doctor.diagnosis import doctor
 
     if not accept:
-        options.refuse("it goes with --accept", *given)
+        refuse_flags("it goes with --accept", options.typed_flags(*given))
     if not given["model"]:
-        options.refuse("it goes with --model", "inputs", "shape")
+        refuse_flags("it goes with --model", options.typed_flags("inputs", "shape"))
     if accept:
         return output.report(check(env, file=file, offline=offline, command=options.command_line(), **given))
     found = doctor(env, file=file, offline=offline)
     if not output.as_json(found):
-        abilities = {"Compile": found.compile, "Null device": found.null_device, "GPU": found.gpu}
-        rows = {name: f"{output.word(finding.ok)}: {finding.detail}" for name, finding in abilities.items()}
+        checks = (found.compile, found.null_device, found.gpu)
+        rows = {check.name: f"{output.word(check.ok)}: {check.detail}" for check in checks}
         cost = f"not measured. {found.installed.query_cost if found.installed else query_cost.in_words()}"
         if us := found.query_us:
             cost = f"{us:,.1f} \u00b5s, so 100 convolutions lose {us / 10:,.2f} ms on each new shape"
@@ -74,7 +75,7 @@ def cache(action: str, kinds: tuple[str, ...], older_than: float) -> None:
     from ortpatch.api.cache import cache
 
     if action != "prune":
-        options.refuse("it goes with `cache prune`", "older_than")
+        refuse_flags("it goes with `cache prune`", options.typed_flags("older_than"))
     found = cache(action == "prune", kinds, older_than)
     if not output.as_json(found):
         if rows := [(row.kind, row.holds, row.entries, f"{row.bytes >> 20:,}") for row in found.kinds]:

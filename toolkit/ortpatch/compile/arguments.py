@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortpatch import platforms
-from ortpatch.values.trees import Sources, Tree
+from ortpatch.source.trees import Sources, Tree
+from ortpatch.support import platforms
 
 PROTOC = platforms.this().protoc
 LEAN_COSTS = (

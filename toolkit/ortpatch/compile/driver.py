@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from ortpatch import platforms
 from ortpatch.compile.toolchain import Toolchain
 from ortpatch.fetch.index import Index
-from ortpatch.files import key_of
 from ortpatch.host import compilers, cuda
+from ortpatch.support import platforms
+from ortpatch.support.files import key_of
 
 
 def stub(index: Index, toolchain: Toolchain) -> Path:

@@ -5,9 +5,9 @@ import re
 import shlex
 from pathlib import Path
 
-from ortpatch import progress
 from ortpatch.host import compilers
-from ortpatch.process import Environment
+from ortpatch.support import progress
+from ortpatch.support.process import Environment
 
 # These change what is built, so they are part of a build's key, and the output names them.
 _SHAPING = re.compile(

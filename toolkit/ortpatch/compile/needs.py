@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from ortpatch.values.trees import Sources, Tree
+from ortpatch.source.trees import Sources, Tree
 
 
 class Needs(NamedTuple):

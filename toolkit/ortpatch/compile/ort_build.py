@@ -5,15 +5,15 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ortpatch import process
 from ortpatch.compile import arguments, commands, driver, environment, steps, toolchain, unpacked
 from ortpatch.compile.workspace import Workspace
 from ortpatch.config.settings import ToolchainSettings
-from ortpatch.errors import OrtpatchError, UnavailableError
 from ortpatch.fetch.index import Index
-from ortpatch.files import key_of, link, remove, write_text
 from ortpatch.host import machine
-from ortpatch.values.trees import Sources
+from ortpatch.source.trees import Sources
+from ortpatch.support import process
+from ortpatch.support.errors import OrtpatchError, UnavailableError
+from ortpatch.support.files import key_of, link, remove, write_text
 
 PROVIDER_TARGET = "onnxruntime_providers_cuda"
 SOURCES = (".c", ".cc", ".cpp", ".cu", ".S")

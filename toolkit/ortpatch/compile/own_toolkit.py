@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from ortpatch import platforms
-from ortpatch.errors import UnavailableError
 from ortpatch.fetch import conda
 from ortpatch.fetch.index import Index
-from ortpatch.files import write_text
 from ortpatch.host import cuda
+from ortpatch.support import platforms
+from ortpatch.support.errors import UnavailableError
+from ortpatch.support.files import write_text
 
 OLDEST_GPU = {12: 50, 13: 75}
 # glibc declares sinpi and cospi from 2.41 on, and rsqrt from 2.42 on, as noexcept. CUDA declares them

@@ -5,8 +5,8 @@ import re
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from ortpatch.errors import InputError
-from ortpatch.values.trees import Tree
+from ortpatch.source.trees import Tree
+from ortpatch.support.errors import InputError
 
 
 def require_python(ort: Tree, python: str) -> None:

@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from ortpatch import process, progress
-from ortpatch.errors import DiskFullError, OrtpatchError
 from ortpatch.host import machine
-from ortpatch.redact import redact
+from ortpatch.support import process, progress
+from ortpatch.support.errors import DiskFullError, OrtpatchError
+from ortpatch.support.redact import redact
 
 _STEP = re.compile(r"\[(\d+)/(\d+)\] ")
 _KILLED = re.compile(r"Killed signal|^Killed|signal 9|code=137|out of memory|memory exhausted|std::bad_alloc")

@@ -5,14 +5,15 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ortpatch import process, progress, query_cost
 from ortpatch.compile import own_toolkit, trial
 from ortpatch.compile.needs import Needs
 from ortpatch.config.settings import ToolchainSettings
-from ortpatch.errors import InputError
 from ortpatch.fetch.index import Index
 from ortpatch.host import compilers, cuda, machine
-from ortpatch.records import Record
+from ortpatch.ort import query_cost
+from ortpatch.support import process, progress
+from ortpatch.support.errors import InputError
+from ortpatch.support.records import Record
 
 _USUAL_CUDA = 13
 _HEADERS = ("cuda.h", "cuda_runtime.h", "cublas_v2.h", "cufft.h", "curand.h", "cusparse.h", "nvrtc.h")

@@ -4,14 +4,14 @@ import re
 import tempfile
 from pathlib import Path
 
-from ortpatch import process
-from ortpatch.cache.mirror import mirror
 from ortpatch.cache.store import Store
 from ortpatch.compile import environment, steps
 from ortpatch.compile.own_toolkit import NEW_IN_GLIBC
-from ortpatch.errors import DiskFullError, OrtpatchError
 from ortpatch.host import compilers
-from ortpatch.values.trees import Tree
+from ortpatch.source.mirror import mirror
+from ortpatch.source.trees import Tree
+from ortpatch.support import process
+from ortpatch.support.errors import DiskFullError, OrtpatchError
 
 _TINY_PROGRAM = """#include <string>
 __global__ void kernel() {}

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ortpatch.files import digest, remove, walk, write_text
+from ortpatch.support.files import digest, remove, walk, write_text
 
 _SOURCES_AND_STAMPS = ("_deps/*-src", "_deps/*-subbuild", "_deps/*-tmp", "CMakeFiles/fc-*")
 _TIMES = "ortpatch-times.json"

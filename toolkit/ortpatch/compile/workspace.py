@@ -8,15 +8,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortpatch import elf, platforms, progress
-from ortpatch.cache.mirror import mirror
 from ortpatch.cache.store import Store
 from ortpatch.compile.arguments import DRIVER_STUB, PROTOC
 from ortpatch.compile.toolchain import Toolchain
-from ortpatch.errors import InputError, OrtpatchError
-from ortpatch.files import key_of, link, walk, write_text
-from ortpatch.paths import require_writable, with_home
-from ortpatch.values.trees import File, Pinned, Sources
+from ortpatch.ort import elf
+from ortpatch.source.mirror import mirror
+from ortpatch.source.trees import File, Pinned, Sources
+from ortpatch.support import platforms, progress
+from ortpatch.support.errors import InputError, OrtpatchError
+from ortpatch.support.files import key_of, link, walk, write_text
+from ortpatch.support.paths import require_writable, with_home
 
 _PLAIN_PATH = re.compile(r"[\w./+-]+", re.ASCII)
 _INTERFACE = """add_library({name} INTERFACE)

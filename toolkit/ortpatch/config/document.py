@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from ortpatch.errors import InputError
+from ortpatch.support.errors import InputError
 
 MAX_BYTES = 256 << 10
 MAX_VALUES = 50_000  # After aliases are expanded.

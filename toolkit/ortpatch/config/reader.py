@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from ortpatch.config.document import Document
 from ortpatch.config.settings import MatrixSettings, Settings
-from ortpatch.errors import InputError, suggest
+from ortpatch.support.errors import InputError, suggest
 
 S = TypeVar("S", bound=Settings)
 _NAMED_SECTIONS = ("builds", "groups", "workloads")

@@ -15,12 +15,12 @@ from pydantic import (
     model_validator,
 )
 
-from ortpatch import platforms
 from ortpatch.config import spelling
+from ortpatch.formats.levels import Speed
 from ortpatch.formats.results import PATTERNS, Expectation, Pattern
-from ortpatch.levels import Speed
-from ortpatch.paths import with_home
-from ortpatch.records import Record
+from ortpatch.support import platforms
+from ortpatch.support.paths import with_home
+from ortpatch.support.records import Record
 
 T = TypeVar("T")
 DEFAULT_REF = "v1.28.2"

@@ -2,7 +2,7 @@
 
 import re
 
-from ortpatch import platforms
+from ortpatch.support import platforms
 
 
 def version(text: str) -> str:

@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from ortpatch.errors import InputError
+from ortpatch.support.errors import InputError
 
 if sys.hexversion >= 0x030B0400:
     import tarfile

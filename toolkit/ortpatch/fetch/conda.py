@@ -5,11 +5,11 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ortpatch import platforms, process, progress
-from ortpatch.errors import OrtpatchError, UnavailableError
 from ortpatch.fetch import download
 from ortpatch.fetch.index import Index
-from ortpatch.files import key_of, remove
+from ortpatch.support import platforms, process, progress
+from ortpatch.support.errors import OrtpatchError, UnavailableError
+from ortpatch.support.files import key_of, remove
 
 CHANNEL = "conda-forge"
 _RATTLER = (

@@ -5,10 +5,10 @@ import shutil
 from pathlib import Path
 from urllib.parse import quote
 
-from ortpatch import process
 from ortpatch.cache.store import Store
-from ortpatch.errors import UnavailableError
 from ortpatch.fetch import download
+from ortpatch.support import process
+from ortpatch.support.errors import UnavailableError
 
 
 def fetch(store: Store, configured: str | None, path: str, expected: str) -> Path:

@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 
 import requests
 
-from ortpatch import progress
 from ortpatch.cache.store import Store
-from ortpatch.errors import OrtpatchError, UnavailableError
-from ortpatch.files import digest, key_of
+from ortpatch.support import progress
+from ortpatch.support.errors import OrtpatchError, UnavailableError
+from ortpatch.support.files import digest, key_of
 
 TIMEOUT_SECONDS = 30
 RETRY_PAUSES = (0.5, 2.0)

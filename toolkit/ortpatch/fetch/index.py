@@ -1,21 +1,34 @@
 """Packages from the user's own index, through pip and the user's pip or uv settings."""
 
+import ast
 import os
 import re
+import sys
+import tomllib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import platformdirs
 from packaging.version import Version
 
-from ortpatch import platforms, process, progress
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import RemoteSettings, Tags
-from ortpatch.errors import OrtpatchError, UnavailableError
-from ortpatch.fetch import index_settings
-from ortpatch.files import key_of
-from ortpatch.redact import redact
+from ortpatch.support import platforms, process, progress
+from ortpatch.support.errors import OrtpatchError, UnavailableError
+from ortpatch.support.files import key_of
+from ortpatch.support.redact import redact
+
+PIP = (sys.executable, "-P", "-m", "pip")
+AUDIBLE = {"PIP_QUIET": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}  # A quiet pip prints no answers.
+# pip ignores a variable that is empty, and reads a blank one as an empty list, which overrides its files.
+# These are for the user's own projects, and must not bind our tools or add packages to them.
+UNBOUND = dict.fromkeys(["PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "PIP_REQUIREMENT"], " ")
+NO_OTHER_PLACES = dict.fromkeys(["PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"], " ")
+_PLACES = "index-url|extra-index-url|find-links|no-index"
 
 
 @dataclass(frozen=True)
@@ -26,12 +39,12 @@ class Index:
 
     @cached_property
     def _of_pip(self) -> dict[str, list[str]]:
-        return {} if self.alone else index_settings.of_pip()
+        return {} if self.alone else pip_settings()
 
     @cached_property
     def _url(self) -> str | None:
         """The index to use in place of pip's."""
-        return self.remotes().index or (None if "index-url" in self._of_pip else index_settings.of_uv())
+        return self.remotes().index or (None if "index-url" in self._of_pip else uv_index())
 
     @property
     def identity(self) -> str:
@@ -109,7 +122,7 @@ class Index:
         pip = ["--python", str(python)]
         wheels = [*wheels, *self.wheels_for(python, requirements, name)]
         # Without the user's settings and PYTHONPATH, which could send files elsewhere or make pip skip them.
-        install = [*index_settings.PIP, "--isolated", *pip, "install", "--ignore-installed"]
+        install = [*PIP, "--isolated", *pip, "install", "--ignore-installed"]
         process.check(
             [*install, "--disable-pip-version-check", "--no-index", "--no-compile", *wheels],
             f"pip could not install {name}.",
@@ -121,17 +134,17 @@ class Index:
         return f"{project}-{platforms.SUPPORTED[tags.platform].keyed(self.identity)}-py{tags.python}-"
 
     def _pip(self, arguments: list[str], wanted: str, scratch: Path | None = None) -> str:
-        env = {**index_settings.AUDIBLE, "PIP_NO_INPUT": "1", "PIP_REQUIRE_VIRTUALENV": "0"}
-        env |= index_settings.UNBOUND
+        env = {**AUDIBLE, "PIP_NO_INPUT": "1", "PIP_REQUIRE_VIRTUALENV": "0"}
+        env |= UNBOUND
         if self.alone:
-            env |= index_settings.NO_OTHER_PLACES
+            env |= NO_OTHER_PLACES
         if scratch:
             env["TMPDIR"] = str(scratch)
         if self.store.offline:
             env["PIP_NO_INDEX"] = "1"
         elif self._url:
             env["PIP_INDEX_URL"] = self._url  # Not an argument, where other users could read its credentials.
-        finished = process.run([*index_settings.PIP, *arguments], env=env)
+        finished = process.run([*PIP, *arguments], env=env)
         if finished.returncode == 0:
             return finished.stdout
         errors = [line for line in finished.stdout.splitlines() if re.search("ERROR|Retrying", line)]
@@ -157,3 +170,33 @@ def _flags(tags: Tags) -> list[str]:
     # pip takes only the platforms that it is given once another Python is named.
     glibcs = [*(f"manylinux_2_{minor}" for minor in range(17, 42)), "manylinux2014"]
     return ["--python-version", tags.python, *(f"--platform={glibc}_{tags.platform}" for glibc in glibcs)]
+
+
+def pip_settings() -> dict[str, list[str]]:
+    """The settings that decide where `pip download` looks, without credentials."""
+    listing = process.check([*PIP, "config", "list"], "pip cannot read its settings.", env=AUDIBLE)
+    found = {}
+    for section in ("global", "download", ":env:"):  # Each overrides the one before.
+        for name, value in re.findall(rf"(?m)^{section}\.({_PLACES})=(.{{3,}})", listing):
+            found[name] = [_place(word) for word in ast.literal_eval(value).split()]
+    if "find-links" not in found:
+        found.pop("no-index", None)  # It can then only prevent a download, and never changes one.
+    return found
+
+
+def _place(word: str) -> str:
+    """A relative path means another place in each working folder."""
+    return str(Path(word).absolute()) if "://" not in word and Path(word).exists() else word
+
+
+def uv_index() -> str | None:
+    url = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
+    files = [Path("uv.toml"), Path("/etc/uv/uv.toml")]
+    with suppress(RuntimeError):  # The user has no home.
+        files.insert(1, platformdirs.user_config_path("uv") / "uv.toml")
+    for file in files:
+        with suppress(OSError, tomllib.TOMLDecodeError):
+            settings: dict[str, Any] = tomllib.loads(file.read_text())
+            defaults = (index.get("url") for index in settings.get("index", []) if index.get("default"))
+            url = url or next(defaults, None) or settings.get("index-url")
+    return url

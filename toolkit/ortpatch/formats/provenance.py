@@ -2,8 +2,8 @@
 
 from typing import Literal, get_args
 
-from ortpatch.levels import Level, hotfix_name
-from ortpatch.records import Record, Versioned
+from ortpatch.formats.levels import Level, hotfix_name
+from ortpatch.support.records import Record, Versioned
 
 
 class PatchRecord(Record):

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, FiniteFloat
+from pydantic import Field, FiniteFloat, computed_field
 
+from ortpatch.formats.levels import Speed
 from ortpatch.formats.provenance import Provenance
-from ortpatch.levels import Speed
-from ortpatch.records import Record, Versioned
+from ortpatch.support.records import Record, Versioned
 
 Pattern = Literal["fixed", "alternating", "unique"]
 Expectation = Literal["clean", "regressed"]
@@ -65,7 +65,7 @@ class Output(Record):
     exact: str = ""  # A hash of what rounding cannot excuse: strings, infinities and NaNs.
 
 
-class Case(Record):
+class ConformanceCase(Record):
     """One conformance case."""
 
     name: str
@@ -92,7 +92,7 @@ class Sample(Record):
     libraries: list[str] = []
     timing: Timing | None = None
     outputs: list[Output] = []
-    cases: list[Case] = []
+    cases: list[ConformanceCase] = []
 
     @property
     def totals(self) -> Totals:
@@ -157,11 +157,18 @@ class Machine(Record):
 
 
 class Check(Record):
-    """One line of `doctor --accept`."""
+    """The result of any check: a line of `doctor`, or one expectation of a build."""
 
     name: str
-    status: Literal["pass", "fail", "unproved"]
-    detail: str
+    # "unproved": it was tried, and the evidence could not be had. "skipped": nothing that ran could test it.
+    status: Literal["pass", "fail", "unproved", "skipped"]
+    detail: str = ""
+    command: str = Field("", exclude=True)  # One that mends a failure.
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ok(self) -> bool | None:
+        return {"pass": True, "fail": False}.get(self.status)
 
 
 class Invocation(Record):

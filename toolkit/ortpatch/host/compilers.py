@@ -6,11 +6,11 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from ortpatch import platforms, process, progress
-from ortpatch.errors import OrtpatchError, UnavailableError
 from ortpatch.fetch.index import Index
-from ortpatch.files import key_of
-from ortpatch.platforms import Platform
+from ortpatch.support import platforms, process, progress
+from ortpatch.support.errors import OrtpatchError, UnavailableError
+from ortpatch.support.files import key_of
+from ortpatch.support.platforms import Platform
 
 _ZIG = "ziglang==0.14.1"
 _OLDEST_GCC = 11

@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from ortpatch import platforms
 from ortpatch.fetch.index import Index
-from ortpatch.paths import with_home
+from ortpatch.support import platforms
+from ortpatch.support.paths import with_home
 
 MAJORS = (12, 13)
 QUERY = {12: "cudaGetDeviceProperties_v2", 13: "cudaGetDeviceProperties"}

@@ -3,13 +3,13 @@
 import shutil
 from pathlib import Path
 
-from ortpatch import platforms, process, progress
 from ortpatch.config.settings import Tags
-from ortpatch.errors import UnavailableError
 from ortpatch.fetch import archives, debian
 from ortpatch.fetch.index import Index
-from ortpatch.files import key_of, write_text
-from ortpatch.platforms import Platform
+from ortpatch.support import platforms, process, progress
+from ortpatch.support.errors import UnavailableError
+from ortpatch.support.files import key_of, write_text
+from ortpatch.support.platforms import Platform
 
 PYTHON, _NUMPY = "3.11", "2.2.6"
 # Pointer authentication and scalable vectors are slow to emulate, and nothing needs them.

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import psutil
 
-from ortpatch import process
-from ortpatch.files import key_of
 from ortpatch.formats.results import Machine
-from ortpatch.platforms import THIS_PYTHON
+from ortpatch.support import process
+from ortpatch.support.files import key_of
+from ortpatch.support.platforms import THIS_PYTHON
 
 
 class Gpu(NamedTuple):

@@ -2,21 +2,21 @@
 
 import os
 
-from ortpatch import progress
-from ortpatch.builds.project import Project
 from ortpatch.config.settings import BuildSettings
-from ortpatch.errors import InputError, OrtpatchError, suggest
+from ortpatch.formats.levels import SPEED_VARIABLE
 from ortpatch.formats.results import BuildRecord
 from ortpatch.host import machine
-from ortpatch.levels import SPEED_VARIABLE
+from ortpatch.hotfixes import condition
 from ortpatch.matrix.selection import Builds
 from ortpatch.measure import behaviour, launch
 from ortpatch.measure.devices import Device
+from ortpatch.ort import binary as binaries
+from ortpatch.ort import provenance
+from ortpatch.ort.binary import Binary
+from ortpatch.project import Project
 from ortpatch.source import origin, patchfile
-from ortpatch.values.binaries import Binary
-from ortpatch.wheels import binary as binaries
-from ortpatch.wheels import provenance
-from ortpatch.wheels.repairs import condition
+from ortpatch.support import progress
+from ortpatch.support.errors import InputError, OrtpatchError, suggest
 
 
 def check_names(project: Project, chosen: Builds, known_workloads: set[str]) -> None:
@@ -46,8 +46,7 @@ def admit(project: Project, device: Device, binary: Binary, record: BuildRecord)
         raise OrtpatchError(
             f"The provider in {path.name} was changed after it was made.", "Make or install it again."
         )
-    built_for = claims.architectures if claims else []
-    if gpu and built_for and not any(arch // 10 == gpu.arch // 10 and arch <= gpu.arch for arch in built_for):
+    if gpu and binaries.lacks_code_for(binary.provider, gpu.arch):
         raise OrtpatchError(f"{path.name} has no code for this GPU.", f"Build it with --arch {gpu.arch}.")
     if binary.speed and (setting := os.environ.get(SPEED_VARIABLE)):
         progress.note(f"{record.name} runs with {SPEED_VARIABLE}={setting}, which may lower its level.")

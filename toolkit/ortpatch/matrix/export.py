@@ -4,15 +4,15 @@ from pathlib import Path
 
 import yaml
 
-from ortpatch import catalogue, outputs, progress
-from ortpatch.builds import kinds
-from ortpatch.builds.project import Project
+from ortpatch import catalogue
 from ortpatch.config.settings import WorkloadSettings
-from ortpatch.errors import IdleFlagError, InputError
-from ortpatch.files import digest, key_of
-from ortpatch.matrix import admission
+from ortpatch.matrix import admission, build_kinds
 from ortpatch.matrix.selection import Builds, Workloads
+from ortpatch.project import Project
 from ortpatch.recording import schema
+from ortpatch.support import outputs, progress
+from ortpatch.support.errors import IdleFlagError, InputError
+from ortpatch.support.files import digest, key_of
 from ortpatch.workloads import model
 
 _HEADER = "# Written by `ortpatch matrix --export`.\n"
@@ -23,7 +23,7 @@ def warn_of_faults(project: Project, chosen: Builds, workloads: Workloads) -> No
     try:
         admission.check_names(project, chosen, {*catalogue.BUILT_IN, *workloads})
         for named in workloads.items():
-            catalogue.cells(project.store, *named)
+            catalogue.cases(project.store, *named)
     except IdleFlagError:
         raise
     except InputError as error:
@@ -37,7 +37,7 @@ def export(project: Project, chosen: Builds, workloads: Workloads, folder: Path)
         raise InputError(f"{file} exists, and is not an earlier export.", "Export to another folder.")
     entries = {}
     for name, settings in chosen.items():
-        path = kinds.obtain(project, settings)
+        path = build_kinds.obtain(project, settings)
         if path.is_dir():
             raise InputError(f"The build {name} is a folder.", "Pack it as a .tgz, and name that.")
         place = Path("builds", project.store.digest(path)[:8])  # Two indexes may use one file name.

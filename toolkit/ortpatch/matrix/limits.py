@@ -4,9 +4,9 @@ import math
 
 from ortpatch import catalogue
 from ortpatch.config.settings import WorkloadSettings
-from ortpatch.errors import InputError
 from ortpatch.matrix.selection import Workloads
-from ortpatch.workloads.trials import SEARCH
+from ortpatch.support.errors import InputError
+from ortpatch.workloads.sessions import SEARCH
 
 MAX_RUNS = 10_000  # In one process.
 MAX_CASES, MAX_SAMPLES, MAX_RUNS_IN_ALL = 5_000, 50_000, 2_000_000

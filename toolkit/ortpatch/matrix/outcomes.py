@@ -1,50 +1,50 @@
-"""Makes one result of the processes that a build ran for one cell."""
+"""Makes one result of the processes that a build ran for one benchmark case."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ortpatch.errors import ConflictError, NotObservableError, OrtpatchError, UnavailableError
 from ortpatch.formats.results import Counts, Invocation, Result, Sample, Status
 from ortpatch.measure import placement, sampling
-from ortpatch.workloads.cells import Cell
-from ortpatch.workloads.trials import ATTENTION_VARIABLE
+from ortpatch.support.errors import ConflictError, NotObservableError, OrtpatchError, UnavailableError
+from ortpatch.workloads.benchmark_cases import BenchmarkCase
+from ortpatch.workloads.sessions import ATTENTION_VARIABLE
 
 Outcome = list[Sample] | OrtpatchError
 
 
-class Entrant(NamedTuple):
+class Variant(NamedTuple):
     build: str
     on_cpu: bool = False
     own_kernels: bool = False  # Its attention is kept from cuDNN.
 
 
 def result_of(
-    invocation: Invocation, cell: Cell, entrant: Entrant, found: Outcome, own_kernels: Outcome
+    invocation: Invocation, case: BenchmarkCase, variant: Variant, found: Outcome, own_kernels: Outcome
 ) -> Result:
     result = Result(
         run=invocation.id,
-        build=entrant.build,
-        workload=cell.workload,
-        pattern=cell.pattern,
-        options=cell.options,
-        optimization=cell.trials[0].optimization,
-        deterministic=cell.trials[0].deterministic,
-        device="cpu" if entrant.on_cpu else invocation.device,
+        build=variant.build,
+        workload=case.workload,
+        pattern=case.pattern,
+        options=case.options,
+        optimization=case.session_specs[0].optimization,
+        deterministic=case.session_specs[0].deterministic,
+        device="cpu" if variant.on_cpu else invocation.device,
         status="ok",
-        runs=sum(len(trial.turns or trial.runs) for trial in cell.trials),
-        convolutions=cell.convolutions,
-        attention_nodes=cell.attention,
-        model_sha256=cell.model_sha256,
-        shapes=cell.shapes,
-        source=cell.source,
-        sessions=cell.sessions,
+        runs=sum(len(spec.turns or spec.runs) for spec in case.session_specs),
+        convolutions=case.convolutions,
+        attention_nodes=case.attention,
+        model_sha256=case.model_sha256,
+        shapes=case.shapes,
+        source=case.source,
+        sessions=case.sessions,
     )
     if isinstance(found, OrtpatchError):
         why = {"status": _status(found), "message": str(found), "conflict": isinstance(found, ConflictError)}
         return result.model_copy(update=why)
     said = [sampling.library_mix(found[0].libraries), placement.in_words(found[0].left_on_cpu)]
     whole: dict[str, object] = {"samples": found, "message": " ".join(filter(None, said))}
-    if entrant.on_cpu:
+    if variant.on_cpu:
         return result.model_copy(update=whole)
     if isinstance(own_kernels, OrtpatchError):  # The build as it is was measured, and that stands.
         whole["message"] = f"With {ATTENTION_VARIABLE}=0 it failed. {own_kernels.cause}"

@@ -5,10 +5,10 @@ from contextlib import contextmanager, suppress
 
 from pydantic import ValidationError
 
-from ortpatch import progress
 from ortpatch.cache.store import Store
-from ortpatch.files import key_of, remove, write_text
 from ortpatch.formats.results import Sample
+from ortpatch.support import progress
+from ortpatch.support.files import key_of, remove, write_text
 
 Kept = Callable[[object, Callable[[], Sample]], Sample]  # The sample of this identity, or a new one.
 

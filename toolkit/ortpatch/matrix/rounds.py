@@ -11,27 +11,26 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
-from ortpatch import catalogue, process, progress
-from ortpatch.builds import kinds
-from ortpatch.builds.project import Project
-from ortpatch.errors import IdleFlagError, InputError, OrtpatchError
-from ortpatch.files import key_of
+from ortpatch import catalogue
+from ortpatch.formats.levels import SPEED_VARIABLE
 from ortpatch.formats.results import BuildRecord, Invocation, Results, Sample
 from ortpatch.host import machine
-from ortpatch.levels import SPEED_VARIABLE
-from ortpatch.matrix import admission, limits
-from ortpatch.matrix.outcomes import Entrant, Outcome, result_of
+from ortpatch.matrix import admission, build_kinds, limits
+from ortpatch.matrix.outcomes import Outcome, Variant, result_of
 from ortpatch.matrix.resuming import Kept, keeping
 from ortpatch.matrix.selection import Builds, Workloads
-from ortpatch.measure import null, on_cpu, sampling
+from ortpatch.measure import devices, on_cpu, sampling
 from ortpatch.measure.devices import Device
-from ortpatch.redact import redact
-from ortpatch.values.binaries import Binary
+from ortpatch.ort.binary import Binary, open_binary
+from ortpatch.project import Project
+from ortpatch.support import process, progress
+from ortpatch.support.errors import InputError, OrtpatchError, refuse_flags
+from ortpatch.support.files import key_of
+from ortpatch.support.redact import redact
 from ortpatch.version import __version__
-from ortpatch.wheels.binary import open_binary
-from ortpatch.workloads.cells import Cell
+from ortpatch.workloads.benchmark_cases import BenchmarkCase
 from ortpatch.workloads.feeds import UnsizedError
-from ortpatch.workloads.trials import ATTENTION_VARIABLE
+from ortpatch.workloads.sessions import ATTENTION_VARIABLE
 
 TIMED_ROUNDS = 5
 _CHOOSES_LIBRARIES = ("LD_", "CUDA", "CUDNN", "ORT_", SPEED_VARIABLE)
@@ -49,7 +48,7 @@ class Request:
     # On the command line a bad file is bad input; in a matrix, it is one failed build.
     refuse_bad_binaries: bool = False
     opened: dict[str, Binary] = field(default_factory=dict)  # Builds that the caller has found already.
-    cells: list[Cell] = field(default_factory=list)  # Beside those of the workloads.
+    cases: list[BenchmarkCase] = field(default_factory=list)  # Beside those of the workloads.
 
     @property
     def rounds_of_each(self) -> int:
@@ -59,25 +58,27 @@ class Request:
 class Slot(NamedTuple):
     """One process to run."""
 
-    cell: Cell
-    entrant: Entrant
+    case: BenchmarkCase
+    variant: Variant
     round: int
     control: bool
     order: int
 
 
-Measured = dict[tuple[str, Entrant], Outcome]
+Measured = dict[tuple[str, Variant], Outcome]
 
 
 def run(project: Project, request: Request) -> Results:
     started = datetime.datetime.now(datetime.UTC)
-    cells = _cells(project, request) + request.cells
+    cases = _cases(project, request) + request.cases
     records, ready, failures = {}, {}, {}
     for name in admission.missing_first(project, request.builds):
         settings = request.builds[name]
         record = BuildRecord(name=name, **settings.model_dump(include={"expect", "max_plans", "baseline"}))
         try:
-            binary = request.opened.get(name) or open_binary(project.store, kinds.obtain(project, settings))
+            binary = request.opened.get(name) or open_binary(
+                project.store, build_kinds.obtain(project, settings)
+            )
             record, ready[name] = admission.admit(project, request.device, binary, record), binary
         except OrtpatchError as error:
             if isinstance(error, InputError) and request.refuse_bad_binaries:
@@ -86,49 +87,49 @@ def run(project: Project, request: Request) -> Results:
             progress.note(f"{name}: {error.cause}")
         records[name] = record
     if ready and not request.device.computes:
-        cells = on_cpu.traced(project.index, next(iter(ready.values())), cells)
+        cases = on_cpu.traced(project.index, next(iter(ready.values())), cases)
     passed_over = _passed_over(request, records.values())
     host = machine.described()
     variables = {name: value for name, value in os.environ.items() if name.startswith(_CHOOSES_LIBRARIES)}
-    work = (request.device.name, request.breakdown, [cell.key for cell in cells], list(request.builds))
+    work = (request.device.name, request.breakdown, [case.key for case in cases], list(request.builds))
     with keeping(project.store, key_of(__version__, host, variables, work)) as kept:
-        measured = _measure(request, list(_slots(request, cells, list(ready), passed_over)), ready, kept)
+        measured = _measure(request, list(_slots(request, cases, list(ready), passed_over)), ready, kept)
     invocation = Invocation(
         id=f"{started:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}",
         started=f"{started:%Y-%m-%d %H:%M} UTC",
         command=redact(request.command),
         ortpatch=__version__,
         device=request.device.name,
-        stands_for="" if request.device.computes else null.STANDS_FOR,
+        stands_for="" if request.device.computes else devices.STANDS_FOR,
         attention_setting=os.environ.get(ATTENTION_VARIABLE, ""),
         machine=host,
         builds=[records[name] for name in request.builds],
     )
     results = []
-    for cell in cells:
-        for entrant in _entrants(request, cell, list(ready)[:1], list(request.builds)):
-            if (entrant.build, cell.workload) not in passed_over:
-                found = failures.get(entrant.build) or measured[cell.key, entrant]
-                own_kernels = measured.get((cell.key, entrant._replace(own_kernels=True)), [])
-                results.append(result_of(invocation, cell, entrant, found, own_kernels))
+    for case in cases:
+        for variant in _variants(request, case, list(ready)[:1], list(request.builds)):
+            if (variant.build, case.workload) not in passed_over:
+                found = failures.get(variant.build) or measured[case.key, variant]
+                own_kernels = measured.get((case.key, variant._replace(own_kernels=True)), [])
+                results.append(result_of(invocation, case, variant, found, own_kernels))
     return Results(results=results, invocations=[invocation])
 
 
-def _cells(project: Project, request: Request) -> list[Cell]:
+def _cases(project: Project, request: Request) -> list[BenchmarkCase]:
     """Checks all that can be checked before anything long starts."""
-    if (request.cpu or request.breakdown) and not request.device.computes:
-        raise IdleFlagError("--cpu" if request.cpu else "--breakdown", "only a GPU gives times")
+    if not request.device.computes:
+        refuse_flags("only a GPU gives times", {"--cpu": request.cpu, "--breakdown": request.breakdown})
     limits.require_within(len(request.builds), request.workloads, request.rounds_of_each)
     admission.check_names(project, request.builds, {*catalogue.BUILT_IN, *request.workloads})
     try:
         return [
-            cell for named in request.workloads.items() for cell in catalogue.cells(project.store, *named)
+            case for named in request.workloads.items() for case in catalogue.cases(project.store, *named)
         ]
     except UnsizedError as unsized:
         error: InputError = unsized
         for settings in (settings for settings in request.builds.values() if not settings.compiled):
             with suppress(OrtpatchError):
-                ort = open_binary(project.store, kinds.obtain(project, settings))
+                ort = open_binary(project.store, build_kinds.obtain(project, settings))
                 error = on_cpu.with_suggestion(project.index, ort, unsized)
                 break
         raise error from None
@@ -143,42 +144,42 @@ def _passed_over(request: Request, builds: Iterable[BuildRecord]) -> set[tuple[s
     return set(pairs)
 
 
-def _entrants(request: Request, cell: Cell, first: list[str], names: list[str]) -> list[Entrant]:
+def _variants(request: Request, case: BenchmarkCase, first: list[str], names: list[str]) -> list[Variant]:
     return [
-        *map(Entrant, names),
-        *(Entrant(name, True) for name in first if request.cpu and not cell.answers),
+        *map(Variant, names),
+        *(Variant(name, True) for name in first if request.cpu and not case.answers),
     ]
 
 
 def _slots(
-    request: Request, cells: list[Cell], ready: list[str], passed_over: set[tuple[str, str]]
+    request: Request, cases: list[BenchmarkCase], ready: list[str], passed_over: set[tuple[str, str]]
 ) -> Iterator[Slot]:
     timed = request.device.computes
-    for cell in cells:
-        names = [name for name in ready if (name, cell.workload) not in passed_over]
+    for case in cases:
+        names = [name for name in ready if (name, case.workload) not in passed_over]
         baselines = {request.builds[name].baseline for name in names}
-        lineup = [(entrant, False) for entrant in _entrants(request, cell, ready[:1], names)]
-        if cell.attention and cell.pattern != "alternating":
-            lineup += [(Entrant(name, own_kernels=True), False) for name in names]
-        lineup += [(Entrant(name), True) for name in names if timed and name in baselines]
-        rounds = 1 if cell.answers else request.rounds_of_each
+        lineup = [(variant, False) for variant in _variants(request, case, ready[:1], names)]
+        if case.attention and case.pattern != "alternating":
+            lineup += [(Variant(name, own_kernels=True), False) for name in names]
+        lineup += [(Variant(name), True) for name in names if timed and name in baselines]
+        rounds = 1 if case.answers else request.rounds_of_each
         for number in range(rounds if lineup else 0):
             shift = number % len(lineup)  # So that no build always runs first.
-            for place, (entrant, control) in enumerate(lineup[shift:] + lineup[:shift]):
-                yield Slot(cell, entrant, number, control, number * len(lineup) + place)
+            for place, (variant, control) in enumerate(lineup[shift:] + lineup[:shift]):
+                yield Slot(case, variant, number, control, number * len(lineup) + place)
 
 
 def _measure(request: Request, slots: list[Slot], ready: dict[str, Binary], kept: Kept) -> Measured:
-    samples: dict[tuple[str, Entrant], list[Sample]] = defaultdict(list)
-    errors: dict[tuple[str, Entrant], OrtpatchError] = {}
+    samples: dict[tuple[str, Variant], list[Sample]] = defaultdict(list)
+    errors: dict[tuple[str, Variant], OrtpatchError] = {}
 
     def take(slot: Slot) -> None:
-        cell, entrant, number, control, order = slot
-        place, binary = (cell.key, entrant), ready[entrant.build]
-        if entrant.own_kernels:
-            cell = replace(cell, env=cell.env | {ATTENTION_VARIABLE: "0"})
+        case, variant, number, control, order = slot
+        place, binary = (case.key, variant), ready[variant.build]
+        if variant.own_kernels:
+            case = replace(case, env=case.env | {ATTENTION_VARIABLE: "0"})
         fresh = partial(
-            sampling.sample, request.device, binary, cell, entrant.on_cpu, request.breakdown, number == 0
+            sampling.sample, request.device, binary, case, variant.on_cpu, request.breakdown, number == 0
         )
         try:
             if place not in errors:

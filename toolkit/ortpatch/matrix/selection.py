@@ -7,8 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
-from ortpatch import catalogue, progress
-from ortpatch.builds.project import Project, binary_build, many
+from ortpatch import catalogue
 from ortpatch.config import reader, spelling
 from ortpatch.config.settings import (
     BuildSettings,
@@ -17,11 +16,13 @@ from ortpatch.config.settings import (
     WorkloadSettings,
     WorkloadWithShapeFlag,
 )
-from ortpatch.errors import IdleFlagError, InputError, OrtpatchError, suggest
-from ortpatch.levels import Speed
+from ortpatch.formats.levels import Speed
+from ortpatch.ort.binary import PROJECT
+from ortpatch.project import Project, binary_build, many
 from ortpatch.recording import schema
-from ortpatch.wheels.binary import PROJECT
-from ortpatch.workloads.trials import SEARCH
+from ortpatch.support import progress
+from ortpatch.support.errors import InputError, OrtpatchError, refuse_flags, suggest
+from ortpatch.workloads.sessions import SEARCH
 
 Builds = dict[str, BuildSettings]
 Workloads = dict[str, WorkloadSettings]
@@ -48,7 +49,7 @@ def _tagged(chosen: Builds, tags: Tags) -> Builds:
     files = {name: b for name, b in found.items() if "python" in given and not b.is_for_its_python}
     for name, build in files.items():
         if len(files) == len(found) or (build.wheel and spelling.pythons_of(build.wheel.name)):
-            raise IdleFlagError("--python", f"{name} is a file, and no wheel for Python {tags.python}")
+            refuse_flags(f"{name} is a file, and no wheel for Python {tags.python}", {"--python": True})
         found[name] = build.model_copy(update={"python": None})
     return found
 
@@ -130,9 +131,10 @@ def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> W
         given["patterns"] = _split(patterns)
     options = {name: _split(values) for name, values in (arguments.get("options") or {}).items()}
     names = many(arguments.get("workloads") or ())
-    kinds = [kind for kind in ("model", "recording") if kind in given] + ["workload"] * bool(names)
-    if len(kinds) > 1:
-        raise InputError(f"--{kinds[0]} and --{kinds[1]} were both given.", "Give one of them.")
+    if "model" in given:
+        refuse_flags("--model says what to run", {"--recording": given.get("recording"), "--workload": names})
+    if "recording" in given:
+        refuse_flags("--recording says what to run", {"--workload": names})
     if "recording" in given:
         folder = Path(os.path.realpath(schema.file_of(Path(given["recording"])))).parent
         label = _label(folder.name, 55, "recording").rstrip(".+-")
@@ -165,7 +167,9 @@ def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> W
                 progress.idle_key(f"`{key}` of {name}", _FIXED)
     if all(catalogue.kind(*named).is_fixed for named in chosen.items()):
         for key in _beside_search({**arguments, "options": options}):
-            raise IdleFlagError({"patterns": "--pattern", "options": "--option"}.get(key, f"--{key}"), _FIXED)
+            refuse_flags(
+                _FIXED, {{"patterns": "--pattern", "options": "--option"}.get(key, f"--{key}"): True}
+            )
     return chosen
 
 

@@ -3,24 +3,54 @@
 import re
 from dataclasses import replace
 
-from ortpatch import catalogue, elf
+from ortpatch import catalogue
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
-from ortpatch.errors import OrtpatchError
 from ortpatch.fetch.index import Index
+from ortpatch.formats.levels import SPEED_VARIABLE
 from ortpatch.formats.results import Counts, Sample
 from ortpatch.host import cuda
-from ortpatch.levels import SPEED_VARIABLE
 from ortpatch.measure import launch, sampling
 from ortpatch.measure.devices import Device, NullDevice
 from ortpatch.measure.job import CACHE_SIZE_VARIABLE
-from ortpatch.values.binaries import Behaviour, Binary
-from ortpatch.workloads.cells import Cell
+from ortpatch.ort import elf
+from ortpatch.ort.binary import Binary
+from ortpatch.support.errors import OrtpatchError
+from ortpatch.support.records import Record
+from ortpatch.workloads.benchmark_cases import BenchmarkCase
 from ortpatch.workloads.graphs import GraphBuilder
-from ortpatch.workloads.trials import ATTENTION_VARIABLE, Tensor, Trial
+from ortpatch.workloads.sessions import ATTENTION_VARIABLE, SessionSpec, Tensor
 
 _CHECK_RUNS = 4
 _AS_SHIPPED = {CACHE_SIZE_VARIABLE: "", ATTENTION_VARIABLE: ""}  # ORT takes an empty one for unset.
+
+
+class Behaviour(Record):
+    """Null-device counts on new shapes: for the vocoder, and apart from those, for attention."""
+
+    convolutions: int
+    shape_changes: int
+    queries: int
+    plans: int
+    attention: Counts | None = None  # None if it cannot run attention, as a lean build cannot.
+
+    @property
+    def attention_queries(self) -> int:
+        return self.attention.queries if self.attention else 0
+
+    @property
+    def all_queries(self) -> int:
+        return self.queries + self.attention_queries
+
+    def matches(self, other: "Behaviour | None") -> bool:
+        """But for attention's plans, whose key in ORT holds stray bytes, and whose count may vary."""
+        return other is not None and all(
+            getattr(self, name) == getattr(other, name) for name in ("queries", "plans", "attention_queries")
+        )
+
+    @property
+    def shares_plans(self) -> bool:
+        return self.plans < self.convolutions * self.shape_changes
 
 
 def prepare(index: Index, binary: Binary) -> None:
@@ -32,10 +62,10 @@ def prepare(index: Index, binary: Binary) -> None:
 def behaviour(index: Index, binary: Binary) -> Behaviour:
     """At the level of its repair, whatever the caller's environment says."""
     device = NullDevice(index, {SPEED_VARIABLE: ""})
-    cell, sample = on_new_shapes(device, binary, "vocoder")
+    case, sample = on_new_shapes(device, binary, "vocoder")
     return Behaviour(
-        convolutions=cell.convolutions,
-        shape_changes=len(cell.trials[0].runs),
+        convolutions=case.convolutions,
+        shape_changes=len(case.session_specs[0].runs),
         queries=sum(sample.queries),
         plans=sum(sample.plans),
         attention=attention(device, binary),
@@ -52,23 +82,25 @@ def attention(device: Device, binary: Binary) -> Counts | None:
         return None
 
 
-def on_new_shapes(device: Device, binary: Binary, workload: str) -> tuple[Cell, Sample]:
+def on_new_shapes(device: Device, binary: Binary, workload: str) -> tuple[BenchmarkCase, Sample]:
     settings = WorkloadSettings(patterns=["unique"], runs=_CHECK_RUNS)
-    (cell,) = catalogue.cells(device.index.store, workload, settings)
-    return cell, sampling.sample(replace(device, env=device.env | _AS_SHIPPED), binary, cell)
+    (case,) = catalogue.cases(device.index.store, workload, settings)
+    return case, sampling.sample(replace(device, env=device.env | _AS_SHIPPED), binary, case)
 
 
-def one_convolution(store: Store) -> Trial:
+def one_convolution(store: Store) -> SessionSpec:
     """With a Tanh, for which ORT needs GPU code of its own."""
     graph, shape = GraphBuilder(0), (1, 4, 8, 8)
     outputs = (graph.op("Tanh", graph.conv("x", [4, 4, 3, 3])),)
-    return Trial(graph.stored(store, shape, outputs), outputs, (), ((Tensor("x", "float32", shape),),))
+    return SessionSpec(graph.stored(store, shape, outputs), outputs, (), ((Tensor("x", "float32", shape),),))
 
 
 def libraries_of_a_run(device: Device, binary: Binary) -> str:
     """The versions of CUDA and cuDNN, once a convolution and a kernel of ORT's own have run on them."""
-    trial = one_convolution(device.index.store)
-    sample = sampling.sample(device, binary, Cell("a convolution", "fixed", "", [trial], convolutions=1))
+    spec = one_convolution(device.index.store)
+    sample = sampling.sample(
+        device, binary, BenchmarkCase("a convolution", "fixed", "", [spec], convolutions=1)
+    )
     return " and ".join(sample.libraries[:2])
 
 
@@ -77,7 +109,7 @@ def frontend_version(index: Index, binary: Binary) -> str | None:
     if not elf.strings(binary.provider, b"cudnn_frontend"):
         return None
     job = launch.prepare_ort(NullDevice(index, {"ORTPATCH_NULL_CANDIDATES": "0"}), binary)
-    (readings,) = launch.run_trials(job, [one_convolution(index.store)]).readings
+    (readings,) = launch.run_sessions(job, [one_convolution(index.store)]).readings
     match = re.search(r'"cudnn_frontend_version":\s*"?([\d.]+)', readings.error or "")
     if not match:
         return None

@@ -8,16 +8,16 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ortpatch import platforms, query_cost
-from ortpatch.errors import NotObservableError
 from ortpatch.fetch.index import Index
 from ortpatch.formats.results import Counts, Totals
-from ortpatch.host import overwriting
-from ortpatch.measure import null
+from ortpatch.measure import devices
 from ortpatch.measure.launch import native_library
+from ortpatch.ort import overwriting, query_cost
+from ortpatch.ort.binary import Binary
 from ortpatch.recording.watching import CUDA, SURVIVORS, Message, SessionNote, joined, watching
-from ortpatch.records import Record
-from ortpatch.values.binaries import Binary
+from ortpatch.support import platforms
+from ortpatch.support.errors import NotObservableError
+from ortpatch.support.records import Record
 
 _TOTALS = struct.Struct("11Q4096s")
 _MOST_NOTES = 10_000
@@ -55,7 +55,7 @@ class Count(Record):
             return
         text = f"{self.calls:,} calls to cudaGetDeviceProperties; {self.queries:,} reached CUDA"
         if self.query_ms is None or self.wall_ms is None:
-            yield f"{text} (counts only, on the null device, which stands for {null.STANDS_FOR})."
+            yield f"{text} (counts only, on the null device, which stands for {devices.STANDS_FOR})."
             yield self.query_cost
         else:
             yield f"{text} and took {self.query_ms:,.1f} ms of {self.wall_ms:,.0f} ms."
@@ -94,7 +94,7 @@ def count(
         env = {"ORTPATCH_COUNT_FILE": str(totals)}
         if null_for and null_for.cuda_major:
             # They are preloaded too, or the CUDA of a conda environment or a frozen application would win.
-            stand_ins = null.libraries(index, null_for.provider, null_for.cuda_major)
+            stand_ins = devices.null_libraries(index, null_for.provider, null_for.cuda_major)
             preloaded += map(watch.library, sorted(stand_ins.iterdir()))
             env["LD_LIBRARY_PATH"] = joined(preloaded[0].parent, os.environ.get("LD_LIBRARY_PATH"))
         env["LD_PRELOAD"] = joined(os.environ.get("LD_PRELOAD"), *preloaded)

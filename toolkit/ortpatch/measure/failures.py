@@ -3,8 +3,8 @@
 import re
 import signal
 
-from ortpatch import process
-from ortpatch.errors import OrtpatchError
+from ortpatch.support import process
+from ortpatch.support.errors import OrtpatchError
 
 _LONGEST = 400
 _SIGNATURE = r"[^(]*?::(?:operator\(\))?[^(]*\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])?"

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ortpatch.workloads.sessions import SessionSpec
 from ortpatch.workloads.tensors import Array, Fingerprint
-from ortpatch.workloads.trials import Trial
 
 CACHE_SIZE_VARIABLE = "ORT_CUDA_CONV_PLAN_CACHE_SIZE"
 
@@ -47,7 +47,7 @@ class Conditions:
 
 
 class Scenario(NamedTuple):
-    trial: Trial
+    spec: SessionSpec
     conditions: Conditions
 
 
@@ -69,7 +69,7 @@ def added(tallies: Iterable[Tally]) -> Tally:
 
 @dataclass
 class Readings:
-    """What a trial measured. Lists have one item for each measured run."""
+    """What a session measured. Lists have one item for each measured run."""
 
     error: str | None = None
     runs: list[Tally] = field(default_factory=list)
@@ -87,7 +87,7 @@ class Readings:
     gpu_mb: float | None = None
     host_growth_mb: float | None = None
     outputs: list[Fingerprint] = field(default_factory=list)
-    kept: list[Array] = field(default_factory=list)  # Every output of every run, if the trial asks.
+    kept: list[Array] = field(default_factory=list)  # Every output of every run, if the session asks.
 
 
 @dataclass

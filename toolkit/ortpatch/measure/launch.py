@@ -10,17 +10,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ortpatch import elf, platforms, process, resources
-from ortpatch.errors import FREEZE_AGAIN, InputError, NotObservableError
 from ortpatch.fetch.index import Index
-from ortpatch.host import compilers, cuda, emulation, machine, overwriting
-from ortpatch.levels import SPEED_VARIABLE
+from ortpatch.formats.levels import SPEED_VARIABLE
+from ortpatch.host import compilers, cuda, emulation, machine
 from ortpatch.measure import failures
 from ortpatch.measure.devices import Device
 from ortpatch.measure.job import Job, Reply
-from ortpatch.platforms import THIS_PYTHON, Platform
-from ortpatch.values.binaries import Binary
-from ortpatch.workloads.trials import Trial
+from ortpatch.ort import elf, overwriting
+from ortpatch.ort.binary import Binary
+from ortpatch.support import platforms, process, resources
+from ortpatch.support.errors import FREEZE_AGAIN, InputError, NotObservableError
+from ortpatch.support.platforms import THIS_PYTHON, Platform
+from ortpatch.workloads.sessions import SessionSpec
 
 TIMEOUT_SECONDS = 3600
 WORKER = "ortpatch.measure.worker"
@@ -128,14 +129,14 @@ def call(job: Job, task: str, *arguments: object, timeout: float = TIMEOUT_SECON
         return pickle.loads(Path(scratch, "reply").read_bytes()), finished.stdout
 
 
-def run_trials(
+def run_sessions(
     job: Job,
-    trials: Sequence[Trial],
+    session_specs: Sequence[SessionSpec],
     on_cpu: bool = False,
     breakdown: bool = False,
     timeout: float = TIMEOUT_SECONDS,
 ) -> Reply:
-    result, printed = call(job, f"{WORKER}.trials:run", trials, on_cpu, breakdown, timeout=timeout)
+    result, printed = call(job, f"{WORKER}.sessions:run", session_specs, on_cpu, breakdown, timeout=timeout)
     reply: Reply = result
     for readings in reply.readings:
         if readings.error and "fell back" in readings.error:
@@ -145,5 +146,5 @@ def run_trials(
 
 
 def run_probe(device: Device, probe: Path, major: int, graphs: int) -> Reply:
-    reply: Reply = call(prepare(device, probe, major), f"{WORKER}.trials:probe", str(probe), graphs)[0]
+    reply: Reply = call(prepare(device, probe, major), f"{WORKER}.sessions:probe", str(probe), graphs)[0]
     return reply

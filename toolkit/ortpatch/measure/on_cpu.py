@@ -8,19 +8,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from ortpatch import progress
-from ortpatch.errors import InputError, TimedOutError
 from ortpatch.fetch.index import Index
-from ortpatch.files import copy_file
 from ortpatch.measure import failures, launch
 from ortpatch.measure.devices import NullDevice
-from ortpatch.printable import quoted
-from ortpatch.recording import cells, probes, schema
-from ortpatch.values.binaries import Binary
+from ortpatch.ort.binary import Binary
+from ortpatch.recording import benchmark_cases, probes, schema
+from ortpatch.support import progress
+from ortpatch.support.errors import InputError, TimedOutError
+from ortpatch.support.files import copy_file
+from ortpatch.support.printable import quoted
 from ortpatch.workloads import feeds, suggestions
 from ortpatch.workloads import model as models
-from ortpatch.workloads.cells import Cell
-from ortpatch.workloads.trials import Feed, Trial
+from ortpatch.workloads.benchmark_cases import BenchmarkCase
+from ortpatch.workloads.sessions import Feed, SessionSpec
 
 SUGGESTION_SECONDS, _TRIED_SHAPES = 21, 4  # With the start before it, a user waits under 30 s.
 
@@ -35,34 +35,36 @@ class _UntraceableError(InputError):
         )
 
 
-def traced(index: Index, ort: Binary, given: Sequence[Cell]) -> list[Cell]:
-    """For the null device: a cell whose work depends on values becomes a replay of what it did here."""
-    replays: dict[str, Cell] = {}
-    for model in dict.fromkeys(cell.trials[0].model for cell in given if cell.depends_on_values):
-        cells_of_model = [cell for cell in given if cell.trials[0].model == model]
-        if cells_of_model[0].attention and _is_counted_as_it_is(index, ort, cells_of_model[-1]):
+def traced(index: Index, ort: Binary, given: Sequence[BenchmarkCase]) -> list[BenchmarkCase]:
+    """For the null device: a case whose work depends on values becomes a replay of what it did here."""
+    replays: dict[str, BenchmarkCase] = {}
+    for model in dict.fromkeys(case.session_specs[0].model for case in given if case.depends_on_values):
+        cases_of_model = [case for case in given if case.session_specs[0].model == model]
+        if cases_of_model[0].attention and _is_counted_as_it_is(index, ort, cases_of_model[-1]):
             continue
         try:
-            replays |= _replays(index, ort, model, cells_of_model)
+            replays |= _replays(index, ort, model, cases_of_model)
         except _UntraceableError as error:
             if not models.follows_from_shapes(models.load(Path(model)).graph):
                 raise
             progress.note(f"{error.cause} They follow from those of its inputs, so it is counted as it is.")
-    return [replays.get(cell.key, cell) for cell in given]
+    return [replays.get(case.key, case) for case in given]
 
 
-def _is_counted_as_it_is(index: Index, ort: Binary, cell: Cell) -> bool:
+def _is_counted_as_it_is(index: Index, ort: Binary, case: BenchmarkCase) -> bool:
     """Only the model itself shows what attention ORT fuses, so a replay is the last resort."""
-    (trial,) = cell.trials
-    if models.follows_from_shapes(models.load(Path(trial.model)).graph):
+    (spec,) = case.session_specs
+    if models.follows_from_shapes(models.load(Path(spec.model)).graph):
         # ORT may still work out a shape on the device, and the null device then gives it garbage.
-        return not cell.convolutions or _runs_on_null(index, ort, replace(trial, runs=trial.runs[:2]))
+        return not case.convolutions or _runs_on_null(index, ort, replace(spec, runs=spec.runs[:2]))
     return False
 
 
-def _replays(index: Index, ort: Binary, model: str, given: Sequence[Cell]) -> dict[str, Cell]:
-    """By the keys of the cells that they replace."""
-    optimized, found = any(cell.trials[0].optimization != "none" for cell in given), {}
+def _replays(
+    index: Index, ort: Binary, model: str, given: Sequence[BenchmarkCase]
+) -> dict[str, BenchmarkCase]:
+    """By the keys of the benchmark cases that they replace."""
+    optimized, found = any(case.session_specs[0].optimization != "none" for case in given), {}
     with (
         _probed_copy(Path(model), optimized) as (path, probed),
         progress.step(f"Running {Path(model).name} on the CPU, to learn its shapes"),
@@ -72,14 +74,14 @@ def _replays(index: Index, ort: Binary, model: str, given: Sequence[Cell]) -> di
         if not probed.nodes:
             raise _UntraceableError(model, "what cuDNN would run is constant, or is fused only on a GPU")
         outputs: dict[tuple[int, Feed], list[int]] = {}
-        for cell in given:
-            (trial,) = cell.trials
-            order = [(trial.seed, feed) for feed in (*trial.warmup, *trial.runs)]
+        for case in given:
+            (spec,) = case.session_specs
+            order = [(spec.seed, feed) for feed in (*spec.warmup, *spec.runs)]
             if new := list(dict.fromkeys(key for key in order if key not in outputs)):
                 runs = tuple(feed for _, feed in new)
-                outputs |= zip(new, _run(index, ort, path, probed, replace(trial, runs=runs)), strict=True)
+                outputs |= zip(new, _run(index, ort, path, probed, replace(spec, runs=runs)), strict=True)
             traces = [schema.calls(probed.nodes, schema.split(outputs[key], probed.places)) for key in order]
-            found[cell.key] = cells.as_traced(index.store, cell, probed.nodes, probed.opset, traces)
+            found[case.key] = benchmark_cases.as_traced(index.store, case, probed.nodes, probed.opset, traces)
     return found
 
 
@@ -109,11 +111,13 @@ def with_suggestion(index: Index, ort: Binary, error: feeds.UnsizedError) -> Inp
             try:
                 fed = feeds.distinct_feeds(model, spec, error.npz_files, 22, must_vary=True)
                 tried = [fed[i * (len(fed) - 1) // (_TRIED_SHAPES - 1)] for i in range(_TRIED_SHAPES)]
-                trial = Trial(str(model.path), model.outputs, (), tuple(tried), optimization="all")
+                session_spec = SessionSpec(
+                    str(model.path), model.outputs, (), tuple(tried), optimization="all"
+                )
                 if on_cpu:
-                    ran = len(set(map(tuple, _run(index, ort, path, probed, trial, seconds)))) > 1
+                    ran = len(set(map(tuple, _run(index, ort, path, probed, session_spec, seconds)))) > 1
                 else:
-                    ran = _runs_on_null(index, ort, trial, seconds)
+                    ran = _runs_on_null(index, ort, session_spec, seconds)
             except TimedOutError:
                 why, end = f"No size ran within {SUGGESTION_SECONDS} s.", -1  # The last are the smallest.
             except (InputError, failures.RunFailedError):
@@ -126,9 +130,11 @@ def with_suggestion(index: Index, ort: Binary, error: feeds.UnsizedError) -> Inp
     return InputError(error.cause, f"{why} {error.cure}" + "\nOr use `ortpatch record`." * bool(probed.nodes))
 
 
-def _runs_on_null(index: Index, ort: Binary, trial: Trial, seconds: float = launch.TIMEOUT_SECONDS) -> bool:
+def _runs_on_null(
+    index: Index, ort: Binary, spec: SessionSpec, seconds: float = launch.TIMEOUT_SECONDS
+) -> bool:
     job = launch.prepare_ort(NullDevice(index), ort)
-    return not launch.run_trials(job, [trial], timeout=seconds).readings[0].error
+    return not launch.run_sessions(job, [spec], timeout=seconds).readings[0].error
 
 
 def _run(
@@ -136,23 +142,23 @@ def _run(
     ort: Binary,
     path: Path,
     probed: probes.Probed,
-    trial: Trial,
+    spec: SessionSpec,
     seconds: float = launch.TIMEOUT_SECONDS,
 ) -> list[list[int]]:
     job = launch.prepare_ort(NullDevice(index), ort)
     runs = tuple(
         tuple(replace(t, dtype="float32") if t.name in probed.as_float else t for t in feed)
-        for feed in trial.runs
+        for feed in spec.runs
     )
-    changed = replace(trial, model=str(path), outputs=(probes.OUTPUT,), runs=runs, options={})
+    changed = replace(spec, model=str(path), outputs=(probes.OUTPUT,), runs=runs, options={})
     outputs: list[list[int]] | str = launch.call(
-        job, f"{launch.WORKER}.trials:trace", changed, timeout=seconds
+        job, f"{launch.WORKER}.sessions:trace", changed, timeout=seconds
     )[0]
     if isinstance(outputs, str):
         if missing := re.search(r"Could not find an implementation for (\w+)", outputs):
-            raise _UntraceableError(trial.model, f"ORT has no {missing[1]} for its types there")
+            raise _UntraceableError(spec.model, f"ORT has no {missing[1]} for its types there")
         raise InputError(
-            f"{Path(trial.model).name} fails on the CPU with these inputs. {failures.gist(outputs)}",
+            f"{Path(spec.model).name} fails on the CPU with these inputs. {failures.gist(outputs)}",
             "Correct --shape, or leave it out for a suggestion. `ortpatch record` needs none.",
         )
     return outputs

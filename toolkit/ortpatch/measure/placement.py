@@ -7,14 +7,14 @@ from dataclasses import replace
 from ortpatch.measure import launch
 from ortpatch.measure.job import Job
 from ortpatch.workloads.model import CONVOLUTIONS
-from ortpatch.workloads.trials import Trial
+from ortpatch.workloads.sessions import SessionSpec
 
 _HEADING_OR_NODE = r"placed on \[(\w+)\]|VerifyEachNodeIsAssignedToAnEp\] +(\w+) \("
 
 
-def left_on_cpu(job: Job, trial: Trial) -> list[str]:
+def left_on_cpu(job: Job, spec: SessionSpec) -> list[str]:
     """The operator of each."""
-    printed = launch.call(job, f"{launch.WORKER}.trials:place", replace(trial, warmup=(), runs=()))[1]
+    printed = launch.call(job, f"{launch.WORKER}.sessions:place", replace(spec, warmup=(), runs=()))[1]
     found, provider = [], ""
     for heading, operator in re.findall(_HEADING_OR_NODE, printed):
         provider = heading or provider

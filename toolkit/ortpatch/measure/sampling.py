@@ -1,18 +1,18 @@
-"""One sample of one cell. A count stands only if it was earned."""
+"""One sample of one benchmark case. A count stands only if it was earned."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ortpatch.errors import NotObservableError, OrtpatchError
-from ortpatch.formats.results import RECORDED, Case, Output, Sample, Timing, Totals
+from ortpatch.formats.results import RECORDED, ConformanceCase, Output, Sample, Timing, Totals
 from ortpatch.host import machine
 from ortpatch.measure import failures, launch, placement
 from ortpatch.measure.devices import Device
 from ortpatch.measure.job import Job, Readings, Reply, Tally, added
-from ortpatch.values.binaries import Binary
-from ortpatch.workloads.cells import Cell, KnownAnswer
-from ortpatch.workloads.trials import SEARCH, Trial
+from ortpatch.ort.binary import Binary
+from ortpatch.support.errors import NotObservableError, OrtpatchError
+from ortpatch.workloads.benchmark_cases import BenchmarkCase, KnownAnswer
+from ortpatch.workloads.sessions import SEARCH, SessionSpec
 
 _CUDNN_MODES = {"HEURISTIC": "A", "EXHAUSTIVE": "B", "DEFAULT": "FALLBACK"}
 
@@ -20,40 +20,40 @@ _CUDNN_MODES = {"HEURISTIC": "A", "EXHAUSTIVE": "B", "DEFAULT": "FALLBACK"}
 def sample(
     device: Device,
     binary: Binary,
-    cell: Cell,
+    case: BenchmarkCase,
     on_cpu: bool = False,
     breakdown: bool = False,
     is_first: bool = True,
 ) -> Sample:
-    job = launch.prepare_ort(replace(device, env=device.env | cell.env), binary)
-    if cell.answers:
-        return _judged(job, cell)
-    reply = launch.run_trials(job, cell.trials, on_cpu, breakdown)
+    job = launch.prepare_ort(replace(device, env=device.env | case.env), binary)
+    if case.answers:
+        return _judged(job, case)
+    reply = launch.run_sessions(job, case.session_specs, on_cpu, breakdown)
     readings = _joined(reply.readings)
     if readings.error:
         raise failures.explained(
-            cell.workload, readings.error, not job.computes, cell.source == "model" and cell.depends_on_values
+            case.workload, readings.error, not job.computes, case.source == "model" and case.depends_on_values
         )
-    new_shape = _in_warm_up(readings) if cell.pattern in ("alternating", RECORDED) else None
+    new_shape = _in_warm_up(readings) if case.pattern in ("alternating", RECORDED) else None
     left_on_cpu = []
     if not on_cpu:
         most = max(run.executions for run in (*readings.warmup, *readings.runs))
-        if (is_first or not most) and _may_be_short(cell, most):
-            left_on_cpu = placement.left_on_cpu(job, cell.trials[0])
-        if left_on_cpu and not (most or cell.attention):
+        if (is_first or not most) and _may_be_short(case, most):
+            left_on_cpu = placement.left_on_cpu(job, case.session_specs[0])
+        if left_on_cpu and not (most or case.attention):
             raise OrtpatchError(
                 f"No convolution went to cuDNN. {placement.in_words(left_on_cpu)}",
                 "Check that the CUDA provider supports the model's convolutions, types and opset.",
             )
-        in_every_run = cell.source == "model" and not cell.depends_on_values
-        _require_earned(reply, readings, in_every_run, may_skip_cudnn=not cell.convolutions)
-        if cell.pattern != "fixed" and cell.always_plans and not new_shape:
+        in_every_run = case.source == "model" and not case.depends_on_values
+        _require_earned(reply, readings, in_every_run, may_skip_cudnn=not case.convolutions)
+        if case.pattern != "fixed" and case.always_plans and not new_shape:
             _require_a_new_shape(added(readings.runs))
-        wanted = _CUDNN_MODES.get(cell.options.get(SEARCH, ""))
+        wanted = _CUDNN_MODES.get(case.options.get(SEARCH, ""))
         allowed = {wanted, "A"} if wanted == "B" and binary.speed == "fastest" else {wanted}
         if wanted and readings.search_modes and allowed.isdisjoint(readings.search_modes):
             raise OrtpatchError(
-                f"{SEARCH}={cell.options[SEARCH]} did not reach cuDNN, which was asked for mode "
+                f"{SEARCH}={case.options[SEARCH]} did not reach cuDNN, which was asked for mode "
                 f"{', '.join(readings.search_modes)} in place of {wanted}."
             )
     timing = {name: getattr(readings, name) for name in Timing.model_fields}
@@ -68,10 +68,12 @@ def sample(
     )
 
 
-def _may_be_short(cell: Cell, executions: int) -> bool:
+def _may_be_short(case: BenchmarkCase, executions: int) -> bool:
     """Whether this many in one run leave room for a convolution that did not go to cuDNN."""
-    may_loop = cell.depends_on_values if cell.source == "model" else max(cell.trials[0].turns, default=1) > 1
-    return bool(cell.convolutions and (executions < cell.convolutions or cell.attention or may_loop))
+    may_loop = (
+        case.depends_on_values if case.source == "model" else max(case.session_specs[0].turns, default=1) > 1
+    )
+    return bool(case.convolutions and (executions < case.convolutions or case.attention or may_loop))
 
 
 def _totals(tally: Tally) -> Totals:
@@ -101,15 +103,15 @@ def _joined(sessions: list[Readings]) -> Readings:
     return whole
 
 
-def _judged(job: Job, cell: Cell) -> Sample:
+def _judged(job: Job, case: BenchmarkCase) -> Sample:
     gpu = machine.gpu() if job.computes else None
     cases, runnable = [], []
-    for answer, trial in zip(cell.answers, cell.trials, strict=True):
+    for answer, spec in zip(case.answers, case.session_specs, strict=True):
         if why := answer.limit(gpu.arch if gpu else None):
-            cases.append(Case(name=answer.name, status="skipped", detail=why))
+            cases.append(ConformanceCase(name=answer.name, status="skipped", detail=why))
         else:
-            runnable.append((answer, trial))
-    reply = launch.run_trials(job, [trial for _, trial in runnable])
+            runnable.append((answer, spec))
+    reply = launch.run_sessions(job, [spec for _, spec in runnable])
     if ran := next((readings for readings in reply.readings if not readings.error), None):
         _require_earned(reply, ran)
     cases += [_case(*pair, readings) for pair, readings in zip(runnable, reply.readings, strict=True)]
@@ -131,12 +133,14 @@ def _sample(job: Job, reply: Reply, **rest: Any) -> Sample:
     )
 
 
-def _case(answer: KnownAnswer, trial: Trial, readings: Readings) -> Case:
+def _case(answer: KnownAnswer, spec: SessionSpec, readings: Readings) -> ConformanceCase:
     if readings.error:
-        return Case(name=answer.name, status="fail", detail=failures.gist(readings.error))
-    if (ran := min(run.executions for run in readings.runs)) < len(trial.outputs):
-        return Case(name=answer.name, status="fail", detail=f"cuDNN ran {ran} of {len(trial.outputs)} nodes")
-    return answer.judge(readings.kept) if readings.kept else Case(name=answer.name, status="ran")
+        return ConformanceCase(name=answer.name, status="fail", detail=failures.gist(readings.error))
+    if (ran := min(run.executions for run in readings.runs)) < len(spec.outputs):
+        return ConformanceCase(
+            name=answer.name, status="fail", detail=f"cuDNN ran {ran} of {len(spec.outputs)} nodes"
+        )
+    return answer.judge(readings.kept) if readings.kept else ConformanceCase(name=answer.name, status="ran")
 
 
 def _require_earned(

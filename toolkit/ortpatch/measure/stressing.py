@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from ortpatch import progress
-from ortpatch.errors import NotObservableError
 from ortpatch.measure import launch
 from ortpatch.measure.devices import Device
-from ortpatch.records import Record
-from ortpatch.values.binaries import Binary
+from ortpatch.ort.binary import Binary
+from ortpatch.support import progress
+from ortpatch.support.errors import NotObservableError
+from ortpatch.support.records import Record
 from ortpatch.workloads import generated
 
 
@@ -19,10 +19,10 @@ class Stressed(Record):
 
 def stress(device: Device, binary: Binary, checks: Sequence[str]) -> list[Stressed]:
     job, found = launch.prepare_ort(device, binary, needs_module=True), []
-    trial = generated.few_signatures(device.index.store)
+    spec = generated.few_signatures(device.index.store)
     for check in checks:
         with progress.step(f"Checking {check} on the {device.name} device"):
-            (tallies, executions), _ = launch.call(job, f"{launch.WORKER}.stress:check", check, trial)
+            (tallies, executions), _ = launch.call(job, f"{launch.WORKER}.stress:check", check, spec)
         if not executions:
             raise NotObservableError("No convolution went to cuDNN, so agreement would mean nothing.")
         for title, (wrong, runs) in tallies.items():

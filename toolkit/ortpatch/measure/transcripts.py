@@ -10,19 +10,20 @@ from typing import NamedTuple
 import onnx
 from onnx import TensorProto
 
-from ortpatch import catalogue, process
+from ortpatch import catalogue
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
-from ortpatch.errors import InputError, NotObservableError, OrtpatchError
 from ortpatch.fetch.index import Index
-from ortpatch.levels import SPEED_VARIABLE
+from ortpatch.formats.levels import SPEED_VARIABLE
 from ortpatch.measure import launch
 from ortpatch.measure.devices import NullDevice
 from ortpatch.measure.job import Conditions, Job, Scenario
-from ortpatch.values.binaries import Binary
+from ortpatch.ort.binary import Binary
+from ortpatch.support import process
+from ortpatch.support.errors import InputError, NotObservableError, OrtpatchError
 from ortpatch.workloads import conformance
 from ortpatch.workloads.graphs import GraphBuilder
-from ortpatch.workloads.trials import SEARCH, Tensor, Trial, bars_tf32
+from ortpatch.workloads.sessions import SEARCH, SessionSpec, Tensor, bars_tf32
 
 Sessions = dict[str, Scenario]
 Transcript = list[tuple[str, ...]]  # The first item of a call is its kind.
@@ -86,35 +87,41 @@ class Compared(NamedTuple):
 
 def scenarios(store: Store) -> Sessions:
     """Every built-in workload of convolutions under the usual conditions, and `choices`."""
-    trials = {"lookalikes": _side_by_side(store, _LOOKALIKES)}
+    session_specs = {"lookalikes": _side_by_side(store, _LOOKALIKES)}
     for name in (name for name, kind in catalogue.BUILT_IN.items() if not kind.needs_contrib):
-        (cell,) = catalogue.cells(store, name, WorkloadSettings(patterns=["alternating"], runs=2))
-        trials |= zip([answer.name for answer in cell.answers] or [name], cell.trials, strict=True)
-    return _crossed(trials, _FOR_WORKLOADS) | choices(store)
+        (case,) = catalogue.cases(store, name, WorkloadSettings(patterns=["alternating"], runs=2))
+        session_specs |= zip(
+            [answer.name for answer in case.answers] or [name], case.session_specs, strict=True
+        )
+    return _crossed(session_specs, _FOR_WORKLOADS) | choices(store)
 
 
 def choices(store: Store) -> Sessions:
     """A small model under every condition that could change which candidate ORT takes."""
-    trial = _side_by_side(store, _NEAR_TWINS)
-    trials = {
-        f"twins, TF32 {on}": replace(trial, options={"use_tf32": f"{on == 'on':d}"}) for on in ("on", "off")
+    spec = _side_by_side(store, _NEAR_TWINS)
+    session_specs = {
+        f"twins, TF32 {on}": replace(spec, options={"use_tf32": f"{on == 'on':d}"}) for on in ("on", "off")
     }
-    return _crossed(trials, _FOR_CHOICES)
+    return _crossed(session_specs, _FOR_CHOICES)
 
 
-def _crossed(trials: dict[str, Trial], conditions: dict[str, tuple[dict[str, str], Conditions]]) -> Sessions:
+def _crossed(
+    session_specs: dict[str, SessionSpec], conditions: dict[str, tuple[dict[str, str], Conditions]]
+) -> Sessions:
     found = {}
-    for (title, (options, condition)), (name, trial) in itertools.product(conditions.items(), trials.items()):
+    for (title, (options, condition)), (name, spec) in itertools.product(
+        conditions.items(), session_specs.items()
+    ):
         # The last shape comes twice, as a run that changes nothing relies on what the one before left.
-        runs = (*trial.warmup, *trial.runs, trial.runs[-1])
+        runs = (*spec.warmup, *spec.runs, spec.runs[-1])
         changed = replace(
-            trial, runs=runs, options=trial.options | options, deterministic=condition.suspect > 0
+            spec, runs=runs, options=spec.options | options, deterministic=condition.suspect > 0
         )
         found[f"{name}; {title}"] = Scenario(changed, condition)
     return found
 
 
-def _side_by_side(store: Store, nodes: list[_Node]) -> Trial:
+def _side_by_side(store: Store, nodes: list[_Node]) -> SessionSpec:
     """A model whose nodes all read its input, and give one output shape."""
     graph, outputs = GraphBuilder(0), []
     for op, kind, biased, dilation in nodes:
@@ -124,7 +131,7 @@ def _side_by_side(store: Store, nodes: list[_Node]) -> Trial:
         result = graph.op(op, *inputs, pads=[dilation] * 2, **dilations)
         outputs.append(graph.op("Cast", result, to=TensorProto.FLOAT))
     runs = tuple((Tensor("x", "float32", (1, 8, length)),) for length in (12, 9, 12))
-    return Trial(graph.stored(store, [1, 8, "t"], outputs), tuple(outputs), (), runs)
+    return SessionSpec(graph.stored(store, [1, 8, "t"], outputs), tuple(outputs), (), runs)
 
 
 def compare(
@@ -163,10 +170,10 @@ def transcribe(
 
 def _as_fastest(scenario: Scenario) -> Scenario:
     """The search that `fastest` ends in, with those candidates refused that it passes over."""
-    trial, given = scenario
-    asked, is_exact = trial.options.get(SEARCH, "EXHAUSTIVE"), bars_tf32(trial.options)
+    spec, given = scenario
+    asked, is_exact = spec.options.get(SEARCH, "EXHAUSTIVE"), bars_tf32(spec.options)
     all_compile = given.compiled >= given.candidates
-    is_quick = asked == "EXHAUSTIVE" and not all_compile and not _is_transposed_in_3d(trial)
+    is_quick = asked == "EXHAUSTIVE" and not all_compile and not _is_transposed_in_3d(spec)
     order = ["HEURISTIC" if is_quick else asked, asked, "EXHAUSTIVE", "DEFAULT"]
     useless = {*given.empty_in, *(given.only_tensor_cores_in if is_exact else ())}
     search = next(one for one in order if one not in useless)
@@ -175,14 +182,14 @@ def _as_fastest(scenario: Scenario) -> Scenario:
         passed_over.append(given.suspect)
     if is_exact and given.refuse_fused:  # Stock drops its filter with the fusion.
         passed_over.append(given.tensor_core)
-    options = trial.options | {SEARCH: search}
-    return Scenario(replace(trial, options=options), replace(given, refused=max(passed_over)))
+    options = spec.options | {SEARCH: search}
+    return Scenario(replace(spec, options=options), replace(given, refused=max(passed_over)))
 
 
-def _is_transposed_in_3d(trial: Trial) -> bool:
-    if len(trial.runs[0][0].shape) != 5:
+def _is_transposed_in_3d(spec: SessionSpec) -> bool:
+    if len(spec.runs[0][0].shape) != 5:
         return False
-    nodes = onnx.load(trial.model, load_external_data=False).graph.node
+    nodes = onnx.load(spec.model, load_external_data=False).graph.node
     return any(node.op_type == "ConvTranspose" for node in nodes)
 
 

@@ -14,12 +14,12 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-from ortpatch import resources
 from ortpatch.recording import schema
 from ortpatch.recording.draft import Draft, Subject
 from ortpatch.recording.helpers import Helper
 from ortpatch.recording.shadow import Input, Interpreter, Lightened, Prepared, Shadow
 from ortpatch.recording.watching import Message, SessionNote, Watch
+from ortpatch.support import resources
 
 _PREPARE = "import sys; sys.path[:] = sys.argv[1:]; from ortpatch.recording.preparing import main; main()"
 MAX_WAITING_BYTES = 256 << 20  # Of inputs that no shadow has reached.

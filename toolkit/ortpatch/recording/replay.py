@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 from onnx import TensorProto, helper
 
 from ortpatch.cache.store import Store
-from ortpatch.errors import InputError
-from ortpatch.files import key_of
 from ortpatch.recording.schema import MAX_RUNS, USUAL_OPSET, Attention, Call, Convolution, Dims, Node, Trace
+from ortpatch.support.errors import InputError
+from ortpatch.support.files import key_of
 from ortpatch.workloads.feeds import MAX_INPUT_ELEMENTS
 from ortpatch.workloads.graphs import GraphBuilder, value
-from ortpatch.workloads.trials import Feed, Tensor, Trial
+from ortpatch.workloads.sessions import Feed, SessionSpec, Tensor
 
 OUTPUT, MAX_TURNS = "y", 1_000_000
 _FILE = "replay.onnx"
@@ -82,7 +82,7 @@ class Replay:
             )
         self._feeds = [self._feed(place) for place in range(len(distinct))]
 
-    def trials(self, store: Store, like: Trial, warmup: int) -> list[Trial]:
+    def session_specs(self, store: Store, like: SessionSpec, warmup: int) -> list[SessionSpec]:
         """One for each session, whose first runs are its warm-up."""
         layout = [(n, self.nodes[n], [self._inputs[s] for s in self._series(n)]) for n in self.used]
         weights = [(self._weight(number), self._ranks(number)) for number in self.used]

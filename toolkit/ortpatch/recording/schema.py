@@ -11,9 +11,9 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field, FiniteFloat, NonNegativeInt, model_validator
 from typing_extensions import TypedDict
 
-from ortpatch.errors import InputError
 from ortpatch.recording.guest.ortpatch_guest import MOST_RUNS
-from ortpatch.records import Record, Versioned
+from ortpatch.support.errors import InputError
+from ortpatch.support.records import Record, Versioned
 
 FILE = "recording.json"
 USUAL_OPSET = 17

@@ -23,10 +23,10 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from ortpatch import process
-from ortpatch.errors import InputError
 from ortpatch.recording.guest.ortpatch_guest import SIZES, VARIABLE
-from ortpatch.records import Record
+from ortpatch.support import process
+from ortpatch.support.errors import InputError
+from ortpatch.support.records import Record
 
 CUDA = "CUDAExecutionProvider"
 GUEST = Path(__file__).with_name("guest")

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from ortpatch.formats.results import CASES, Check, Invocation, Result
-from ortpatch.records import Record
 from ortpatch.report.comparisons import Comparison
 from ortpatch.report.statistics import median_ms
-from ortpatch.report.wording import cell_key, listed, number
+from ortpatch.report.wording import case_key, listed, number
+from ortpatch.support.records import Record
 
 STOCK, REPAIRED = "stock", "repaired"
 _NAMES = {"conformance": "The conformance cases", "precision": "Precision under use_tf32=0"}
@@ -41,9 +41,9 @@ def judge(run: Invocation, results: Sequence[Result], comparisons: Sequence[Comp
 
 
 def _measured(results: Sequence[Result], comparisons: Sequence[Comparison]) -> Iterator[Check]:
-    of_stock = {cell_key(result): result for result in results if result.build == STOCK}
+    of_stock = {case_key(result): result for result in results if result.build == STOCK}
     for ours in (result for result in results if result.build == REPAIRED):
-        stock, key = of_stock[cell_key(ours)], (ours.workload, ours.pattern, ours.options)
+        stock, key = of_stock[case_key(ours)], (ours.workload, ours.pattern, ours.options)
         compared = next((c for c in comparisons if (c.workload, c.pattern, c.options) == key), None)
         if stock.status != "ok":
             status, detail = "unproved", f"Stock could not run it. {stock.message}"

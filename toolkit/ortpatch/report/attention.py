@@ -10,7 +10,7 @@ from ortpatch.formats.results import RECORDED, Result, Sample
 from ortpatch.report import answers
 from ortpatch.report.statistics import MIN_ROUNDS
 from ortpatch.report.wording import number, workload_labels
-from ortpatch.workloads.trials import ATTENTION_VARIABLE
+from ortpatch.workloads.sessions import ATTENTION_VARIABLE
 
 SETTING = f"the environment variable {ATTENTION_VARIABLE}=0"
 _CLEARLY = 1.05

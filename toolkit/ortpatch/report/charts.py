@@ -35,12 +35,12 @@ class Chart:
 def charts(section: Section) -> list[Chart]:
     labels = workload_labels(section.results)
     colours = {name: n % COLOURS for n, name in enumerate(dict.fromkeys(map(build_label, section.results)))}
-    cells: dict[str, list[Result]] = defaultdict(list)
+    cases: dict[str, list[Result]] = defaultdict(list)
     for result in section.results:
         if result.status == "ok" and result.samples:
-            cells[f"{labels[id(result)]}, {result.pattern}"].append(result)
+            cases[f"{labels[id(result)]}, {result.pattern}"].append(result)
     found = []
-    for title, results in reversed(cells.items()):  # Unique shapes first: that is where builds differ.
+    for title, results in reversed(cases.items()):  # Unique shapes first: that is where builds differ.
         if counted := [(r, r.queries, r.samples[0].queries) for r in results if r.queries is not None]:
             found.append(_chart(title, "Queries by build", "Queries in each run", counted, colours))
         if timed := [(r, median_ms(r), _median_by_run(r)) for r in results if timings(r)]:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from ortpatch.formats.results import CASES, BuildRecord, Result
-from ortpatch.records import Record
 from ortpatch.report import answers, attention
 from ortpatch.report.statistics import Observation, TimeChange, compare, typical_ms
-from ortpatch.report.wording import cell_key
-from ortpatch.workloads.trials import SEARCH, bars_tf32
+from ortpatch.report.wording import case_key
+from ortpatch.support.records import Record
+from ortpatch.workloads.sessions import SEARCH, bars_tf32
 
 
 class Comparison(Record):
@@ -30,9 +30,9 @@ def _observations(result: Result, control: bool) -> list[Observation]:
 def against_baseline(
     own: Sequence[Result], baseline: Sequence[Result], build: BuildRecord, base: BuildRecord
 ) -> Iterator[Comparison]:
-    references = {cell_key(result): result for result in baseline if result.status == "ok"}
+    references = {case_key(result): result for result in baseline if result.status == "ok"}
     for result in own:
-        reference = references.get(cell_key(result))
+        reference = references.get(case_key(result))
         if result.status != "ok" or not reference or result.device == "null":
             continue
         times = _observations(result, False), _observations(reference, False), _observations(reference, True)

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ortpatch import query_cost
 from ortpatch.formats.results import RECORDED, BuildRecord, Invocation, Result
+from ortpatch.ort import query_cost
 from ortpatch.report.statistics import MIN_ROUNDS, timings
 from ortpatch.report.wording import number, varying_options
-from ortpatch.workloads.trials import SEARCH, bars_tf32
+from ortpatch.workloads.sessions import SEARCH, bars_tf32
 
 _WORTH_A_STEP = 1.1
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from ortpatch import query_cost
 from ortpatch.formats.results import BuildRecord, Counts, Invocation, Result
+from ortpatch.ort import query_cost
 from ortpatch.report import attention, expectations
-from ortpatch.report.wording import CellKey, cell_key, listed
-from ortpatch.workloads.trials import ATTENTION_VARIABLE, SEARCH
+from ortpatch.report.wording import CaseKey, case_key, listed
+from ortpatch.workloads.sessions import ATTENTION_VARIABLE, SEARCH
 
 _Results = Sequence[Result]
 
@@ -36,9 +36,9 @@ class _Measured(NamedTuple):
 def explain(run: Invocation, results: _Results) -> Iterator[str]:
     """`results` are those of the builds that held. Counts are sums over the runs that met a new shape."""
     new = [result for result in results if result.pattern == "unique"]
-    convolving = {cell_key(result) for result in new if result.of_convolutions.plans}
-    attending = {cell_key(r) for r in new if r.attention and (r.attention_nodes or r.attention.plans)}
-    attending -= {cell_key(result) for result in new if attention.met_no_new_length(result)}
+    convolving = {case_key(result) for result in new if result.of_convolutions.plans}
+    attending = {case_key(r) for r in new if r.attention and (r.attention_nodes or r.attention.plans)}
+    attending -= {case_key(result) for result in new if attention.met_no_new_length(result)}
     convolutions = _totals(run, results, convolving, lambda result: result.of_convolutions)
     attentions = _totals(run, results, attending, lambda result: result.attention)
     # Some other operator may query in every run, and that is no cost of a new shape.
@@ -101,12 +101,12 @@ def _of(build: BuildRecord, results: _Results) -> list[Result]:
 
 
 def _totals(
-    run: Invocation, results: _Results, cases: set[CellKey], part: Callable[[Result], Counts | None]
+    run: Invocation, results: _Results, cases: set[CaseKey], part: Callable[[Result], Counts | None]
 ) -> list[tuple[BuildRecord, Counts]]:
     """For each build that was counted in all of these cases."""
     found = []
     for build in run.builds:
-        counts = [c for r in _of(build, results) if cell_key(r) in cases and (c := part(r))]
+        counts = [c for r in _of(build, results) if case_key(r) in cases and (c := part(r))]
         if cases and len(counts) == len(cases):
             found.append(
                 (build, Counts(queries=sum(c.queries for c in counts), plans=sum(c.plans for c in counts)))

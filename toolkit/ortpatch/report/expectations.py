@@ -1,17 +1,11 @@
 """Whether the counts bear out `expect` and `max_plans`. Nothing holds without its evidence."""
 
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
 
-from ortpatch.formats.results import CASES, BuildRecord, Expectation, Result
-
-
-class Judged(NamedTuple):
-    state: Literal["held", "failed", "unproven", "untested"]  # "unproven": the baseline gave no count.
-    why: str = ""
+from ortpatch.formats.results import CASES, BuildRecord, Check, Expectation, Result
 
 
-def judged(build: BuildRecord, own: Sequence[Result], baseline: Sequence[Result]) -> Iterator[Judged]:
+def checks(build: BuildRecord, own: Sequence[Result], baseline: Sequence[Result]) -> Iterator[Check]:
     """One for `expect`, if it is set, and then one for each limit on plans."""
     if build.expect:
         yield _of_queries(build, observe(own), observe(baseline))
@@ -45,33 +39,53 @@ def _setting(result: Result) -> tuple[object, ...]:
     return result.workload, *sorted(result.options.items())
 
 
-def _of_queries(build: BuildRecord, observed: Expectation | None, baseline: Expectation | None) -> Judged:
+def _of_queries(build: BuildRecord, observed: Expectation | None, baseline: Expectation | None) -> Check:
     if not observed:
-        return Judged(
-            "untested", "no convolution was planned for a new shape, so its expectation was not tested"
+        return Check(
+            name="expect",
+            status="skipped",
+            detail="no convolution was planned for a new shape, so its expectation was not tested",
         )
     if observed != build.expect:
-        return Judged("failed", f"it was expected to be {build.expect}, and is {observed}")
+        return Check(
+            name="expect", status="fail", detail=f"it was expected to be {build.expect}, and is {observed}"
+        )
     if observed == "clean" and build.baseline and baseline == "clean":
-        return Judged("failed", f"its baseline {build.baseline} is clean too, so this proves nothing")
-    return _no_baseline(build) if observed == "clean" and build.baseline and not baseline else Judged("held")
+        return Check(
+            name="expect",
+            status="fail",
+            detail=f"its baseline {build.baseline} is clean too, so this proves nothing",
+        )
+    return (
+        _no_baseline("expect", build)
+        if observed == "clean" and build.baseline and not baseline
+        else Check(name="expect", status="pass")
+    )
 
 
 def _of_plans(
     build: BuildRecord, workload: str, limit: int, own: list[Result], baseline: list[Result]
-) -> Judged:
+) -> Check:
     most, reference = _most_plans(own, limit), _most_plans(baseline, limit)
     if most is None:
-        return Judged("untested", f"max_plans for {workload} was not tested on a new shape")
+        return Check(
+            name="max_plans",
+            status="skipped",
+            detail=f"max_plans for {workload} was not tested on a new shape",
+        )
     if most > limit:
         why = f"it built {most} plans in one run of {workload}, and at most {limit} were expected"
-        return Judged("failed", why + " (attention's count too)" * any(r.attention_nodes for r in own))
+        return Check(
+            name="max_plans",
+            status="fail",
+            detail=why + " (attention's count too)" * any(r.attention_nodes for r in own),
+        )
     if build.baseline and reference is None:
-        return _no_baseline(build)
+        return _no_baseline("max_plans", build)
     if reference is not None and reference <= limit:
         why = f"its baseline {build.baseline} stays within {limit} plans too, so this proves nothing"
-        return Judged("failed", why)
-    return Judged("held")
+        return Check(name="max_plans", status="fail", detail=why)
+    return Check(name="max_plans", status="pass")
 
 
 def _most_plans(results: list[Result], limit: int) -> int | None:
@@ -88,5 +102,9 @@ def _changing(results: Sequence[Result], workload: str) -> list[Result]:
     return [r for r in results if r.workload.partition(": ")[0] == workload and r.pattern != "fixed"]
 
 
-def _no_baseline(build: BuildRecord) -> Judged:
-    return Judged("unproven", f"its baseline {build.baseline} gave no count, so this proves nothing")
+def _no_baseline(name: str, build: BuildRecord) -> Check:
+    return Check(
+        name=name,
+        status="unproved",
+        detail=f"its baseline {build.baseline} gave no count, so this proves nothing",
+    )

@@ -7,12 +7,12 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ortpatch import outputs
-from ortpatch.errors import InputError
 from ortpatch.formats.results import Invocation, Result, Results
-from ortpatch.report import html, markdown
+from ortpatch.report import rendering
 from ortpatch.report.summary import summarize
 from ortpatch.report.verdicts import Report, judge
+from ortpatch.support import outputs
+from ortpatch.support.errors import InputError
 
 RESULTS = "results.json"
 
@@ -23,8 +23,8 @@ def to_json(report: Report) -> str:
 
 _FILES: dict[str, Callable[[Report], str]] = {
     RESULTS: to_json,
-    "report.md": lambda report: markdown.render(summarize(report)),
-    "report.html": lambda report: html.render(summarize(report)),
+    "report.md": lambda report: rendering.markdown(summarize(report)),
+    "report.html": lambda report: rendering.html(summarize(report)),
 }
 
 

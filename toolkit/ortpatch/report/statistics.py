@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ortpatch.formats.results import Result, Timing
-from ortpatch.records import Record
+from ortpatch.support.records import Record
 
 MIN_ROUNDS = 3
 SMALLEST_CHANGE = math.log(1.05)

@@ -7,14 +7,14 @@ from typing import Literal
 
 from pydantic import Field
 
-from ortpatch.errors import overall_status
 from ortpatch.formats.results import CASES, BuildRecord, Expectation, Invocation, Result, Results
-from ortpatch.records import Record
 from ortpatch.report import acceptance, answers, attention, costs, expectations
 from ortpatch.report.comparisons import Comparison, against_baseline
 from ortpatch.report.conclusion import conclude
 from ortpatch.report.wording import workload_labels
-from ortpatch.workloads.trials import SEARCH, bars_tf32
+from ortpatch.support.errors import overall_status
+from ortpatch.support.records import Record
+from ortpatch.workloads.sessions import SEARCH, bars_tf32
 
 Ruling = Literal["pass", "measured", "fail", "unavailable", "error"]
 EXIT_STATUS: dict[Ruling, int] = {"pass": 0, "measured": 0, "fail": 1, "unavailable": 3, "error": 3}
@@ -86,7 +86,7 @@ def _conclusion(run: Invocation, results: list[Result]) -> Iterator[str]:
 def _verdict(
     run: Invocation, build: BuildRecord, own: list[Result], baseline: list[Result], compared: list[Comparison]
 ) -> Verdict:
-    judged = list(expectations.judged(build, own, baseline))
+    checks = list(expectations.checks(build, own, baseline))
     cases = {
         case.name: case for r in own for sample in r.samples for case in sample.cases if case.status == "fail"
     }
@@ -94,18 +94,18 @@ def _verdict(
         *dict.fromkeys(result.message for result in own if result.conflict),
         *_output_failures(compared, baseline),
         *(f"conformance, {case.name}: {case.detail}" for case in list(cases.values())[:3]),
-        *(why for state, why in judged if state == "failed"),
+        *(check.detail for check in checks if check.status == "fail"),
     ]
     broken = [result.message for result in own if result.status != "ok" and not result.conflict]
-    broken = list(dict.fromkeys(broken + [why for state, why in judged if state == "unproven"]))
-    notes = [why for state, why in judged if state == "untested"]
+    broken = list(dict.fromkeys(broken + [check.detail for check in checks if check.status == "unproved"]))
+    notes = [check.detail for check in checks if check.status == "skipped"]
     is_fastest = "fastest" in {b.speed for b in run.builds if b.name in (build.name, build.baseline)}
     if is_fastest and any(c.outputs == "other engines" and not bars_tf32(c.options) for c in compared):
         notes.append(
             f"`fastest` rounds differently here; to check its outputs, add --option {SEARCH}=HEURISTIC"
         )
-    deciding = judged[:1] if build.expect else judged
-    outcome: Ruling = "pass" if any(state == "held" for state, _ in deciding) else "measured"
+    deciding = checks[:1] if build.expect else checks
+    outcome: Ruling = "pass" if any(check.ok for check in deciding) else "measured"
     if failures:
         outcome = "fail"
     elif broken:

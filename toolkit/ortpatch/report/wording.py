@@ -6,7 +6,7 @@ from typing import Protocol
 
 from ortpatch.formats.results import Result
 
-CellKey = tuple[str, str, tuple[tuple[str, str], ...], str]
+CaseKey = tuple[str, str, tuple[tuple[str, str], ...], str]
 
 
 class Configured(Protocol):
@@ -28,7 +28,7 @@ def listed(items: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def cell_key(result: Result) -> CellKey:
+def case_key(result: Result) -> CaseKey:
     return result.workload, result.pattern, tuple(sorted(result.options.items())), result.device
 
 

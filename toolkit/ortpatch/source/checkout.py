@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ortpatch import outputs, process, progress
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import GitRemote
-from ortpatch.errors import InputError, OrtpatchError, UnavailableError
-from ortpatch.files import key_of, remove
-from ortpatch.redact import redact
+from ortpatch.support import outputs, process, progress
+from ortpatch.support.errors import InputError, OrtpatchError, UnavailableError
+from ortpatch.support.files import key_of, remove
+from ortpatch.support.redact import redact
 
 _was_set = "GIT_PYTHON_REFRESH" in os.environ
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # A missing git is reported when it is needed.

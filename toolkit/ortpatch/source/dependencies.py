@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from fnmatch import fnmatch
 from pathlib import Path
 
-from ortpatch import progress
 from ortpatch.config.settings import DependencySettings
-from ortpatch.errors import ConflictError, InputError, OrtpatchError, suggest
 from ortpatch.fetch import archives
-from ortpatch.files import digest, key_of
 from ortpatch.source import origin, patchfile, pin, series, vendored
 from ortpatch.source.locations import Locations
-from ortpatch.values.trees import Pinned, Tree
+from ortpatch.source.trees import Pinned, Tree
+from ortpatch.support import progress
+from ortpatch.support.errors import ConflictError, InputError, OrtpatchError, suggest
+from ortpatch.support.files import digest, key_of
 
 # What every CUDA wheel for Linux uses. Any other archive is fetched only when CMake asks for it.
 _ALWAYS_USED = re.compile(

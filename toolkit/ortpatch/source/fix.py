@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from ortpatch.source import cpp
-from ortpatch.values.trees import Tree
+from ortpatch.source.trees import Tree
 
 CALL = "set_sm_version"
 FILES = tuple(f"onnxruntime/core/providers/cuda/nn/{name}.cc" for name in ("conv", "conv_transpose"))

@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 
 from ortpatch.config.settings import Tags
-from ortpatch.errors import UnavailableError
 from ortpatch.fetch import archives
 from ortpatch.fetch.index import Index
-from ortpatch.files import key_of
-from ortpatch.values.trees import Tree
+from ortpatch.source.trees import Tree
+from ortpatch.support.errors import UnavailableError
+from ortpatch.support.files import key_of
 
 PROJECT = "nvidia-cudnn-frontend"
 _PYTHON_OF_OLD_WHEELS = "3.11"

@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from ortpatch import process
-from ortpatch.errors import InputError
 from ortpatch.source.patchfile import Patch
-from ortpatch.values.trees import Changes, File, Tree
+from ortpatch.source.trees import Changes, File, Tree
+from ortpatch.support import process
+from ortpatch.support.errors import InputError
 
 # No repository around the scratch folder, and no setting of the user's, may affect the result.
 _ENV = {"GIT_DIR": os.devnull, "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "LC_ALL": "C"}

@@ -6,9 +6,9 @@ import stat
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from ortpatch import progress
-from ortpatch.files import temporary_beside
-from ortpatch.values.trees import File, Tree
+from ortpatch.source.trees import File, Tree
+from ortpatch.support import progress
+from ortpatch.support.files import temporary_beside
 
 
 def write(tree: Tree) -> None:

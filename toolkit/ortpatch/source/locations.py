@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ortpatch.config.settings import MatrixSettings
-from ortpatch.errors import UnavailableError
 from ortpatch.fetch import debian, download
 from ortpatch.fetch.index import Index
-from ortpatch.paths import with_home
+from ortpatch.support.errors import UnavailableError
+from ortpatch.support.paths import with_home
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from ortpatch import progress
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import DEFAULT_REF, GitRemote, SourceSettings
-from ortpatch.errors import InputError, suggest
 from ortpatch.fetch import archives
-from ortpatch.files import key_of
-from ortpatch.paths import with_home
-from ortpatch.redact import redact
 from ortpatch.source import checkout
 from ortpatch.source.locations import Locations
-from ortpatch.values.trees import Tree
+from ortpatch.source.trees import Tree
+from ortpatch.support import progress
+from ortpatch.support.errors import InputError, suggest
+from ortpatch.support.files import key_of
+from ortpatch.support.paths import with_home
+from ortpatch.support.redact import redact
 
 T = TypeVar("T")
 _URL = re.compile(r"\w[\w+]*://|[\w.-]+@[\w.-]+:")

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from ortpatch import resources
-from ortpatch.errors import InputError, suggest
-from ortpatch.paths import with_home
+from ortpatch.support import resources
+from ortpatch.support.errors import InputError, suggest
+from ortpatch.support.paths import with_home
 
 ORT = "onnxruntime"
 FRONTEND = "cudnn_frontend"

@@ -3,9 +3,9 @@
 import re
 from typing import NamedTuple
 
-from ortpatch.errors import InputError
 from ortpatch.source.patchfile import FRONTEND
-from ortpatch.values.trees import Tree
+from ortpatch.source.trees import Tree
+from ortpatch.support.errors import InputError
 
 DEPS = "cmake/deps.txt"
 # CMake checks a pin's hash and ignores its name, so the hash says what is really built.

@@ -4,14 +4,14 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ortpatch import progress
 from ortpatch.config.settings import DependencySettings, SourceSettings
-from ortpatch.errors import ConflictError, InputError
 from ortpatch.formats.provenance import PatchRecord
 from ortpatch.source import dependencies, frontend, origin, pin, series, vendored
 from ortpatch.source.locations import Locations
 from ortpatch.source.patchfile import FRONTEND, ORT, Patch
-from ortpatch.values.trees import Pinned, Sources, Tree
+from ortpatch.source.trees import Pinned, Sources, Tree
+from ortpatch.support import progress
+from ortpatch.support.errors import ConflictError, InputError
 
 _PATCH_FOLDERS = {"abseil_cpp": "abseil", "microsoft_gsl": "gsl", "pytorch_cpuinfo": "cpuinfo"}
 _ABSEIL = "abseil_cpp"

@@ -1,5 +1,6 @@
 """Classifies patches, and lays those that apply over a tree. No file is written."""
 
+import difflib
 import hashlib
 import re
 from collections.abc import Sequence
@@ -8,12 +9,12 @@ from pathlib import PurePosixPath
 
 from packaging.version import InvalidVersion, Version
 
-from ortpatch.errors import ConflictError
 from ortpatch.formats.provenance import PatchRecord
-from ortpatch.source import cpp, fix, line_ends
+from ortpatch.source import cpp, fix
 from ortpatch.source.gitapply import Diff
 from ortpatch.source.patchfile import Patch
-from ortpatch.values.trees import Changes, Tree
+from ortpatch.source.trees import Changes, File, Tree
+from ortpatch.support.errors import ConflictError
 
 APPLIES, PRESENT, NOT_FOR_THIS, CONFLICTS = "applies", "already present", "not for this version", "conflicts"
 UNKNOWN = "unknown"
@@ -86,7 +87,7 @@ def _changes(diff: Diff, files: Changes) -> Changes:
     try:
         results = _patched(diff, files)
     except _MisfitError:
-        plain = {name: line_ends.plain(file) for name, file in files.items()}
+        plain = {name: _with_plain_line_ends(file) for name, file in files.items()}
         if plain == files and b"\r\n" not in diff.text:
             raise
         diff = diff.with_plain_line_ends()
@@ -94,7 +95,7 @@ def _changes(diff: Diff, files: Changes) -> Changes:
             raise  # Line ends are all that it changes.
         sources = {new: files.get(old) for old, new in diff.moves}
         results = {
-            name: line_ends.restored(new, files[name] or sources.get(name))
+            name: _with_line_ends_restored(new, files[name] or sources.get(name))
             for name, new in _patched(diff, plain).items()
         }
     return {name: new for name, new in results.items() if new != files[name]}
@@ -177,3 +178,23 @@ def _explain(diff: Diff, output: str) -> str:
     return "; ".join(
         failures or re.findall(r"^error: (.*)", output, re.MULTILINE)[:3] or ["git passed it over"]
     )
+
+
+def _with_plain_line_ends(file: File | None) -> File | None:
+    """So that a patch applies to a file whose line ends differ from its own."""
+    return file and File(content=file.content.replace(b"\r\n", b"\n"), kind=file.kind)
+
+
+def _with_line_ends_restored(new: File | None, old: File | None) -> File | None:
+    """Unchanged lines keep their ends, and new lines take the file's usual one."""
+    if new is None or old is None or b"\r\n" not in old.content:
+        return new
+    old_lines, new_lines = (re.findall(rb"[^\n]*\n|[^\n]+", file.content) for file in (old, new))
+    usual = b"\r\n" if 2 * old.content.count(b"\r\n") >= old.content.count(b"\n") else b"\n"
+    lines = [line.replace(b"\n", usual) for line in new_lines]
+    matcher = difflib.SequenceMatcher(
+        None, [line.replace(b"\r\n", b"\n") for line in old_lines], new_lines, False
+    )
+    for in_old, in_new, length in matcher.get_matching_blocks():
+        lines[in_new : in_new + length] = old_lines[in_old : in_old + length]
+    return File(content=b"".join(lines), kind=new.kind)

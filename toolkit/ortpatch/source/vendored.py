@@ -5,9 +5,9 @@ import re
 import tempfile
 from pathlib import Path
 
-from ortpatch import process
-from ortpatch.errors import InputError
-from ortpatch.values.trees import File, Tree
+from ortpatch.source.trees import File, Tree
+from ortpatch.support import process
+from ortpatch.support.errors import InputError
 
 
 def read(ort: Tree, name: str) -> bytes:

@@ -11,14 +11,14 @@ import numpy as np
 
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
-from ortpatch.files import key_of
-from ortpatch.formats.results import CASES, Case
+from ortpatch.formats.results import CASES, ConformanceCase
+from ortpatch.support.files import key_of
 from ortpatch.workloads import reference
-from ortpatch.workloads.cells import Cell
+from ortpatch.workloads.benchmark_cases import BenchmarkCase
 from ortpatch.workloads.graphs import GraphBuilder
 from ortpatch.workloads.reference import Geometry
+from ortpatch.workloads.sessions import SEARCH, SessionSpec, Tensor
 from ortpatch.workloads.tensors import Array, materialize
-from ortpatch.workloads.trials import SEARCH, Tensor, Trial
 
 # Relative L2 error. Rounding a result to half precision costs 2e-4, and adding a bias in it 3e-4;
 # accumulating these sums in half precision costs 7e-4 or more.
@@ -97,7 +97,7 @@ class Siblings:
             weight, *bias = (graph.weights[name] for name in parameters)
             self._nodes.append((geometry, weight, bias[0] if bias else None))
         dims = [2, channels, *[6] * (rank - 1)]
-        self.trial = Trial(
+        self.spec = SessionSpec(
             model=graph.stored(store, [*dims, "t"], outputs),
             outputs=tuple(outputs),
             warmup=(),
@@ -118,12 +118,12 @@ class Siblings:
     def expected(self) -> list[Array]:
         compute = reference.conv if self.specimen.op == "Conv" else reference.conv_transpose
         outputs = []
-        for feed, (geometry, weight, bias) in itertools.product(self.trial.runs, self._nodes):
-            y = compute(materialize(feed, self.trial.seed)["x"], weight, geometry)
+        for feed, (geometry, weight, bias) in itertools.product(self.spec.runs, self._nodes):
+            y = compute(materialize(feed, self.spec.seed)["x"], weight, geometry)
             outputs.append(y if bias is None else y + bias.reshape(-1, *[1] * self.specimen.rank))
         return outputs
 
-    def judge(self, outputs: list[Array]) -> Case:
+    def judge(self, outputs: list[Array]) -> ConformanceCase:
         model = (self.specimen.op, self.specimen.dtype, self.specimen.rank)
         if model not in _EXPECTED:
             _EXPECTED[model] = self.expected()
@@ -138,18 +138,20 @@ def distance(actual: Array, wanted: Array) -> float:
     return float(np.nan_to_num(error, nan=1, posinf=1))
 
 
-def case(name: str, error: float, tolerance: float, where: str = "") -> Case:
+def case(name: str, error: float, tolerance: float, where: str = "") -> ConformanceCase:
     if error <= tolerance:
-        return Case(name=name, status="pass", error=error, tolerance=tolerance)
+        return ConformanceCase(name=name, status="pass", error=error, tolerance=tolerance)
     detail = f"error {error:.1e} over {tolerance:.0e}{where}"
-    return Case(name=name, status="fail", detail=detail, error=error, tolerance=tolerance)
+    return ConformanceCase(name=name, status="fail", detail=detail, error=error, tolerance=tolerance)
 
 
-def cells(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
+def cases(store: Store, name: str, settings: WorkloadSettings) -> list[BenchmarkCase]:
     """The cases fix their own shapes and options, except for the search."""
-    cases, found = [Siblings(specimen, store) for specimen in SPECIMENS], []
+    answers, found = [Siblings(specimen, store) for specimen in SPECIMENS], []
     for options in [{SEARCH: search} for search in dict.fromkeys(settings.options.get(SEARCH, []))] or [{}]:
-        trials = [replace(case.trial, options=case.trial.options | options) for case in cases]
-        key = key_of(name, repr(trials))
-        found.append(Cell(name, CASES, key, trials, options, answers=list(cases), env=FILLED_HEAP))
+        session_specs = [replace(one.spec, options=one.spec.options | options) for one in answers]
+        key = key_of(name, repr(session_specs))
+        found.append(
+            BenchmarkCase(name, CASES, key, session_specs, options, answers=list(answers), env=FILLED_HEAP)
+        )
     return found

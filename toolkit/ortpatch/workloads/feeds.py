@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ortpatch.errors import InputError, suggest
 from ortpatch.formats.results import Pattern
+from ortpatch.support.errors import InputError, suggest
 from ortpatch.workloads import shapes
 from ortpatch.workloads.model import Input, Model
+from ortpatch.workloads.sessions import Feed, Tensor
 from ortpatch.workloads.shapes import Item, Numbers, Range, Shape, SizeOf
 from ortpatch.workloads.tensors import drawn_as
-from ortpatch.workloads.trials import Feed, Tensor
 
 WARMUP_RUNS = 2
 MAX_DIMENSION, MAX_INPUT_ELEMENTS, MAX_INPUT_BYTES = 1 << 25, 1 << 28, 4 << 30

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
-from ortpatch.files import key_of
-from ortpatch.workloads.cells import Cell, of_model
+from ortpatch.support.files import key_of
+from ortpatch.workloads.benchmark_cases import BenchmarkCase, of_model
 from ortpatch.workloads.feeds import WARMUP_RUNS
 from ortpatch.workloads.graphs import GraphBuilder
-from ortpatch.workloads.trials import SEARCH, Trial
+from ortpatch.workloads.sessions import SEARCH, SessionSpec
 
 
 class Generated(NamedTuple):
@@ -77,7 +77,7 @@ def model_file(store: Store, name: str, seed: int) -> Path:
     return store.entry("models", key, lambda folder: model.write(graph, folder / file)) / file
 
 
-def cells(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
+def cases(store: Store, name: str, settings: WorkloadSettings) -> list[BenchmarkCase]:
     which = settings.builtin or name
     _, shortest, longest, step, _, options, _ = MODELS[which]
     longest = max(longest, shortest + step * (settings.runs + WARMUP_RUNS))
@@ -90,7 +90,7 @@ def cells(store: Store, name: str, settings: WorkloadSettings) -> list[Cell]:
     return of_model(store, name, settings.model_copy(update=defaults))
 
 
-def few_signatures(store: Store) -> Trial:
+def few_signatures(store: Store) -> SessionSpec:
     """Twelve Conv of two signatures, and two ConvTranspose of one, for stressing shared plans."""
     graph, x = GraphBuilder(0), "x"
     for _ in range(6):
@@ -98,4 +98,4 @@ def few_signatures(store: Store) -> Trial:
         x = graph.op("Add", x, y)
     ups = [graph.op("ConvTranspose", x, graph.normal([64, 8, 2], 0.1), strides=[2]) for _ in range(2)]
     outputs = (graph.op("Add", *ups),)
-    return Trial(graph.stored(store, [1, 64, "t"], outputs), outputs, (), (), {SEARCH: "HEURISTIC"})
+    return SessionSpec(graph.stored(store, [1, 64, "t"], outputs), outputs, (), (), {SEARCH: "HEURISTIC"})

@@ -12,7 +12,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ortpatch.cache.store import Store
-from ortpatch.files import key_of
+from ortpatch.support.files import key_of
 from ortpatch.workloads.tensors import Array
 
 

@@ -8,7 +8,7 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError, Message
 
-from ortpatch.errors import InputError
+from ortpatch.support.errors import InputError
 
 CONVOLUTIONS = {"Conv", "ConvTranspose", "FusedConv", "NhwcConv"}
 # Those that ORT may send to cuDNN. Attention is both ORT's own operator and that of opset 23.

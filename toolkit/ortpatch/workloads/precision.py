@@ -4,13 +4,13 @@ The conformance cases are too small for that. These are ordinary layers of a Res
 heuristic of cuDNN 9.29 lists only engines with TF32 on an H100."""
 
 from ortpatch.cache.store import Store
-from ortpatch.files import key_of
-from ortpatch.formats.results import CASES, Case
+from ortpatch.formats.results import CASES, ConformanceCase
+from ortpatch.support.files import key_of
 from ortpatch.workloads import conformance, reference
-from ortpatch.workloads.cells import Cell
+from ortpatch.workloads.benchmark_cases import BenchmarkCase
 from ortpatch.workloads.graphs import GraphBuilder
+from ortpatch.workloads.sessions import SEARCH, SessionSpec, Tensor
 from ortpatch.workloads.tensors import Array, materialize
-from ortpatch.workloads.trials import SEARCH, Tensor, Trial
 
 NAME = "precision"
 _OPTIONS = {SEARCH: "EXHAUSTIVE", "use_tf32": "0"}
@@ -25,21 +25,23 @@ class _Layer:
         self.name = f"Conv 3x3 of {'x'.join(map(str, shape))} without TF32"
         self._weight, feed = graph.weights[weight], (Tensor("x", "float32", shape),)
         model = graph.stored(store, ["n", channels, "h", "w"], outputs)
-        self.trial = Trial(model, outputs, (), (feed,), _OPTIONS, keep_outputs=True)
+        self.spec = SessionSpec(model, outputs, (), (feed,), _OPTIONS, keep_outputs=True)
 
     def limit(self, arch: int | None) -> None:
         """Every GPU has float32."""
 
-    def judge(self, outputs: list[Array]) -> Case:
+    def judge(self, outputs: list[Array]) -> ConformanceCase:
         """One engine computes the whole batch, so its last item tells."""
-        x = materialize(self.trial.runs[0], self.trial.seed)["x"]
+        x = materialize(self.spec.runs[0], self.spec.seed)["x"]
         error = conformance.distance(
             outputs[0][-1:], reference.conv(x[-1:], self._weight, reference.Geometry())
         )
         return conformance.case(self.name, error, conformance.TOLERANCE["float32"])
 
 
-def cell(store: Store) -> Cell:
+def case(store: Store) -> BenchmarkCase:
     layers = [_Layer(store, channels, *size) for channels in _CHANNELS for size in _BATCHES_AND_SIDES]
-    trials = [layer.trial for layer in layers]
-    return Cell(NAME, CASES, key_of(NAME, repr(trials)), trials, _OPTIONS, answers=list(layers))
+    session_specs = [layer.spec for layer in layers]
+    return BenchmarkCase(
+        NAME, CASES, key_of(NAME, repr(session_specs)), session_specs, _OPTIONS, answers=list(layers)
+    )

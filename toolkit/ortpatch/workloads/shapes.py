@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ortpatch.errors import InputError
+from ortpatch.support.errors import InputError
 
 _NUMBER = r"[-+]?\d{1,15}(?:\.\d+)?(?:[eE][-+]?\d{1,2})?"
 _RANGE = rf"({_NUMBER})\s*(?:\.\.\.?|\u2026)\s*({_NUMBER})(?:\s*:\s*([1-9]\d{{0,9}}))?"

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ortpatch.workloads.trials import Feed, Tensor
+from ortpatch.workloads.sessions import Feed, Tensor
 
 Array = NDArray[Any]
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)])  # numpy has no such type. This holds its bits.

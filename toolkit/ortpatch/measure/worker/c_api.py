@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 from typing import Any
 
+from ortpatch.workloads.sessions import SessionSpec
 from ortpatch.workloads.tensors import BFLOAT16, BFLOAT16_TYPE, Array
-from ortpatch.workloads.trials import Trial
 
 # Positions in OrtApi, which only ever grows at its end.
 _API_VERSION = 17
@@ -47,20 +47,20 @@ def _strings(texts: Iterable[str]) -> Any:
 
 
 class CApiSession:
-    def __init__(self, library: str, trial: Trial, on_cpu: bool, is_verbose: bool = False) -> None:
+    def __init__(self, library: str, spec: SessionSpec, on_cpu: bool, is_verbose: bool = False) -> None:
         get_base = ctypes.CDLL(library).OrtGetApiBase
         get_base.restype = c_void_p
         self._api = _function(get_base(), 0)(_API_VERSION)
-        self._outputs = trial.outputs
+        self._outputs = spec.outputs
         environment = self._create("CreateEnv", 0 if is_verbose else _LOG_ERRORS, b"ortpatch")
         options, cuda = self._create("CreateSessionOptions"), self._create("CreateCUDAProviderOptions")
-        self._check("SetSessionGraphOptimizationLevel", options, _LEVELS[trial.optimization])
-        self._check("SetDeterministicCompute", options, ctypes.c_bool(trial.deterministic))
-        keys, values = _strings(trial.options), _strings(trial.options.values())
-        self._check("UpdateCUDAProviderOptions", cuda, keys, values, c_size_t(len(trial.options)))
+        self._check("SetSessionGraphOptimizationLevel", options, _LEVELS[spec.optimization])
+        self._check("SetDeterministicCompute", options, ctypes.c_bool(spec.deterministic))
+        keys, values = _strings(spec.options), _strings(spec.options.values())
+        self._check("UpdateCUDAProviderOptions", cuda, keys, values, c_size_t(len(spec.options)))
         if not on_cpu:
             self._check("SessionOptionsAppendExecutionProvider_CUDA_V2", options, cuda)
-        self._session = self._create("CreateSession", environment, os.fsencode(trial.model), options)
+        self._session = self._create("CreateSession", environment, os.fsencode(spec.model), options)
         self._memory = self._create("CreateCpuMemoryInfo", 0, 0)
 
     def run(self, feed: dict[str, Array]) -> list[Array]:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ortpatch.workloads.sessions import SessionSpec
 from ortpatch.workloads.tensors import BFLOAT16, BFLOAT16_TYPE, Array
-from ortpatch.workloads.trials import Trial
 
 
 def import_ort(site: str) -> None:
@@ -39,21 +39,21 @@ def _array(value: Any) -> Array:
 
 class PythonSession:
     def __init__(
-        self, trial: Trial, on_cpu: bool = False, memory_patterns: bool = True, is_verbose: bool = False
+        self, spec: SessionSpec, on_cpu: bool = False, memory_patterns: bool = True, is_verbose: bool = False
     ) -> None:
         import onnxruntime as ort
 
         options = ort.SessionOptions()
         options.log_severity_level = 0 if is_verbose else 3
-        level = {"none": "DISABLE_ALL"}.get(trial.optimization, f"ENABLE_{trial.optimization.upper()}")
+        level = {"none": "DISABLE_ALL"}.get(spec.optimization, f"ENABLE_{spec.optimization.upper()}")
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{level}")
-        options.use_deterministic_compute = trial.deterministic
+        options.use_deterministic_compute = spec.deterministic
         options.enable_mem_pattern = memory_patterns
         if not on_cpu:
             options.intra_op_num_threads = 1  # Idle pool threads spin, and would count as user time.
-        provider = ("CPUExecutionProvider", {}) if on_cpu else ("CUDAExecutionProvider", trial.options)
+        provider = ("CPUExecutionProvider", {}) if on_cpu else ("CUDAExecutionProvider", spec.options)
         self._session = ort.InferenceSession(
-            _printable(trial.model), options, providers=[provider], enable_fallback=0
+            _printable(spec.model), options, providers=[provider], enable_fallback=0
         )
         self._session.disable_fallback()
         if self._session.get_providers()[0] != provider[0]:

@@ -10,8 +10,8 @@ import numpy as np
 from ortpatch.measure.job import CACHE_SIZE_VARIABLE, Job
 from ortpatch.measure.worker.counter import Counter
 from ortpatch.measure.worker.python_api import PythonSession, import_ort
+from ortpatch.workloads.sessions import SessionSpec
 from ortpatch.workloads.tensors import Array
-from ortpatch.workloads.trials import Trial
 
 _THREADS = 8
 _ROUNDING = 5e-3  # The fused kernel is another one.
@@ -25,46 +25,46 @@ def load(job: Job) -> Counter:
     return counter
 
 
-def check(job: Job, name: str, trial: Trial) -> tuple[Tallies, int]:
+def check(job: Job, name: str, spec: SessionSpec) -> tuple[Tallies, int]:
     """With the number of convolutions that cuDNN ran."""
     counter = load(job)
-    return {"threads": _threads, "busy": _busy}[name](trial), counter.read().executions
+    return {"threads": _threads, "busy": _busy}[name](spec), counter.read().executions
 
 
-def open_session(trial: Trial, **options: str) -> PythonSession:
+def open_session(spec: SessionSpec, **options: str) -> PythonSession:
     # ORT keeps a memory pattern for every shape, without a bound.
-    return PythonSession(replace(trial, options=trial.options | options), memory_patterns=False)
+    return PythonSession(replace(spec, options=spec.options | options), memory_patterns=False)
 
 
 def run(session: PythonSession, length: int) -> Array:
     return session.run({"x": np.resize(_NOISE[length % 1000 :][: 64 * length], (1, 64, length))})[0]
 
 
-def _threads(trial: Trial) -> Tallies:
+def _threads(spec: SessionSpec) -> Tallies:
     os.environ[CACHE_SIZE_VARIABLE] = "0"
-    alone, found = open_session(trial), Tallies()
+    alone, found = open_session(spec), Tallies()
     expected = {length: run(alone, length).tobytes() for length in range(200, 212)}
 
     def work(shared: PythonSession | None, number: int) -> int:
         wrong = 0
         for _ in range(2):  # Separate sessions come and go while the others run.
-            session = shared or open_session(trial)
+            session = shared or open_session(spec)
             order = np.random.default_rng(number).choice(list(expected), 100).tolist()
             wrong += sum(run(session, length).tobytes() != expected[length] for length in order)
         return wrong
 
     for size in (512, 2):
         os.environ[CACHE_SIZE_VARIABLE] = str(size)
-        for kind, shared in (("one session", open_session(trial)), ("separate sessions", None)):
+        for kind, shared in (("one session", open_session(spec)), ("separate sessions", None)):
             with ThreadPoolExecutor(_THREADS) as pool:
                 wrong = sum(pool.map(partial(work, shared), range(_THREADS)))
             found[f"{_THREADS} threads, {kind}, a cache of {size}"] = wrong, _THREADS * 200
     return found
 
 
-def _busy(trial: Trial) -> Tallies:
+def _busy(spec: SessionSpec) -> Tallies:
     """Inputs so long that the GPU falls behind the host, which exposes work issued on the wrong stream."""
-    plain, fused = open_session(trial), open_session(trial, fuse_conv_bias="1")
+    plain, fused = open_session(spec), open_session(spec, fuse_conv_bias="1")
     feeds = [{"x": np.resize(_NOISE, (1, 64, length))} for length in (400_000, 400_008)]
     pairs = 10 * [(feed, plain.run(feed)[0]) for feed in feeds]
     near = [np.linalg.norm(fused.run(feed)[0] - y) <= _ROUNDING * np.linalg.norm(y) for feed, y in pairs]

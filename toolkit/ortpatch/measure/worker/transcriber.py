@@ -37,20 +37,20 @@ def transcribe(job: Job, attacher: str, scenarios: Sequence[Scenario]) -> list[l
     transcriber, transcripts = Transcriber(job, attacher), []
     if job.site:
         import_ort(job.site)
-    for trial, conditions in scenarios:
+    for spec, conditions in scenarios:
         os.environ[CACHE_SIZE_VARIABLE] = str(conditions.cache_size)
         os.environ["ORTPATCH_NULL_CANDIDATES"] = str(conditions.candidates)
         os.environ["ORTPATCH_NULL_REJECTED"] = str(conditions.refused)
         transcripts.append(transcriber.start_session(conditions))
         try:
             session: PythonSession | CApiSession = (
-                PythonSession(replace(trial, options=trial.options | transcriber.memory.options))
+                PythonSession(replace(spec, options=spec.options | transcriber.memory.options))
                 if job.site
-                else CApiSession(str(job.c_api), trial, on_cpu=False)
+                else CApiSession(str(job.c_api), spec, on_cpu=False)
             )
             # A fused node that repeats a shape reads a stale buffer, which under an arena may be any.
-            for feed in trial.runs if job.site else (feed for feed, _ in itertools.groupby(trial.runs)):
-                session.run(materialize(feed, trial.seed))
+            for feed in spec.runs if job.site else (feed for feed, _ in itertools.groupby(spec.runs)):
+                session.run(materialize(feed, spec.seed))
         except Exception as error:  # What the first build cannot do, such as a fusion, must fail alike.
             transcripts[-1].append(("failure", str(error).partition("CUDNN_FE failure")[0]))
     return transcripts

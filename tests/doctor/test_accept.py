@@ -1,0 +1,99 @@
+"""`doctor --accept`: its one verdict, and what each check may conclude."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fakes import installs, models, samples
+from ortpatch.doctor.acceptance import own_workloads
+from ortpatch.formats.results import CASES, Check, ConformanceCase, Sample
+from ortpatch.project import Project
+from ortpatch.report import folders
+from ortpatch.report.verdicts import judge
+from ortpatch.workloads import precision, reference
+from ortpatch.workloads.tensors import materialize
+
+BUILDS = ({"name": "stock"}, {"name": "repaired", "baseline": "stock", "speed": "fastest"})
+
+
+def accepted(results):
+    document = samples.document(results, *BUILDS)
+    run = document.invocations[0].model_copy(update={"checks": [Check(name="Any", status="pass", detail="")]})
+    return judge(document.model_copy(update={"invocations": [run]}))
+
+
+def cases(build, statuses):
+    found = [
+        ConformanceCase(name=f"case {n}", status=status, error=1e-6)
+        for n, status in enumerate(statuses.split())
+    ]
+    return samples.result(
+        build, [Sample(queries=[0], plans=[1], cases=found)], workload="precision", pattern=CASES
+    )
+
+
+@pytest.mark.parametrize(
+    ("stock", "repaired", "status", "verdict"),
+    [
+        ("pass pass", "pass pass", 0, "Accepted."),
+        ("pass pass", "pass fail", 1, "Rejected. What failed: precision under use_tf32=0."),
+        ("pass pass fail", "pass pass fail", 0, "Accepted."),
+        ("pass fail", "pass fail", 3, "Unproved."),
+        ("fail pass", "pass fail", 1, "Rejected."),
+        ("fail fail", "fail fail", 3, "Unproved."),
+        ("ran ran", "ran ran", 3, "Unproved."),
+    ],
+)
+def test_a_repair_answers_for_what_stock_does_right(ortpatch, stock, repaired, status, verdict):
+    folders.write(Path("stored"), accepted([cases("stock", stock), cases("repaired", repaired)]))
+    finished = ortpatch("report", "stored")
+    assert (finished.status, finished.out.splitlines()[-1].startswith(verdict)) == (status, True)
+    assert all(verdict[:8] in Path("stored", name).read_text() for name in ("report.md", "report.html"))
+
+
+@pytest.mark.parametrize(
+    ("sketch", "status", "said"), [(1.001, "pass", "relative 1e-03"), (2.0, "fail", "too much")]
+)
+def test_a_users_model_adds_its_gain_and_its_difference(sketch, status, said):
+    stock = [samples.sample(100, sketch=1.0, round=n // 2, control=bool(n % 2)) for n in range(6)]
+    repaired = [samples.sample(5, output="other", sketch=sketch, round=n) for n in range(3)]
+    check = (
+        accepted([samples.result("stock", stock), samples.result("repaired", repaired)])
+        .acceptances["r"]
+        .checks[-1]
+    )
+    assert (check.status, "20 times as fast" in check.detail, said in check.detail) == (status, True, True)
+
+
+def test_the_precision_cases_tell_tf32_from_float32(store):
+    case = precision.case(store)
+    layer, x = case.answers[2], materialize(case.session_specs[2].runs[0], 0)["x"][-1:]
+
+    def with_bits(mantissa):
+        mask = np.uint32(-1 << 23 - mantissa & 0xFFFFFFFF)
+        cut = ((values.view(np.uint32) & mask).view(np.float32) for values in (x, layer._weight))
+        return layer.judge([reference.conv(*cut, reference.Geometry()).astype(np.float32)]).status
+
+    assert (with_bits(23), with_bits(10)) == ("pass", "fail")
+
+
+def test_an_install_with_no_repair_is_rejected_with_the_command(ortpatch, tmp_path):
+    installs.with_toy(tmp_path)
+    finished = ortpatch("doctor", "--accept", "--env", "env")
+    assert (finished.status, "has no repair.\nRun: ortpatch hotfix --install" in finished.err) == (1, True)
+
+
+@pytest.mark.parametrize("flags", ["--model m.onnx", "--out x", "--accept --inputs a.npz"])
+def test_a_flag_that_cannot_act_is_refused(ortpatch, flags):
+    finished = ortpatch("doctor", *flags.split())
+    assert (finished.status, "goes with" in finished.err) == (2, True)
+
+
+def test_inputs_of_one_shape_are_timed_as_a_repeated_one(store):
+    models.write("plain")
+    for name, length in (("a", 9), ("b", 9), ("c", 12)):
+        np.savez(name, x=np.zeros((1, 8, length), "f"))
+    for inputs, patterns in (("ab", ["fixed"]), ("ac", ["unique"])):
+        given = {"model": "plain.onnx", "inputs": [f"{name}.npz" for name in inputs]}
+        assert own_workloads(Project(store), given)["plain.onnx"].patterns == patterns

@@ -1,0 +1,136 @@
+"""The speed repair's library under sanitizers, compared with plain calls to a strict cuDNN."""
+
+import graphlib
+import os
+import re
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from ortpatch.support import resources
+
+DRIVER = Path(__file__).parents[1] / "native" / "speed_sequences.c"
+MEMORY, THREADS = "address,undefined", "thread"
+# The sanitizers, the level, and whether cuDNN is found with dlsym.
+BUILDS = {"fast": (MEMORY, "FAST", 1), "fastest": (MEMORY, "FASTEST", 0), "races": (THREADS, "FASTEST", 0)}
+LEVELS = ["fast", "fastest"]
+SIZES = [0, 2, None]
+
+
+def gcc(sanitizers, *arguments):
+    flags = ["-O1", "-g1", "-Wall", "-Werror", "-pthread", "-fno-sanitize-recover=all"]
+    subprocess.run(["gcc", f"-fsanitize={sanitizers}", *flags, *arguments], check=True)
+
+
+@pytest.fixture(scope="module")
+def play(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("speed")
+
+    def compile_driver(sanitizers):
+        gcc(sanitizers, "-O0", "-c", DRIVER, "-o", folder / f"{sanitizers}.o")
+
+    def compile_program(name):
+        sanitizers, level, by_dlsym = BUILDS[name]
+        macros = ["-DCUDA_MAJOR=13", f"-DLEVEL={level}", "-DPREFIX=ortpatch_fast_", f"-DBY_DLSYM={by_dlsym}"]
+        macros.append('-DVERSION="1.2.3"')
+        inputs = [*resources.NATIVE.glob("shipped/*.c"), folder / f"{sanitizers}.o"]
+        gcc(sanitizers, f"-I{resources.NATIVE}", *macros, *inputs, "-rdynamic", "-ldl", "-o", folder / name)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(compile_driver, [MEMORY, THREADS]))
+        list(pool.map(compile_program, BUILDS))
+
+    # Sanitizers cannot start where the kernel randomises many address bits. Some containers forbid the remedy.
+    launcher = ["setarch", "-R"]
+    if not shutil.which("setarch") or subprocess.run([*launcher, "true"], capture_output=True).returncode:
+        launcher = []
+
+    def run(build, scenario, level, size=None, **settings):
+        """Returns what the library printed."""
+        env = {"PATH": os.environ["PATH"], "TSAN_OPTIONS": "halt_on_error=1"}
+        if size is not None:
+            env["ORT_CUDA_CONV_PLAN_CACHE_SIZE"] = str(size)
+        command = [*launcher, folder / build, scenario, level, str(512 if size is None else size)]
+        finished = subprocess.run(command, env=env | settings, capture_output=True, text=True, timeout=120)
+        assert finished.returncode == 0, finished.stderr
+        return finished.stderr
+
+    return run
+
+
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("level", LEVELS)
+def test_seeded_sequences_end_as_they_do_on_cudnn_itself(play, level, size):
+    assert play(level, "sequences", level, size) == ""
+
+
+@pytest.mark.parametrize(("level", "size"), [("fast", 2), ("fast", None), ("fastest", None)])
+def test_threads_share_nodes_and_plans_without_a_race(play, level, size):
+    assert play("races", "threads", level, size, ORTPATCH_SPEED=level) == ""
+    assert play(level, "threads", level, size) == ""
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_graphs_that_differ_in_one_attribute_share_no_plan(play, level):
+    assert play(level, "near_twins", level) == ""
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_memory_is_bounded_over_many_shapes(play, size):
+    assert play("fast", "many_shapes", "fast", size) == ""
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_a_passing_lack_of_memory_leaves_no_trace(play, level):
+    assert play(level, "short_of_memory", level) == ""
+
+
+def test_a_fused_convolution_is_cleared_in_order_with_its_stream(play):
+    assert play("fast", "ordered_clear", "fast") == ""
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_the_log_names_the_repair_once_and_counts_each_handles_plans(play, level):
+    assert play(level, "counted", level, 1, ORTPATCH_LOG="0") == ""
+    assert play(level, "counted", level, 1, ORTPATCH_LOG="1").splitlines()[:2] == [
+        f"ortpatch 1.2.3: the repair is loaded. Level: {level}. cuDNN: 9.29.1.",
+        "ortpatch 1.2.3: a cuDNN handle closed. Plans: 3 built, 1 shared, 2 dropped, 1 passed through.",
+    ]
+
+
+def test_a_fused_plan_that_never_runs_does_not_swallow_other_clears(play):
+    assert play("fast", "abandoned_plan", "fast") == ""
+
+
+def test_cudnn_is_not_called_at_exit(play):
+    assert play("fast", "exit_with_a_live_cache", "fast") == ""
+
+
+@pytest.mark.parametrize(
+    ("build", "setting", "level"),
+    [("fastest", "off", "off"), ("fastest", "fast", "fast"), ("fast", "fastest", "fast")],
+)
+def test_the_level_can_be_lowered_but_not_raised(play, build, setting, level):
+    assert play(build, "sequences", level, ORTPATCH_SPEED=setting) == ""
+
+
+def test_a_bad_level_turns_the_repair_off_with_one_warning(play):
+    assert play("fastest", "sequences", "off", ORTPATCH_SPEED="quick").count("ORTPATCH_SPEED") == 1
+
+
+@pytest.mark.parametrize("size", ["-1", "9" * 30])
+def test_a_bad_cache_size_gives_one_warning(play, size):
+    printed = play("fast", "sequences", "fast", ORT_CUDA_CONV_PLAN_CACHE_SIZE=size)
+    assert printed.count("ORT_CUDA_CONV_PLAN_CACHE_SIZE") == 1
+
+
+def test_each_header_compiles_alone_and_no_modules_need_each_other():
+    files, needs = sorted(resources.NATIVE.glob("shipped/*")), graphlib.TopologicalSorter()
+    for file in files:
+        needs.add(file.stem, *set(re.findall(r'#include "shipped/(\w+)\.h"', file.read_text())) - {file.stem})
+    assert list(needs.static_order())[-1] == "hooks"
+    headers = [file for file in files if file.suffix == ".h"]
+    gcc(MEMORY, "-fsyntax-only", f"-I{resources.NATIVE}", "-DCUDA_MAJOR=13", *headers)

@@ -1,1 +1,0 @@
-"""Gets a build of any kind, and proves it."""

@@ -1,0 +1,103 @@
+"""Whether an installed ORT would run on the GPU here, or fall back to the CPU."""
+
+from pathlib import Path
+
+from ortpatch.checks import loading
+from ortpatch.fetch.index import Index
+from ortpatch.formats.results import Check
+from ortpatch.host import cuda, machine
+from ortpatch.measure import behaviour
+from ortpatch.measure.devices import Device, GpuDevice
+from ortpatch.ort import binary, environments
+from ortpatch.ort.installed import Install
+from ortpatch.support import platforms
+from ortpatch.support.errors import OrtpatchError
+from ortpatch.support.printable import typed
+
+_PRELOAD = (
+    "They are in NVIDIA's wheels, which ORT finds only after onnxruntime.preload_dlls() or `import torch`."
+)
+_NAME = "A run on the GPU"
+Libraries = dict[str, Path]  # An environment's own CUDA and cuDNN, by soname.
+
+
+def readiness(install: Install) -> tuple[Check, Libraries]:
+    """The check is unproved where that cannot be known, as on a machine that only builds images."""
+    ort = install.binary
+    if ort.cuda_major is None or ort.cuda_major not in cuda.MAJORS:
+        return unproved("It links no shared CUDA 12 or 13 runtime, so its libraries were not looked for."), {}
+    if ort.platform != platforms.this():
+        return unproved(f"It is for {ort.platform.name}, so its libraries were not looked for here."), {}
+    loaded = loading.load(ort, ort.cuda_major)
+    return _judge(install, ort.cuda_major, loaded), loaded.files
+
+
+def on_this_gpu(index: Index, install: Install) -> tuple[Check, Device | None]:
+    """Libraries that load may still not work together. With the GPU on those libraries, if a run succeeds."""
+    ready, libraries = readiness(install)
+    if not (ready.ok and machine.gpu()):
+        return ready, None
+    gpu = GpuDevice(index, own=libraries)
+    try:
+        versions = behaviour.libraries_of_a_run(gpu, install.binary)
+    except OrtpatchError as error:
+        return _failed(f"It does not run on this GPU with this environment's libraries. {error}"), None
+    return Check(name=_NAME, status="pass", detail=f"{ready.detail} It ran with {versions}."), gpu
+
+
+def unproved(detail: str) -> Check:
+    return Check(name=_NAME, status="unproved", detail=detail)
+
+
+def _failed(detail: str, command: str = "") -> Check:
+    return Check(name=_NAME, status="fail", detail=detail, command=command)
+
+
+def _judge(install: Install, major: int, loaded: loading.Loading) -> Check:
+    gpu, provider = machine.gpu(), install.binary.provider
+    lacks = [f"It cannot find {', '.join(loaded.missing)}."] if loaded.missing else []
+    if loaded.other_cuda:
+        said = f"It needs CUDA {major}, and this environment has CUDA {loaded.other_cuda}."
+        command = _ort_for(install, loaded.other_cuda) or _libraries_for(install, major)
+        return _failed(f"{said} {lacks[0]} So it runs on the CPU.", command)
+    if loaded.missing or loaded.broken:
+        said = " ".join([f"It needs CUDA {major} and cuDNN.", *lacks, *(f"{why}." for why in loaded.broken)])
+        if not gpu:
+            return unproved(f"{said} It needs them wherever it is to use a GPU.")
+        flags = ["--force-reinstall"] if loaded.broken else []
+        return _failed(f"{said} So it runs on the CPU.", _libraries_for(install, major, *flags))
+    if gpu and gpu.newest_cuda < major:
+        said = f"It needs CUDA {major}, and driver {gpu.driver} runs only CUDA {gpu.newest_cuda}."
+        return _failed(
+            f"{said} Upgrade the driver, or take an ORT for that.", _ort_for(install, gpu.newest_cuda)
+        )
+    if gpu and binary.lacks_code_for(provider, gpu.arch):
+        built = ", ".join(f"sm_{arch}" for arch in binary.architectures(provider))
+        said = f"It has no code for this GPU, sm_{gpu.arch}, but only for {built}."
+        return _failed(said, f"ortpatch build --arch {gpu.arch}")
+    said = f"CUDA {major} and cuDNN load in this environment."
+    if loaded.is_from_pip:
+        said += f" {_PRELOAD}"
+    if gpu:
+        said += " It has code for this GPU."
+    return Check(name=_NAME, status="pass", detail=said)
+
+
+def _ort_for(found: Install, major: int) -> str:
+    if not found.environment or not found.is_imported:
+        return ""
+    if found.is_from_conda:
+        return typed(["conda", "install", "-p", found.environment.prefix, f"onnxruntime=*=*cuda{major}*"])
+    return environments.pip(found.environment, "install", binary.PROJECT + binary.ON_PYPI[major])
+
+
+def _libraries_for(found: Install, major: int, *flags: str) -> str:
+    if not found.environment:
+        return ""
+    if found.is_from_conda:
+        packages = ["cuda-libraries", "cudnn", f"cuda-version={major}"]
+        return typed(["conda", "install", "-p", found.environment.prefix, *flags, *packages])
+    pins = (pin.partition("==") for pin in cuda.pins(major, "runtime"))
+    return environments.pip(
+        found.environment, "install", *flags, *(f"{p}=={v.partition('.')[0]}.*" for p, _, v in pins)
+    )

@@ -1,0 +1,1 @@
+"""Scripts for a user's own Python. They import nothing of ours."""

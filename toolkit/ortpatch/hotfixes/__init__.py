@@ -1,0 +1,1 @@
+"""The hotfix. The package cannot have that name, which is the public function's."""

@@ -1,0 +1,63 @@
+"""Whether the repair that a binary has is whole, and is the one that this ortpatch would make."""
+
+from ortpatch.formats.levels import Level
+from ortpatch.formats.provenance import Provenance
+from ortpatch.hotfixes.repairs import REPAIRS
+from ortpatch.ort import provenance, repair_files
+from ortpatch.ort.binary import Binary
+from ortpatch.support.errors import CheckFailedError, InputError
+from ortpatch.support.files import digest
+
+
+def is_outdated(binary: Binary) -> bool:
+    try:
+        return bool(binary.repair and REPAIRS[binary.repair].library(binary).id != binary.library_id)
+    except CheckFailedError:  # An earlier version repaired what this one refuses.
+        return True
+
+
+def known_fault(level: Level | None, library_id: str | None) -> str | None:
+    """A wrong result that this version of the library gives at this level."""
+    if level == "fastest" and not library_id:
+        return "its --fastest is that of ortpatch 0.1.0, which can ignore use_tf32=0"
+    return None
+
+
+def damage(binary: Binary, made: Provenance | None) -> str | None:
+    """Libraries that were copied by hand have no provenance, and need only the helper."""
+    if not binary.repair:
+        return None
+    if not (helper := binary.provider.with_name(repair_files.HELPER)).is_file():
+        return f"It has lost {repair_files.HELPER}, so its CUDA provider cannot load."
+    if not made or not made.library:
+        return None
+    copies = [helper.with_name(repair_files.own_name(binary.library_id))] if binary.library_id else []
+    for file in (helper, *copies):
+        if not file.is_file():
+            return f"It has lost {file.name}."
+        if digest(file) != made.library.sha256:
+            return f"{file.name} is damaged: its hash is not the one in its provenance."
+    return None
+
+
+def require_sound_provider(binary: Binary) -> None:
+    """A new repair would vouch for a damaged provider."""
+    made = provenance.read(binary) if binary.repair else None
+    if not made or not made.library or made.provider_sha256 == binary.provider_sha256:
+        return
+    own = binary.provider.with_name(repair_files.own_name(binary.library_id or ""))
+    # A killed run leaves the provider with the provenance of the repair before.
+    if not own.is_file() or digest(own) == made.library.sha256:
+        raise InputError(
+            f"The provider in {binary.source} was changed after its repair.",
+            "Install or download the official ORT again, and repair that.",
+        )
+
+
+def is_current(binary: Binary) -> bool:
+    try:
+        made = provenance.read(binary)
+    except InputError:
+        return False
+    is_described = made is not None and made.provider_sha256 == binary.provider_sha256
+    return bool(binary.repair) and is_described and not is_outdated(binary) and not damage(binary, made)

@@ -1,0 +1,211 @@
+"""Opens a wheel, a C API archive or a folder as a `Binary`, and reads what its bytes say."""
+
+import email
+import re
+import struct
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from packaging.requirements import Requirement
+
+from ortpatch.cache.store import Store
+from ortpatch.fetch import archives
+from ortpatch.formats.levels import Level, Speed
+from ortpatch.ort import elf, environments, packagings, repair_files
+from ortpatch.ort.environments import Environment
+from ortpatch.ort.packagings import PROVIDER as PROVIDER
+from ortpatch.support import progress
+from ortpatch.support.errors import InputError
+from ortpatch.support.files import digest, key_of, walk
+from ortpatch.support.platforms import Platform
+from ortpatch.support.records import Record
+
+PROJECT = "onnxruntime-gpu"
+ON_PYPI: dict[int | None, str] = {12: "<1.27", 13: ">=1.27"}  # The releases there, by their CUDA.
+_FATBIN_MAGIC, _PTX = 0xBA55ED50, 1
+
+
+class Binary(Record):
+    """An unpacked ORT with a CUDA provider."""
+
+    source: Path  # The archive or the folder that was opened.
+    root: Path
+    provider: Path
+    provider_sha256: str
+    platform: Platform
+    cuda_major: int | None  # None when the provider links no shared CUDA runtime.
+    c_api: Path | None
+    python_module: Path | None
+    environment: Environment | None = None  # Where it, or what it is a copy of, is installed.
+    repair: Level | None = None
+    library_id: str | None = None  # Of its repair's library. Those of ortpatch 0.1.0 have none.
+    is_turned_off: bool = False  # We run it with its speed repair off.
+
+    @property
+    def speed(self) -> Speed | None:
+        return None if self.repair == "queries" or self.is_turned_off else self.repair
+
+    @property
+    def turned_off(self) -> Self:
+        return self.model_copy(update={"is_turned_off": True})
+
+    @property
+    def core(self) -> Path | None:
+        return self.python_module or self.c_api
+
+
+def open_binary(store: Store, path: Path) -> Binary:
+    if not path.exists():
+        raise InputError(
+            f"There is nothing at {path}.", "Give a release number, a wheel, an archive or a folder."
+        )
+    if path.is_dir():
+        return open_folder(path.absolute(), environments.containing(path))
+    root = _unpacked(store, path)
+    return opened(path, root, provider_in(root, path), None)
+
+
+def open_folder(folder: Path, environment: Environment | None) -> Binary:
+    return opened(folder, folder, provider_in(folder, folder), environment)
+
+
+def opened(source: Path, root: Path, provider: Path, environment: Environment | None) -> Binary:
+    linkage = elf.linkage(provider)
+    if packagings.is_plugin(provider):
+        raise packagings.plugin_refusal(source)
+    repair, library_id = repair_files.repair_of(linkage.imports)
+    return Binary(
+        source=source,
+        root=root,
+        provider=provider,
+        provider_sha256=digest(provider),  # Never remembered: this is what a measurement is of.
+        platform=elf.platform(provider),
+        cuda_major=linked_cuda(linkage),
+        c_api=c_api_in(provider.parent),
+        python_module=next(iter(sorted(provider.parent.glob("onnxruntime_pybind11_state*.so"))), None),
+        environment=environment,
+        repair=repair,
+        library_id=library_id,
+    )
+
+
+def linked_cuda(linkage: elf.Linkage) -> int | None:
+    linked = (re.fullmatch(r"libcudart\.so\.(\d+).*", name) for name in linkage.needed)
+    return next((int(match[1]) for match in linked if match), None)
+
+
+def for_cuda(major: int | None) -> str:
+    return f"for CUDA {major}" if major else "for no shared CUDA runtime"
+
+
+def c_api_in(folder: Path) -> Path | None:
+    """Those who bundle ORT often rename its core."""
+    usual, others = sorted(folder.glob("libonnxruntime.so*")), sorted(folder.glob("lib*onnxruntime*.so*"))
+    candidates = (file for file in usual + others if file.is_file() and "_providers_" not in file.name)
+    for file in candidates:
+        with suppress(InputError):  # Some other package's file, which is no library that we read.
+            if file in usual or elf.exports(file, "OrtGetApiBase"):
+                return file
+    return None
+
+
+def _unpacked(store: Store, archive: Path) -> Path:
+    packagings.require_archive(archive)
+
+    def fill(folder: Path) -> None:
+        with progress.step(f"Unpacking {archive.name}"):
+            archives.extract(archive, folder)
+            provider_in(folder, archive)
+
+    return store.entry("unpacked", key_of(store.digest(archive)), fill)
+
+
+def provider_in(root: Path, given: Path) -> Path:
+    if (root / PROVIDER).is_file():  # As in conda's lib, which holds site-packages too.
+        return root / PROVIDER
+    names = sorted(name for name, _ in walk(root))
+    providers = [root / name for name in names if Path(name).name == PROVIDER and (root / name).is_file()]
+    if len({provider.resolve() for provider in providers}) > 1:
+        raise InputError(f"{given} holds {len(providers)} CUDA providers.", "Give the folder of one of them.")
+    if not providers:
+        raise packagings.why_no_provider(given, names)
+    return providers[0]
+
+
+def ort_version(binary: Binary) -> str | None:
+    package = binary.provider.parents[1] / "__init__.py"
+    if binary.python_module and package.is_file():
+        match = re.search(r'^__version__ = "([^"]+)"', package.read_text(errors="replace"), re.MULTILINE)
+        if match:
+            return match[1]
+    return c_api_version(binary.c_api) if binary.c_api else None
+
+
+def c_api_version(library: Path) -> str | None:
+    return next(iter(elf.strings(library, rb"VERS_(\d+\.\d+\.\d+)\0", ".dynstr")), None)
+
+
+def ort_commit(binary: Binary) -> str | None:
+    found = _search(binary.core, rb"ORT Build Info: [^\0]*?git-commit-id=([0-9a-f]{7,40})")
+    return found[0] if found else None
+
+
+def requirements(wheel: Binary) -> list[str]:
+    """The packages that it depends on, without its extras."""
+    (metadata,) = wheel.root.glob("*.dist-info/METADATA")
+    listed = map(Requirement, email.message_from_bytes(metadata.read_bytes()).get_all("Requires-Dist", []))
+    return [str(requirement) for requirement in listed if "extra" not in str(requirement.marker)]
+
+
+def with_executable_stack(binary: Binary) -> list[str]:
+    """The names of its libraries that ask for one. From 2.41 on, glibc refuses to load those."""
+    own = {binary.python_module, binary.c_api, *binary.provider.parent.glob("libonnxruntime_providers_*.so")}
+    asking = []
+    for file in sorted(filter(None, own)):
+        with suppress(InputError):  # A damaged library is another check's to report.
+            if elf.asks_for_executable_stack(file):
+                asking.append(file.name)
+    return asking
+
+
+def abseil_versions(library: Path | None) -> set[str]:
+    return set(_search(library, rb"4absl12lts_(\d{8})"))
+
+
+def _search(library: Path | None, pattern: bytes) -> list[str]:
+    return elf.strings(library, pattern) if library else []
+
+
+def architectures(provider: Path) -> list[int]:
+    """Those that the provider holds machine code or PTX for."""
+    return sorted({arch for _, arch in _gpu_code(provider)})
+
+
+def lacks_code_for(provider: Path, gpu: int) -> bool:
+    """Machine code runs on later GPUs of its own generation. The driver compiles PTX for any later one.
+
+    False if no GPU code can be read from the provider, as nothing is known then.
+    """
+    code = _gpu_code(provider)
+    fitting = [arch for kind, arch in code if arch <= gpu and (kind == _PTX or arch // 10 == gpu // 10)]
+    return bool(code) and not fitting
+
+
+def _gpu_code(provider: Path) -> set[tuple[int, int]]:
+    position, end = elf.section_span(provider, ".nv_fatbin")
+    found = set()
+    with elf.mapped(provider) as data:
+        while position + 16 <= min(end, len(data)):
+            magic, _, header_bytes, payload_bytes = struct.unpack_from("<IHHQ", data, position)
+            if magic != _FATBIN_MAGIC:
+                position += 8  # Padding between containers.
+                continue
+            position += max(header_bytes, 16)
+            container_end = min(position + payload_bytes, end, len(data))
+            while position + 32 <= container_end:
+                kind, entry_bytes, code_bytes, arch = struct.unpack_from("<H2xIQ12xI", data, position)
+                found.add((kind, arch))
+                position += max(entry_bytes, 32) + code_bytes
+            position = max(position, container_end)
+    return found

@@ -1,0 +1,149 @@
+"""What a shared library asks of the loader."""
+
+import hashlib
+import itertools
+import mmap
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from elftools.common.exceptions import ELFError
+from elftools.elf.constants import P_FLAGS
+from elftools.elf.elffile import ELFFile
+
+from ortpatch.support import platforms
+from ortpatch.support.errors import InputError
+
+_PLATFORMS = {known.elf_machine: known for known in platforms.SUPPORTED.values()}
+
+
+class Linkage(NamedTuple):
+    needed: list[str]
+    imports: dict[str, str | None]  # Each symbol, with the version that it asks for.
+    runpath: list[str]
+    has_runpath_tag: bool  # If not, any `runpath` is a DT_RPATH.
+
+
+@contextmanager
+def opened(library: Path) -> Iterator[Any]:
+    with library.open("rb") as file:
+        try:
+            elf = ELFFile(file)
+            if elf["e_machine"] not in _PLATFORMS or elf.elfclass != 64 or not elf.little_endian:
+                raise InputError(
+                    f"{library.name} is not for {platforms.IN_WORDS}.", "Use a Linux build for one of those."
+                )
+            if not elf.get_section_by_name(".dynsym"):
+                raise ELFError("it has no dynamic symbols")
+            yield elf
+        except ELFError as error:
+            raise InputError(
+                f"{library.name} is not a whole Linux library ({error}).", "Download or copy it again."
+            ) from None
+
+
+def platform(library: Path) -> platforms.Platform:
+    with opened(library) as elf:
+        return _PLATFORMS[elf["e_machine"]]
+
+
+def largest_page(library: Path) -> int:
+    """The largest size of page, of those that its platform has, with which it can be loaded."""
+    with opened(library) as elf:
+        segments = list(elf.iter_segments("PT_LOAD"))
+        page = min(_PLATFORMS[elf["e_machine"]].largest_page, *(one["p_align"] or 1 for one in segments))
+    while page > 1 and not _fit_pages(segments, page):
+        page //= 2
+    return page
+
+
+def _fit_pages(segments: list[Any], page: int) -> bool:
+    """A page has one place in the file and one protection, so two segments cannot share it."""
+    are_aligned = all((one["p_vaddr"] - one["p_offset"]) % page == 0 for one in segments)
+    return are_aligned and all(
+        (one["p_vaddr"] + one["p_memsz"] - 1) // page < following["p_vaddr"] // page
+        for one, following in itertools.pairwise(segments)
+    )
+
+
+@contextmanager
+def mapped(library: Path) -> Iterator[mmap.mmap]:
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        yield data
+
+
+def is_cut_short(file: Path) -> bool:
+    """Whether an object or library is blank, or ends before its section table does."""
+    with file.open("rb") as stream:
+        header = stream.read(64)
+    if len(header) < 64 or not any(header):
+        return True
+    start, entry_size, entries = struct.unpack_from("<Q10xHH", header, 40)
+    return header.startswith(b"\x7fELF\x02") and start + entry_size * entries > file.stat().st_size
+
+
+def linkage(library: Path) -> Linkage:
+    with opened(library) as elf:
+        tags = list(elf.get_section_by_name(".dynamic").iter_tags())
+        version_names = {}
+        if requirements := elf.get_section_by_name(".gnu.version_r"):
+            version_names = {
+                aux["vna_other"]: aux.name for _, auxes in requirements.iter_versions() for aux in auxes
+            }
+        versions = elf.get_section_by_name(".gnu.version")
+        imports = {
+            symbol.name: version_names.get(versions.get_symbol(number)["ndx"]) if versions else None
+            for number, symbol in enumerate(elf.get_section_by_name(".dynsym").iter_symbols())
+            if symbol.name and symbol["st_shndx"] == "SHN_UNDEF"
+        }
+    paths = [getattr(tag, "runpath", None) or getattr(tag, "rpath", None) for tag in tags]
+    return Linkage(
+        needed=[tag.needed for tag in tags if tag["d_tag"] == "DT_NEEDED"],
+        imports=imports,
+        runpath=[folder for path in paths if path for folder in path.split(":")],
+        has_runpath_tag=any(tag["d_tag"] == "DT_RUNPATH" for tag in tags),
+    )
+
+
+def asks_for_executable_stack(library: Path) -> bool:
+    """On x86-64, a library that says nothing of its stack asks for one too."""
+    with opened(library) as elf:
+        stack = next(elf.iter_segments("PT_GNU_STACK"), None)
+        if stack is None:
+            return _PLATFORMS[elf["e_machine"]] == platforms.X86_64
+        return bool(stack["p_flags"] & P_FLAGS.PF_X)
+
+
+def exports(library: Path, name: str) -> bool:
+    with opened(library) as elf:
+        symbols = elf.get_section_by_name(".dynsym").get_symbol_by_name(name) or ()
+        return any(symbol["st_shndx"] != "SHN_UNDEF" for symbol in symbols)
+
+
+def section_span(library: Path, name: str) -> tuple[int, int]:
+    """Where a section lies in the file. Empty if there is none."""
+    with opened(library) as elf:
+        section = elf.get_section_by_name(name)
+        return (section["sh_offset"], section["sh_offset"] + section["sh_size"]) if section else (0, 0)
+
+
+def strings(library: Path, pattern: bytes, section: str = ".rodata") -> list[str]:
+    with mapped(library) as data:
+        return [
+            found.decode() for found in re.compile(pattern).findall(data, *section_span(library, section))
+        ]
+
+
+def code_digest(library: Path) -> bytes:
+    """Of its code for the host and the GPU, and its data, which neither patchelf nor strip changes."""
+    content = hashlib.sha256()
+    with library.open("rb") as file:
+        for section in (".text", ".rodata", ".nv_fatbin", ".data"):
+            start, end = section_span(library, section)
+            file.seek(start)
+            for position in range(start, end, 1 << 20):
+                content.update(file.read(min(1 << 20, end - position)))
+    return content.digest()

@@ -1,0 +1,134 @@
+"""The user's environments: which one a place belongs to, and what its Python would import."""
+
+import errno
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from ortpatch.support import process
+from ortpatch.support.errors import InputError
+from ortpatch.support.printable import typed
+from ortpatch.support.records import Record
+
+# The working folder is left out, as a program need not run from ours.
+_DESCRIBE = """\
+import sys
+sys.path[:] = filter(None, sys.path)
+import importlib.util, json
+found = importlib.util.find_spec("onnxruntime")
+folders = list(found and found.submodule_search_locations or ())
+version = "%d.%d" % sys.version_info[:2]
+print(json.dumps([sys.prefix, sys.prefix != sys.base_prefix, version, sys.path, folders]))
+"""
+
+
+class Environment(Record):
+    """A place where packages are installed: a venv, a conda environment, or a system's Python."""
+
+    prefix: Path
+    python: Path | None = None  # A conda environment may have none.
+    version: str | None = None
+    is_virtual: bool = False
+    sites: list[Path] = []  # Where its Python imports from.
+    ort: Path | None = None  # The package that `import onnxruntime` finds.
+
+    @property
+    def is_conda(self) -> bool:
+        return (self.prefix / "conda-meta").is_dir()
+
+
+def named(place: Path, as_run: bool = False) -> Environment:
+    """By its Python, its folder, or any folder inside it. `as_run` follows PYTHONPATH, as a program would."""
+    place = place.absolute()
+    found = _describe(_python_in(place) or place, as_run)
+    if found or (found := containing(place, as_run) if place.is_dir() else None):
+        return found
+    raise InputError(
+        f"{place} is not a Python environment: it has no bin/python that runs.",
+        "Give the folder of a venv or a conda environment, such as .venv, or the path of a Python.",
+    )
+
+
+def at_hand() -> Iterator[Environment]:
+    """The active one, PATH's and ours."""
+    entered = [f"{folder}/bin/python" for folder in [activated()] if folder]
+    pythons = filter(None, map(shutil.which, (*entered, "python3", sys.executable)))
+    return filter(None, (_describe(Path(python), as_run=True) for python in pythons))
+
+
+def activated() -> Path | None:
+    """The environment that the shell has entered. A venv may be entered within conda's."""
+    folder = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    return Path(folder) if folder else None
+
+
+def is_top(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").is_file() or (folder / "conda-meta").is_dir()
+
+
+def containing(inside: Path, as_run: bool = False) -> Environment | None:
+    folders = (inside := inside.absolute(), *inside.parents)
+    top = next(filter(is_top, folders), None)
+    python = next(filter(None, map(_python_of_site, folders)), None)
+    python = (top and _python_in(top)) or python
+    found = _describe(python, as_run) if python else None
+    if not top:
+        return found
+    return found.model_copy(update={"prefix": top}) if found else _from_files(top)
+
+
+def _from_files(top: Path) -> Environment:
+    """One with no Python that runs here, as in an image for another platform."""
+    sites = [site for site in sorted(top.glob("lib/python3*/site-packages")) if not site.parent.is_symlink()]
+    ort = next(filter(Path.is_dir, (site / "onnxruntime" for site in sites)), None)
+    version = sites[0].parent.name.removeprefix("python") if len(sites) == 1 else None
+    is_virtual = (top / "pyvenv.cfg").is_file()
+    return Environment(prefix=top, version=version, is_virtual=is_virtual, sites=sites, ort=ort)
+
+
+def _python_in(prefix: Path) -> Path | None:
+    return next(filter(Path.is_file, (prefix / "bin/python3", prefix / "bin/python")), None)
+
+
+def _python_of_site(site: Path) -> Path | None:
+    if not (site.name.endswith("-packages") and re.fullmatch(r"python3\.\d+t?", name := site.parent.name)):
+        return None
+    found = shutil.which(site.parent.parent.parent / "bin" / name) or shutil.which(name)
+    return Path(found).absolute() if found else None
+
+
+def _describe(python: Path, as_run: bool) -> Environment | None:
+    if not (python.is_file() and os.access(python, os.X_OK)):
+        return None
+    python = python.absolute()
+    try:
+        finished = process.run([python, "-B", *["-E"] * (not as_run), "-c", _DESCRIBE], timeout=60)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        return None
+    answer = re.search(r'^\[".*\]$', finished.stdout, re.MULTILINE)
+    if finished.returncode or not answer:
+        return None
+    prefix, is_virtual, version, sites, folders = json.loads(answer[0])
+    ort = Path(folders[0]) if folders else None
+    return Environment(
+        prefix=Path(prefix),
+        python=python,
+        version=version,
+        is_virtual=is_virtual,
+        sites=list(map(Path, sites)),
+        ort=ort,
+    )
+
+
+def pip(environment: Environment, *arguments: str) -> str:
+    """A command that acts on this environment, whichever one is active."""
+    has_pip = any((site / "pip").is_dir() for site in environment.sites)
+    python = environment.python or environment.prefix
+    start = [python, "-m", "pip"] if has_pip else [sys.executable, "-m", "pip", "--python", python]
+    return typed([*start, *arguments])

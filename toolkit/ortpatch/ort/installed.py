@@ -1,0 +1,171 @@
+"""An installed ORT: found once, with its environment, its package and the other ORTs there."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from ortpatch.formats.levels import Level
+from ortpatch.ort import binary, environments, packagings, record_files, repair_files
+from ortpatch.ort.binary import Binary
+from ortpatch.ort.environments import Environment
+from ortpatch.ort.record_files import RecordFile
+from ortpatch.support.errors import InputError, UnavailableError
+from ortpatch.support.printable import quoted
+
+HAS_ITS_OWN_TAGS = "it chooses the wheel of a release, and an installed ORT has its own"
+_INNER = ("", "capi")  # Where an install's libraries lie.
+
+
+class NoOrtError(UnavailableError):
+    """An environment has none."""
+
+
+@dataclass(frozen=True)
+class Install:
+    folder: Path  # The package `onnxruntime`, or a folder of libraries.
+    environment: Environment | None
+    bundler: str | None = None  # The package, and its version, that brought this ORT along.
+    others: list["Install"] = field(default_factory=list)  # A program there might use one of these instead.
+
+    @cached_property
+    def provider(self) -> Path:
+        for journal in filter(Path.exists, (self.folder / inner / repair_files.JOURNAL for inner in _INNER)):
+            return journal.with_name(packagings.PROVIDER)  # It may be lost, and can then be restored.
+        if self.bundler and not self.has_cuda:
+            core = binary.c_api_in(self.folder)
+            version = " ".join(filter(None, ["ORT", binary.c_api_version(core) if core else None]))
+            raise InputError(
+                f"{self.bundler} bundles its own {version} in {self.folder}. That is for the CPU alone, so "
+                "it builds no cuDNN plans, and there is nothing to repair.",
+                "That package would not use onnxruntime-gpu. For a GPU, take its maker's build for CUDA.",
+            )
+        return binary.provider_in(self.folder, self.folder)
+
+    @cached_property
+    def binary(self) -> Binary:
+        with self.naming_undo():
+            if not self.provider.exists():
+                raise InputError(f"{self.provider} is gone.")
+            return binary.opened(self.folder, self.folder, self.provider, self.environment)
+
+    @contextmanager
+    def naming_undo(self) -> Iterator[None]:
+        """A file of ours that cannot be read needs no download, if the original was kept."""
+        try:
+            yield
+        except InputError as error:
+            if not self.has_backup:
+                raise
+            cure, undo = "Take the repair out, and make it again.", f"ortpatch hotfix --undo {self.where}"
+            raise InputError(error.cause, cure, undo) from None
+
+    @cached_property
+    def record_files(self) -> list[RecordFile]:
+        return record_files.listing(self.provider, self.environment)
+
+    @property
+    def has_backup(self) -> bool:
+        return self.provider.with_name(repair_files.ORIGINAL).exists()
+
+    @property
+    def has_cuda(self) -> bool:
+        found = (path for inner in _INNER for path in (self.folder / inner).glob("*_providers_cuda*.so"))
+        return any(path.name in (packagings.PROVIDER, packagings.PLUGIN) for path in found)
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether it is its environment's own `onnxruntime`, and not one from PYTHONPATH or the system."""
+        environment = self.environment
+        if not environment or self.folder != environment.ort:
+            return False
+        return self.folder.resolve().is_relative_to(environment.prefix.resolve())
+
+    @property
+    def is_from_conda(self) -> bool:
+        return any(record_file.is_conda for record_file in self.record_files)
+
+    @property
+    def where(self) -> str:
+        """The arguments that name it to `hotfix --install` and `inspect`."""
+        if not self.environment or not self.is_imported:
+            return quoted(self.folder)
+        prefix = self.environment.prefix
+        return f"--env {quoted(prefix if environments.is_top(prefix) else self.environment.python)}"
+
+    def how_to_repair(self, level: Level | None) -> str:
+        return f"ortpatch hotfix --install{f' --{level}' * (level in ('fast', 'fastest'))} {self.where}"
+
+    def how_to_reinstall(self) -> str:
+        if not self.environment or not self.is_imported:
+            return f"Reinstall the package that holds {self.folder}."
+        if self.is_from_conda:
+            prefix = quoted(self.environment.prefix)
+            return f"Reinstall it: conda install -p {prefix} --force-reinstall onnxruntime"
+        version = binary.ort_version(self.binary) or "0"
+        if not SpecifierSet(binary.ON_PYPI.get(self.binary.cuda_major, "<0")).contains(version):
+            return f"Reinstall the wheel that {self.folder} came from."
+        wanted = ["--force-reinstall", "--no-deps", f"{binary.PROJECT}==={version}"]
+        return f"Reinstall it: {environments.pip(self.environment, 'install', *wanted)}"
+
+    def in_words(self) -> str:
+        if self.has_cuda and any(map(packagings.is_plugin, self.folder.glob("*_providers_cuda*.so"))):
+            return f"{self.bundler} is ORT's CUDA plugin, in {self.folder}"
+        kind = "an ORT for CUDA" if self.has_cuda else "an ORT for the CPU alone"
+        return (
+            f"{self.bundler} bundles {kind} in {self.folder}" if self.bundler else f"{self.folder} is {kind}"
+        )
+
+
+def in_environment(place: Path | None, as_run: bool) -> Install:
+    """That of `place`, or else of the first environment at hand that has one. `as_run` follows PYTHONPATH."""
+    if not place:
+        for environment in environments.at_hand():
+            if found := _all_in(environment):
+                return _first(found)
+        raise NoOrtError(
+            "No onnxruntime is installed here.",
+            "Activate its environment, or name that with --env .venv. Or name a target, such as 1.28.0.",
+        )
+    environment = environments.named(place, as_run)
+    if not (found := _all_in(environment)):
+        raise NoOrtError(
+            f"No onnxruntime is installed in {place}.",
+            "Name another environment with --env, or install it.",
+            environments.pip(environment, "install", binary.PROJECT),
+        )
+    meant = [one for one in found if place.resolve().is_relative_to(one.folder.resolve())]
+    return _first(meant or found)
+
+
+def at(folder: Path) -> Install:
+    """The one ORT in this folder."""
+    folder = folder.absolute()
+    beside = binary.provider_in(folder, folder).parent
+    return Install(
+        package if (package := _package_of(beside)) != beside else folder, environments.containing(folder)
+    )
+
+
+def _package_of(libraries: Path) -> Path:
+    is_package = libraries.name == "capi" and (libraries.parent / "__init__.py").is_file()
+    return libraries.parent if is_package else libraries
+
+
+def _all_in(environment: Environment) -> list[Install]:
+    found = [Install(environment.ort, environment)] if environment.ort else []
+    importable = {site.resolve() / "onnxruntime" for site in environment.sites}  # The first hides the rest.
+    for folder, record_file in record_files.ort_folders(environment).items():
+        bundled = Install(_package_of(folder), environment, record_file.package)
+        # Some libraries only use ORT, and are named after it.
+        if folder.parent not in importable and (bundled.has_cuda or binary.c_api_in(folder)):
+            found.append(bundled)
+    return found
+
+
+def _first(found: list[Install]) -> Install:
+    first, *others = sorted(found, key=lambda install: not install.has_cuda)
+    return Install(first.folder, first.environment, first.bundler, others)

@@ -1,0 +1,50 @@
+"""The CPU and GPU packages of ORT install the same files, and no installer objects."""
+
+import csv
+from pathlib import Path
+
+from ortpatch.ort import environments
+from ortpatch.support.errors import NotObservableError
+from ortpatch.support.printable import quoted, typed
+
+
+def require_whole(site: Path) -> None:
+    records = sorted(site.glob("onnxruntime_gpu-*.dist-info/RECORD"))
+    if not records:
+        return
+    cpu = [_version(info) for info in site.glob("onnxruntime-*.dist-info")]
+    rows = filter(None, csv.reader(records[-1].read_text(errors="replace").splitlines()))
+    cores = {site / row[0]: row[-1] for row in rows if "pybind11_state." in row[0]}
+    version = _version(records[-1].parent)
+    if not all(map(Path.is_file, cores)):
+        cause = (
+            f"Files of onnxruntime-gpu {version} are gone from {site}, as when onnxruntime is uninstalled."
+        )
+    elif cpu and any(size and size != str(core.stat().st_size) for core, size in cores.items()):
+        cause = (
+            f"The CPU package, onnxruntime {cpu[0]}, has overwritten onnxruntime-gpu {version} in {site}. "
+            "Everything there runs on the CPU."
+        )
+    else:
+        return
+    raise NotObservableError(
+        cause, _cure(site, "YOUR_WHEEL" if "+" in version else f"onnxruntime-gpu=={version}")
+    )
+
+
+def _cure(site: Path, wanted: str) -> str:
+    environment = environments.containing(site)
+    if not environment or not site.is_relative_to(environment.prefix):
+        return f"Install it there again: {typed(['pip', 'install', '--upgrade', '--target', site, wanted])}"
+    remove = environments.pip(environment, "uninstall", "-y", "onnxruntime", "onnxruntime-gpu")
+    return (
+        f"With pip: {remove} && {environments.pip(environment, 'install', wanted)}\n"
+        "With uv: under [tool.uv] in pyproject.toml, add\n"
+        "  override-dependencies = [\"onnxruntime; sys_platform == 'never'\"]\n"
+        f"and run, beside that file: UV_PROJECT_ENVIRONMENT={quoted(environment.prefix)} "
+        "uv sync --reinstall-package onnxruntime-gpu"
+    )
+
+
+def _version(dist_info: Path) -> str:
+    return dist_info.stem.partition("-")[2]

@@ -1,0 +1,88 @@
+"""Packagings that cannot be read or repaired as they are, each with the way round."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ortpatch.ort import elf
+from ortpatch.support.errors import FREEZE_AGAIN, InputError
+
+PROVIDER = "libonnxruntime_providers_cuda.so"
+PLUGIN, _PLUGIN_PACKAGE = "libonnxruntime_providers_cuda_plugin.so", "onnxruntime_ep_cuda"
+_IN_A_JAR = "ai/onnxruntime/native/"
+_INSTALL_IN_CONDA = "Install it, then run: ortpatch hotfix --install --env ENVIRONMENT"
+
+
+def require_archive(file: Path) -> None:
+    with file.open("rb") as stream:
+        is_elf = stream.read(4) == b"\x7fELF"
+    if file.suffix == ".conda":
+        raise InputError(f"{file} is a conda package, which runs only in its environment.", _INSTALL_IN_CONDA)
+    if is_elf and ".so" in file.suffixes:
+        raise InputError(f"{file} is a single library.", "Give the folder that holds it and ORT's others.")
+    if is_elf:
+        raise InputError(f"{file} is a program, such as an application frozen into one file.", FREEZE_AGAIN)
+
+
+def require_repairable(archive: Path, root: Path, provider: Path) -> None:
+    """For an archive that is unpacked at `root`."""
+    if _IN_A_JAR in str(provider.relative_to(root)):
+        raise InputError(
+            f"Java unpacks the libraries of {archive.name} by name, and would leave the repair's own behind.",
+            f"Unpack it, repair its folder under {_IN_A_JAR}, and run Java with "
+            "-Donnxruntime.native.path set to the repaired folder.",
+        )
+    if any(root.glob("*.nuspec")):
+        raise InputError(
+            f"{archive.name} is a NuGet package, and a changed one would fail its signature and hash.",
+            "Run `dotnet publish -r linux-x64`, then: ortpatch hotfix --install PUBLISHED_FOLDER",
+        )
+    if (root / "info/index.json").is_file():
+        raise InputError(
+            f"{archive.name} is a conda package, which lists its files' hashes.", _INSTALL_IN_CONDA
+        )
+
+
+def is_plugin(provider: Path) -> bool:
+    """Later builds of the plugin have the provider's name, and lack the function by which ORT loads that."""
+    return (
+        provider.name == PLUGIN
+        or _PLUGIN_PACKAGE in provider.parts
+        or (elf.exports(provider, "CreateEpFactories") and not elf.exports(provider, "GetProvider"))
+    )
+
+
+def plugin_refusal(given: Path) -> InputError:
+    return InputError(
+        f"{given} is ORT's CUDA plugin, which a program registers with an ORT. ortpatch can neither count "
+        "nor repair it.",
+        "Use onnxruntime-gpu in place of the plugin and the CPU package, and repair that.",
+    )
+
+
+def why_no_provider(given: Path, names: Sequence[str]) -> InputError:
+    """For something that holds these files."""
+    if any(Path(name).name == PLUGIN for name in names):
+        return plugin_refusal(given)
+    if renamed := [name for name in names if re.search(r"_providers_cuda(?!_hotfix)[^/]*\.so", name)]:
+        return InputError(
+            f"{given} has its CUDA provider under another name, {Path(renamed[0]).name}.",
+            f"If ORT is to load it, name it {PROVIDER}. If your ORT was built to load that other name, "
+            "build it with the `fast` patches.",
+        )
+    if any(name.endswith("onnxruntime_binding.node") for name in names):
+        return InputError(
+            f"{given} is onnxruntime-node, which downloads its CUDA provider only as it is installed.",
+            "Install it with CUDA, then run: ortpatch hotfix --install node_modules/onnxruntime-node",
+        )
+    if any(name.endswith(".nuspec") for name in names):
+        return InputError(
+            f"{given} is a NuGet package with no CUDA provider for Linux.",
+            "That is in Microsoft.ML.OnnxRuntime.Gpu.Linux. Publish your application, and give its folder.",
+        )
+    if any(name.endswith((".dll", ".pyd", ".dylib")) for name in names):
+        return InputError(f"{given} is for Windows or macOS.", "ortpatch works on Linux builds.")
+    what = "is a CPU-only ORT: it" if any("onnxruntime" in name for name in names) else "is not ORT: it"
+    return InputError(
+        f"{given} {what} has no {PROVIDER}.", "Use onnxruntime-gpu, or a C API archive for GPUs."
+    )

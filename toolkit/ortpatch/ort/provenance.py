@@ -1,0 +1,29 @@
+"""Where a binary keeps its provenance: in a wheel's `.dist-info`, else beside the provider."""
+
+import zipfile
+from pathlib import Path
+
+from ortpatch.formats.provenance import Provenance
+from ortpatch.ort.binary import Binary
+
+FILE = "ortpatch.json"
+
+
+def dump(provenance: Provenance) -> bytes:
+    return provenance.model_dump_json(indent=2).encode() + b"\n"
+
+
+def of_wheel(wheel: Path) -> Provenance:
+    """Without unpacking it."""
+    with zipfile.ZipFile(wheel) as zipped:
+        (name,) = (name for name in zipped.namelist() if name.endswith(f".dist-info/{FILE}"))
+        return Provenance.model_validate_json(zipped.read(name))
+
+
+def read(binary: Binary) -> Provenance | None:
+    files = [binary.provider.with_name(FILE)]
+    if binary.python_module:
+        files += sorted(binary.python_module.parents[2].glob(f"onnxruntime*.dist-info/{FILE}"))
+    for file in filter(Path.is_file, files):
+        return Provenance.from_file(file, "ortpatch's provenance", "Make the binary again.")
+    return None

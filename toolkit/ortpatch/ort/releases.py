@@ -1,0 +1,48 @@
+"""Official wheels. One release may have a wheel for each CUDA, under one name on different indexes."""
+
+from pathlib import Path
+
+from ortpatch.config.settings import BuildSettings, RemoteSettings, Tags
+from ortpatch.fetch.index import Index
+from ortpatch.ort import binary
+from ortpatch.support import progress
+from ortpatch.support.errors import UnavailableError
+
+
+def wheel(usual: Index, settings: BuildSettings, version: str, cuda: int | None) -> Path:
+    """From the build's own index if it has one. Otherwise from the user's, or else from that CUDA's feed."""
+    tags = settings.tags
+    if not cuda:
+        return _download(usual, version, tags)
+    try:
+        return _for_cuda(usual, version, tags, cuda)
+    except UnavailableError as error:
+        if settings.index:
+            raise UnavailableError(error.cause, "Correct this build's `index`, or remove it.") from None
+        of_usual = error.cause
+    url = usual.remotes().feed_for(cuda)
+    progress.note(f"{of_usual.splitlines()[0]} Trying the feed for CUDA {cuda}.")
+    try:
+        return _for_cuda(
+            Index(usual.store, lambda: RemoteSettings(index=url), alone=True), version, tags, cuda
+        )
+    except UnavailableError as error:
+        cure = f"Choose another release, or name an index that has it as `remotes: cuda{cuda}_index`."
+        raise UnavailableError(
+            f"No wheel of ORT {version} for CUDA {cuda} could be had.\n"
+            f"From your index: {of_usual}\nFrom the feed for CUDA {cuda}: {error.cause}",
+            error.cure if usual.store.offline else cure,
+        ) from None
+
+
+def _download(index: Index, version: str, tags: Tags) -> Path:
+    return index.wheel(binary.PROJECT, index.complete(binary.PROJECT, version, tags), tags)
+
+
+def _for_cuda(index: Index, version: str, tags: Tags, cuda: int) -> Path:
+    """Nothing in a wheel's name tells its CUDA, so its provider is read."""
+    path = _download(index, version, tags)
+    own = binary.open_binary(index.store, path).cuda_major
+    if own != cuda:
+        raise UnavailableError(f"The index's wheel of ORT {version} is {binary.for_cuda(own)}.")
+    return path

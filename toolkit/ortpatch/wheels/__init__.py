@@ -1,1 +1,0 @@
-"""ORT binaries: download, read, repair, graft and repack."""

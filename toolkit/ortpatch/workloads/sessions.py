@@ -1,0 +1,46 @@
+"""A session to run, and how to make its inputs. The worker imports this, so it stays light."""
+
+import itertools
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """How to make one input: from an .npz file, from given values, or at random."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    npz_file: str | None = None
+    values: tuple[float, ...] | None = None
+    bounds: tuple[float, float] | None = None
+
+
+Feed = tuple[Tensor, ...]
+SEARCH = "cudnn_conv_algo_search"
+ATTENTION_VARIABLE = "ORT_ENABLE_CUDNN_FLASH_ATTENTION"  # At 0, attention runs on ORT's own kernels.
+
+
+def bars_tf32(options: dict[str, str]) -> bool:
+    """Unrepaired ORT may then still use TF32 in its HEURISTIC search."""
+    return options.get("use_tf32", "").lower() in ("0", "false")
+
+
+@dataclass(frozen=True)
+class SessionSpec:
+    """One session and its runs."""
+
+    model: str
+    outputs: tuple[str, ...]
+    warmup: tuple[Feed, ...]
+    runs: tuple[Feed, ...]
+    options: dict[str, str] = field(default_factory=dict)
+    optimization: str = "basic"
+    seed: int = 0
+    keep_outputs: bool = False
+    deterministic: bool = False
+    turns: tuple[int, ...] = ()  # How many of `runs` make up each run of a model that loops, if not one.
+
+    def whole_runs(self) -> list[tuple[Feed, ...]]:
+        feeds = iter(self.runs)
+        return [tuple(itertools.islice(feeds, count)) for count in self.turns or [1] * len(self.runs)]
