@@ -29,7 +29,8 @@ def check(session: nox.Session, *command: str) -> None:
 
 def install_from_debian(session: nox.Session, packages: dict[str, str]) -> None:
     """`packages` gives the package of each program."""
-    if missing := [package for program, package in packages.items() if not shutil.which(program)]:
+    missing = [package for program, package in packages.items() if not shutil.which(program)]
+    if missing:
         if os.geteuid():
             session.error(f"Install these packages first: {' '.join(missing)}")
         session.run("apt-get", "update", "-qq", external=True)

@@ -38,5 +38,6 @@ def inside(root, folder, command, shared=()):
 
 
 if __name__ == "__main__":
-    create(top := Path(sys.argv[1]).absolute())
+    top = Path(sys.argv[1]).absolute()
+    create(top)
     sys.exit(subprocess.call(inside(top, Path.cwd(), sys.argv[2:])))

@@ -51,7 +51,7 @@ def test_each_level_counts_as_on_x86(ortpatch, release, tmp_path):
     print(release, counts["aarch64"])
     assert counts["aarch64"] == counts["x86_64"]
     assert [counts["aarch64"]["fastconformer", name] for name in ("stock", *LEVELS)] == [
-        (4 * 77 * (release == "1.29.0"), 4 * 77),
+        (4 * 77 if release == "1.29.0" else 0, 4 * 77),
         (0, 4 * 77),
         (0, 4 * 8),
         (0, 4 * 8),

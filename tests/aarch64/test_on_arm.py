@@ -66,15 +66,15 @@ def test_from_affected_to_repaired_and_back(arm):
         return counted["shape_changes"]["queries"], counted["shape_changes"]["plans"]
 
     (package,) = arm.home.glob("env/lib/*/site-packages/onnxruntime")
-    found = arm.ortpatch("inspect --env env")
-    assert (found["platform"], found["affected"], on_shape_changes()) == ("aarch64", True, (46, 46))
+    inspection = arm.ortpatch("inspect --env env")
+    assert inspection["platform"] == "aarch64"
+    assert inspection["affected"] is True
+    assert on_shape_changes() == (46, 46)
     before = installs.contents(package / "capi")
     assert arm.ortpatch("doctor --env env")["next"].startswith("ortpatch hotfix --install --fastest")
     assert arm.ortpatch("hotfix --install --fastest --env env")["status"] == "repaired"
-    assert (arm.ortpatch("inspect --env env --expect fastest")["affected"], on_shape_changes()) == (
-        False,
-        (0, 28),
-    )
+    assert arm.ortpatch("inspect --env env --expect fastest")["affected"] is False
+    assert on_shape_changes() == (0, 28)
     assert arm.ortpatch("hotfix --undo --env env")["status"] == "restored"
     assert installs.contents(package / "capi") == before
 

@@ -60,7 +60,8 @@ def test_inspect(ortpatch, expected):
     assert 90 in found["architectures"]
     # A key with stray bytes in it can cost a length more than one plan.
     queries, plans = found["attention"].values()
-    assert (queries, plans >= 4) == (2 * plans, expected[0] >= "1.28")
+    assert queries == 2 * plans
+    assert (plans >= 4) == (expected[0] >= "1.28")
 
 
 def test_no_option_changes_the_count_and_the_search_mode_reaches_cudnn(ortpatch):
@@ -92,7 +93,8 @@ def test_no_option_changes_the_count_and_the_search_mode_reaches_cudnn(ortpatch)
         (154, "FALLBACK"),
     }
     misspelt = ortpatch(*base, "--option", "use_tf23=0")
-    assert (misspelt.status, "use_tf23" in misspelt.json["results"][0]["message"]) == (3, True)
+    assert misspelt.status == 3
+    assert "use_tf23" in misspelt.json["results"][0]["message"]
 
 
 def test_every_conformance_case_reaches_cudnn_in_each_search(ortpatch):

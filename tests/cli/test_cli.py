@@ -26,7 +26,9 @@ def test_help_has_two_groups_and_cuts_off_no_summary(ortpatch, monkeypatch, colu
         r"Fixing your own ORT:|Building and comparing ORT:", ortpatch("--help").out
     )
     fixers, builders = (re.findall(r"(?m)^  ([a-z]+)  ", text) for text in (fixing, building))
-    assert ("hotfix" in fixers, "build" in builders, len({*fixers, *builders})) == (True, True, 16)
+    assert "hotfix" in fixers
+    assert "build" in builders
+    assert len({*fixers, *builders}) == 16
     assert "..." not in fixing + building
 
 
@@ -60,7 +62,8 @@ def test_bad_arguments_exit_2(ortpatch, arguments):
 def test_an_unsupported_system_is_told_at_once(ortpatch, monkeypatch):
     monkeypatch.setattr("platform.system", lambda: "Darwin")
     finished = ortpatch("matrix")
-    assert (finished.status, "runs on x86_64 or aarch64 Linux" in finished.err) == (3, True)
+    assert finished.status == 3
+    assert "runs on x86_64 or aarch64 Linux" in finished.err
 
 
 def test_cache_shows_and_prunes_but_not_under_another_run(ortpatch, store):
@@ -74,7 +77,8 @@ def test_cache_shows_and_prunes_but_not_under_another_run(ortpatch, store):
     assert 1000 <= ortpatch("cache", "prune", "--older-than", "30", "--json").json["freed_bytes"] < 2000
     with store.in_use():
         other = ortpatch("cache", "prune")
-    assert (other.status, "Another run is using" in other.err) == (3, True)
+    assert other.status == 3
+    assert "Another run is using" in other.err
     assert sorted(path.name for path in store.root.glob("trees/*")) == ["new", "new.json"]
     assert ortpatch("cache", "prune", "../x").status == 2
 
@@ -95,7 +99,8 @@ def test_progress_is_live_on_a_terminal_and_plain_in_ci(tmp_path, on_terminal):
         [sys.executable, "-m", "ortpatch", "inspect", toy_ort.wheel(tmp_path)], stderr=writer, env=env
     ):
         shown = os.read(reader, 4096)
-    assert (b"\x1b[" in shown, b"::group::Unpacking" in shown) == (on_terminal, not on_terminal)
+    assert (b"\x1b[" in shown) == on_terminal
+    assert (b"::group::Unpacking" in shown) != on_terminal
 
 
 def test_verbose_shows_commands_that_can_be_typed(ortpatch, tree):
@@ -103,7 +108,9 @@ def test_verbose_shows_commands_that_can_be_typed(ortpatch, tree):
     assert "$ " not in quiet.err
     for arguments in (["-v", "patch"], ["patch", "--verbose"]):
         loud = ortpatch(*arguments, "--source", tree, "--check")
-        assert (loud.out, " git " in loud.err, loud.err.startswith("$ ")) == (quiet.out, True, True)
+        assert loud.out == quiet.out
+        assert " git " in loud.err
+        assert loud.err.startswith("$ ")
     words = ["printf", "%s", "it's $HOME; two words"]
     shown = ortpatch("count", "-v", "--", *words).err.splitlines()[-2].strip().removeprefix("$ ")
     assert shlex.split(shown)[-3:] == words
@@ -149,11 +156,10 @@ def test_releases_are_had_beside_a_strangers_file_but_not_beside_a_broken_index(
     for broken in (b"builds: {a: [\nremotes: {index: 'https://feed.invalid'}", b"\xff\x00\xfe"):
         matrix_file(broken)
         refused = ortpatch("hotfix", "1.28.0")
-        assert (refused.status, "matrix.yaml:" in refused.err, "another folder" in refused.err) == (
-            2,
-            True,
-            True,
-        )
+        assert refused.status == 2
+        assert "matrix.yaml:" in refused.err
+        assert "another folder" in refused.err
     assert ortpatch("count", "--", "true").status == 0
     local = ortpatch("hotfix", wheel)
-    assert (local.status, "matrix.yaml" in local.err) == (0, False)
+    assert local.status == 0
+    assert "matrix.yaml" not in local.err

@@ -112,7 +112,8 @@ def test_killed_while_compiling(ortpatch, toy_build, how):
     errors = kill(running, lambda: toy_build.fault.read_text() == "hanging", how)
     assert "Traceback" not in errors
     resumed = ortpatch("build", "--source", toy_build.source)
-    assert (resumed.status, "Configuring" in resumed.err) == (0, False)
+    assert resumed.status == 0
+    assert "Configuring" not in resumed.err
 
 
 def test_killed_while_repacking(ortpatch, tmp_path):

@@ -63,12 +63,15 @@ def test_a_flag_that_cannot_act_is_refused_and_nothing_is_written(ortpatch, thin
     before = sorted(Path().iterdir())
     for call, flag in IDLE.items():
         finished = ortpatch(*call.split())
-        assert (finished.status, f"error: {flag} cannot act here: " in finished.err) == (2, True), call
+        assert finished.status == 2, call
+        assert f"error: {flag} cannot act here: " in finished.err, call
     for call in ("report stored --file matrix.yaml", "cache --file matrix.yaml", "record --file m -- true"):
         finished = ortpatch(*call.split())
-        assert (finished.status, "No such option" in finished.err) == (2, True), call
+        assert finished.status == 2, call
+        assert "No such option" in finished.err, call
     misspelt = ortpatch("cache", "show", "wrok")
-    assert (misspelt.status, "Did you mean 'work'" in misspelt.err) == (2, True)
+    assert misspelt.status == 2
+    assert "Did you mean 'work'" in misspelt.err
     assert sorted(Path().iterdir()) == before
 
 
@@ -86,7 +89,8 @@ def test_a_call_that_gets_what_it_asks_for_has_no_warning(ortpatch, things, tmp_
         "cache prune --older-than 3",
     ):
         finished = ortpatch(*call.split())
-        assert (finished.status, "warning" in finished.err) == (0, False), call
+        assert finished.status == 0, call
+        assert "warning" not in finished.err, call
 
 
 def test_a_matrix_file_runs_with_its_idle_keys(ortpatch, things, matrix_file):
@@ -125,13 +129,16 @@ def test_a_tilde_is_the_home_folder_in_every_path(ortpatch, things, tmp_path, mo
         "inspect ~/tree",
     ):
         assert ortpatch(*call.split()).status == 0, call
-    assert (list(Path().iterdir()), len(list(home.glob("[1-7]"))), (home / "cache").is_dir()) == ([], 7, True)
+    assert list(Path().iterdir()) == []
+    assert len(list(home.glob("[1-7]"))) == 7
+    assert (home / "cache").is_dir()
 
 
 def test_a_folder_named_tilde_is_not_the_home_folder(ortpatch, things, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     wheel = Path(ortpatch("hotfix", "toy.whl", "--out", "./~/x", "--json").json["output"])
-    assert (wheel.parent.samefile("~/x"), ortpatch("inspect", f"./~/x/{wheel.name}").status) == (True, 0)
+    assert wheel.parent.samefile("~/x")
+    assert ortpatch("inspect", f"./~/x/{wheel.name}").status == 0
 
 
 def test_no_model_is_dropped_in_silence(ortpatch, things):
@@ -147,13 +154,16 @@ def test_no_model_is_dropped_in_silence(ortpatch, things):
 def test_an_export_warns_of_what_a_run_would_refuse(ortpatch, things, matrix_file, more, shape, fault):
     matrix_file(f"builds: {{a: {{wheel: toy.whl, {more}}}}}")
     finished = ortpatch("matrix", "--model", "plain.onnx", "--shape", shape, "--export", "e")
-    assert (finished.status, fault in finished.err) == (0, True)
+    assert finished.status == 0
+    assert fault in finished.err
 
 
 def test_an_unknown_users_home_is_no_place_for_the_cache(ortpatch, monkeypatch):
     monkeypatch.setenv("ORTPATCH_CACHE", "~nouser/c")
     finished = ortpatch("cache")
-    assert (finished.status, "ORTPATCH_CACHE" in finished.err, list(Path().iterdir())) == (2, True, [])
+    assert finished.status == 2
+    assert "ORTPATCH_CACHE" in finished.err
+    assert list(Path().iterdir()) == []
 
 
 def test_a_conflict_exits_1_everywhere(ortpatch, toy_build, matrix_file):
@@ -171,4 +181,5 @@ def test_a_conflict_exits_1_everywhere(ortpatch, toy_build, matrix_file):
         ("report", "out"),
     ):
         finished = ortpatch(*call)
-        assert (finished.status, "conflicts" in finished.out + finished.err) == (1, True), call
+        assert finished.status == 1, call
+        assert "conflicts" in finished.out + finished.err, call

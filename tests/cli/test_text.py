@@ -32,8 +32,9 @@ def test_a_lost_answer_is_no_success_and_no_failed_expectation(rest, status, mes
     command = ["bash", "-c", f'"$0" -m ortpatch {rest.replace("$GONE", str(writer))}', sys.executable]
     finished = subprocess.run(command, capture_output=True, text=True, pass_fds=[writer])
     os.close(writer)
-    assert (finished.returncode, message in finished.stderr) == (status, True)
-    assert len(finished.stderr.splitlines()) == 2 * bool(message)
+    assert finished.returncode == status
+    assert message in finished.stderr
+    assert len(finished.stderr.splitlines()) == (2 if message else 0)
 
 
 def test_a_reader_that_is_slow_gets_it_all_through_a_pipe_that_does_not_block():
@@ -91,7 +92,7 @@ def test_odd_names_work_and_are_shown_escaped(ortpatch, tmp_path, name):
         ["hotfix", name, "--out", f"o{name}"],
         ["patch", "v1.28.9", "--source", f"u{name}", "--out", f"k{name}", "--verbose"],
     ):
-        finished = ortpatch(*call, *["--device", "null"] * (call[0] == "bench"))
+        finished = ortpatch(*call, *(["--device", "null"] if call[0] == "bench" else []))
         shown = finished.out + finished.err
         assert (finished.status, printable.visible(shown)) == (0, shown)
     pages = [file.read_bytes().decode() for file in Path(f"r{name}").glob("report.*")]

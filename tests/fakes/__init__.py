@@ -1,1 +1,1 @@
-"""Stand-ins for testing the plumbing. Nothing here says anything about real ORT."""
+"""Toys for testing the plumbing. Nothing here says anything about real ORT."""

@@ -23,7 +23,8 @@ def environment(name="env"):
 
 
 def with_toy(tmp_path, name="env", **kind):
-    zipfile.ZipFile(toy_ort.wheel(tmp_path, **kind)).extractall(site := environment(name))
+    site = environment(name)
+    zipfile.ZipFile(toy_ort.wheel(tmp_path, **kind)).extractall(site)
     (record,) = site.glob("*.dist-info/RECORD")
     record.write_bytes(record.read_bytes().replace(b"\n", b"\r\n"))  # As pip writes it.
     return site
@@ -34,7 +35,8 @@ def package(site, name, files):
     for path, content in files.items():
         (site / path).parent.mkdir(parents=True, exist_ok=True)
         (site / path).write_bytes(content)
-    (info := site / f"{name}-1.0.dist-info").mkdir()
+    info = site / f"{name}-1.0.dist-info"
+    info.mkdir()
     rows = [f"{path},{record_hash(content)},{len(content)}" for path, content in files.items()]
     (info / "RECORD").write_text("\n".join([*rows, f"{info.name}/RECORD,,", ""]))
 

@@ -73,7 +73,8 @@ def eigen_patch(value):
 
 
 def archive(files):
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w:gz") as tar:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as tar:
         for name, text in files.items():
             member = tarfile.TarInfo(f"top/{name}")
             member.size = len(text)
@@ -97,7 +98,8 @@ def toolkit(folder):
 
 def wheel(folder, has_preload_dlls=True):
     members = toy_ort.files(folder / "parts", "1.28.2")
-    members["onnxruntime/__init__.py"] += _PRELOAD_DLLS.encode() * has_preload_dlls
+    if has_preload_dlls:
+        members["onnxruntime/__init__.py"] += _PRELOAD_DLLS.encode()
     members["onnxruntime/capi/_ld_preload.py"] = _PRELOAD.encode()
     module = f"onnxruntime/capi/onnxruntime_pybind11_state{sysconfig.get_config_var('EXT_SUFFIX')}"
     members[module] = toy_ort.library(folder / "module.so", "int unused;").read_bytes()

@@ -42,5 +42,6 @@ def write(name):
     for tensor in model.graph.initializer:
         values = np.full(tuple(tensor.dims), 0.01, onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type))
         tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
-    onnx.save(model, path := Path(f"{name}.onnx"))
+    path = Path(f"{name}.onnx")
+    onnx.save(model, path)
     return path

@@ -63,7 +63,7 @@ def pair(
             name, factor, control = lineup[(order + order // 3) % 3]
             ms = 100 * factor * clock(order) * jitter.lognormvariate(0, noise)
             taken[name].append(
-                sample(ms, 77 * (name == names[0]), round=order // 3, order=order, control=control)
+                sample(ms, 77 if name == names[0] else 0, round=order // 3, order=order, control=control)
             )
         results += [result(name, samples, run, f"model{workload}") for name, samples in taken.items()]
     builds = (

@@ -1,4 +1,4 @@
-"""Stand-ins for nvcc, ninja and ORT's build.py, so that `ortpatch build` runs in a second."""
+"""Toys in place of nvcc, ninja and ORT's build.py, so that `ortpatch build` runs in a second."""
 
 import os
 import shutil

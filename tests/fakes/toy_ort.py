@@ -1,4 +1,4 @@
-"""A tiny stand-in for an ORT wheel. Its provider calls CUDA and cuDNN, rightly or in chosen wrong ways."""
+"""A toy ORT wheel. Its provider calls CUDA and cuDNN, rightly or in chosen wrong ways."""
 
 import base64
 import hashlib
@@ -132,7 +132,7 @@ def provider(
     copying = "\nvoid *memcpy(); void copy(void *a, void *b, long n) { memcpy(a, b, n); }\n"
     return library(
         folder / "libonnxruntime_providers_cuda.so",
-        _PROVIDER_SOURCE + copying + stub * static + (_FATBIN % code_for if code_for else ""),
+        _PROVIDER_SOURCE + copying + (stub if static else "") + (_FATBIN % code_for if code_for else ""),
         *defines,
         *links,
         *flags,

@@ -98,7 +98,8 @@ def make(folder):
             archive, cmake = folder / "archives" / path, newer_ort.CMAKE_LISTS.get(name)
             pack(folders[name], archive, {"CMakeLists.txt": cmake} if cmake else {})
             pinned = pinned._replace(sha1=digest(archive, "sha1"))
-        pins += [pinned] * (name not in ("utf8_range", "pytorch_cpuinfo"))
+        if name not in ("utf8_range", "pytorch_cpuinfo"):
+            pins.append(pinned)
     (repository / pin.DEPS).write_text("".join(";".join(pinned) + "\n" for pinned in pins))
 
     def git(*arguments):

@@ -44,8 +44,9 @@ class Contents(Record):
 
 def cache(prune: bool, kinds: Sequence[str], older_than: float) -> Contents:
     store = Store.open()
-    for kind in (kind for kind in kinds if kind not in KINDS):
-        raise InputError(f"The cache has no kind {kind!r}.", suggest(kind, KINDS))
+    for kind in kinds:
+        if kind not in KINDS:
+            raise InputError(f"The cache has no kind {kind!r}.", suggest(kind, KINDS))
     freed = _prune(store, kinds, older_than) if prune else 0
     rows = [row for row in _usage(store) if prune or not kinds or row.kind in kinds]
     return Contents(path=store.root, bytes=sum(row.bytes for row in rows), freed_bytes=freed, kinds=rows)
@@ -64,11 +65,12 @@ def _prune(store: Store, kinds: Sequence[str], older_than_days: float) -> int:
     """Returns the bytes freed."""
     cutoff, freed = time.time() - older_than_days * 86400, 0
     with store.in_use(alone=True):
-        for paths in (paths for kind in kinds or KINDS for paths in _entries(store, kind).values()):
-            if all(path.stat().st_mtime <= cutoff for path in paths if path.exists()):
-                for path in paths:
-                    freed += _size(path)
-                    remove(path)
+        for kind in kinds or KINDS:
+            for paths in _entries(store, kind).values():
+                if all(path.stat().st_mtime <= cutoff for path in paths if path.exists()):
+                    for path in paths:
+                        freed += _size(path)
+                        remove(path)
     return freed
 
 

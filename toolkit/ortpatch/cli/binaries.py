@@ -1,12 +1,16 @@
 """Commands that work on binaries."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
 from ortpatch.ort import query_cost
+
+if TYPE_CHECKING:
+    from ortpatch.checks.inspection import Inspection
 
 _ADVICE = {
     "queries": "A new shape's time goes mostly into cuDNN plans. For convolutions, add --fast or --fastest.",
@@ -72,10 +76,11 @@ def hotfix(**given: Any) -> None:
         output.say(_ATTENTION_IS_LEFT)
     if result.installed:
         output.say(f"Repaired {result.output} in place. Installing ORT again removes the repair.")
-        expect = f" --expect {result.level.replace('queries', 'clean')}"
-        # Where only attention had queries, the unrepaired ORT is `clean` too.
-        is_a_check = result.level != "queries" or result.before.queries > 0
-        output.say(f"  To check it:  ortpatch inspect {result.where}{expect * is_a_check}")
+        check = f"ortpatch inspect {result.where}"
+        # Where only attention had queries, the unrepaired ORT is `clean` too, so that would show nothing.
+        if result.level != "queries" or result.before.queries:
+            check += f" --expect {result.level.replace('queries', 'clean')}"
+        output.say(f"  To check it:  {check}")
         if result.can_undo:
             output.say(f"  To restore:   ortpatch hotfix {result.where} --undo")
     elif result.output:
@@ -110,36 +115,57 @@ def inspect(**given: Any) -> int:
       ortpatch inspect --expect fast --expect same-bytes
     """
     from ortpatch.api.inspect import inspect
+
+    inspection = inspect(**given)
+    if not output.as_json(inspection):
+        output.fields(_inspection_rows(inspection))
+    return inspection.exit_status
+
+
+def _inspection_rows(inspection: "Inspection") -> dict[str, object]:
     from ortpatch.measure.devices import STANDS_FOR
 
-    found = inspect(**given)
-    if not output.as_json(found):
-        evidence = (
-            f" ({found.queries} queries and {found.plans} plans, "
-            f"for {found.convolutions} convolutions and {found.shape_changes} shape changes)"
+    rows: dict[str, object] = {
+        "Target": inspection.target,
+        "ORT": inspection.ort_version,
+        "Commit": inspection.ort_commit,
+        "cuDNN frontend": inspection.cudnn_frontend,
+    }
+    if inspection.kind == "binary":
+        rows["Platform"] = inspection.platform
+        rows["CUDA"] = inspection.cuda_major
+        rows["Architectures"] = [f"sm_{arch}" for arch in inspection.architectures] or None
+    affected = output.word(inspection.affected)
+    if inspection.queries is not None:
+        affected += (
+            f" ({inspection.queries} queries and {inspection.plans} plans, "
+            f"for {inspection.convolutions} convolutions and {inspection.shape_changes} shape changes)"
         )
-        rows: dict[str, object] = {"Target": found.target, "ORT": found.ort_version}
-        rows |= {"Commit": found.ort_commit, "cuDNN frontend": found.cudnn_frontend}
-        if found.kind == "binary":
-            rows |= {
-                "Platform": found.platform,
-                "CUDA": found.cuda_major,
-                "Architectures": [f"sm_{arch}" for arch in found.architectures] or None,
-            }
-        rows["Convolutions affected"] = output.word(found.affected) + evidence * (found.queries is not None)
-        if found.kind == "binary":
-            rows["Attention in fp16"] = found.attention and (
-                f"{found.attention.queries} queries and {found.attention.plans} plans, "
-                f"for {found.shape_changes} new lengths"
-            )
-            rows["Counted on"] = f"the null device, as {STANDS_FOR}" * (found.queries is not None)
-            age = "It is outdated: another version of ortpatch made it." * found.outdated
-            more = (found.fault and f"Above all, {found.fault}.", found.lowered and f"{found.lowered}.")
-            rows["Hotfix"] = "\n".join(filter(None, [_LEVELS[found.hotfix], age, *more]))
-        rows["Cost of queries"] = found.query_cost
-        extras = {"False claims": "\n".join(found.discrepancies), "Notes": "\n".join(found.notes)}
-        output.fields(rows | {"Patches": found.patches} | extras | {"Expected": found.unmet or ""})
-    return found.exit_status
+    rows["Convolutions affected"] = affected
+    if inspection.kind == "binary":
+        rows["Attention in fp16"] = inspection.attention and (
+            f"{inspection.attention.queries} queries and {inspection.attention.plans} plans, "
+            f"for {inspection.shape_changes} new lengths"
+        )
+        if inspection.queries is not None:
+            rows["Counted on"] = f"the null device, as {STANDS_FOR}"
+        rows["Hotfix"] = "\n".join(_about_the_repair(inspection))
+    rows["Cost of queries"] = inspection.query_cost
+    rows["Patches"] = inspection.patches
+    rows["False claims"] = "\n".join(inspection.discrepancies)
+    rows["Notes"] = "\n".join(inspection.notes)
+    rows["Expected"] = inspection.unmet or ""
+    return rows
+
+
+def _about_the_repair(inspection: "Inspection") -> Iterator[str]:
+    yield _LEVELS[inspection.hotfix]
+    if inspection.outdated:
+        yield "It is outdated: another version of ortpatch made it."
+    if inspection.fault:
+        yield f"Above all, {inspection.fault}."
+    if inspection.lowered:
+        yield f"{inspection.lowered}."
 
 
 @click.command(cls=Command)
@@ -158,12 +184,15 @@ def bisect(good: str, bad: str, **given: Any) -> None:
     """
     from ortpatch.api.bisect import bisect
 
-    found = bisect(good=good, bad=bad, **given)
-    if not output.as_json(found):
-        output.table("Null device", ["Version", "Queries"], found.queries.items(), 1)
-        rows: dict[str, object] = {f"Last like {good}": found.last_good, f"First like {bad}": found.first_bad}
-        rows["The change is a"] = found.change
-        output.fields(rows | {"Or it is in one of these, which were skipped": found.undecided or ""})
+    bisection = bisect(good=good, bad=bad, **given)
+    if not output.as_json(bisection):
+        output.table("Null device", ["Version", "Queries"], bisection.queries.items(), 1)
+        rows: dict[str, object] = {
+            f"Last like {good}": bisection.last_good,
+            f"First like {bad}": bisection.first_bad,
+        }
+        rows["The change is a"] = bisection.change
+        output.fields(rows | {"Or it is in one of these, which were skipped": bisection.undecided or ""})
         output.say(query_cost.in_words())
 
 
@@ -182,17 +211,17 @@ def verify(**given: Any) -> int:
     """
     from ortpatch.api.verify import verify
 
-    found = verify(**given)
-    if not output.as_json(found):
-        calls, failures = sum(found.calls.values()), found.calls.get("failure", 0)
-        output.say(f"On the null device, A makes {calls:,} calls in {found.sessions} sessions.")
+    verification = verify(**given)
+    if not output.as_json(verification):
+        calls, failures = sum(verification.calls.values()), verification.calls.get("failure", 0)
+        output.say(f"On the null device, A makes {calls:,} calls in {verification.sessions} sessions.")
         output.say(f"{failures} of those end in an error of ORT's, which B must repeat.")
-        if found.held_to_heuristic:
+        if verification.held_to_heuristic:
             output.say("One is `fastest`, so the other ran the search that it ends in: mostly HEURISTIC.")
-        output.say(f"B differs in {len(found.differing) or 'none'} of the sessions.")
-        for name in found.differing[:10]:
+        output.say(f"B differs in {len(verification.differing) or 'none'} of the sessions.")
+        for name in verification.differing[:10]:
             output.say(f"  {name}")
-    return int(bool(found.differing))
+    return int(bool(verification.differing))
 
 
 @click.command(cls=Command)
@@ -208,9 +237,9 @@ def stress(**given: Any) -> int:
     """
     from ortpatch.api.verify import stress
 
-    found = stress(**given)
-    if not output.as_json(found):
-        for item in found.results:
+    stressed = stress(**given)
+    if not output.as_json(stressed):
+        for item in stressed.results:
             outcome = "no crash, outputs unchecked" if item.wrong is None else f"{item.wrong} wrong"
-            output.say(f"{item.check}: {item.runs} runs on the {found.device} device, {outcome}")
-    return int(any(item.wrong for item in found.results))
+            output.say(f"{item.check}: {item.runs} runs on the {stressed.device} device, {outcome}")
+    return int(any(item.wrong for item in stressed.results))

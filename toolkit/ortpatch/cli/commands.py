@@ -14,19 +14,31 @@ from ortpatch.version import __version__
 
 _GROUPS = {
     "Fixing your own ORT": [
-        *(upkeep.doctor, measuring.record, measuring.bench, binaries.hotfix),
-        *(binaries.inspect, measuring.count, upkeep.cache),
+        upkeep.doctor,
+        measuring.record,
+        measuring.bench,
+        binaries.hotfix,
+        binaries.inspect,
+        measuring.count,
+        upkeep.cache,
     ],
     "Building and comparing ORT": [
-        *(sources.checkout, sources.patch, sources.build, measuring.matrix, measuring.report),
-        *(binaries.verify, binaries.stress, binaries.bisect, sources.frontend),
+        sources.checkout,
+        sources.patch,
+        sources.build,
+        measuring.matrix,
+        measuring.report,
+        binaries.verify,
+        binaries.stress,
+        binaries.bisect,
+        sources.frontend,
     ],
 }
 
 
 class _Grouped(click.Group):
     def format_commands(self, context: click.Context, formatter: click.HelpFormatter) -> None:
-        """click's own has one list, and cuts a summary off where this wraps it."""
+        """click's own method prints one list of commands, and cuts their summaries short."""
         for title, commands in _GROUPS.items():
             with formatter.section(title):
                 formatter.write_dl([(f"{one.name:<8}", one.get_short_help_str(200)) for one in commands])

@@ -149,10 +149,10 @@ def count(**given: Any) -> int:
     """
     from ortpatch.api.count import count
 
-    found = count(**given, quiet=bool(options.given("json")))
-    if not output.as_json(found):
-        output.say(found.in_words(), err=True)
-    return found.exit_status
+    counted = count(**given, quiet=bool(options.given("json")))
+    if not output.as_json(counted):
+        output.say(counted.in_words(), err=True)
+    return counted.exit_status
 
 
 @click.command(cls=Command, reads_matrix=False, context_settings={"allow_interspersed_args": False})

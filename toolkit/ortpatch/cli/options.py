@@ -77,7 +77,7 @@ class Command(click.Command):
 
     def invoke(self, context: click.Context) -> Any:
         if self.name != "report":
-            platforms.this()  # Before the imports that would fail elsewhere.
+            platforms.this()  # Refuses another system now, before an import of fcntl would fail there.
         if _FILE in self.params:
             context.params["offline"] = bool(given("offline"))
         with progress.listening(display.listener(bool(given("verbose")))):

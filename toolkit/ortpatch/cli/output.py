@@ -48,7 +48,8 @@ def how_to_pin(file: Path) -> None:
         say("To use it, run one of these. uv and poetry pin the file, so keep it with your project.")
         for installer in ("pip install", "uv add", "poetry add"):
             say(f"  {installer} {path}")
-        if pythons := spelling.pythons_of(file.name):
+        pythons = spelling.pythons_of(file.name)
+        if pythons:
             say(f'uv first needs requires-python = "=={pythons[0]}.*" in pyproject.toml.')
 
 
@@ -59,16 +60,16 @@ def table(title: str, columns: list[str], rows: Iterable[Iterable[object]], text
     rendering.show_table(summary.Table(title, columns, cells, text_columns))
 
 
-def report(found: "Report", as_markdown: bool = False) -> int:
+def report(judged: "Report", as_markdown: bool = False) -> int:
     from ortpatch.report import folders, rendering
     from ortpatch.report.summary import summarize
 
     if given("json"):
-        say(folders.to_json(found))
+        say(folders.to_json(judged))
     elif as_markdown:
-        say(rendering.markdown(summarize(found)), nl=False)
+        say(rendering.markdown(summarize(judged)), nl=False)
     else:
-        rendering.show(summarize(found))
-    if found.folder:
-        say(f"Results and reports are in {found.folder}", err=True)
-    return found.exit_status
+        rendering.show(summarize(judged))
+    if judged.folder:
+        say(f"Results and reports are in {judged.folder}", err=True)
+    return judged.exit_status

@@ -27,10 +27,10 @@ def checkout(**given: Any) -> None:
     """
     from ortpatch.api.patch import checkout
 
-    made = checkout(**given)
-    if not output.as_json(made):
-        rows = {"Tree": made.path, "Commit": made.commit, "ORT": made.ort_version}
-        output.fields(rows | {"Frontend pin": made.cudnn_frontend})
+    clone = checkout(**given)
+    if not output.as_json(clone):
+        rows = {"Tree": clone.path, "Commit": clone.commit, "ORT": clone.ort_version}
+        output.fields(rows | {"Frontend pin": clone.cudnn_frontend})
 
 
 @click.command(cls=Command)
@@ -54,17 +54,17 @@ def patch(**given: Any) -> int:
     from ortpatch.api.patch import patch
     from ortpatch.source.patchfile import FIX
 
-    found = patch(**given)
-    if not output.as_json(found):
-        for tree in found.results:
+    patched = patch(**given)
+    if not output.as_json(patched):
+        for tree in patched.results:
             output.say(tree.source)
             for item in tree.patches:
                 output.say(f"  {item.name}: {item.status}" + (f" ({item.detail})" if item.detail else ""))
             if not given["check"]:
                 output.say("\n".join(f"  Wrote {name}" for name in tree.changed) or "  Nothing was changed.")
-        if any(item.name == FIX for tree in found.results for item in tree.patches):
+        if any(item.name == FIX for tree in patched.results for item in tree.patches):
             output.say(f"{FIX} removes queries. {query_cost.in_words()}")
-    return int(any(tree.failed for tree in found.results))
+    return int(any(tree.failed for tree in patched.results))
 
 
 @click.command(cls=Command)
@@ -98,21 +98,21 @@ def build(dependencies: tuple[tuple[str, str], ...], **given: Any) -> None:
     """
     from ortpatch.api.build import Delivery, build
 
-    made = build(dependencies=dict(dependencies), **given)
-    if output.as_json(made):
+    built = build(dependencies=dict(dependencies), **given)
+    if output.as_json(built):
         return
-    if isinstance(made, Delivery):
-        output.fields({"Wheel": made.file, "SHA-256": made.sha256, "CUDA": made.cuda_major})
-        output.say(made.query_cost)
-        output.how_to_pin(made.file)
+    if isinstance(built, Delivery):
+        output.fields({"Wheel": built.file, "SHA-256": built.sha256, "CUDA": built.cuda_major})
+        output.say(built.query_cost)
+        output.how_to_pin(built.file)
         return
     rows = {
-        "Source": f"{made.source} (ORT {made.ort_version}, frontend {made.cudnn_frontend})",
-        "Toolchain": [f"{name} {version}" for name, version in made.toolchain.items()],
-        "Patches": [f"{patch.name}: {patch.status}" for patch in made.patches],
-        "Compiled": "\n".join(made.compiled) or "none",
-        "Not compiled": "\n".join(made.not_compiled),
-        "Missing": "\n".join(made.missing),
+        "Source": f"{built.source} (ORT {built.ort_version}, frontend {built.cudnn_frontend})",
+        "Toolchain": [f"{name} {version}" for name, version in built.toolchain.items()],
+        "Patches": [f"{patch.name}: {patch.status}" for patch in built.patches],
+        "Compiled": "\n".join(built.compiled) or "none",
+        "Not compiled": "\n".join(built.not_compiled),
+        "Missing": "\n".join(built.missing),
     }
     output.fields(rows | {"Result": "The build can start. Nothing was linked or run."})
 
@@ -130,24 +130,20 @@ def frontend(**given: Any) -> int:
     """
     from ortpatch.api.frontend import screen
 
-    found = screen(**given)
-    if not output.as_json(found):
-        first, fixed = found.results[0], "With set_sm_version"
-        columns = ["Frontend", "Status", "Queries", fixed, *["ms a graph", fixed] * (first.device != "null")]
-        rows = (
-            (
-                s.version,
-                s.status,
-                s.queries,
-                s.queries_with_sm_version,
-                s.graph_ms,
-                s.graph_ms_with_sm_version,
-            )[: len(columns)]
-            for s in found.results
-        )
+    screenings = screen(**given)
+    if not output.as_json(screenings):
+        first = screenings.results[0]
+        columns = ["Frontend", "Status", "Queries", "With set_sm_version"]
+        if first.device != "null":
+            columns += ["ms a graph", "With set_sm_version"]
+        rows = []
+        for screened in screenings.results:
+            counts = [screened.queries, screened.queries_with_sm_version]
+            times = [screened.graph_ms, screened.graph_ms_with_sm_version]
+            rows.append([screened.version, screened.status, *counts, *times][: len(columns)])
         output.table(f"{first.graphs} graphs on the {first.device} device", columns, rows, 2)
-        for failed in (item for item in found.results if item.message):
+        for failed in (item for item in screenings.results if item.message):
             output.say(f"{failed.version}: {failed.message}")
-        if any(screened.queries for screened in found.results):
+        if any(screened.queries for screened in screenings.results):
             output.say(query_cost.in_words())
-    return found.exit_status
+    return screenings.exit_status

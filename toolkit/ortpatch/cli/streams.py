@@ -14,7 +14,8 @@ class _Stream(io.FileIO):
 
     def write(self, data: Any) -> int:
         try:
-            while (written := super().write(data)) is None:  # It is full for now, and was set not to block.
+            # A pipe that the caller set not to block answers None while it is full.
+            while (written := super().write(data)) is None:
                 select.select([], [self], [])
             return written
         except OSError as error:
@@ -24,7 +25,9 @@ class _Stream(io.FileIO):
 
 def protect() -> None:
     for number, name in enumerate(("stdin", "stdout", "stderr")):
-        if not (old := getattr(sys, name)):  # Else the next file that we open would take its place.
+        old = getattr(sys, name)
+        if not old:
+            # It was closed, and the kernel would give its number to the next file that we open.
             os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
         if number:
             binary = io.BufferedWriter(_Stream(number, "w", closefd=False))
@@ -35,7 +38,8 @@ def protect() -> None:
 def settle(status: int) -> int:
     """The exit status, which is not 0 if the answer was lost. A reader that has left needs no message."""
     sys.stdout.flush()
-    if not (error := _Stream.failures.get(1)):
+    error = _Stream.failures.get(1)
+    if not error:
         return status
     if error.errno == errno.EPIPE:
         return status or 128 + signal.SIGPIPE

@@ -41,16 +41,21 @@ def doctor(accept: bool, env: Path | None, file: Path | None, offline: bool, **g
         refuse_flags("it goes with --model", options.typed_flags("inputs", "shape"))
     if accept:
         return output.report(check(env, file=file, offline=offline, command=options.command_line(), **given))
-    found = doctor(env, file=file, offline=offline)
-    if not output.as_json(found):
-        checks = (found.compile, found.null_device, found.gpu)
+    diagnosis = doctor(env, file=file, offline=offline)
+    if not output.as_json(diagnosis):
+        checks = (diagnosis.compile, diagnosis.null_device, diagnosis.gpu)
         rows = {check.name: f"{output.word(check.ok)}: {check.detail}" for check in checks}
-        cost = f"not measured. {found.installed.query_cost if found.installed else query_cost.in_words()}"
-        if us := found.query_us:
-            cost = f"{us:,.1f} \u00b5s, so 100 convolutions lose {us / 10:,.2f} ms on each new shape"
-        rows |= {"One query": cost, "Installed ORT": found.installed_detail}
-        rows["Its libraries"] = found.loads.detail if found.loads else ""
-        output.fields(rows | {"Conclusion": "\n".join(found.conclusion), "Next": found.next})
+        if diagnosis.query_us:
+            lost_ms = 100 * diagnosis.query_us / 1000
+            cost = f"{diagnosis.query_us:,.1f} \u00b5s"
+            cost += f", so 100 convolutions lose {lost_ms:,.2f} ms on each new shape"
+        elif diagnosis.installed:
+            cost = f"not measured. {diagnosis.installed.query_cost}"
+        else:
+            cost = f"not measured. {query_cost.in_words()}"
+        rows |= {"One query": cost, "Installed ORT": diagnosis.installed_detail}
+        rows["Its libraries"] = diagnosis.loads.detail if diagnosis.loads else ""
+        output.fields(rows | {"Conclusion": "\n".join(diagnosis.conclusion), "Next": diagnosis.next})
     return 0
 
 
@@ -76,9 +81,10 @@ def cache(action: str, kinds: tuple[str, ...], older_than: float) -> None:
 
     if action != "prune":
         refuse_flags("it goes with `cache prune`", options.typed_flags("older_than"))
-    found = cache(action == "prune", kinds, older_than)
-    if not output.as_json(found):
-        if rows := [(row.kind, row.holds, row.entries, f"{row.bytes >> 20:,}") for row in found.kinds]:
+    contents = cache(action == "prune", kinds, older_than)
+    if not output.as_json(contents):
+        rows = [(row.kind, row.holds, row.entries, f"{row.bytes >> 20:,}") for row in contents.kinds]
+        if rows:
             output.table("Cache", ["Kind", "Holds", "Entries", "MB"], rows, 2)
-        freed = f"Freed {found.freed_bytes >> 20:,} MB. " * (action == "prune")
-        output.say(f"{freed}{found.path} holds {found.bytes >> 20:,} MB.")
+        freed = f"Freed {contents.freed_bytes >> 20:,} MB. " if action == "prune" else ""
+        output.say(f"{freed}{contents.path} holds {contents.bytes >> 20:,} MB.")

@@ -3,7 +3,6 @@
 Anything else under one of our names is moved aside, with a note. A folder that the user named is refused."""
 
 import filecmp
-import itertools
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -29,8 +28,10 @@ def write_text(
 def copy(source: Path, destination: Path) -> None:
     """A file or a folder. One that is there already is left, with anything that was added to it."""
     if _holds(destination, source):
-        if source.is_dir() and (more := sorted(dict(walk(destination)).keys() - dict(walk(source)).keys())):
-            progress.note(f"{destination} also holds other files, such as {more[0]}. They stay.")
+        if source.is_dir():
+            others = sorted(dict(walk(destination)).keys() - dict(walk(source)).keys())
+            if others:
+                progress.note(f"{destination} also holds other files, such as {others[0]}. They stay.")
         return
     destination.parent.mkdir(parents=True, exist_ok=True)
     with temporary_beside(destination) as new:
@@ -49,16 +50,20 @@ def move_aside(path: Path) -> None:
 
 
 def keep_copy(path: Path, folder: Path) -> None:
-    """For a file that must never be missing, and whose own folder takes no others."""
+    """In place of `move_aside` for a RECORD: pip needs it at every moment, and no stray file beside it."""
     progress.note(f"{path} was changed, so a copy of it is now {shutil.copy(path, _spare(path, folder))}.")
 
 
 def _spare(path: Path, folder: Path) -> Path:
     tag = (digest(path) if path.is_file() else key_of(path.name))[:8]
-    # `pip install wheelhouse/*.whl` must not find it.
-    suffix = "" if path.is_dir() else path.suffix[:20] + ".kept" * (path.suffix == ".whl")
-    names = (f"earlier-{tag}{f'-{number}' * (number > 1)}{suffix}" for number in itertools.count(1))
-    return next(itertools.filterfalse(os.path.lexists, map(folder.joinpath, names)))
+    suffix = "" if path.is_dir() else path.suffix[:20]
+    if suffix == ".whl":
+        suffix += ".kept"  # Or `pip install wheelhouse/*.whl` would take it, and fail on its name.
+    spare, number = folder / f"earlier-{tag}{suffix}", 1
+    while os.path.lexists(spare):
+        number += 1
+        spare = folder / f"earlier-{tag}-{number}{suffix}"
+    return spare
 
 
 @contextmanager

@@ -10,11 +10,12 @@ _HIDDEN = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 
 def visible(text: str) -> str:
-    return _HIDDEN.sub(lambda found: _escape(ord(found[0])), text)
+    return _HIDDEN.sub(lambda match: _escape(ord(match[0])), text)
 
 
 def _escape(code: int) -> str:
-    code -= 0xDC00 * (0xDC80 <= code <= 0xDCFF)
+    if 0xDC80 <= code <= 0xDCFF:  # Python keeps a byte that is not UTF-8 as one of these surrogates.
+        code -= 0xDC00
     return f"\\x{code:02x}" if code < 256 else f"\\u{code:04x}"
 
 
@@ -24,7 +25,8 @@ def typed(words: Iterable[object]) -> str:
 
 
 def quoted(word: object) -> str:
-    if not _HIDDEN.search(text := str(word)) and "\n" not in text:
+    text = str(word)
+    if not _HIDDEN.search(text) and "\n" not in text:
         return shlex.quote(text)
     plain = (chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\x{b:02x}" for b in os.fsencode(text))
     return f"$'{''.join(plain)}'"

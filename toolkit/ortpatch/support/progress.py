@@ -38,7 +38,7 @@ def note(text: str) -> None:
 
 
 def idle_key(key: str, why: str) -> None:
-    """A flag that cannot act is refused, but a matrix file that opened once must always open."""
+    """Warns of a key that cannot act. A flag would be refused, but stored matrix files must keep opening."""
     note(f"warning: {key} is not used: {why}.")
 
 
