@@ -2,6 +2,8 @@ import pytest
 
 from fakes import samples
 from ortpatch.formats.provenance import Provenance
+from ortpatch.report import rendering
+from ortpatch.report.summary import summarize
 from ortpatch.report.verdicts import judge
 
 MADE = Provenance(ortpatch="0", key="k", route="hotfix", ort_version="1.28.0", provider_sha256="0")
@@ -14,14 +16,12 @@ BUILDS = {
 
 
 def concluded(times, pattern="recorded", wrong="", **more):
-    """`times` are by build, or by build and search."""
+    """`times` are by build, or by build and search. The build `wrong` gives other outputs than stock."""
     results = []
     for key, ms in times.items():
         name, _, search = key.partition(" ")
-        taken = [
-            samples.sample(ms, round=n, order=n, output=str(name == wrong), sketch=1 + (name == wrong))
-            for n in range(3)
-        ]
+        outputs = {"output": "wrong", "sketch": 2} if name == wrong else {"output": "right", "sketch": 1}
+        taken = [samples.sample(ms, round=n, order=n, **outputs) for n in range(3)]
         changes = {"source": "recording", "options": {"cudnn_conv_algo_search": search} if search else {}}
         changes["options"] |= more
         results.append(samples.result(name, taken, pattern=pattern).model_copy(update=changes))
@@ -33,7 +33,7 @@ def concluded(times, pattern="recorded", wrong="", **more):
 
 
 @pytest.mark.parametrize(
-    ("times", "said"),
+    ("times", "advice"),
     [
         (
             {"stock": 100, "fast": 50, "fastest": 2},
@@ -48,25 +48,84 @@ def concluded(times, pattern="recorded", wrong="", **more):
         ({"stock": 100, "fastest": 97}, "Nothing that was measured is clearly faster"),
     ],
 )
-def test_the_step_is_the_one_that_measured_best(times, said):
-    assert said in concluded(times)
+def test_the_step_is_the_one_that_measured_best(times, advice):
+    assert advice in concluded(times)
 
 
 def test_no_advice_leads_from_use_tf32_0_to_the_heuristic_search():
     assert "HEURISTIC" in concluded({"stock": 100})
-    assert "HEURISTIC" not in concluded({"stock": 100}, use_tf32="0") + concluded(
-        {"stock": 100}, use_tf32="false"
-    )
-    said = concluded({"stock EXHAUSTIVE": 100, "stock HEURISTIC": 10, "fast EXHAUSTIVE": 50}, use_tf32="0")
-    assert ("=HEURISTIC" in said, "best step is to run `ortpatch hotfix --install --fast`." in said) == (
-        False,
-        True,
-    )
+    assert "HEURISTIC" not in concluded({"stock": 100}, use_tf32="0")
+    assert "HEURISTIC" not in concluded({"stock": 100}, use_tf32="false")
+    text = concluded({"stock EXHAUSTIVE": 100, "stock HEURISTIC": 10, "fast EXHAUSTIVE": 50}, use_tf32="0")
+    assert "=HEURISTIC" not in text
+    assert "best step is to run `ortpatch hotfix --install --fast`." in text
     assert "may ignore use_tf32=0" in concluded({"stock HEURISTIC": 10}, use_tf32="0")
 
 
 def test_a_build_with_wrong_outputs_is_never_advised():
     assert "--install --fast`" in concluded({"stock": 100, "fast": 50, "fastest": 2}, wrong="fastest")
+
+
+def replayed(build, times, control=(), workload="app"):
+    """`times` and `control` have one item for each round."""
+    taken = [samples.sample(ms, round=n, order=2 * n) for n, ms in enumerate(times)]
+    taken += [samples.sample(ms, round=n, order=2 * n + 1, control=True) for n, ms in enumerate(control)]
+    result = samples.result(build, taken, workload=workload, pattern="recorded")
+    return result.model_copy(update={"source": "recording"})
+
+
+def whole_report(*results):
+    stock = {"name": "stock", **BUILDS["stock"]}
+    repair = {"name": "fastest", "baseline": "stock", **BUILDS["fastest"]}
+    return rendering.markdown(summarize(judge(samples.document(list(results), stock, repair))))
+
+
+def test_one_slow_round_does_not_make_the_report_contradict_itself():
+    stock = [100, 101, 99, 100, 100]
+    text = whole_report(replayed("stock", stock, control=stock), replayed("fastest", [45, 46, 92, 45, 45]))
+    assert "1.92\u00d7 faster" in text
+    assert "clearly faster" not in text
+    assert "The best step is to run" in text
+    assert "which is 1.92 times as fast" in text
+
+
+@pytest.mark.parametrize(
+    ("repair", "control", "is_faster"),
+    [
+        ([93, 93, 93], [100, 100, 100], True),
+        ([97, 97, 97], [100, 100, 100], False),
+        ([20, 85, 50], [100, 100, 100], False),
+        ([80, 80, 80], [130, 95, 100], False),
+    ],
+)
+def test_a_step_is_advised_exactly_when_the_table_says_faster(repair, control, is_faster):
+    text = whole_report(replayed("stock", [100] * 3, control), replayed("fastest", repair))
+    assert ("| faster |" in text) == is_faster
+    assert ("The best step" in text) == is_faster
+
+
+@pytest.mark.parametrize("rounds", [1, 2])
+def test_too_few_rounds_give_no_advice(rounds):
+    text = whole_report(replayed("stock", [100] * rounds, [100] * rounds), replayed("fastest", [2] * rounds))
+    assert f"Which is faster is unknown, as these times are from {rounds} round(s)" in text
+    assert "The best step" not in text
+    assert "clearly faster" not in text
+
+
+def test_a_gain_on_a_small_model_is_not_denied():
+    text = whole_report(
+        replayed("stock", [100] * 3, [100] * 3, "large"),
+        replayed("fastest", [100] * 3, workload="large"),
+        replayed("stock", [2] * 3, [2] * 3, "small"),
+        replayed("fastest", [1] * 3, workload="small"),
+    )
+    assert "2\u00d7 faster on small" in text
+    assert "is clearly faster than stock, over all the models together." in text
+
+
+def test_the_gain_of_a_build_that_failed_is_not_denied():
+    text = concluded({"stock": 100, "fast": 2}, wrong="fast")
+    assert "Nothing that can be advised is clearly faster" in text
 
 
 def test_steady_shapes_need_no_step():

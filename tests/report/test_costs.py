@@ -21,15 +21,22 @@ def build(name, frontend, *patches, version="1.28.0", **more):
 
 
 def processes(ms, queries=0, plans=0, sketch=1.0):
+    """`ms` is a list with the time of each round, or one time for three rounds."""
     attention = Counts(queries=20 * queries, plans=20 * plans)
+    times = ms if isinstance(ms, list) else [ms] * 3
     return [
-        samples.sample(ms, queries, plans, str(sketch), sketch, round=n, order=n, attention=attention)
-        for n in range(3)
+        samples.sample(time, queries, plans, str(sketch), sketch, round=n, order=n, attention=attention)
+        for n, time in enumerate(times)
     ]
 
 
-def attending(name, taken, own=(), pattern="unique"):
-    more = {"attention": taken[0].attention, "attention_nodes": 1, "convolutions": 0, "own_kernels": own}
+def attending(name, taken, own_kernels=(), pattern="unique"):
+    more = {
+        "attention": taken[0].attention,
+        "attention_nodes": 1,
+        "convolutions": 0,
+        "own_kernels": own_kernels,
+    }
     return samples.result(name, taken, workload="bert", pattern=pattern).model_copy(update=more)
 
 
@@ -46,14 +53,17 @@ def test_each_patch_gets_the_credit_for_its_own_queries():
         build("patched", "1.24.0", "mine", "set-sm-version"),
         build("both", "1.24.0", "mine", "set-sm-version", "set-sm-version-attention"),
     ]
-    said = concluded(results, *builds)
-    assert said[:2] == [
+    conclusion = concluded(results, *builds)
+    assert conclusion[:2] == [
         "New shapes cost 1,540 queries in convolutions in stock (frontend 1.24.0). "
         "In patched they are removed by the patch set-sm-version.",
         "New shapes cost 40 queries in attention in stock (frontend 1.24.0). "
         "In both they are removed by the patch set-sm-version-attention. They remain in patched (40).",
     ]
-    assert "left in both, which still has 20 plans for attention and 1,540 plans for convolutions" in said[4]
+    assert (
+        "left in both, which still has 20 plans for attention and 1,540 plans for convolutions"
+        in conclusion[4]
+    )
     assert "| stock | measured | 1.24.0 |" in rendering.markdown(
         summarize(judge(samples.document(results, *builds)))
     )
@@ -62,28 +72,31 @@ def test_each_patch_gets_the_credit_for_its_own_queries():
 @pytest.mark.parametrize(("older", "moved"), [("1.12.0", True), ("1.24.0", False), (None, False)])
 def test_a_pin_is_named_only_where_one_was_seen_to_move(older, moved):
     results = [samples.result(name, [samples.sample(queries=n)]) for name, n in (("old", 0), ("new", 77))]
-    said = concluded(results, build("old", older, version="1.27.0"), build("new", "1.24.0"))
-    assert ("as the pin moves from cuDNN frontend 1.12.0 to 1.24.0" in said[0]) == moved
+    conclusion = concluded(results, build("old", older, version="1.27.0"), build("new", "1.24.0"))
+    assert ("as the pin moves from cuDNN frontend 1.12.0 to 1.24.0" in conclusion[0]) == moved
 
 
 def test_a_pin_is_not_blamed_for_attention_that_the_older_build_kept_from_cudnn():
     results = [attending("old", processes(5)), attending("new", processes(55, 2, 1))]
-    said = " ".join(concluded(results, build("old", "1.24.0"), build("new", "1.27.0", version="1.32.0")))
-    assert ("as the pin moves" in said, "which hands this work to cuDNN" in said) == (False, True)
+    conclusion = " ".join(
+        concluded(results, build("old", "1.24.0"), build("new", "1.27.0", version="1.32.0"))
+    )
+    assert "as the pin moves" not in conclusion
+    assert "which hands this work to cuDNN" in conclusion
 
 
 def test_attention_that_met_no_new_length_earns_no_zero():
     started = Totals(queries=3, plans=1, attention=Counts(queries=2, plans=1))
     taken = [sample.model_copy(update={"startup": started}) for sample in processes(5)]
-    (said,) = concluded([attending("a", taken, processes(1))], build("a", "1.27.0"))
-    assert said.endswith("No new length reached it, so vary a dimension that does.")
+    (conclusion,) = concluded([attending("a", taken, processes(1))], build("a", "1.27.0"))
+    assert conclusion.endswith("No new length reached it, so vary a dimension that does.")
 
 
 def test_a_build_that_was_measured_on_less_is_not_called_the_best():
     results = [samples.result(name, [samples.sample()]) for name in ("lean", "full", "also")]
     results += [attending(name, processes(9, 2, 1)) for name in ("full", "also")]
-    said = concluded(results, *(build(name, "1.24.0") for name in ("lean", "full", "also")))
-    assert any("The fewest are left in full" in sentence for sentence in said)
+    conclusion = concluded(results, *(build(name, "1.24.0") for name in ("lean", "full", "also")))
+    assert any("The fewest are left in full" in sentence for sentence in conclusion)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +108,8 @@ def test_a_build_that_was_measured_on_less_is_not_called_the_best():
         (None, (4, 12), "For this shape, change nothing"),
         (None, (12, 4), f"For this shape, set the environment variable {SET}"),
         ((60, 90), (4, 12), "not clearly faster on a new length, so change nothing"),
+        (([100, 101, 99, 100, 100], [45, 46, 97, 45, 45]), None, f"If your lengths seldom recur, set the environment variable {SET}"),
+        ((55, 5), (4, [5, 30, 12]), "Which is faster on a repeated shape is unknown"),
     ],
 )  # fmt: skip
 def test_the_advice_follows_both_costs(new, repeated, advice):
@@ -103,18 +118,40 @@ def test_the_advice_follows_both_costs(new, repeated, advice):
         for pattern, times in (("unique", new), ("fixed", repeated))
         if times
     ]
-    said = concluded(results, build("a", "1.27.0"))[-1]
-    assert advice in said
-    assert "differ by a relative 2e-03" in said
+    conclusion = concluded(results, build("a", "1.27.0"))[-1]
+    assert advice in conclusion
+    assert "differ by a relative 2e-03" in conclusion
+
+
+@pytest.mark.parametrize("pattern", ["unique", "fixed", "recorded"])
+@pytest.mark.parametrize(
+    ("cudnn", "own_kernels", "why"),
+    [([55, 55], [5, 5], "it takes 3 rounds"), ([55] * 3, [5, 50, 20], "any difference is within this host's noise")],
+)  # fmt: skip
+def test_inconclusive_times_give_no_advice_on_attention(pattern, cudnn, own_kernels, why):
+    result = attending("a", processes(cudnn, 2, 1), processes(own_kernels), pattern)
+    conclusion = concluded([result], build("a", "1.27.0"))[-1]
+    assert f"Which is faster is unknown, as {why}" in conclusion
+    assert SET not in conclusion
+    assert "change nothing" not in conclusion
+
+
+def test_a_noisy_control_counts_against_advice_on_attention():
+    cudnn = processes(100, 2, 1)
+    own_kernels = processes(80)
+    control = [sample.model_copy(update={"control": True}) for sample in processes([130, 100, 110], 2, 1)]
+    assert SET in concluded([attending("a", cudnn, own_kernels)], build("a", "1.27.0"))[-1]
+    assert SET not in concluded([attending("a", cudnn + control, own_kernels)], build("a", "1.27.0"))[-1]
 
 
 @pytest.mark.parametrize(
-    ("own", "why"),
+    ("own_kernels", "why"),
     [(processes(5, sketch=3), "more than rounding explains"), (processes(5, 2, 1), "It does so even with")],
 )
-def test_the_setting_is_not_advised_where_it_is_wrong_or_idle(own, why):
-    said = concluded([attending("a", processes(55, 2, 1), own)], build("a", "1.27.0"))[-1]
-    assert (why in said, "set the env" in said.lower()) == (True, False)
+def test_the_setting_is_not_advised_where_it_is_wrong_or_idle(own_kernels, why):
+    conclusion = concluded([attending("a", processes(55, 2, 1), own_kernels)], build("a", "1.27.0"))[-1]
+    assert why in conclusion
+    assert "set the env" not in conclusion.lower()
 
 
 @pytest.mark.parametrize(("plans", "outputs"), [(1, "other engines"), (0, "different")])

@@ -8,42 +8,51 @@ from typing import NamedTuple
 
 from ortpatch.formats.results import RECORDED, Result, Sample
 from ortpatch.report import answers
-from ortpatch.report.statistics import MIN_ROUNDS
+from ortpatch.report.statistics import Observation, TimeChange, compare, geometric_mean_ms, observations
 from ortpatch.report.wording import number, workload_labels
 from ortpatch.workloads.sessions import ATTENTION_VARIABLE
 
 SETTING = f"the environment variable {ATTENTION_VARIABLE}=0"
-_CLEARLY = 1.05
 
 
-class _Race(NamedTuple):
-    """The median run of each process. Of a recording it is the mean, as new and repeated lengths mix."""
+class _Times(NamedTuple):
+    """The processes of one benchmark case, with attention on cuDNN and on ORT's own kernels."""
 
-    cudnn: list[float]
-    own: list[float]
+    cudnn: list[Observation]
+    own_kernels: list[Observation]
+    change: TimeChange  # Of ORT's own kernels, with cuDNN as the baseline.
 
     @classmethod
-    def of(cls, result: Result | None) -> "_Race | None":
-        sides = (result.samples, result.own_kernels) if result else ([], [])
-        middle = statistics.mean if result and result.pattern == RECORDED else statistics.median
-        cudnn, own = ([middle(s.timing.run_ms) for s in side if s.timing] for side in sides)
-        return cls(cudnn, own) if cudnn and own else None
+    def of(cls, result: Result | None) -> "_Times | None":
+        if not result:
+            return None
+        cudnn = observations(result, result.samples)
+        control = observations(result, result.samples, control=True)
+        own_kernels = observations(result, result.own_kernels)
+        if not cudnn or not own_kernels:
+            return None
+        return cls([*cudnn, *control], own_kernels, compare(own_kernels, cudnn, control))
 
     @property
-    def own_wins(self) -> bool:
-        return max(self.own) * _CLEARLY < min(self.cudnn)
+    def own_kernels_win(self) -> bool:
+        return self.change.outcome == "faster"
 
     @property
     def cudnn_wins(self) -> bool:
-        return max(self.cudnn) * _CLEARLY < min(self.own)
+        return self.change.outcome == "slower"
+
+    @property
+    def is_inconclusive(self) -> bool:
+        return self.change.outcome == "inconclusive"
 
     @property
     def gap_ms(self) -> float:
-        return abs(statistics.median(self.cudnn) - statistics.median(self.own))
+        return abs(geometric_mean_ms(self.cudnn) - geometric_mean_ms(self.own_kernels))
 
     def in_words(self, what: str) -> str:
-        cudnn, own = map(statistics.median, self)
-        return f"{what} takes {number(cudnn)} ms with cuDNN, and {number(own)} ms with ORT's own kernels."
+        cudnn = number(statistics.median(process.ms for process in self.cudnn))
+        own_kernels = number(statistics.median(process.ms for process in self.own_kernels))
+        return f"{what} takes {cudnn} ms with cuDNN, and {own_kernels} ms with ORT's own kernels."
 
 
 def advise(results: Sequence[Result]) -> Iterator[str]:
@@ -53,21 +62,24 @@ def advise(results: Sequence[Result]) -> Iterator[str]:
     for result in results:
         if result.attention_nodes or uses_cudnn(result.samples):
             by_workload[labels[id(result)]].append(result)
-    for label, own in by_workload.items():
-        if not any(result.attention for result in own):
-            yield f"The attention of {label} was not counted, as its replay held none. Measure it again."
-        elif build := next((r.build for r in own if uses_cudnn(r.samples)), None):
-            by_pattern = {result.pattern: result for result in own if result.build == build}
-            lead = f"In {build}, the workload {label} sends its attention to cuDNN."
-            unique = by_pattern.get("unique")
-            if RECORDED in by_pattern:
-                yield " ".join([lead, *_compared(by_pattern[RECORDED], None)])
-            elif unique and met_no_new_length(unique):
-                yield f"{lead} No new length reached it, so vary a dimension that does."
-            else:
-                yield " ".join([lead, *_compared(unique, by_pattern.get("fixed"))])
-        else:
-            yield f"No build sent the attention of {label} to cuDNN on this device."
+    for label, of_workload in by_workload.items():
+        yield _advice(label, of_workload)
+
+
+def _advice(label: str, results: list[Result]) -> str:
+    if not any(result.attention for result in results):
+        return f"The attention of {label} was not counted, as its replay held none. Measure it again."
+    build = next((result.build for result in results if uses_cudnn(result.samples)), None)
+    if not build:
+        return f"No build sent the attention of {label} to cuDNN on this device."
+    by_pattern = {result.pattern: result for result in results if result.build == build}
+    lead = f"In {build}, the workload {label} sends its attention to cuDNN."
+    if RECORDED in by_pattern:
+        return " ".join([lead, *_compared(by_pattern[RECORDED], None)])
+    unique = by_pattern.get("unique")
+    if unique and met_no_new_length(unique):
+        return f"{lead} No new length reached it, so vary a dimension that does."
+    return " ".join([lead, *_compared(unique, by_pattern.get("fixed"))])
 
 
 def uses_cudnn(samples: Sequence[Sample]) -> bool:
@@ -87,7 +99,8 @@ def _compared(unique: Result | None, fixed: Result | None) -> Iterator[str]:
     if any(uses_cudnn(result.own_kernels) for result in measured):
         yield f"It does so even with {SETTING}. If you set the provider option sdpa_kernel, leave it out."
         return
-    new, repeated = _Race.of(unique), _Race.of(fixed)
+    new = _Times.of(unique)
+    repeated = _Times.of(fixed)
     if not (new or repeated):
         yield (
             f"With {SETTING} it takes ORT's own kernels, and builds no plans. Those can be slower on large "
@@ -103,53 +116,75 @@ def _compared(unique: Result | None, fixed: Result | None) -> Iterator[str]:
     if fixed and repeated:
         yield repeated.in_words(f"The repeated shape {fixed.shapes.partition(' ')[0]}".strip())
     agreements = [answers.with_other_engines(r.own_kernels, r.samples) for r in measured]
-    gaps = [gap for r in measured if (gap := answers.difference(r.own_kernels, r.samples)) is not None]
     if "different" in agreements:
         yield "Their outputs differ by more than rounding explains, so change nothing until you know why."
         return
-    whose = (
-        "Their outputs" if measured[0].source == "model" else "On the replay's random numbers, their outputs"
-    )
-    yield f"{whose} differ by a relative {max(gaps):.0e}." if gaps else "Outputs were not compared."
-    if is_recorded and new:
-        yield f"So for these lengths, set {SETTING}." if new.own_wins else "So change nothing."
-    else:
-        yield _step(new, repeated)
-    if (rounds := min(len(race.own) for race in (new, repeated) if race)) < MIN_ROUNDS:
-        yield f"These times are from {rounds} round(s). Use {MIN_ROUNDS} or more to be sure."
+    yield _outputs(measured)
+    yield _step_for_recording(new) if is_recorded and new else _step(new, repeated)
+
+
+def _outputs(measured: list[Result]) -> str:
+    differences = [answers.difference(result.own_kernels, result.samples) for result in measured]
+    known = [difference for difference in differences if difference is not None]
+    if not known:
+        return "Outputs were not compared."
+    if measured[0].source == "model":
+        return f"Their outputs differ by a relative {max(known):.0e}."
+    return f"On the replay's random numbers, their outputs differ by a relative {max(known):.0e}."
 
 
 def _memory(unique: Result) -> Iterator[str]:
-    cudnn, own = (
-        [s.timing.host_growth_mb for s in side if s.timing and s.timing.host_growth_mb is not None]
-        for side in (unique.samples, unique.own_kernels)
-    )
-    if cudnn and own:
+    cudnn = _growths_mb(unique.samples)
+    own_kernels = _growths_mb(unique.own_kernels)
+    if cudnn and own_kernels:
         yield (
             f"Over {unique.runs:,} new lengths, the host's memory grew by {statistics.median(cudnn):,.0f} "
-            f"MiB with cuDNN, whose plans ORT keeps, and by {statistics.median(own):,.0f} MiB without it."
+            f"MiB with cuDNN, whose plans ORT keeps, and by {statistics.median(own_kernels):,.0f} MiB "
+            "without it."
         )
 
 
-def _step(new: _Race | None, repeated: _Race | None) -> str:
-    if new and new.own_wins and repeated and repeated.cudnn_wins:
+def _growths_mb(samples: Sequence[Sample]) -> list[float]:
+    return [s.timing.host_growth_mb for s in samples if s.timing and s.timing.host_growth_mb is not None]
+
+
+def _step_for_recording(times: _Times) -> str:
+    if times.is_inconclusive:
+        return _unknown(times)
+    return f"So for these lengths, set {SETTING}." if times.own_kernels_win else "So change nothing."
+
+
+def _step(new: _Times | None, repeated: _Times | None) -> str:
+    if new and new.own_kernels_win:
+        return _step_by_recurrence(new, repeated)
+    if repeated and repeated.own_kernels_win and not (new and new.cudnn_wins):
+        return f"For this shape, set {SETTING}."
+    deciding = new or repeated
+    if deciding and deciding.is_inconclusive:
+        return _unknown(deciding)
+    if new:
+        return "ORT's own kernels are not clearly faster on a new length, so change nothing."
+    return "For this shape, change nothing. If your lengths vary, add --pattern unique."
+
+
+def _step_by_recurrence(new: _Times, repeated: _Times | None) -> str:
+    """ORT's own kernels win on a new length. cuDNN may win that time back as the length recurs."""
+    seldom = f"If your lengths seldom recur, set {SETTING}."
+    if not repeated:
+        return f"{seldom} To learn how often they must recur for cuDNN to win, add --pattern fixed."
+    if repeated.is_inconclusive:
+        return f"{seldom} {_unknown(repeated, ' on a repeated shape')}"
+    if repeated.cudnn_wins:
         times = math.ceil(new.gap_ms / repeated.gap_ms)
         return (
             f"So cuDNN wins only if a length recurs {times:,} time(s) or more, on average and in one thread. "
             f"If yours recur less often, set {SETTING}. Otherwise change nothing."
         )
-    if new and new.own_wins and repeated:
-        return (
-            f"So at that size cuDNN was not shown to win, however often a length recurs. Set {SETTING}. "
-            "If much larger shapes recur for you, measure those first, as cuDNN may win there."
-        )
-    if new and new.own_wins:
-        return (
-            f"If your lengths seldom recur, set {SETTING}. "
-            "To learn how often they must recur for cuDNN to win, add --pattern fixed."
-        )
-    if repeated and repeated.own_wins and not (new and new.cudnn_wins):
-        return f"For this shape, set {SETTING}."
-    if new:
-        return "ORT's own kernels are not clearly faster on a new length, so change nothing."
-    return "For this shape, change nothing. If your lengths vary, add --pattern unique."
+    return (
+        f"So at that size cuDNN was not shown to win, however often a length recurs. Set {SETTING}. "
+        "If much larger shapes recur for you, measure those first, as cuDNN may win there."
+    )
+
+
+def _unknown(times: _Times, where: str = "") -> str:
+    return f"Which is faster{where} is unknown, as {times.change.reason}. Measure again with more --rounds."

@@ -1,18 +1,14 @@
 """For a replayed recording: what is slow, and the best next step."""
 
-import math
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ortpatch.formats.results import RECORDED, BuildRecord, Invocation, Result
 from ortpatch.ort import query_cost
-from ortpatch.report.statistics import MIN_ROUNDS, timings
+from ortpatch.report.statistics import MIN_ROUNDS, Observation, compare, geometric_mean_ms, observations
 from ortpatch.report.wording import number, varying_options
 from ortpatch.workloads.sessions import SEARCH, bars_tf32
-
-_WORTH_A_STEP = 1.1
 
 
 @dataclass(frozen=True)
@@ -27,21 +23,23 @@ class _Choice:
     def name(self) -> str:
         return f"{self.build.name} with {self.options}" if self.options else self.build.name
 
-    @property
-    def totals_ms(self) -> list[float]:
-        """Of each process. Empty on the null device."""
-        by_model = ([sum(timing.run_ms) for timing in timings(result)] for result in self.results)
-        return list(map(sum, zip(*by_model, strict=False)))
+    def totals(self, control: bool = False) -> list[Observation]:
+        """For each round, the time of all runs of all models. Empty on the null device."""
+        by_model = [observations(result, result.samples, control) for result in self.results]
+        totals = []
+        for of_round in zip(*by_model, strict=False):
+            ms = sum(mean.ms * result.runs for mean, result in zip(of_round, self.results, strict=True))
+            totals.append(of_round[0]._replace(ms=ms))
+        return totals
 
     @property
     def ms(self) -> float:
-        return statistics.median(self.totals_ms)
+        return geometric_mean_ms([*self.totals(), *self.totals(control=True)])
 
     @property
     def may_ignore_tf32(self) -> bool:
-        asked = (r.options for r in self.results)
         return self.build.speed != "fastest" and any(
-            bars_tf32(o) and o.get(SEARCH) == "HEURISTIC" for o in asked
+            bars_tf32(result.options) and result.options.get(SEARCH) == "HEURISTIC" for result in self.results
         )
 
     @property
@@ -60,32 +58,32 @@ class _Choice:
 
 
 def conclude(run: Invocation, results: list[Result]) -> Iterator[str]:
-    """`results` are those of the builds that held, in the builds' order."""
-    builds, varying = {build.name: build for build in run.builds}, varying_options(results)
-    grouped: dict[tuple[str, str], list[Result]] = defaultdict(list)
-    for result in (result for result in results if result.convolutions != 0):  # Attention has its own advice.
-        grouped[result.build, varying[id(result)]].append(result)
-    choices = [_Choice(builds[build], options, own) for (build, options), own in grouped.items()]
+    """`results` are those of the builds that did not fail, in the builds' order."""
+    choices = _choices(run, results)
     if not choices:
         return
     present = choices[0]
     caveats = list(_of_sessions(present))
     yield from caveats
     if all(result.pattern != RECORDED for result in present.results):
-        said = "No shape changed after start-up"
-        yield (
-            f"{said}."
-            if caveats
-            else f"{said}, so planning does not slow these convolutions. No step is needed for them."
-        )
+        steady = "No shape changed after start-up"
+        if caveats:
+            yield f"{steady}."
+        else:
+            yield f"{steady}, so planning does not slow these convolutions. No step is needed for them."
         return
     yield _what_is_slow(present)
+    some_left_out = len({choice.build.name for choice in choices}) < len(run.builds)
     if present.may_ignore_tf32:
         yield "ORT's HEURISTIC search may ignore use_tf32=0. --fastest keeps to it."
     elif any(choice.may_ignore_tf32 for choice in choices):
         yield "The HEURISTIC search is not advised here, because it may ignore use_tf32=0."
         choices = [choice for choice in choices if not choice.may_ignore_tf32]
-    yield from _timed_step(present, choices) if present.totals_ms else _counted_step(present, choices)
+        some_left_out = True
+    if present.totals():
+        yield from _timed_step(present, choices, some_left_out)
+    else:
+        yield from _counted_step(present, choices)
     if present.build.speed != "fastest" and not any(
         SEARCH in r.options or bars_tf32(r.options) for r in results
     ):
@@ -93,6 +91,16 @@ def conclude(run: Invocation, results: list[Result]) -> Iterator[str]:
             "If you cannot change the install, and do not rely on use_tf32=0, a provider option may help. "
             f"To measure it, add: --option {SEARCH}=EXHAUSTIVE,HEURISTIC"
         )
+
+
+def _choices(run: Invocation, results: list[Result]) -> list[_Choice]:
+    builds = {build.name: build for build in run.builds}
+    varying = varying_options(results)
+    grouped: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for result in results:
+        if result.convolutions != 0:  # `attention.advise` covers the models that have none.
+            grouped[result.build, varying[id(result)]].append(result)
+    return [_Choice(builds[build], options, group) for (build, options), group in grouped.items()]
 
 
 def _of_sessions(present: _Choice) -> Iterator[str]:
@@ -112,38 +120,51 @@ def _of_sessions(present: _Choice) -> Iterator[str]:
 
 def _what_is_slow(present: _Choice) -> str:
     has_attention = any(result.attention_nodes for result in present.results)
-    said = f"After start-up, changes of shape cost {present.name} {present.counts_in_words}"
-    said += " for convolutions." if has_attention else "."
-    parts = [_Choice(present.build, "", [result]) for result in present.results]
-    if not present.totals_ms:
-        worst = max(parts, key=lambda part: part.counts)
-        share = f" Of those plans, {worst.results[0].workload} has {worst.counts[0]:,}."
-        return said + share * (len(parts) > 1)
-    worst = max(parts, key=lambda part: part.ms)
-    share = f", {number(worst.ms)} ms of it in {worst.results[0].workload}" * (len(parts) > 1)
+    text = f"After start-up, changes of shape cost {present.name} {present.counts_in_words}"
+    text += " for convolutions." if has_attention else "."
+    models = [_Choice(present.build, "", [result]) for result in present.results]
+    if not present.totals():
+        if len(models) > 1:
+            worst = max(models, key=lambda model: model.counts)
+            text += f" Of those plans, {worst.results[0].workload} has {worst.counts[0]:,}."
+        return text
     what = "convolutions and attention" if has_attention else "convolutions"
-    return f"{said} The {what} of those runs take {number(present.ms)} ms{share}."
+    text += f" The {what} of those runs take {number(present.ms)} ms"
+    if len(models) > 1:
+        worst = max(models, key=lambda model: model.ms)
+        text += f", {number(worst.ms)} ms of it in {worst.results[0].workload}"
+    return f"{text}."
 
 
-def _timed_step(present: _Choice, choices: list[_Choice]) -> Iterator[str]:
+def _timed_step(present: _Choice, choices: list[_Choice], some_left_out: bool) -> Iterator[str]:
+    def is_faster(choice: _Choice) -> bool:
+        return compare(choice.totals(), present.totals(), present.totals(control=True)).outcome == "faster"
+
     def gain(choice: _Choice) -> str:
-        return f"{number(choice.ms)} ms, which is {present.ms / max(choice.ms, 1e-9):.3g} times as fast"
+        return f"{number(choice.ms)} ms, which is {present.ms / choice.ms:.3g} times as fast"
 
-    # Every one of its processes must beat every one of the first build's.
-    better = [
-        c for c in choices if max(c.totals_ms, default=math.inf) * _WORTH_A_STEP < min(present.totals_ms)
-    ]
-    if not better:
-        yield f"Nothing that was measured is clearly faster. {_untried(choices)}".strip()
-        return
-    best = min(better, key=lambda choice: choice.ms)
-    yield f"The best step is to {_step(present, best)}. They then take {gain(best)}."
-    exact = [c for c in better if c.build.speed == "fast" and c.options == present.options]
-    if exact and best.build.speed == "fastest":
-        yield f"That rounds outputs differently. --fast keeps their bytes, and takes {gain(exact[0])}."
-    if len(best.totals_ms) < MIN_ROUNDS:
-        yield f"These times are from {len(best.totals_ms)} round(s). Use {MIN_ROUNDS} or more to be sure."
-    yield from filter(None, [_untried(choices)])
+    others = [choice for choice in choices if choice is not present]
+    faster = [choice for choice in others if is_faster(choice)]
+    rounds = len(present.totals())
+    if faster:
+        best = min(faster, key=lambda choice: choice.ms)
+        yield f"The best step is to {_step(present, best)}. They then take {gain(best)}."
+        exact = [c for c in faster if c.build.speed == "fast" and c.options == present.options]
+        if exact and best.build.speed == "fastest":
+            yield f"That rounds outputs differently. --fast keeps their bytes, and takes {gain(exact[0])}."
+    elif others and rounds < MIN_ROUNDS:
+        yield (
+            f"Which is faster is unknown, as these times are from {rounds} round(s). "
+            f"Measure again with --rounds {MIN_ROUNDS} or more."
+        )
+    else:
+        # The tables may show a gain on one model, or in a build that failed, so say what this covers.
+        nothing = "Nothing that can be advised" if some_left_out else "Nothing that was measured"
+        scope = ", over all the models together" if len(present.results) > 1 else ""
+        yield f"{nothing} is clearly faster than {present.name}{scope}."
+    untried = _untried(choices)
+    if untried:
+        yield untried
 
 
 def _counted_step(present: _Choice, choices: list[_Choice]) -> Iterator[str]:
@@ -163,12 +184,16 @@ def _untried(choices: list[_Choice]) -> str:
 
 
 def _step(present: _Choice, best: _Choice) -> str:
-    ours, theirs = present.build, best.build
-    steps = [f"move to ORT {theirs.ort_version}"] * (theirs.ort_version != ours.ort_version)
-    made = theirs.provenance
-    if theirs != ours and made and made.route == "hotfix":
-        steps.append(f"run `ortpatch hotfix --install{f' --{theirs.speed}' if theirs.speed else ''}`")
-    elif theirs != ours and (made or not steps):
-        steps = [f"install {theirs.file}"]
-    steps += [f"set the provider option {best.options}"] * (best.options != present.options)
+    steps = []
+    if best.build.ort_version != present.build.ort_version:
+        steps.append(f"move to ORT {best.build.ort_version}")
+    if best.build != present.build:
+        provenance = best.build.provenance
+        if provenance and provenance.route == "hotfix":
+            flag = f" --{best.build.speed}" if best.build.speed else ""
+            steps.append(f"run `ortpatch hotfix --install{flag}`")
+        elif provenance or not steps:  # No official release of another version gives this build.
+            steps = [f"install {best.build.file}"]
+    if best.options != present.options:
+        steps.append(f"set the provider option {best.options}")
     return ", and ".join(steps)

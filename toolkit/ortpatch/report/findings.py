@@ -9,34 +9,43 @@ from ortpatch.report.comparisons import Comparison
 from ortpatch.report.statistics import timings
 from ortpatch.report.wording import number, workload_labels
 
-CASES_PER_FALSE_ALARM = 20  # What a 95% interval allows.
+CASES_PER_FALSE_ALARM = 20  # A 95% interval misses the truth in one comparison of 20.
 
 
 def findings(comparisons: list[Comparison], timed: list[Result]) -> Iterator[str]:
     """Says in words whether the time changed on this host."""
-    shares: dict[str, float] = defaultdict(float)
-    costs = []
-    for result in timed:
-        samples = timings(result)
-        spent, asked = sum(t.query_ms for t in samples), sum(sum(s.queries) for s in result.samples)
-        shares[result.build] = max(shares[result.build], spent / (sum(sum(t.run_ms) for t in samples) or 1))
-        costs += [spent * 1e3 / asked] if asked else []
-    if costs:
-        worst = max(shares, key=lambda build: shares[build])
-        yield (
-            f"One query costs {number(statistics.median(costs))} \u00b5s on this host. "
-            f"Queries took at most {number(100 * shares[worst])}% of the run time ({worst})."
-        )
+    yield from _query_cost(timed)
     pairs: dict[tuple[str, str], list[Comparison]] = defaultdict(list)
     for comparison in comparisons:
-        pairs[comparison.build, comparison.baseline] += [comparison] if comparison.time else []
-    for (build, baseline), group in pairs.items():
-        if group:
-            yield f"{build} against {baseline}: {_time_in_words(group)}."
+        pairs[comparison.build, comparison.baseline].append(comparison)
+    for (build, baseline), of_pair in pairs.items():
+        with_times = [comparison for comparison in of_pair if comparison.time]
+        if with_times:
+            yield f"{build} against {baseline}: {_time_in_words(with_times)}."
+
+
+def _query_cost(timed: list[Result]) -> Iterator[str]:
+    shares: dict[str, float] = defaultdict(float)
+    costs_us = []
+    for result in timed:
+        query_ms = sum(timing.query_ms for timing in timings(result))
+        run_ms = sum(sum(timing.run_ms) for timing in timings(result))
+        shares[result.build] = max(shares[result.build], query_ms / (run_ms or 1))
+        queries = sum(sum(sample.queries) for sample in result.samples)
+        if queries:
+            costs_us.append(query_ms * 1e3 / queries)
+    if costs_us:
+        worst = max(shares, key=lambda build: shares[build])
+        yield (
+            f"One query costs {number(statistics.median(costs_us))} \u00b5s on this host. "
+            f"Queries took at most {number(100 * shares[worst])}% of the run time ({worst})."
+        )
 
 
 def _time_in_words(group: list[Comparison]) -> str:
-    changes, others, labels = [], Counter[str](), workload_labels(group)
+    labels = workload_labels(group)
+    changes = []
+    others = Counter[str]()
     for comparison in group:
         time = comparison.time
         if time and time.ratio and time.outcome in ("faster", "slower"):
@@ -46,12 +55,12 @@ def _time_in_words(group: list[Comparison]) -> str:
             )
         elif time:
             others[f"inconclusive, as {time.reason}" if time.reason else "the same within 10%"] += 1
-    rest = "; ".join(f"{count} of {len(group)} cases {words}" for words, count in others.items())
+    rest = [f"{count} of {len(group)} cases {words}" for words, count in others.items()]
     if changes:
         lead = "the time changed"
         if len(changes) * CASES_PER_FALSE_ALARM <= len(group):
             lead = f"{len(changes)} of {len(group)} cases differ, as so few may by chance; measure them again"
-        return "; ".join(filter(None, [f"{lead}: " + "; ".join(changes), rest]))
-    if not any(comparison.time and comparison.time.control for comparison in group):
-        return f"there is no verdict on the time ({rest})"
-    return f"no change in time was shown ({rest})"
+        return f"{lead}: {'; '.join([*changes, *rest])}"
+    has_interval = any(c.time and c.time.ratio and c.time.ratio.low is not None for c in group)
+    lead = "no change in time was shown" if has_interval else "there is no verdict on the time"
+    return f"{lead} ({'; '.join(rest)})"
