@@ -28,6 +28,7 @@ WRITERS = {
     "patched copy": "patch --source tree --out",
     "record": "record --out OUT -- true",
 }
+MEASURING = ("bench", "matrix")
 
 
 @pytest.fixture
@@ -48,16 +49,18 @@ def write(ortpatch, request, tmp_path, matrix_file, monkeypatch):
         if "SOURCE" in words:
             words[2] = request.getfixturevalue("toy_build").source
             toy_compiler.skip_pip(tmp_path, monkeypatch)
-        return ortpatch(
-            *([out if w == "OUT" else w for w in words] if "OUT" in words else [*words, out]), *more
-        )
+        if "OUT" in words:
+            words[words.index("OUT")] = out
+        else:
+            words.append(out)
+        return ortpatch(*words, *more)
 
     return run
 
 
 def files(folder):
-    found = (path for path in Path(folder).rglob("*") if ".git" not in path.parts and not path.is_dir())
-    return {path: path.read_bytes() for path in sorted(found)}
+    paths = (path for path in Path(folder).rglob("*") if ".git" not in path.parts and not path.is_dir())
+    return {path: path.read_bytes() for path in sorted(paths)}
 
 
 def meddle(folder, ours, draw):
@@ -65,7 +68,8 @@ def meddle(folder, ours, draw):
     planted = {}
     names = [*draw.sample(ours, draw.randint(1, min(3, len(ours)))), draw.choice(ours).with_name("notes.txt")]
     for path in (folder / name for name in names):
-        content, elsewhere = draw.randbytes(20), Path(f"theirs-{draw.random()}").absolute()
+        content = draw.randbytes(20)
+        elsewhere = Path(f"theirs-{draw.random()}").absolute()
         kind = draw.choice(["file", "edit", "link", "hard link", "folder"])
         if kind == "edit" and path.exists():
             content = path.read_bytes() + b"\n# mine\n"
@@ -87,7 +91,8 @@ def meddle(folder, ours, draw):
 @pytest.mark.parametrize("name", WRITERS)
 def test_strangers_files_survive_every_command_that_writes(write, name):
     assert write(name, "first").status == 0
-    ours, draw = [path.relative_to("first") for path in files("first")], random.Random(name)
+    ours = [path.relative_to("first") for path in files("first")]
+    draw = random.Random(name)
     for attempt in range(4):
         folder = Path(f"out{attempt}")
         if attempt % 2:
@@ -102,27 +107,54 @@ def test_strangers_files_survive_every_command_that_writes(write, name):
                 # An edit to a file that the user asked to have patched stays in that file.
                 is_patched = name == "patched checkout" and b"# mine" in now.get(path, b"")
                 assert is_patched or any(part in finished.err for part in aside), (path, finished.err)
-        assert finished.status == 0 or (finished.status in (1, 2) and "earlier-" not in finished.err)
-        if finished.status == 0 and name != "patched checkout":
+        if finished.status != 0:
+            assert finished.status in (1, 2)
+            assert "earlier-" not in finished.err
+        elif name != "patched checkout":
             assert all((folder / path).is_file() for path in ours)
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", [name for name in WRITERS if name not in MEASURING])
 def test_a_second_run_keeps_no_copy_of_what_it_can_make_again(write, name):
     assert [write(name).status for _ in range(2)] == [0, 0]
-    kept = [path.suffix for path in Path("out").rglob("earlier-*")]
-    assert kept == [".json"] * (name in ("bench", "matrix"))
+    assert list(Path("out").rglob("earlier-*")) == []
+
+
+@pytest.mark.parametrize("name", MEASURING)
+def test_a_second_measurement_keeps_the_first(write, name):
+    assert write(name).status == 0
+    first = files("out")
+    again = write(name)
+    assert again.status == 0
+    replaced = {path: content for path, content in first.items() if path.read_bytes() != content}
+    assert Path("out/results.json") in replaced
+    kept = list(Path("out").glob("earlier-*"))
+    assert sorted(path.read_bytes() for path in kept) == sorted(replaced.values())
+    for path in kept:
+        assert path.name in again.err
+
+
+def test_merging_into_a_results_folder_keeps_its_files_and_counts_each_run_once(ortpatch):
+    folders.write(Path("a"), judge(samples.pair(run="monday")))
+    folders.write(Path("b"), judge(samples.pair(run="tuesday")))
+    before = files("a")
+    assert ortpatch("report", "a", "b", "--out", "a").status == 0
+    assert {path.read_bytes() for path in Path("a").glob("earlier-*")} == set(before.values())
+    assert [run.id for run in folders.read([Path("a")]).invocations] == ["monday", "tuesday"]
 
 
 def test_what_was_added_to_a_repaired_folder_stays_in_it(write):
     added = Path(write("folder", "out", "--json").json["output"], "mine.txt")
     added.write_text("mine")
     again = write("folder")
-    assert (again.status, added.read_text(), "such as mine.txt" in again.err) == (0, "mine", True)
+    assert again.status == 0
+    assert added.read_text() == "mine"
+    assert "such as mine.txt" in again.err
 
 
 def test_a_copy_with_another_file_is_not_called_the_patched_tree(write):
-    assert ["Wrote" in write("patched copy").out for _ in range(2)] == [True, False]
+    assert "Wrote" in write("patched copy").out
+    assert "Wrote" not in write("patched copy").out
     Path("out/from-another-patch.cc").touch()
     assert write("patched copy").status == 2
 
@@ -131,8 +163,10 @@ def test_an_export_replaces_its_own_file_and_keeps_an_edited_one(write):
     write("export")
     write("export", "out", "--runs", "7")
     file = Path("out/matrix.yaml")
-    assert ("runs: 7" in file.read_text(), list(Path("out").glob("earlier-*"))) == (True, [])
-    file.write_text(edited := file.read_text().replace("runs: 7", "runs: 9"))
+    assert "runs: 7" in file.read_text()
+    assert list(Path("out").glob("earlier-*")) == []
+    edited = file.read_text().replace("runs: 7", "runs: 9")
+    file.write_text(edited)
     write("export")
     assert [kept.read_text() for kept in Path("out").glob("earlier-*")] == [edited]
 
@@ -140,7 +174,8 @@ def test_an_export_replaces_its_own_file_and_keeps_an_edited_one(write):
 def test_a_kept_wheel_is_not_taken_for_one(write):
     Path(write("wheel", "out", "--json").json["output"]).write_text("mine")
     write("wheel")
-    assert (len(files("out")), len(list(Path("out").glob("*.whl")))) == (2, 1)
+    assert len(files("out")) == 2
+    assert len(list(Path("out").glob("*.whl"))) == 1
 
 
 @pytest.mark.parametrize("command", ["checkout", "patch"])
@@ -151,11 +186,10 @@ def test_the_folder_that_the_shell_stands_in_stays(ortpatch, upstream, command):
 
 @pytest.mark.parametrize("is_archive", [False, True])
 def test_patching_a_copy_leaves_the_source(ortpatch, tree, is_archive):
-    before, source = files(tree), shutil.make_archive("ort", "tar", tree) if is_archive else tree
-    assert (
-        ortpatch("patch", "--source", source, "--out", "copy", "--json").json["results"][0]["source"]
-        == "copy"
-    )
+    before = files(tree)
+    source = shutil.make_archive("ort", "tar", tree) if is_archive else tree
+    patched = ortpatch("patch", "--source", source, "--out", "copy", "--json")
+    assert patched.json["results"][0]["source"] == "copy"
     assert files(tree) == before
     assert "already present" in ortpatch("patch", "--source", "copy", "--check").out
     assert ortpatch("patch", "--source", tree, "--out", tree / "inner").status == 2
@@ -172,4 +206,5 @@ def test_an_install_keeps_a_strangers_file_under_one_of_its_names(ortpatch, tmp_
 def test_a_link_loop_is_refused_before_any_work(write, name):
     Path("loop").symlink_to("loop")
     finished = write(name, "loop/inner")
-    assert (finished.status, "loop is a link that leads to no folder" in finished.err) == (2, True)
+    assert finished.status == 2
+    assert "loop is a link that leads to no folder" in finished.err
