@@ -2,14 +2,15 @@
 
 import io
 import os
+import re
 import tarfile
 import tempfile
 import zipfile
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ortpatch.config import reader
@@ -43,16 +44,46 @@ def mutations(original):
     return st.lists(edit, min_size=1, max_size=4).map(apply)
 
 
-def reads_or_refuses(read, data):
-    with tempfile.TemporaryDirectory() as scratch, suppress(InputError):
-        Path(scratch, "file").write_bytes(data)
-        return read(Path(scratch, "file"))
-    return None
+@contextmanager
+def may_be_refused(unless):
+    """`unless` says that the input is known to be valid. Without it, a reader that refused all would pass."""
+    try:
+        yield
+    except InputError as error:
+        assert not unless, f"Valid input was refused: {error}"
 
 
-@given(mutations(resources.MATRIX.read_bytes().partition(b"      date:")[0]))
-def test_a_damaged_matrix_file(data):
-    assert isinstance(reads_or_refuses(reader.read, data), MatrixSettings | None)
+@contextmanager
+def file_with(content):
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, "file")
+        file.write_bytes(content)
+        yield file
+
+
+def check_matrix_file(content, is_valid):
+    """A refusal names a line of the file. A matrix that is read has builds, and refers to no others."""
+    with file_with(content) as file, may_be_refused(unless=is_valid):
+        try:
+            matrix = reader.read(file)
+        except InputError as error:
+            assert re.match(rf"{re.escape(str(file))}:[1-9]\d*: \S", error.cause)
+            raise
+        assert matrix.builds
+        for build in matrix.builds.values():
+            assert build.baseline in (None, *matrix.builds)
+        for members in matrix.groups.values():
+            assert set(members) <= set(matrix.builds)
+
+
+MATRIX = resources.MATRIX.read_bytes().partition(b"      date:")[0]
+
+
+@given(mutations(MATRIX))
+@example(MATRIX)
+@example(MATRIX.replace(b"baseline: 1.28,", b"baseline: 1.2,"))
+def test_a_damaged_matrix_file(content):
+    check_matrix_file(content, is_valid=content == MATRIX)
 
 
 keys = st.sampled_from(
@@ -63,11 +94,16 @@ values = st.recursive(
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(keys, inner, max_size=3),
     max_leaves=10,
 )
+SMALLEST_MATRIX = {"builds": {"a": {"release": "1.28.0"}}}
+sections = st.dictionaries(st.sampled_from(list(MatrixSettings.model_fields)), values)
 
 
-@given(st.dictionaries(st.sampled_from(list(MatrixSettings.model_fields)), values))
+# Random sections hardly ever hold a valid build, so half of the files start from one.
+@given(sections | sections.map(lambda more: more | SMALLEST_MATRIX))
+@example(SMALLEST_MATRIX)
+@example(SMALLEST_MATRIX | {"groups": {"a": ["b"]}})
 def test_a_matrix_file_of_any_structure(data):
-    assert isinstance(reads_or_refuses(reader.read, yaml.safe_dump(data).encode()), MatrixSettings | None)
+    check_matrix_file(yaml.safe_dump(data).encode(), is_valid=data == SMALLEST_MATRIX)
 
 
 @given(
@@ -79,11 +115,32 @@ def test_a_shape_spec_round_trips(items, separator):
     assert shapes.parse(spec) == [(name, shapes.Range(low, low + span)) for name, low, span in items]
 
 
-@given(st.lists(st.sampled_from([*"tx=,[]:- 019e", "..", "t=", "x=", "1.5"])).map("".join))
-def test_any_shape_spec(spec):
+def feed_shapes(spec):
     model = Model(Path("m"), (Input("x", "float32", (1, "t")),), (), (), 1, None)
-    with suppress(InputError):
-        assert all(size >= 1 for feed in feeds.distinct_feeds(model, spec, [], 3) for size in feed[0].shape)
+    return [tensor.shape for (tensor,) in feeds.distinct_feeds(model, spec, [], 3)]
+
+
+@given(st.lists(st.integers(0, 999), min_size=1, max_size=4))
+@example([0])
+def test_a_dimension_gets_the_sizes_that_it_is_given(sizes):
+    spec = f"t={','.join(map(str, sizes))}"
+    assert feed_shapes(spec) == [(1, size) for size in sorted(set(sizes))]
+
+
+spec_texts = st.lists(st.sampled_from([*"tx=,[]:- 019e", "..", "t=", "x=", "1.5"])).map("".join)
+
+
+@given(spec_texts | spec_texts.map("t={}".format))
+@example("t=0")
+@example("t=1..9")
+@example("t=-1")
+def test_any_shape_spec(spec):
+    with may_be_refused(unless=spec in ("t=0", "t=1..9")):
+        all_shapes = feed_shapes(spec)
+        assert all_shapes
+        smallest = 0 if "0" in spec else 1  # A dimension is empty only if the spec says so.
+        for shape in all_shapes:
+            assert min(shape, default=1) >= smallest
 
 
 @given(
@@ -94,8 +151,10 @@ def test_any_shape_spec(spec):
         st.text("<>=!~*.,(){[12a", max_size=9),
     )
 )
+@example("Versions: >=1.20,<1.32")
 def test_any_patch_header(header):
-    with suppress(InputError):
+    has_no_field = ":" not in header
+    with may_be_refused(unless=has_no_field or header == "Versions: >=1.20,<1.32"):
         assert patchfile.parse("p", f"{header}\n".encode() + DIFF).commits == (DIFF,)
 
 
@@ -112,37 +171,43 @@ def test_deps_txt_round_trips(entries, crlf):
     assert list(pin.parse(text).values()) == pins
 
 
-@given(mutations(b"# c\nre2;https://host.invalid/a.zip;" + b"a" * 40 + b"\n"))
-def test_a_damaged_deps_txt(data):
-    with suppress(InputError):
-        assert all(len(pinned.sha1) == 40 for pinned in pin.parse(data.decode(errors="replace")).values())
+DEPS_TXT = b"# c\nre2;https://host.invalid/a.zip;" + b"a" * 40 + b"\n"
+
+
+@given(mutations(DEPS_TXT))
+@example(DEPS_TXT)
+def test_a_damaged_deps_txt(content):
+    with may_be_refused(unless=content == DEPS_TXT):
+        for pinned in pin.parse(content.decode(errors="replace")).values():
+            assert re.fullmatch("[0-9a-f]{40}", pinned.sha1)
 
 
 def tar_of(members, mode="w"):
-    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode=mode) as archive:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode=mode) as archive:
         for name, kind, link in members:
             info = tarfile.TarInfo(name)
-            info.type, info.linkname = kind, link
+            info.type = kind
+            info.linkname = link
             archive.addfile(info, io.BytesIO())
     return buffer.getvalue()
 
 
-def stays_inside(archive):
-    destination = archive.with_name("a") / "b"
-    destination.mkdir(parents=True)
-    try:
-        archives.extract(archive, destination)
-        assert all(
-            Path(os.path.realpath(path)).is_relative_to(destination) for path in destination.rglob("*")
-        )
-    finally:
-        assert sorted(path.name for path in (*archive.parent.iterdir(), *destination.parent.iterdir())) == [
-            "a",
-            "b",
-            "file",
-        ]
+def check_stays_inside(content, is_valid):
+    with file_with(content) as archive:
+        destination = archive.with_name("a") / "b"
+        destination.mkdir(parents=True)
+        with may_be_refused(unless=is_valid):
+            archives.extract(archive, destination)
+            for path in destination.rglob("*"):
+                assert Path(os.path.realpath(path)).is_relative_to(destination)
+        if is_valid:
+            assert list(destination.iterdir())
+        assert sorted(path.name for path in archive.parent.iterdir()) == ["a", "file"]
+        assert [path.name for path in destination.parent.iterdir()] == ["b"]
 
 
+HARMLESS_MEMBERS = [("x/y", tarfile.REGTYPE, ""), ("y", tarfile.SYMTYPE, "x/y")]
 paths = st.lists(st.sampled_from(["x", "y", "..", "."]), min_size=1, max_size=3).map("/".join)
 
 
@@ -152,33 +217,40 @@ paths = st.lists(st.sampled_from(["x", "y", "..", "."]), min_size=1, max_size=3)
         max_size=5,
     )
 )
+@example(HARMLESS_MEMBERS)
 def test_no_archive_escapes(members):
-    reads_or_refuses(stays_inside, tar_of(members))
+    check_stays_inside(tar_of(members), is_valid=members == HARMLESS_MEMBERS)
 
 
 def zip_bytes():
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
         archive.writestr(zipfile.ZipInfo("folder/file"), b"content" * 20, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
 
 
-@given(
-    mutations(zip_bytes())
-    | mutations(tar_of([("x", tarfile.REGTYPE, "")], "w:xz"))
-    | mutations(b"!<arch>\n" + b"data.tar".ljust(48) + b"4".ljust(12) + b"data")
-)
-def test_a_damaged_archive(data):
-    reads_or_refuses(stays_inside, data)
+ZIP = zip_bytes()
+TAR_XZ = tar_of([("x", tarfile.REGTYPE, "")], "w:xz")
+DEB = b"!<arch>\n" + b"data.tar".ljust(48) + b"4".ljust(12) + b"data"  # Only its header is valid.
+
+
+@given(mutations(ZIP) | mutations(TAR_XZ) | mutations(DEB))
+@example(ZIP)
+@example(TAR_XZ)
+def test_a_damaged_archive(content):
+    check_stays_inside(content, is_valid=content in (ZIP, TAR_XZ))
 
 
 @given(st.binary(max_size=50), st.sampled_from([0, 1, 50_000]))
 def test_what_we_zip_unzips(piece, repeats):
     with tempfile.TemporaryDirectory() as scratch:
-        file, output = Path(scratch, "file"), Path(scratch, "out.zip")
+        file = Path(scratch, "file")
+        output = Path(scratch, "out.zip")
         file.write_bytes(piece * repeats)
         zipping.rewrite(file, output, {"é/file": file, "bytes": piece})
         with zipfile.ZipFile(output) as archive:
-            assert (archive.read("é/file"), archive.read("bytes")) == (piece * repeats, piece)
+            assert archive.read("é/file") == piece * repeats
+            assert archive.read("bytes") == piece
 
 
 @given(
