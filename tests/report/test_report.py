@@ -37,12 +37,14 @@ def test_one_round_is_no_claim_either_way(ortpatch):
 
 
 def test_folders_merge_but_times_never_cross_runs(ortpatch):
-    here, there = pair(run="here"), pair(run="there")
+    here = pair(run="here")
+    there = pair(run="there")
     stored("all/here", here.model_copy(update={"results": here.results[:1]}))
     stored("all/there", there.model_copy(update={"results": there.results[1:]}))
     merged = ortpatch("report", "all", "all/here", "--out", "merged", "--json")
     assert [result["run"] for result in merged.json["results"]] == ["here", "there"]
-    assert (merged.json["comparisons"], merged.status) == ([], 3)
+    assert merged.json["comparisons"] == []
+    assert merged.status == 3
     assert ortpatch("report", "merged", "--json").json == merged.json
 
 
@@ -50,23 +52,26 @@ def test_a_merged_report_names_the_run_of_each_verdict(ortpatch):
     stored("all/a", pair(run="monday"))
     stored("all/b", pair(run="tuesday"))
     text = ortpatch("report", "all", "--markdown").out
-    assert all(
-        f"| patched | pass | {run} |" in text and f"Run {run}, on" in text for run in ("monday", "tuesday")
-    )
+    for run in ("monday", "tuesday"):
+        assert f"| patched | pass | {run} |" in text
+        assert f"Run {run}, on" in text
     assert "monday" not in ortpatch("report", "all/a", "--markdown").out
 
 
 def test_one_change_among_many_cases_may_be_chance(ortpatch):
-    steady, changed = pair(workloads=20), pair(0.5)
+    steady = pair(workloads=20)
+    changed = pair(0.5)
     mixed = steady.model_copy(update={"results": changed.results + steady.results[2:]})
     text = ortpatch("report", stored("a", mixed), "--markdown").out
-    assert ("1 of 20 cases differ" in text, "the time changed" in text) == (True, False)
+    assert "1 of 20 cases differ" in text
+    assert "the time changed" not in text
 
 
 def test_markdown_keeps_text_as_text(ortpatch):
     text = ortpatch("report", stored("a", pair(names=("stock", HOSTILE))), "--markdown").out
     assert r"| &lt;img src=x onerror=alert(1)&gt; \| \[bold\]\*a\* | pass |" in text
-    assert all(part in text for part in ("a GPU, driver 580", "\n    ortpatch matrix"))
+    assert "a GPU, driver 580" in text
+    assert "\n    ortpatch matrix" in text
     assert HOSTILE in ortpatch("report", "a").out
 
 
@@ -78,7 +83,8 @@ def test_bad_results(ortpatch, text, message):
     if text:
         Path("results.json").write_text(text)
     finished = ortpatch("report", ".")
-    assert (finished.status, message in finished.err) == (2, True)
+    assert finished.status == 2
+    assert message in finished.err
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +125,9 @@ def test_the_page_in_a_browser(browser, scheme, width):
 def test_the_workflows_pass_actionlint():
     workflows = sorted((REPOSITORY / ".github/workflows").glob("*.yml"))
     finished = subprocess.run([need("actionlint"), *workflows], capture_output=True, text=True)
-    assert (bool(workflows), finished.returncode, finished.stdout) == (True, 0, "")
+    assert workflows
+    assert finished.stdout == ""
+    assert finished.returncode == 0
 
 
 @pytest.mark.parametrize(("gpu_mb", "shown"), [(1190.8, "1,191"), (None, "-")])
@@ -132,7 +140,5 @@ def test_peak_memory_is_shown_where_it_was_measured(gpu_mb, shown):
 
     older = samples.sample()
     timing = older.timing.model_copy(update={"host_mb": 876.2, "gpu_mb": gpu_mb})
-    assert (memory_rows(older), memory_rows(older.model_copy(update={"timing": timing}))) == (
-        [],
-        [["876", shown]],
-    )
+    assert memory_rows(older) == []
+    assert memory_rows(older.model_copy(update={"timing": timing})) == [["876", shown]]

@@ -29,13 +29,15 @@ def test_a_clean_build_needs_a_baseline_that_shows_the_fault(stock, patched, ver
             PATCHED,
         )
     )
-    assert ([v.verdict for v in judged.verdicts], judged.exit_status) == (verdicts, status)
+    assert [v.verdict for v in judged.verdicts] == verdicts
+    assert judged.exit_status == status
 
 
 def test_a_baseline_that_did_not_run_proves_nothing():
     missing = result("stock", [sample()]).model_copy(update={"status": "unavailable", "queries": None})
     judged = judge(document([missing, result("patched", [sample()])], STOCK, PATCHED))
-    assert ([v.verdict for v in judged.verdicts], judged.exit_status) == (["unavailable", "error"], 3)
+    assert [v.verdict for v in judged.verdicts] == ["unavailable", "error"]
+    assert judged.exit_status == 3
 
 
 def test_queries_must_grow_with_shape_changes():
@@ -45,7 +47,8 @@ def test_queries_must_grow_with_shape_changes():
     assert judge(document(replanning, STOCK)).verdicts[0].observed == "regressed"
     assert judge(document(steady, STOCK)).verdicts[0].observed == "clean"
     (only_fixed,) = judge(document(steady[:1], {"name": "stock", "expect": "clean"})).verdicts
-    assert (only_fixed.verdict, only_fixed.observed) == ("measured", None)
+    assert only_fixed.verdict == "measured"
+    assert only_fixed.observed is None
 
 
 @pytest.mark.parametrize(("stock", "patched", "verdict"), [(77, 8, "pass"), (77, 9, "fail"), (8, 8, "fail")])
@@ -67,10 +70,8 @@ def test_a_limit_on_plans_needs_its_baselines_count_of_that_workload():
     missing = result("stock", [sample()]).model_copy(update={"status": "unavailable", "samples": []})
     for baseline in (missing, result("stock", [sample()], workload="other")):
         judged = judge(document([baseline, result("fast", [sample(plans=8)])], {"name": "stock"}, limited))
-        assert (judged.verdicts[1].verdict, "gave no count" in judged.verdicts[1].reasons[0]) == (
-            "error",
-            True,
-        )
+        assert judged.verdicts[1].verdict == "error"
+        assert "gave no count" in judged.verdicts[1].reasons[0]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +113,8 @@ def test_a_tiny_change_is_not_a_change():
 @pytest.mark.parametrize("ratio", [1, 0.8])
 def test_a_drifting_clock_gives_no_verdict(ratio):
     time = judge(pair(ratio, clock=lambda order: 1.03**order)).comparisons[0].time
-    assert (time.outcome, "drifted" in time.reason) == ("inconclusive", True)
+    assert time.outcome == "inconclusive"
+    assert "drifted" in time.reason
 
 
 def test_too_few_rounds_give_no_verdict():
@@ -162,25 +164,23 @@ def counter(counts):
 @pytest.mark.parametrize(("before", "after", "change"), [(0, 92, "regression"), (92, 0, "fix")])
 def test_bisection_finds_any_change(change_at, before, after, change):
     counts = {f"1.{n}": after if n >= change_at else before for n in range(9)}
-    found = bisect.search(list(counts), counter(counts))
-    assert (found.last_good, found.first_bad, found.change) == (
-        f"1.{change_at - 1}",
-        f"1.{change_at}",
-        change,
-    )
-    assert len(found.queries) <= 5
+    forwards = bisect.search(list(counts), counter(counts))
+    assert forwards.last_good == f"1.{change_at - 1}"
+    assert forwards.first_bad == f"1.{change_at}"
+    assert forwards.change == change
+    assert len(forwards.queries) <= 5
     backwards = bisect.search(list(counts)[::-1], counter(counts))
-    assert (backwards.last_good, backwards.first_bad, backwards.change) == (
-        found.first_bad,
-        found.last_good,
-        change,
-    )
+    assert backwards.last_good == forwards.first_bad
+    assert backwards.first_bad == forwards.last_good
+    assert backwards.change == change
 
 
 def test_bisection_skips_and_says_what_is_left_open():
     counts = {"1.0": 0, "1.1": 0, "1.2": None, "1.3": 5, "1.4": 5}
-    found = bisect.search(list(counts), counter(counts))
-    assert (found.last_good, found.first_bad, found.undecided) == ("1.1", "1.3", ["1.2"])
+    bisection = bisect.search(list(counts), counter(counts))
+    assert bisection.last_good == "1.1"
+    assert bisection.first_bad == "1.3"
+    assert bisection.undecided == ["1.2"]
 
 
 def test_bisection_checks_its_ends():
@@ -190,7 +190,8 @@ def test_bisection_checks_its_ends():
 
 @pytest.mark.parametrize(("sketch", "agreement"), [(1.001, "within rounding"), (1.1, "different")])
 def test_two_versions_of_ort_may_round_differently(sketch, agreement):
-    build, baseline = [sample(output="b", sketch=sketch)], [sample(output="a", sketch=1)] * 2
+    build = [sample(output="b", sketch=sketch)]
+    baseline = [sample(output="a", sketch=1)] * 2
     assert answers.compare(build, baseline, same_version=False) == agreement
     assert answers.compare(build, baseline) == "different"
 
@@ -199,8 +200,8 @@ AUDIO, NOISE = np.random.default_rng(0).standard_normal((2, 4096)) / 10
 
 
 def process(outputs, factor=1):
-    found = fingerprint([outputs[0] * factor, *map(np.array, outputs[1:])])
-    return Sample(queries=[], plans=[], outputs=[Output(**found._asdict())])
+    summary = fingerprint([outputs[0] * factor, *map(np.array, outputs[1:])])
+    return Sample(queries=[], plans=[], outputs=[Output(**summary._asdict())])
 
 
 @pytest.mark.parametrize(
@@ -213,7 +214,8 @@ def process(outputs, factor=1):
     ],
 )
 def test_no_output_hides_behind_another(right, wrong):
-    steady, noisy = [process(right)] * 2, [process(right), process(right, 1.0001)]
+    steady = [process(right)] * 2
+    noisy = [process(right), process(right, 1.0001)]
     assert answers.compare([process(right, 1.0002)], steady, same_version=False) == "within rounding"
     assert answers.compare([process(right, 1.0002)], noisy) == "within spread"
     assert answers.compare([process(wrong)], steady, same_version=False) == "different"
@@ -258,11 +260,9 @@ def test_only_fastest_may_round_otherwise_and_freely_only_in_the_default_search(
     judged = judge(
         document(results, {"name": "stock"}, {"name": "repaired", "baseline": "stock", "speed": speed})
     )
-    assert (judged.comparisons[0].outputs, judged.comparisons[0].difference) == (
-        outputs,
-        None if exact else pytest.approx(gap),
-    )
-    assert judged.exit_status == (outputs == "different")
+    assert judged.comparisons[0].outputs == outputs
+    assert judged.comparisons[0].difference == (None if exact else pytest.approx(gap))
+    assert judged.exit_status == (1 if outputs == "different" else 0)
 
 
 @pytest.mark.parametrize(
@@ -277,15 +277,13 @@ def test_a_build_does_not_fail_for_a_case_that_its_baseline_could_not_run(of_sto
             ConformanceCase(name="b", status="pass", error=0),
         ]
         whole = sample(output=output)
-        return [
-            whole.model_copy(
-                update={"cases": cases, "timing": None, "outputs": whole.outputs[: 1 + (error == 0)]}
-            )
-        ] * 2
+        kept = whole.outputs[:1] if status == "fail" else whole.outputs[:2]
+        return [whole.model_copy(update={"cases": cases, "timing": None, "outputs": kept})] * 2
 
     results = [
         result(build, ran(status, build), workload="conformance", pattern="cases")
         for build, status in (("stock", of_stock), ("ours", "pass"))
     ]
     report = judge(document(results, {"name": "stock"}, {"name": "ours", "baseline": "stock"}))
-    assert (report.comparisons[0].outputs, report.verdicts[1].verdict) == (outputs, verdict)
+    assert report.comparisons[0].outputs == outputs
+    assert report.verdicts[1].verdict == verdict

@@ -48,7 +48,8 @@ def feeds(store, model, pattern="unique", **settings):
 )
 def test_patterns(store, speech, pattern, distinct, changes):
     lengths = [feed["tokens"].shape[1] for feed in feeds(store, speech, pattern, shape="phonemes=100..400")]
-    assert (len(set(lengths)), np.count_nonzero(np.diff(lengths))) == (distinct, changes)
+    assert len(set(lengths)) == distinct
+    assert np.count_nonzero(np.diff(lengths)) == changes
     assert 100 <= min(lengths) <= max(lengths) <= 400
 
 
@@ -64,7 +65,8 @@ def test_integer_constant_and_length_inputs(store, speech, separator):
     assert sorted(feed["tokens"].shape for feed in made) == [(1, 12), (1, 33), (1, 40)]
     for feed in made:
         assert feed["lengths"].tolist() == [feed["tokens"].shape[1]]
-        assert (feed["tokens"].dtype, set(feed["tokens"].flat) <= {5, 6, 7, 8, 9}) == (np.int64, True)
+        assert feed["tokens"].dtype == np.int64
+        assert set(feed["tokens"].flat) <= {5, 6, 7, 8, 9}
         assert feed["scales"].tolist() == pytest.approx([0.5, 1, -0.2])
 
 
@@ -109,7 +111,8 @@ def test_unnamed_dimensions_and_external_weights(store):
 )
 def test_bad_input_is_explained_before_any_download(ortpatch, speech, arguments, message):
     finished = ortpatch("bench", "1.28.0", "--device", "null", "--model", speech, *arguments)
-    assert (finished.status, message in finished.err) == (2, True), finished.err
+    assert finished.status == 2, finished.err
+    assert message in finished.err
 
 
 @pytest.mark.parametrize(
@@ -123,7 +126,8 @@ def test_bad_input_is_explained_before_any_download(ortpatch, speech, arguments,
 )
 def test_dimensions_vary_together_unless_told_otherwise(store, spec, together):
     sizes = [feed["x"].shape[2:] for feed in feeds(store, models.write("stride_32"), shape=spec)]
-    assert (all(h == w for h, w in sizes), len(set(sizes))) == (together, 19 if together else 22)
+    assert all(h == w for h, w in sizes) == together
+    assert len(set(sizes)) == (19 if together else 22)
     assert {size for pair in sizes for size in pair} <= set(range(64, 641, 32))
 
 
@@ -140,7 +144,7 @@ def test_a_file_that_is_no_model(ortpatch):
 
 
 def siblings(op, dtype, rank, store):
-    return conformance.Siblings(conformance.Specimen(op, dtype, rank, tf32=False, nhwc=False), store)
+    return conformance.Siblings(conformance.Configuration(op, dtype, rank, tf32=False, nhwc=False), store)
 
 
 def test_the_reference_agrees_with_onnx(store):
@@ -157,7 +161,8 @@ def test_the_reference_agrees_with_onnx(store):
 )
 def test_the_transposed_reference_is_the_adjoint(geometry):
     random = np.random.default_rng(0)
-    x, weight = random.normal(size=(2, 4, 8, 6)), random.normal(size=(6, 4 // geometry.group, 3, 3))
+    x = random.normal(size=(2, 4, 8, 6))
+    weight = random.normal(size=(6, 4 // geometry.group, 3, 3))
     y = conformance.reference.conv(x, weight, geometry)
     probe = random.normal(size=y.shape)
     assert np.vdot(x, conformance.reference.conv_transpose(probe, weight, geometry)) == pytest.approx(
@@ -188,8 +193,8 @@ def test_half_precision_accumulation_is_caught(store, monkeypatch):
 
 
 def test_only_a_named_limit_skips_a_case(store):
-    cases = [conformance.Siblings(specimen, store) for specimen in conformance.SPECIMENS]
-    assert {case.specimen.dtype for case in cases if case.limit(50)} == {"float16"}
+    cases = [conformance.Siblings(configuration, store) for configuration in conformance.CONFIGURATIONS]
+    assert {case.configuration.dtype for case in cases if case.limit(50)} == {"float16"}
     assert not any(case.limit(90) for case in cases)
 
 
@@ -211,7 +216,7 @@ def test_a_generated_model_changes_only_with_its_revision(name, known):
     assert key_of(repr(graph.mock_calls)) == known[generated.MODELS[name].revision]
 
 
-def test_conformance_asks_the_quick_heuristic_only_where_cudnn_lists_an_engine(store):
+def test_conformance_asks_heuristic_mode_a_only_where_cudnn_lists_an_engine(store):
     def searches(**options):
         (case,) = conformance.cases(store, "conformance", WorkloadSettings(options=options))
         return {
@@ -219,6 +224,8 @@ def test_conformance_asks_the_quick_heuristic_only_where_cudnn_lists_an_engine(s
             for answer, spec in zip(case.answers, case.session_specs, strict=True)
         }
 
-    slow = [name for name, search in searches().items() if search == "EXHAUSTIVE"]
-    assert (len(slow), all(name.startswith("Conv 3-D float16") for name in slow)) == (4, True)
+    exhaustive = [name for name, search in searches().items() if search == "EXHAUSTIVE"]
+    assert len(exhaustive) == 4
+    for name in exhaustive:
+        assert name.startswith("Conv 3-D float16")
     assert set(searches(**{SEARCH: "HEURISTIC"}).values()) == {"HEURISTIC"}

@@ -13,7 +13,7 @@ class PatchRecord(Record):
 
     @property
     def is_hotfix(self) -> bool:
-        """Then `sha256` is that of the added library."""
+        """For a hotfix, `sha256` is that of the library that it added, and not of a patch file."""
         return self.name in map(hotfix_name, get_args(Level))
 
 
@@ -33,7 +33,7 @@ class Facts(Record):
 
     @property
     def cuda_major(self) -> int:
-        """Only a compiled binary has a toolchain."""
+        """Ask this only of a compiled binary. A hotfix has no toolchain, and raises KeyError."""
         return int(self.toolchain["cuda"].partition(".")[0])
 
 

@@ -11,14 +11,14 @@ from ortpatch.support.records import Record, Versioned
 Pattern = Literal["fixed", "alternating", "unique"]
 Expectation = Literal["clean", "regressed"]
 Status = Literal["ok", "error", "unavailable", "not-observable"]
-# The last two replay a model's convolutions and attention alone.
+# "trace" and "recording" replay only a model's convolutions and attention. A trace is taken on the CPU.
 Source = Literal["model", "trace", "recording"]
 Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 Milliseconds = Annotated[float, Field(ge=0, lt=1e15)]
 PATTERNS: tuple[Pattern, ...] = ("fixed", "alternating", "unique")
 ROUNDING = 5e-3  # Two versions of ORT may choose other kernels, and TF32 rounds at 5e-4 in each layer.
-CASES = "cases"  # The pattern of a workload whose answers are known.
-RECORDED = "recorded"  # That of a recorded model whose shapes change.
+CASES = "cases"  # The pattern of a workload of conformance cases, whose right outputs are known.
+RECORDED = "recorded"  # The pattern of a recorded model whose shapes change.
 
 
 class Counts(Record):
@@ -27,7 +27,7 @@ class Counts(Record):
 
 
 class Totals(Counts):
-    attention: Counts | None = None  # The part of them that is attention's, where that is known.
+    attention: Counts | None = None  # Attention's share of `queries` and `plans`, where that is known.
 
     @classmethod
     def of(cls, queries: int, plans: int, attention_queries: int, attention_plans: int) -> Self:
@@ -37,7 +37,7 @@ class Totals(Counts):
 
     @property
     def of_convolutions(self) -> Counts:
-        """Any query of some third operator is among these."""
+        """All that is not attention's. So it includes any query that another operator makes."""
         apart = self.attention or Counts(queries=0, plans=0)
         return Counts(queries=self.queries - apart.queries, plans=self.plans - apart.plans)
 
@@ -46,7 +46,8 @@ class Timing(Record):
     session_ms: float
     first_run_ms: float
     run_ms: list[Milliseconds] = Field(min_length=1)
-    user_ms: float  # These three are totals over the measured runs.
+    # `user_ms`, `system_ms` and `query_ms` are totals over the measured runs.
+    user_ms: float
     system_ms: float
     query_ms: float
     cudnn_ms: dict[str, float] = {}
@@ -66,7 +67,7 @@ class Output(Record):
 
 
 class ConformanceCase(Record):
-    """One conformance case."""
+    """How one small model's outputs compared with a reference in float64."""
 
     name: str
     status: Literal["pass", "fail", "skipped", "ran"]  # "ran": the null device has no outputs to check.
@@ -79,11 +80,11 @@ class Sample(Record):
     """What one fresh process measured."""
 
     round: int = 0
-    control: bool = False
+    control: bool = False  # It is a baseline's second process in its round, which shows the host's noise.
     order: Count = 0  # Its place among the processes that were interleaved with it.
-    queries: list[Count]
+    queries: list[Count]  # One for each measured run, as in `plans`.
     plans: list[Count]
-    attention: Counts | None = None  # Its part of the sums of those two.
+    attention: Counts | None = None  # Attention's share of the sums of `queries` and `plans`.
     searches: Count = 0  # FusedConv's, which time cuDNN's algorithms in place of building a plan.
     startup: Totals | None = None  # In making sessions and warming them up.
     new_shape: Totals | None = None  # In the warm-up run that first met a shape which then recurs.
@@ -100,7 +101,9 @@ class Sample(Record):
 
 
 class Result(Record):
-    run: str
+    """What one build measured in one benchmark case, over all of its processes."""
+
+    run: str  # The id of its invocation.
     build: str
     workload: str
     pattern: str
@@ -116,13 +119,13 @@ class Result(Record):
     attention_nodes: Count = 0
     queries: Count | None = None
     plans: Count | None = None
-    attention: Counts | None = None  # Its part of those two. None where it was not counted.
+    attention: Counts | None = None  # Attention's share of `queries` and `plans`, if it was counted.
     searches: Count | None = None
     startup: Totals | None = None
     model_sha256: str | None = None
     shapes: str = ""
     source: Source = "model"
-    sessions: list[int] = []  # How many runs each recorded one had.
+    sessions: list[int] = []  # How many runs each recorded session had.
     samples: list[Sample] = []
     own_kernels: list[Sample] = []  # The same runs, with attention on ORT's kernels in place of cuDNN's.
 
@@ -163,7 +166,7 @@ class Check(Record):
     # "unproved": it was tried, and the evidence could not be had. "skipped": nothing that ran could test it.
     status: Literal["pass", "fail", "unproved", "skipped"]
     detail: str = ""
-    command: str = Field("", exclude=True)  # One that mends a failure.
+    command: str = Field("", exclude=True)  # A command that the user can run to mend a failure.
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -183,7 +186,7 @@ class Invocation(Record):
     attention_setting: str = ""  # What the caller's environment gave ORT_ENABLE_CUDNN_FLASH_ATTENTION.
     machine: Machine
     builds: list[BuildRecord]
-    checks: list[Check] = []  # Those of `doctor --accept` that its results do not hold.
+    checks: list[Check] = []  # The checks of `doctor --accept` that cannot be worked out from its results.
 
 
 class Results(Versioned):

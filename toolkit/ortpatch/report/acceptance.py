@@ -1,4 +1,4 @@
-"""The one verdict of `doctor --accept`. A repair answers for what stock does right, and for no more."""
+"""The one verdict of `doctor --accept`. A repair is not failed for what stock gets wrong too."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -42,52 +42,64 @@ def judge(run: Invocation, results: Sequence[Result], comparisons: Sequence[Comp
 
 def _measured(results: Sequence[Result], comparisons: Sequence[Comparison]) -> Iterator[Check]:
     of_stock = {case_key(result): result for result in results if result.build == STOCK}
-    for ours in (result for result in results if result.build == REPAIRED):
-        stock, key = of_stock[case_key(ours)], (ours.workload, ours.pattern, ours.options)
+    for repaired in results:
+        if repaired.build != REPAIRED:
+            continue
+        stock = of_stock[case_key(repaired)]
+        key = (repaired.workload, repaired.pattern, repaired.options)
         compared = next((c for c in comparisons if (c.workload, c.pattern, c.options) == key), None)
         if stock.status != "ok":
             status, detail = "unproved", f"Stock could not run it. {stock.message}"
-        elif ours.status != "ok":
-            status, detail = "fail", ours.message
+        elif repaired.status != "ok":
+            status, detail = "fail", repaired.message
+        elif repaired.pattern == CASES:
+            status, detail = _of_cases(repaired, stock, compared)
         else:
-            status, detail = (_of_cases if ours.pattern == CASES else _of_model)(ours, stock, compared)
-        name = _NAMES[ours.workload] if ours.pattern == CASES else f"The outputs of {ours.workload}"
+            status, detail = _of_model(repaired, stock, compared)
+        name = (
+            _NAMES[repaired.workload] if repaired.pattern == CASES else f"The outputs of {repaired.workload}"
+        )
         yield Check(name=name, status=status, detail=detail)
 
 
-def _of_cases(ours: Result, stock: Result, compared: Comparison | None) -> tuple[str, str]:
-    cases = ours.samples[0].cases
+def _of_cases(repaired: Result, stock: Result, compared: Comparison | None) -> tuple[str, str]:
+    """The status and the detail of a workload of conformance cases."""
+    cases = repaired.samples[0].cases
     excused = {case.name for sample in stock.samples for case in sample.cases if case.status == "fail"}
-    if failed := [case for case in cases if case.status == "fail" and case.name not in excused]:
+    failed = [case for case in cases if case.status == "fail" and case.name not in excused]
+    if failed:
         return (
             "fail",
             f"{len(failed)} of {len(cases)} fail, and not in stock. {failed[0].name}: {failed[0].detail}.",
         )
-    if not (passed := [case for case in cases if case.status == "pass"]):
+    passed = [case for case in cases if case.status == "pass"]
+    if not passed:
         reached = sum(case.status == "ran" for case in cases)
         return "unproved", f"{reached} of {len(cases)} reached cuDNN, but no output was checked."
     if compared and compared.outputs == "different":
         return "fail", "Their outputs differ from stock's by more than this level allows."
-    said = (
-        f"{len(passed)} of {len(cases)} pass. The largest error is {max(c.error or 0 for c in passed):.1e}."
-    )
-    also = sum(case.status == "fail" for case in cases)
-    return "pass" if also < len(passed) else "unproved", said + f" {also} fail in stock too." * bool(also)
+    largest_error = max(case.error or 0 for case in passed)
+    detail = f"{len(passed)} of {len(cases)} pass. The largest error is {largest_error:.1e}."
+    failing_in_both = sum(case.status == "fail" for case in cases)
+    if failing_in_both:
+        detail += f" {failing_in_both} fail in stock too."
+    return ("pass" if failing_in_both < len(passed) else "unproved"), detail
 
 
-def _of_model(ours: Result, stock: Result, compared: Comparison | None) -> tuple[str, str]:
-    said = f"It builds {ours.plans:,} plans, and stock {stock.plans:,}."
+def _of_model(repaired: Result, stock: Result, compared: Comparison | None) -> tuple[str, str]:
+    """The status and the detail of the user's model or recording."""
     if not compared or not compared.time or not compared.time.ratio:
-        return "unproved", f"{said} The null device gives no times and no outputs."
-    said = "No change in its time was shown"
+        plans = f"It builds {repaired.plans:,} plans, and stock {stock.plans:,}"
+        return "unproved", f"{plans}. The null device gives no times and no outputs."
+    time = "No change in its time was shown"
     if compared.time.outcome in ("faster", "slower"):
-        said = f"It is {1 / compared.time.ratio.value:.3g} times as fast as stock"
-    if ours.source == "model":
-        shape = "repeated" if ours.pattern == "fixed" else "new"
-        said += f": {number(median_ms(ours))} ms for a {shape} shape, against {number(median_ms(stock))}"
+        time = f"It is {1 / compared.time.ratio.value:.3g} times as fast as stock"
+    if repaired.source == "model":
+        shape = "repeated" if repaired.pattern == "fixed" else "new"
+        time += f": {number(median_ms(repaired))} ms for a {shape} shape, against {number(median_ms(stock))}"
     if compared.outputs in (None, "not comparable"):
-        return "unproved", f"{said}. Its outputs could not be compared."
+        return "unproved", f"{time}. Its outputs could not be compared."
     gap = f"differ by a relative {compared.difference:.0e}" if compared.difference else "are the same"
     if compared.outputs == "different":
-        return "fail", f"{said}. Its outputs {gap if compared.difference else 'differ'}, which is too much."
-    return "pass", f"{said}. Its outputs {gap}."
+        return "fail", f"{time}. Its outputs {gap if compared.difference else 'differ'}, which is too much."
+    return "pass", f"{time}. Its outputs {gap}."

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, get_args
 
@@ -13,57 +12,63 @@ Agreement = Literal[
     "different", "other engines", "not comparable", "within rounding", "within spread", "identical"
 ]
 MAGNIFIED_ROUNDING = 0.2  # A deep model can magnify rounding. Piper does so forty times.
-SPREAD_FACTOR = 4  # A few processes show only part of the baseline's spread.
+SPREAD_FACTOR = 4  # A few processes show only part of the baseline's spread, so a sound build may exceed it.
 
 
 def compare(
     build: Sequence[Sample], baseline: Sequence[Sample], same_version: bool = True
 ) -> Agreement | None:
     """Run by run: the same bytes wherever the baseline agrees with itself, else within its own spread."""
-    ours, theirs = ([s.outputs for s in samples if s.outputs] for samples in (build, baseline))
-    if not ours or not theirs:
+    build_outputs = [sample.outputs for sample in build if sample.outputs]
+    baseline_outputs = [sample.outputs for sample in baseline if sample.outputs]
+    if not build_outputs or not baseline_outputs:
         return None
-    if len({len(outputs) for outputs in (*ours, *theirs)}) > 1:
+    if len({len(outputs) for outputs in (*build_outputs, *baseline_outputs)}) > 1:
         return "different"
-    runs = list(zip(zip(*ours, strict=True), zip(*theirs, strict=True), strict=True))
-    # Where a model rounds noisy values into lengths, the baseline's own shapes are part of its spread.
-    steady = [
-        field
-        for field in ("shapes", "exact")
-        if all(getattr(o, field) == getattr(reference[0], field) for _, reference in runs for o in reference)
-    ]
-    found = set[Agreement]()
-    for mine, reference in runs:
-        agreement = _compare_run(mine, reference, steady)
-        excused = agreement == "different" and not same_version and _is_near(mine, reference[0])
-        found.add("within rounding" if excused else agreement)
-    return min(found, key=get_args(Agreement).index)
+    # Each item is one run, with its output in every process.
+    build_runs = list(zip(*build_outputs, strict=True))
+    baseline_runs = list(zip(*baseline_outputs, strict=True))
+    # A model may round noisy values into lengths. Shapes must match only if the baseline's never vary.
+    steady = [field for field in ("shapes", "exact") if _never_varies(field, baseline_runs)]
+    agreements = set[Agreement]()
+    for outputs, reference in zip(build_runs, baseline_runs, strict=True):
+        agreement = _compare_run(outputs, reference, steady)
+        if agreement == "different" and not same_version and _is_near(outputs, reference[0]):
+            agreement = "within rounding"
+        agreements.add(agreement)
+    return min(agreements, key=get_args(Agreement).index)
+
+
+def _never_varies(field: str, runs: Sequence[Sequence[Output]]) -> bool:
+    return all(getattr(output, field) == getattr(run[0], field) for run in runs for output in run)
 
 
 def difference(build: Sequence[Sample], baseline: Sequence[Sample]) -> float | None:
     """The largest relative distance between the first processes, over the runs whose shapes agree."""
-    pairs = [
-        pair
-        for one, other in zip(build[:1], baseline, strict=False)
-        for pair in zip(one.outputs, other.outputs, strict=False)
-    ]
-    gaps = [gap for a, b in pairs if _kind(a) == _kind(b) for gap in _distances(a, b, _sizes([b]))]
-    return max((gap if math.isfinite(gap) else 1.0 for gap in gaps), default=None)  # Or the baseline is 0.
+    if not build or not baseline:
+        return None
+    gaps = []
+    for output, reference in zip(build[0].outputs, baseline[0].outputs, strict=False):
+        if _kind(output) == _kind(reference):
+            gaps += _distances(output, reference, _sizes([reference]))
+    # The distance from an output of zeros is infinite, which JSON cannot hold.
+    return max((gap if math.isfinite(gap) else 1.0 for gap in gaps), default=None)
 
 
 def with_other_engines(build: Sequence[Sample], baseline: Sequence[Sample]) -> Agreement:
     """For outputs that differ by more than rounding, where the engines are meant to differ."""
 
-    def by_run(side: Sequence[Sample], part: Callable[[Output], Hashable]) -> set[tuple[int, Hashable]]:
-        return {pair for sample in side for pair in enumerate(map(part, sample.outputs))}
+    def by_run(samples: Sequence[Sample], part: Callable[[Output], Hashable]) -> set[tuple[int, Hashable]]:
+        return {(run, part(output)) for sample in samples for run, output in enumerate(sample.outputs)}
 
-    exact = operator.attrgetter("exact")
-    if (
-        by_run(build, exact) - by_run(baseline, exact)
-        or (difference(build, baseline) or 0) > MAGNIFIED_ROUNDING
-    ):
+    def baseline_never_gave(part: Callable[[Output], Hashable]) -> bool:
+        return not by_run(build, part) <= by_run(baseline, part)
+
+    if baseline_never_gave(lambda output: output.exact):
         return "different"
-    return "not comparable" if by_run(build, _kind) - by_run(baseline, _kind) else "other engines"
+    if (difference(build, baseline) or 0) > MAGNIFIED_ROUNDING:
+        return "different"
+    return "not comparable" if baseline_never_gave(_kind) else "other engines"
 
 
 def vary(samples: Sequence[Sample]) -> bool:
@@ -77,13 +82,20 @@ def _projections(output: Output) -> list[list[float]]:
 
 
 def _sizes(baseline: Sequence[Output]) -> list[float]:
-    return [max(math.hypot(*p) for p in same) for same in zip(*map(_projections, baseline), strict=True)]
+    """For each of a run's outputs, its largest norm in any process."""
+    by_output = zip(*map(_projections, baseline), strict=True)
+    return [max(math.hypot(*projection) for projection in projections) for projections in by_output]
 
 
-def _distances(one: Output, other: Output, sizes: Sequence[float]) -> list[float]:
-    """One for each of a run's outputs, relative to its own size, so that none can hide another."""
-    gaps = map(math.dist, _projections(one), _projections(other))
-    return [gap and (gap / size if size else math.inf) for gap, size in zip(gaps, sizes, strict=True)]
+def _distances(first: Output, second: Output, sizes: Sequence[float]) -> list[float]:
+    """One for each of a run's outputs, relative to its own size, so that a large one cannot hide a small."""
+    distances = []
+    for gap, size in zip(map(math.dist, _projections(first), _projections(second)), sizes, strict=True):
+        if size:
+            distances.append(gap / size)
+        else:
+            distances.append(math.inf if gap else 0.0)
+    return distances
 
 
 def _kind(output: Output) -> Hashable:
@@ -92,20 +104,23 @@ def _kind(output: Output) -> Hashable:
 
 
 def _is_near(build: Sequence[Output], reference: Output) -> bool:
-    sizes, kind = _sizes([reference]), _kind(reference)
+    sizes = _sizes([reference])
+    kind = _kind(reference)
     return all(_kind(o) == kind and max(_distances(o, reference, sizes)) <= ROUNDING for o in build)
 
 
 def _is_within_spread(build: Sequence[Output], baseline: Sequence[Output]) -> bool:
     sizes = _sizes(baseline)
-    between = (_distances(one, other, sizes) for one, other in itertools.combinations(baseline, 2))
+    between = (_distances(first, second, sizes) for first, second in itertools.combinations(baseline, 2))
     spreads = [SPREAD_FACTOR * max(distances) for distances in zip(*between, strict=True)]
     # An output that happened not to vary may round as its neighbours do, but no more than that.
     limits = [max(spread, min(max(spreads), ROUNDING)) for spread in spreads]
-    return all(
-        any(all(map(operator.le, _distances(output, near, sizes), limits)) for near in baseline)
-        for output in build
-    )
+
+    def is_close(output: Output, reference: Output) -> bool:
+        distances = _distances(output, reference, sizes)
+        return all(distance <= limit for distance, limit in zip(distances, limits, strict=True))
+
+    return all(any(is_close(output, reference) for reference in baseline) for output in build)
 
 
 def _compare_run(build: Sequence[Output], baseline: Sequence[Output], steady: Sequence[str]) -> Agreement:
@@ -117,9 +132,10 @@ def _compare_run(build: Sequence[Output], baseline: Sequence[Output], steady: Se
         return "different"
     compared = False
     for kind in set(map(_kind, build)):
-        ours, theirs = ([output for output in side if _kind(output) == kind] for side in (build, baseline))
-        if len(theirs) > 1:
+        outputs = [output for output in build if _kind(output) == kind]
+        references = [output for output in baseline if _kind(output) == kind]
+        if len(references) > 1:
             compared = True
-            if not _is_within_spread(ours, theirs):
+            if not _is_within_spread(outputs, references):
                 return "different"
     return "within spread" if compared else "not comparable"

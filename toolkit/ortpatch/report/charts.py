@@ -39,13 +39,15 @@ def charts(section: Section) -> list[Chart]:
     for result in section.results:
         if result.status == "ok" and result.samples:
             cases[f"{labels[id(result)]}, {result.pattern}"].append(result)
-    found = []
+    figures = []
     for title, results in reversed(cases.items()):  # Unique shapes first: that is where builds differ.
-        if counted := [(r, r.queries, r.samples[0].queries) for r in results if r.queries is not None]:
-            found.append(_chart(title, "Queries by build", "Queries in each run", counted, colours))
-        if timed := [(r, median_ms(r), _median_by_run(r)) for r in results if timings(r)]:
-            found.append(_chart(title, "Median ms by build", "ms in each run", timed, colours))
-    return found
+        counted = [(r, r.queries, r.samples[0].queries) for r in results if r.queries is not None]
+        if counted:
+            figures.append(_chart(title, "Queries by build", "Queries in each run", counted, colours))
+        timed = [(r, median_ms(r), _median_by_run(r)) for r in results if timings(r)]
+        if timed:
+            figures.append(_chart(title, "Median ms by build", "ms in each run", timed, colours))
+    return figures
 
 
 def _median_by_run(result: Result) -> list[float]:
@@ -66,7 +68,7 @@ def _chart(
     top = max((value for _, _, values in data for value in values), default=0) or 1
     series = []
     for result, total, values in data:
-        ends = values if len(values) > 1 else [*values, *values]
+        ends = values if len(values) > 1 else [*values, *values]  # A line needs two points.
         points = (
             f"{100 * run / (len(ends) - 1):.1f},{100 - 100 * value / top:.1f}"
             for run, value in enumerate(ends)

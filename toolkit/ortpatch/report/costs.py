@@ -24,8 +24,9 @@ class _Measured(NamedTuple):
 
     @property
     def patches(self) -> frozenset[str]:
-        made = self.build.provenance
-        return frozenset(p.name for p in (made.patches if made else ()) if p.status == "applies")
+        if not self.build.provenance:
+            return frozenset()
+        return frozenset(patch.name for patch in self.build.provenance.patches if patch.status == "applies")
 
     @property
     def pinned(self) -> str:
@@ -34,7 +35,7 @@ class _Measured(NamedTuple):
 
 
 def explain(run: Invocation, results: _Results) -> Iterator[str]:
-    """`results` are those of the builds that held. Counts are sums over the runs that met a new shape."""
+    """`results` are those of the builds that did not fail. Counts are sums over the runs of new shapes."""
     new = [result for result in results if result.pattern == "unique"]
     convolving = {case_key(result) for result in new if result.of_convolutions.plans}
     attending = {case_key(r) for r in new if r.attention and (r.attention_nodes or r.attention.plans)}
@@ -43,37 +44,41 @@ def explain(run: Invocation, results: _Results) -> Iterator[str]:
     attentions = _totals(run, results, attending, lambda result: result.attention)
     # Some other operator may query in every run, and that is no cost of a new shape.
     clean = {b.name for b in run.builds if expectations.observe(_of(b, results)) == "clean"}
-    every = {
+    by_cost = {
         "queries in convolutions": [
-            _Measured(b, c.queries * (b.name not in clean), c.plans) for b, c in convolutions
+            _Measured(b, 0 if b.name in clean else c.queries, c.plans) for b, c in convolutions
         ],
         "queries in attention": [_Measured(b, c.queries, c.plans) for b, c in attentions],
         "plans for attention": [_Measured(b, c.plans, c.plans) for b, c in attentions],
         "plans for convolutions": [_Measured(b, c.plans, c.plans) for b, c in convolutions],
     }
-    costs = {name: found for name, found in every.items() if found}
+    costs = {cost: builds for cost, builds in by_cost.items() if builds}
     if run.attention_setting and any(result.attention_nodes for result in results):
         yield f"Every build ran with {ATTENTION_VARIABLE}={run.attention_setting} in its environment."
-    for name, found in costs.items():
-        yield " ".join(_story(name, found))
-    left = {
-        build.name: {name: m.amount for name, found in costs.items() for m in found if m.build is build}
-        for build in run.builds
-    }
-    # A build that was measured on less would look better than it is.
-    whole = [name for name, counts in left.items() if len(counts) == len(costs)]
-    if costs and len(whole) > 1:
-        best = min(whole, key=lambda name: _rank(left[name]))
-        rest = listed(f"{count:,} {cost}" for cost, count in left[best].items() if count)
-        yield (
-            f"The fewest are left in {best}, which still has {rest}."
-            if rest
-            else f"{best} has none of these costs."
-        )
+    for cost, builds in costs.items():
+        yield " ".join(_explain_cost(cost, builds))
+    yield from _fewest_left(run, costs)
+
+
+def _fewest_left(run: Invocation, costs: dict[str, list[_Measured]]) -> Iterator[str]:
+    left: dict[str, dict[str, int]] = {build.name: {} for build in run.builds}
+    for cost, builds in costs.items():
+        for measured in builds:
+            left[measured.build.name][cost] = measured.amount
+    # A build that was not measured for every cost would look better than it is.
+    complete = [name for name, counts in left.items() if len(counts) == len(costs)]
+    if not costs or len(complete) < 2:
+        return
+    best = min(complete, key=lambda name: _rank(left[name]))
+    rest = listed(f"{count:,} {cost}" for cost, count in left[best].items() if count)
+    if rest:
+        yield f"The fewest are left in {best}, which still has {rest}."
+    else:
+        yield f"{best} has none of these costs."
 
 
 def of_a_query(run: Invocation, results: _Results) -> Iterator[str]:
-    """A count of queries says nothing of time until their CUDA is known."""
+    """A query costs time with CUDA 12 and next to none with CUDA 13, so a count alone would mislead."""
     querying = {result.build for result in results if result.queries}
     if querying:
         yield query_cost.in_words(*(build.cuda_major for build in run.builds if build.name in querying))
@@ -104,35 +109,45 @@ def _totals(
     run: Invocation, results: _Results, cases: set[CaseKey], part: Callable[[Result], Counts | None]
 ) -> list[tuple[BuildRecord, Counts]]:
     """For each build that was counted in all of these cases."""
-    found = []
+    totals = []
     for build in run.builds:
-        counts = [c for r in _of(build, results) if case_key(r) in cases and (c := part(r))]
+        parts = [part(result) for result in _of(build, results) if case_key(result) in cases]
+        counts = [count for count in parts if count]
         if cases and len(counts) == len(cases):
-            found.append(
-                (build, Counts(queries=sum(c.queries for c in counts), plans=sum(c.plans for c in counts)))
-            )
-    return found
+            total = Counts(queries=sum(c.queries for c in counts), plans=sum(c.plans for c in counts))
+            totals.append((build, total))
+    return totals
 
 
-def _story(cost: str, found: list[_Measured]) -> Iterator[str]:
-    paying = [measured for measured in found if measured.amount]
+def _explain_cost(cost: str, builds: list[_Measured]) -> Iterator[str]:
+    """Where the cost first appears, what removes it, and where it remains."""
+    paying = [measured for measured in builds if measured.amount]
     if not paying:
-        yield f"New shapes cost no {cost} in {listed(m.pinned for m in found)}."
+        yield f"New shapes cost no {cost} in {listed(m.pinned for m in builds)}."
         return
     first = min(paying, key=lambda m: (len(m.patches), _order(m.build.ort_version), -m.amount))
-    free = [m for m in found if not m.amount and m.patches <= first.patches]
-    if before := [m for m in free if _is_older(m.build.cudnn_frontend, first.build.cudnn_frontend)]:
-        last = max(before, key=lambda m: _order(m.build.cudnn_frontend))
+    free = [m for m in builds if not m.amount and m.patches <= first.patches]
+    older = [m for m in free if _is_older(m.build.cudnn_frontend, first.build.cudnn_frontend)]
+    if older:
+        last = max(older, key=lambda m: _order(m.build.cudnn_frontend))
         yield _beginning(cost, last, first)
     else:
         yield f"New shapes cost {first.amount:,} {cost} in {first.pinned}."
-    if others := [m.pinned for m in free if m not in before]:
+    others = [m.pinned for m in free if m not in older]
+    if others:
         yield f"There are none in {listed(others)}."
-    # ORT's key for attention holds stray bytes, so two builds may differ in those counts for no reason.
-    cured = {m.build.name: said for m in found if (said := _cure(m, found, in_part="attention" not in cost))}
-    yield from cured.values()
-    if still := [m for m in paying if m is not first and m.build.name not in cured]:
-        yield f"They remain in {listed(f'{m.build.name} ({m.amount:,})' for m in still)}."
+    # ORT's key for attention's plans holds uninitialised bytes, so those counts differ between builds by
+    # chance. A patch gets the credit for them only if it removes them all.
+    in_part = "attention" not in cost
+    remaining = []
+    for measured in builds:
+        cure = _cure(measured, builds, in_part)
+        if cure:
+            yield cure
+        elif measured.amount and measured is not first:
+            remaining.append(f"{measured.build.name} ({measured.amount:,})")
+    if remaining:
+        yield f"They remain in {listed(remaining)}."
 
 
 def _beginning(cost: str, before: _Measured, after: _Measured) -> str:
@@ -148,11 +163,11 @@ def _beginning(cost: str, before: _Measured, after: _Measured) -> str:
     )
 
 
-def _cure(after: _Measured, found: list[_Measured], in_part: bool) -> str | None:
+def _cure(after: _Measured, builds: list[_Measured], in_part: bool) -> str | None:
     """A patch gets the credit only against a build that is the same but for it, and the nearest such."""
     lesser = [
         m
-        for m in found
+        for m in builds
         if m.patches < after.patches
         and m.build.ort_version == after.build.ort_version
         and m.build.cudnn_frontend == after.build.cudnn_frontend
@@ -176,5 +191,5 @@ def _order(version: str | None) -> Version:
     return Version("0")
 
 
-def _is_older(one: str | None, other: str | None) -> bool:
-    return Version("0") < _order(one) < _order(other)
+def _is_older(version: str | None, other: str | None) -> bool:
+    return Version("0") < _order(version) < _order(other)

@@ -1,38 +1,41 @@
-"""Whether the counts bear out `expect` and `max_plans`. Nothing holds without its evidence."""
+"""Whether the counts bear out `expect` and `max_plans`. A check with no count behind it never passes."""
 
 from collections.abc import Iterator, Sequence
 
 from ortpatch.formats.results import CASES, BuildRecord, Check, Expectation, Result
 
 
-def checks(build: BuildRecord, own: Sequence[Result], baseline: Sequence[Result]) -> Iterator[Check]:
+def checks(build: BuildRecord, results: Sequence[Result], baseline: Sequence[Result]) -> Iterator[Check]:
     """One for `expect`, if it is set, and then one for each limit on plans."""
     if build.expect:
-        yield _of_queries(build, observe(own), observe(baseline))
+        yield _of_queries(build, observe(results), observe(baseline))
     for workload, limit in build.max_plans.items():
-        yield _of_plans(build, workload, limit, _changing(own, workload), _changing(baseline, workload))
+        yield _of_plans(build, workload, limit, _changing(results, workload), _changing(baseline, workload))
 
 
 def observe(results: Sequence[Result]) -> Expectation | None:
     """Regressed if convolutions' queries grow with shape changes. None if none was seen to be planned."""
-    counted = [
-        (r, r.of_convolutions) for r in results if r.queries is not None and r.runs and r.pattern != CASES
-    ]
+    counted = [r for r in results if r.queries is not None and r.runs and r.pattern != CASES]
     # Queries that come with no plan are some other operator's, and no part of the regression.
     steady = {
-        _setting(r): own.queries / r.runs for r, own in counted if r.pattern == "fixed" and not own.plans
+        _setting(result): result.of_convolutions.queries / result.runs
+        for result in counted
+        if result.pattern == "fixed" and not result.of_convolutions.plans
     }
     growth = []
-    for result, own in counted:
-        floor = steady.get(_setting(result), 0)
+    for result in counted:
         if result.pattern == "fixed" or result.convolutions == 0:
             continue
-        if (grows := own.queries / result.runs > floor) or own.plans:
+        floor = steady.get(_setting(result), 0)
+        grows = result.of_convolutions.queries / result.runs > floor
+        if grows or result.of_convolutions.plans:
             growth.append(grows)
         else:  # It kept its plans, so only the warm-up met a new shape.
             warm = [sample.new_shape.of_convolutions for sample in result.samples if sample.new_shape]
             growth += [counts.queries > floor for counts in warm if counts.plans]
-    return None if not growth else "regressed" if any(growth) else "clean"
+    if not growth:
+        return None
+    return "regressed" if any(growth) else "clean"
 
 
 def _setting(result: Result) -> tuple[object, ...]:
@@ -56,17 +59,16 @@ def _of_queries(build: BuildRecord, observed: Expectation | None, baseline: Expe
             status="fail",
             detail=f"its baseline {build.baseline} is clean too, so this proves nothing",
         )
-    return (
-        _no_baseline("expect", build)
-        if observed == "clean" and build.baseline and not baseline
-        else Check(name="expect", status="pass")
-    )
+    if observed == "clean" and build.baseline and not baseline:
+        return _no_baseline("expect", build)
+    return Check(name="expect", status="pass")
 
 
 def _of_plans(
-    build: BuildRecord, workload: str, limit: int, own: list[Result], baseline: list[Result]
+    build: BuildRecord, workload: str, limit: int, results: list[Result], baseline: list[Result]
 ) -> Check:
-    most, reference = _most_plans(own, limit), _most_plans(baseline, limit)
+    most = _most_plans(results, limit)
+    reference = _most_plans(baseline, limit)
     if most is None:
         return Check(
             name="max_plans",
@@ -75,11 +77,9 @@ def _of_plans(
         )
     if most > limit:
         why = f"it built {most} plans in one run of {workload}, and at most {limit} were expected"
-        return Check(
-            name="max_plans",
-            status="fail",
-            detail=why + " (attention's count too)" * any(r.attention_nodes for r in own),
-        )
+        if any(result.attention_nodes for result in results):
+            why += " (attention's count too)"
+        return Check(name="max_plans", status="fail", detail=why)
     if build.baseline and reference is None:
         return _no_baseline("max_plans", build)
     if reference is not None and reference <= limit:

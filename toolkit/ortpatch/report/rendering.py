@@ -76,13 +76,17 @@ def markdown(summary: Summary) -> str:
 
 
 def _escaped(text: str) -> str:
+    # GitHub reads an underscore inside a word as text, so only those at a word's edge need a backslash.
+    # It notifies whoever follows an @, unless a zero-width space comes between.
     escaped = re.sub(r"([\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(visible(text).split()))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@&#8203;")
 
 
 def _markdown_table(table: Table) -> str:
     rule = ["---" if number < table.text_columns else "--:" for number in range(len(table.columns))]
-    rows = [table.columns, rule, *([_escaped(cell) for cell in row] for row in table.rows)]
+    rows = [table.columns, rule]
+    for row in table.rows:
+        rows.append([_escaped(cell) for cell in row])
     return "\n".join([f"**{table.title}**\n", *(f"| {' | '.join(row)} |" for row in rows)])
 
 

@@ -1,13 +1,12 @@
 """The content of a report, as plain text in tables. Every format shows the same."""
 
-import itertools
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from ortpatch.formats.results import CASES, Counts, Invocation, Result
+from ortpatch.formats.results import CASES, BuildRecord, Counts, Invocation, Result
 from ortpatch.report import terms
 from ortpatch.report.comparisons import Comparison
 from ortpatch.report.findings import findings
@@ -20,7 +19,7 @@ _REPLAYS = {
     "recording": "A recording is replayed as its convolutions and attention alone, on random numbers.",
     "trace": "What {} runs depends on values, so its shapes were found on the CPU, and replayed.",
 }
-_PHASES = ("heuristic", "candidates", "plan", "descriptors", "execute")
+_PHASES = ("heuristic", "candidates", "plan", "descriptors", "execute")  # Keys of `Timing.cudnn_ms`.
 
 
 @dataclass(frozen=True)
@@ -59,32 +58,48 @@ def summarize(report: Report) -> Summary:
     for comparison in report.comparisons:
         compared[comparison.run].append(comparison)
     ids = {run.id: run.id if len(report.invocations) > 1 else "" for run in report.invocations}
+    verdicts = _verdicts(report, ids)
+    sections = [_section(run, ids[run.id], by_run[run.id], compared[run.id]) for run in report.invocations]
+    tables = [verdicts]
+    for section in sections:
+        tables += section.tables
+    conclusion = []
+    for run_id, paragraphs in report.conclusions.items():
+        prefix = f"Run {ids[run_id]}: " if ids[run_id] else ""
+        conclusion += [prefix + paragraph for paragraph in paragraphs]
+    return Summary(_without_empty_columns(verdicts), sections, terms.explained(_texts(tables)), conclusion)
+
+
+def _texts(tables: list[Table]) -> Iterator[str]:
+    for table in tables:
+        yield from table.columns
+        for row in table.rows:
+            yield from row
+
+
+def _verdicts(report: Report, ids: dict[str, str]) -> Table:
+    """A row for each build, or for each check of `doctor --accept`. `ids` are the runs' ids, as shown."""
     pins = {(run.id, b.name): b.cudnn_frontend or "" for run in report.invocations for b in run.builds}
     rows = [
         [
-            *(v.build, v.verdict, pins[v.run, v.build], ids[v.run], v.device),
-            *(v.expected or "-", v.observed or "-", "; ".join(v.reasons)),
+            verdict.build,
+            verdict.verdict,
+            pins[verdict.run, verdict.build],
+            ids[verdict.run],
+            verdict.device,
+            verdict.expected or "-",
+            verdict.observed or "-",
+            "; ".join(verdict.reasons),
         ]
-        for v in report.verdicts
-        if v.run not in report.acceptances
+        for verdict in report.verdicts
+        if verdict.run not in report.acceptances
     ]
-    rows += [
-        [check.name, check.status, "", ids[run], "", "", "", check.detail]
-        for run, accepted in report.acceptances.items()
-        for check in accepted.checks
-    ]
+    for run_id, acceptance in report.acceptances.items():
+        for check in acceptance.checks:
+            rows.append([check.name, check.status, "", ids[run_id], "", "", "", check.detail])
     first = "Check" if report.acceptances else "Build"
     columns = [first, "Verdict", "Frontend", "Run", "Device", "Expected", "Observed", "Why"]
-    verdicts = Table("Verdicts", columns, rows, len(columns))
-    sections = [_section(run, ids[run.id], by_run[run.id], compared[run.id]) for run in report.invocations]
-    tables = [verdicts, *(table for section in sections for table in section.tables)]
-    used = (text for table in tables for row in (table.columns, *table.rows) for text in row)
-    conclusion = [
-        f"Run {ids[run]}: {text}" if ids[run] else text
-        for run, said in report.conclusions.items()
-        for text in said
-    ]
-    return Summary(_without_empty_columns(verdicts), sections, terms.explained(used), conclusion)
+    return Table("Verdicts", columns, rows, len(columns))
 
 
 def _section(run: Invocation, shown_id: str, results: list[Result], comparisons: list[Comparison]) -> Section:
@@ -99,22 +114,9 @@ def _section(run: Invocation, shown_id: str, results: list[Result], comparisons:
     def names(result: Result) -> list[str]:
         return [build_label(result), labels[id(result)], result.pattern]
 
-    head, is_replay = ["Build", "Workload", "Pattern"], any(r.source == "recording" for r in results)
-    counted = [result for result in measured if result.device != "cpu"]
-    more: dict[tuple[str, ...], Callable[[Result], list[str]]] = {}
-    if any(r.attention_nodes or (r.attention and r.attention.plans) for r in counted):
-        more["Attention queries", "Attention plans"] = lambda result: _pair(result.attention)
-    if any(result.searches for result in counted):
-        more["Searches",] = lambda result: ["-" if result.searches is None else number(result.searches)]
-    if is_replay:
-        more["Start-up queries", "Start-up plans"] = lambda result: _pair(result.startup)
+    head = ["Build", "Workload", "Pattern"]
     tables = [
-        Table(
-            "Counts",
-            [*head, "Runs", "Queries", "Plans", *itertools.chain(*more)],
-            [names(r) + _counts(r) + [text for cells in more.values() for text in cells(r)] for r in counted],
-            3,
-        ),
+        _counts_table(measured, head, names),
         Table(
             "Times (ms)",
             [*head, "Median", "p95", "User", "System", "In queries", "Session", "First run"],
@@ -146,20 +148,51 @@ def _section(run: Invocation, shown_id: str, results: list[Result], comparisons:
             3,
         ),
     ]
-    warnings = dict.fromkeys(f"{r.build}: {r.message}" for r in results if r.status == "ok" and r.message)
-    warnings |= {_REPLAYS[r.source].format(r.workload): None for r in results if r.source in _REPLAYS}
-    if run.stands_for:
-        said = f"The null device stands for {run.stands_for}. Older GPUs send no attention to cuDNN."
-        warnings[said] = None
     device = _NULL_DEVICE if run.device == "null" else run.machine.gpu
     return Section(
         run=run,
         title=f"Run {shown_id}, on {device}" if shown_id else f"Measured on {device}",
-        findings=[*findings(comparisons, timed), *warnings],
+        findings=[*findings(comparisons, timed), *_warnings(run, results)],
         tables=[table for table in tables if table.rows],
         environment=_environment(run, results),
         results=measured,
     )
+
+
+def _counts_table(results: list[Result], head: list[str], names: Callable[[Result], list[str]]) -> Table:
+    """`names` fills the columns of `head`. Attention, searches and start-up appear only where they apply."""
+    counted = [result for result in results if result.device != "cpu"]
+    has_attention = any(r.attention_nodes or (r.attention and r.attention.plans) for r in counted)
+    has_searches = any(result.searches for result in counted)
+    is_replay = any(result.source == "recording" for result in results)
+    columns = [*head, "Runs", "Queries", "Plans"]
+    if has_attention:
+        columns += ["Attention queries", "Attention plans"]
+    if has_searches:
+        columns.append("Searches")
+    if is_replay:
+        columns += ["Start-up queries", "Start-up plans"]
+    rows = []
+    for result in counted:
+        row = names(result) + _counts(result)
+        if has_attention:
+            row += _pair(result.attention)
+        if has_searches:
+            row.append("-" if result.searches is None else number(result.searches))
+        if is_replay:
+            row += _pair(result.startup)
+        rows.append(row)
+    return Table("Counts", columns, rows, len(head))
+
+
+def _warnings(run: Invocation, results: list[Result]) -> list[str]:
+    warnings = [f"{r.build}: {r.message}" for r in results if r.status == "ok" and r.message]
+    warnings += [_REPLAYS[r.source].format(r.workload) for r in results if r.source in _REPLAYS]
+    if run.stands_for:
+        warnings.append(
+            f"The null device stands for {run.stands_for}. Older GPUs send no attention to cuDNN."
+        )
+    return list(dict.fromkeys(warnings))
 
 
 def _without_empty_columns(table: Table) -> Table:
@@ -183,25 +216,23 @@ def _pair(counts: Counts | None) -> list[str]:
 
 
 def _times(result: Result) -> list[str]:
-    samples = timings(result)
-    tail = statistics.median(percentile(timing.run_ms, 0.95) for timing in samples)
-    per_run = [
-        statistics.median(getattr(t, f"{n}_ms") / len(t.run_ms) for t in samples)
-        for n in ("user", "system", "query")
+    processes = timings(result)
+    columns = [
+        median_ms(result),
+        statistics.median(percentile(timing.run_ms, 0.95) for timing in processes),
+        statistics.median(timing.user_ms / len(timing.run_ms) for timing in processes),
+        statistics.median(timing.system_ms / len(timing.run_ms) for timing in processes),
+        statistics.median(timing.query_ms / len(timing.run_ms) for timing in processes),
+        statistics.median(timing.session_ms for timing in processes),
+        statistics.median(timing.first_run_ms for timing in processes),
     ]
-    once = [
-        statistics.median(getattr(timing, f"{name}_ms") for timing in samples)
-        for name in ("session", "first_run")
-    ]
-    return [number(value) for value in (median_ms(result), tail, *per_run, *once)]
+    return [number(ms) for ms in columns]
 
 
 def _memory(result: Result) -> list[str]:
-    peaks = (
-        [mb for t in timings(result) if (mb := getattr(t, name)) is not None]
-        for name in ("host_mb", "gpu_mb")
-    )
-    return [number(round(statistics.median(mbs))) if mbs else "-" for mbs in peaks]
+    host = [timing.host_mb for timing in timings(result) if timing.host_mb is not None]
+    gpu = [timing.gpu_mb for timing in timings(result) if timing.gpu_mb is not None]
+    return [number(round(statistics.median(peaks))) if peaks else "-" for peaks in (host, gpu)]
 
 
 def _breakdown(result: Result) -> list[str]:
@@ -209,23 +240,24 @@ def _breakdown(result: Result) -> list[str]:
     phases = [
         statistics.median(t.cudnn_ms.get(phase, 0) / len(t.run_ms) for t in samples) for phase in _PHASES
     ]
-    return [
-        number(value) for value in (*phases, statistics.median(statistics.mean(t.run_ms) for t in samples))
-    ]
+    whole_run = statistics.median(statistics.mean(timing.run_ms) for timing in samples)
+    return [number(ms) for ms in (*phases, whole_run)]
 
 
 def _interval(ratio: Ratio | None) -> str:
     if not ratio:
         return "-"
-    return f"{ratio.value:.3g}" + (f" ({ratio.low:.3g}-{ratio.high:.3g})" if ratio.low and ratio.high else "")
+    if ratio.low and ratio.high:
+        return f"{ratio.value:.3g} ({ratio.low:.3g}-{ratio.high:.3g})"
+    return f"{ratio.value:.3g}"
 
 
 def _against(comparison: Comparison) -> list[str]:
     time = comparison.time
     ratios = [_interval(time.ratio), _interval(time.control)] if time else ["-", "-"]
-    outputs = (comparison.outputs or "-") + (
-        f" ({comparison.difference:.0e})" if comparison.difference else ""
-    )
+    outputs: str = comparison.outputs or "-"
+    if comparison.difference:
+        outputs += f" ({comparison.difference:.0e})"
     return [comparison.baseline, time.outcome if time else "-", outputs, *ratios]
 
 
@@ -250,20 +282,37 @@ def _environment(run: Invocation, results: list[Result]) -> list[tuple[str, str]
     ]
     if run.device == "gpu":
         rows.append(("GPU", f"{machine.gpu}, driver {machine.driver}"))
-    loaded = {PurePosixPath(name).name: None for r in results for s in r.samples[:1] for name in s.libraries}
-    rows += [("Loaded", ", ".join(loaded))] if loaded else []
-    options: dict[str, dict[str, None]] = defaultdict(dict)
+    libraries = []
     for result in results:
-        if result.model_sha256:
-            options[result.workload][f"sha256 {result.model_sha256}"] = None
-        options[result.workload][f"optimization {result.optimization}"] = None
-        if result.deterministic:
-            options[result.workload]["deterministic"] = None
-        options[result.workload] |= {f"{name}={value}": None for name, value in result.options.items()}
-    rows += [(workload, ", ".join(settings)) for workload, settings in options.items()]
-    rows += {(f"Shapes of {r.workload}, {r.pattern}", r.shapes): None for r in results if r.shapes}
-    for build in run.builds:
-        patches = ", ".join(patch.name for patch in build.provenance.patches) if build.provenance else ""
-        facts = (build.file, build.sha256 and f"sha256 {build.sha256[:16]}", patches and f"with {patches}")
-        rows.append((build.name, ", ".join(filter(None, facts)) or "not obtained"))
+        if result.samples:
+            libraries += [PurePosixPath(path).name for path in result.samples[0].libraries]
+    if libraries:
+        rows.append(("Loaded", ", ".join(dict.fromkeys(libraries))))
+    settings: dict[str, list[str]] = defaultdict(list)
+    for result in results:
+        settings[result.workload] += _settings(result)
+    rows += [(workload, ", ".join(dict.fromkeys(texts))) for workload, texts in settings.items()]
+    rows += dict.fromkeys((f"Shapes of {r.workload}, {r.pattern}", r.shapes) for r in results if r.shapes)
+    rows += [(build.name, _origin(build)) for build in run.builds]
     return rows
+
+
+def _settings(result: Result) -> Iterator[str]:
+    if result.model_sha256:
+        yield f"sha256 {result.model_sha256}"
+    yield f"optimization {result.optimization}"
+    if result.deterministic:
+        yield "deterministic"
+    for name, value in result.options.items():
+        yield f"{name}={value}"
+
+
+def _origin(build: BuildRecord) -> str:
+    facts = []
+    if build.file:
+        facts.append(build.file)
+    if build.sha256:
+        facts.append(f"sha256 {build.sha256[:16]}")
+    if build.provenance and build.provenance.patches:
+        facts.append(f"with {', '.join(patch.name for patch in build.provenance.patches)}")
+    return ", ".join(facts) or "not obtained"

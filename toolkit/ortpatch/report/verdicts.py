@@ -42,7 +42,8 @@ class Report(Results):
     @property
     def exit_status(self) -> int:
         of_builds = [EXIT_STATUS[v.verdict] for v in self.verdicts if v.run not in self.acceptances]
-        return overall_status([*of_builds, *(one.exit_status for one in self.acceptances.values())])
+        of_acceptances = [accepted.exit_status for accepted in self.acceptances.values()]
+        return overall_status([*of_builds, *of_acceptances])
 
 
 def judge(results: Results) -> Report:
@@ -50,22 +51,32 @@ def judge(results: Results) -> Report:
     for result in results.results:
         if result.device != "cpu":
             by_build[result.run, result.build].append(result)
-    verdicts, comparisons, conclusions, acceptances = [], [], {}, {}
+    verdicts = []
+    comparisons = []
+    conclusions = {}
+    acceptances = {}
     for run in results.invocations:
         builds = {build.name: build for build in run.builds}
+        sound = []  # The results of the builds that did not fail. No advice may rest on the others.
         for build in run.builds:
-            own, baseline = by_build[run.id, build.name], by_build[run.id, build.baseline or ""]
-            compared = list(against_baseline(own, baseline, build, builds.get(build.baseline or "", build)))
+            of_build = by_build[run.id, build.name]
+            baseline = by_build[run.id, build.baseline or ""]
+            compared = list(
+                against_baseline(of_build, baseline, build, builds.get(build.baseline or "", build))
+            )
             comparisons += compared
-            verdicts.append(_verdict(run, build, own, baseline, compared))
-        sound = {v.build for v in verdicts if v.run == run.id and not EXIT_STATUS[v.verdict]}
-        held = [result for b in run.builds if b.name in sound for result in by_build[run.id, b.name]]
+            verdict = _verdict(run, build, of_build, baseline, compared)
+            verdicts.append(verdict)
+            if EXIT_STATUS[verdict.verdict] == 0:
+                sound += of_build
         if run.checks:
-            own = [result for result in results.results if result.run == run.id]
-            acceptances[run.id] = acceptance.judge(run, own, [c for c in comparisons if c.run == run.id])
-            conclusions[run.id] = [acceptances[run.id].in_words()]
-        elif said := list(_conclusion(run, held)):
-            conclusions[run.id] = said
+            of_run = [result for result in results.results if result.run == run.id]
+            acceptances[run.id] = acceptance.judge(run, of_run, [c for c in comparisons if c.run == run.id])
+            conclusion = [acceptances[run.id].in_words()]
+        else:
+            conclusion = list(_conclusion(run, sound))
+        if conclusion:
+            conclusions[run.id] = conclusion
     return Report(
         **dict(results),
         verdicts=verdicts,
@@ -84,41 +95,52 @@ def _conclusion(run: Invocation, results: list[Result]) -> Iterator[str]:
 
 
 def _verdict(
-    run: Invocation, build: BuildRecord, own: list[Result], baseline: list[Result], compared: list[Comparison]
+    run: Invocation,
+    build: BuildRecord,
+    results: list[Result],
+    baseline: list[Result],
+    compared: list[Comparison],
 ) -> Verdict:
-    checks = list(expectations.checks(build, own, baseline))
-    cases = {
-        case.name: case for r in own for sample in r.samples for case in sample.cases if case.status == "fail"
-    }
+    checks = list(expectations.checks(build, results, baseline))
     failures = [
-        *dict.fromkeys(result.message for result in own if result.conflict),
+        *dict.fromkeys(result.message for result in results if result.conflict),
         *_output_failures(compared, baseline),
-        *(f"conformance, {case.name}: {case.detail}" for case in list(cases.values())[:3]),
+        *_conformance_failures(results)[:3],
         *(check.detail for check in checks if check.status == "fail"),
     ]
-    broken = [result.message for result in own if result.status != "ok" and not result.conflict]
-    broken = list(dict.fromkeys(broken + [check.detail for check in checks if check.status == "unproved"]))
+    broken = [result.message for result in results if result.status != "ok" and not result.conflict]
+    broken += [check.detail for check in checks if check.status == "unproved"]
+    broken = list(dict.fromkeys(broken))
     notes = [check.detail for check in checks if check.status == "skipped"]
     is_fastest = "fastest" in {b.speed for b in run.builds if b.name in (build.name, build.baseline)}
     if is_fastest and any(c.outputs == "other engines" and not bars_tf32(c.options) for c in compared):
         notes.append(
             f"`fastest` rounds differently here; to check its outputs, add --option {SEARCH}=HEURISTIC"
         )
+    # An `expect` that was not tested must not pass on the strength of a limit on plans.
     deciding = checks[:1] if build.expect else checks
     outcome: Ruling = "pass" if any(check.ok for check in deciding) else "measured"
     if failures:
         outcome = "fail"
     elif broken:
-        outcome = "unavailable" if all(result.status == "unavailable" for result in own) else "error"
+        outcome = "unavailable" if all(result.status == "unavailable" for result in results) else "error"
     return Verdict(
         run=run.id,
         build=build.name,
         device=run.device,
         expected=build.expect,
-        observed=expectations.observe(own),
+        observed=expectations.observe(results),
         verdict=outcome,
-        reasons=failures + broken or notes,
+        reasons=(failures + broken) or notes,
     )
+
+
+def _conformance_failures(results: list[Result]) -> list[str]:
+    details: dict[str, str] = {}
+    for result in results:
+        for sample in result.samples:
+            details |= {case.name: case.detail for case in sample.cases if case.status == "fail"}
+    return [f"conformance, {name}: {detail}" for name, detail in details.items()]
 
 
 def _output_failures(compared: list[Comparison], baseline: list[Result]) -> list[str]:
@@ -128,10 +150,13 @@ def _output_failures(compared: list[Comparison], baseline: list[Result]) -> list
         for r in baseline
         if r.pattern != CASES and not r.deterministic and answers.vary(r.samples)
     ]
-    advice = " (which vary too: check with --deterministic)"
-    return [
-        f"its outputs on {labels[id(c)]}, {c.pattern} differ from those of {c.baseline}"
-        + (advice if (c.workload, c.pattern, c.options) in noisy else "")
-        for c in compared
-        if c.outputs == "different"
-    ]
+    failures = []
+    for comparison in compared:
+        if comparison.outputs != "different":
+            continue
+        where = f"{labels[id(comparison)]}, {comparison.pattern}"
+        failure = f"its outputs on {where} differ from those of {comparison.baseline}"
+        if (comparison.workload, comparison.pattern, comparison.options) in noisy:
+            failure += " (which vary too: check with --deterministic)"
+        failures.append(failure)
+    return failures

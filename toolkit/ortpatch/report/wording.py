@@ -42,10 +42,11 @@ def varying_options(items: Sequence[Configured]) -> dict[int, str]:
     for item in items:
         for name, value in item.options.items():
             values[item.workload, name].add(value)
-    return {
-        id(i): " ".join(f"{k}={v}" for k, v in i.options.items() if len(values[i.workload, k]) > 1)
-        for i in items
-    }
+    labels = {}
+    for item in items:
+        varying = [name for name in item.options if len(values[item.workload, name]) > 1]
+        labels[id(item)] = " ".join(f"{name}={item.options[name]}" for name in varying)
+    return labels
 
 
 def workload_labels(items: Sequence[Configured]) -> dict[int, str]:

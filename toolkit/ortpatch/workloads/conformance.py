@@ -25,7 +25,7 @@ from ortpatch.workloads.tensors import Array, materialize
 TOLERANCE = {"float32": 2e-5, "tf32": 1e-3, "float16": 5e-4}
 _CHANNELS = {1: 256, 2: 96, 3: 32}  # About 800 terms in each sum.
 _LENGTHS = (12, 9, 12)  # A new shape, another, then a recurring one.
-_SIBLINGS = (
+_SIBLINGS = (  # Each node's geometry, and whether it has a bias.
     (Geometry(), False),
     (Geometry(), False),
     (Geometry(), True),
@@ -46,7 +46,9 @@ _EXPECTED: dict[tuple[str, str, int], list[Array]] = {}
 
 
 @dataclass(frozen=True)
-class Specimen:
+class Configuration:
+    """What sets one conformance case apart from the others."""
+
     op: str
     dtype: str
     rank: int
@@ -55,12 +57,14 @@ class Specimen:
 
     @property
     def name(self) -> str:
-        layout, tf32 = "NHWC" if self.nhwc else "NCHW", "on" if self.tf32 else "off"
+        layout = "NHWC" if self.nhwc else "NCHW"
+        tf32 = "on" if self.tf32 else "off"
         return f"{self.op} {self.rank}-D {self.dtype} {layout} TF32 {tf32}"
 
     @property
     def search(self) -> str:
-        """The quick heuristic of cuDNN 9.29 lists no engine for these, so stock ORT would fail them."""
+        """The HEURISTIC search asks heuristic mode A, which in cuDNN 9.29 lists no engine config for a 3-D
+        Conv in float16. Stock ORT would fail those cases, so they take the default search."""
         return "EXHAUSTIVE" if (self.op, self.rank, self.dtype) == ("Conv", 3, "float16") else "HEURISTIC"
 
     @property
@@ -68,8 +72,8 @@ class Specimen:
         return TOLERANCE["tf32" if self.tf32 and self.dtype == "float32" else self.dtype]
 
 
-SPECIMENS = [
-    Specimen(*choice)
+CONFIGURATIONS = [
+    Configuration(*choice)
     for choice in itertools.product(
         ("Conv", "ConvTranspose"), ("float32", "float16"), (1, 2, 3), (True, False), (False, True)
     )
@@ -79,58 +83,68 @@ SPECIMENS = [
 class Siblings:
     """A case's model, and what it should compute."""
 
-    def __init__(self, specimen: Specimen, store: Store) -> None:
-        graph, rank, channels = GraphBuilder(0, specimen.dtype), specimen.rank, _CHANNELS[specimen.rank]
-        self.specimen, self.name = specimen, specimen.name
+    def __init__(self, configuration: Configuration, store: Store) -> None:
+        self.configuration = configuration
+        self.name = configuration.name
         self._nodes: list[tuple[Geometry, Array, Array | None]] = []
+        graph = GraphBuilder(0, configuration.dtype)
+        rank = configuration.rank
+        channels = _CHANNELS[rank]
+        siblings = [*_SIBLINGS, _LOPSIDED] if configuration.op == "Conv" else _SIBLINGS
         outputs = []
-        for geometry, biased in _SIBLINGS + (_LOPSIDED,) * (specimen.op == "Conv"):
-            shape = (
-                [32, channels // geometry.group]
-                if specimen.op == "Conv"
-                else [channels, 32 // geometry.group]
-            )
-            parameters = [graph.normal(shape + [3] * rank, 0.03), *[graph.normal([32], 0.5)] * biased]
+        for geometry, biased in siblings:
+            if configuration.op == "Conv":
+                shape = [32, channels // geometry.group]
+            else:
+                shape = [channels, 32 // geometry.group]
+            parameters = [graph.normal(shape + [3] * rank, 0.03)]
+            bias = graph.normal([32], 0.5)  # Drawn for every node, so that a bias moves no later weights.
+            if biased:
+                parameters.append(bias)
             pads = [geometry.before] * rank + [geometry.after] * rank
             steps = {"strides": [geometry.stride] * rank, "dilations": [geometry.dilation] * rank}
-            outputs.append(graph.op(specimen.op, "x", *parameters, pads=pads, group=geometry.group, **steps))
-            weight, *bias = (graph.weights[name] for name in parameters)
-            self._nodes.append((geometry, weight, bias[0] if bias else None))
+            outputs.append(
+                graph.op(configuration.op, "x", *parameters, pads=pads, group=geometry.group, **steps)
+            )
+            self._nodes.append(
+                (geometry, graph.weights[parameters[0]], graph.weights[bias] if biased else None)
+            )
         dims = [2, channels, *[6] * (rank - 1)]
         self.spec = SessionSpec(
             model=graph.stored(store, [*dims, "t"], outputs),
             outputs=tuple(outputs),
             warmup=(),
-            runs=tuple((Tensor("x", specimen.dtype, (*dims, length)),) for length in _LENGTHS),
+            runs=tuple((Tensor("x", configuration.dtype, (*dims, length)),) for length in _LENGTHS),
             options={
-                SEARCH: specimen.search,
-                "use_tf32": f"{specimen.tf32:d}",
-                "prefer_nhwc": f"{specimen.nhwc:d}",
+                SEARCH: configuration.search,
+                "use_tf32": f"{configuration.tf32:d}",
+                "prefer_nhwc": f"{configuration.nhwc:d}",
             },
             keep_outputs=True,
         )
 
     def limit(self, arch: int | None) -> str | None:
-        if self.specimen.dtype == "float16" and arch and arch < _LEAST_ARCH_FOR_FLOAT16:
+        """Why a GPU of this architecture cannot run the case, if it cannot."""
+        if self.configuration.dtype == "float16" and arch and arch < _LEAST_ARCH_FOR_FLOAT16:
             return f"float16 needs compute capability 5.3, and this GPU is sm_{arch}"
         return None
 
     def expected(self) -> list[Array]:
-        compute = reference.conv if self.specimen.op == "Conv" else reference.conv_transpose
+        compute = reference.conv if self.configuration.op == "Conv" else reference.conv_transpose
         outputs = []
         for feed, (geometry, weight, bias) in itertools.product(self.spec.runs, self._nodes):
             y = compute(materialize(feed, self.spec.seed)["x"], weight, geometry)
-            outputs.append(y if bias is None else y + bias.reshape(-1, *[1] * self.specimen.rank))
+            outputs.append(y if bias is None else y + bias.reshape(-1, *[1] * self.configuration.rank))
         return outputs
 
     def judge(self, outputs: list[Array]) -> ConformanceCase:
-        model = (self.specimen.op, self.specimen.dtype, self.specimen.rank)
+        model = (self.configuration.op, self.configuration.dtype, self.configuration.rank)
         if model not in _EXPECTED:
             _EXPECTED[model] = self.expected()
         errors = [distance(*pair) for pair in zip(outputs, _EXPECTED[model], strict=True)]
         worst = int(np.argmax(errors))
         where = f" with {self._nodes[worst % len(self._nodes)][0]}"
-        return case(self.name, errors[worst], self.specimen.tolerance, where)
+        return case(self.name, errors[worst], self.configuration.tolerance, where)
 
 
 def distance(actual: Array, wanted: Array) -> float:
@@ -147,11 +161,13 @@ def case(name: str, error: float, tolerance: float, where: str = "") -> Conforma
 
 def cases(store: Store, name: str, settings: WorkloadSettings) -> list[BenchmarkCase]:
     """The cases fix their own shapes and options, except for the search."""
-    answers, found = [Siblings(specimen, store) for specimen in SPECIMENS], []
-    for options in [{SEARCH: search} for search in dict.fromkeys(settings.options.get(SEARCH, []))] or [{}]:
-        session_specs = [replace(one.spec, options=one.spec.options | options) for one in answers]
+    models = [Siblings(configuration, store) for configuration in CONFIGURATIONS]
+    option_sets = [{SEARCH: search} for search in dict.fromkeys(settings.options.get(SEARCH, []))]
+    benchmark_cases = []
+    for options in option_sets or [{}]:
+        session_specs = [replace(model.spec, options=model.spec.options | options) for model in models]
         key = key_of(name, repr(session_specs))
-        found.append(
-            BenchmarkCase(name, CASES, key, session_specs, options, answers=list(answers), env=FILLED_HEAP)
+        benchmark_cases.append(
+            BenchmarkCase(name, CASES, key, session_specs, options, answers=list(models), env=FILLED_HEAP)
         )
-    return found
+    return benchmark_cases

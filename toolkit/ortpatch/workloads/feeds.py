@@ -19,17 +19,21 @@ from ortpatch.workloads.shapes import Item, Numbers, Range, Shape, SizeOf
 from ortpatch.workloads.tensors import drawn_as
 
 WARMUP_RUNS = 2
-MAX_DIMENSION, MAX_INPUT_ELEMENTS, MAX_INPUT_BYTES = 1 << 25, 1 << 28, 4 << 30
+MAX_DIMENSION = 1 << 25
+MAX_INPUT_ELEMENTS = 1 << 28
+MAX_INPUT_BYTES = 4 << 30
 Sizes = dict[str, Range | Numbers]
-Given = dict[str, Tensor]
+SavedInputs = dict[str, Tensor]  # Those of one .npz file, by name.
 
 
 class UnsizedError(InputError):
-    """The spec leaves a model's shapes open. A spec that is shown to run would be the better cure."""
+    """The spec leaves a model's shapes open. It keeps what a caller needs to suggest a spec."""
 
     def __init__(self, why: str, model: Model, spec: str, npz_files: Sequence[Path]) -> None:
         super().__init__(f"{model.path.name} {why}.\n{_listing(model)}", f"Give --shape. {shapes.EXAMPLES}")
-        self.model, self.spec, self.npz_files = model, spec, npz_files
+        self.model = model
+        self.spec = spec
+        self.npz_files = npz_files
 
 
 class OneShapeError(InputError):
@@ -67,11 +71,11 @@ def distinct_feeds(
     model: Model, spec: str, npz_files: Sequence[Path], count: int, must_vary: bool = False
 ) -> list[Feed]:
     """Up to `count` feeds of different shapes, spread over what the spec allows, smallest first."""
-    inputs, given_dims, fills = bind(model, shapes.parse(spec))
+    inputs, spec_dims, fills = bind(model, shapes.parse(spec))
     symbols = {dim for item in inputs for dim in item.dims or () if isinstance(dim, str)}
-    dims = {name: Numbers((1,)) for name in sorted(symbols) if is_batch(name)} | given_dims
+    dims = {name: Numbers((1,)) for name in sorted(symbols) if is_batch(name)} | spec_dims
     saved = [_saved(path, model) for path in npz_files] or [{}]
-    generated = [item for item in inputs if not all(item.name in one for one in saved)]
+    generated = [item for item in inputs if not all(item.name in tensors for tensors in saved)]
     for name, fill in fills.items():
         if isinstance(fill, SizeOf) and fill.dim not in dims:
             raise InputError(
@@ -80,10 +84,10 @@ def distinct_feeds(
     if not all(isinstance(dim, int) or dim in dims for i in generated for dim in open_dims(i)):
         raise UnsizedError("has dimensions with no size", model, spec, npz_files)
     feeds = {}
-    for given, current in _combinations(saved, dims, count):
-        feed = tuple(given.get(item.name) or _tensor(item, current, fills.get(item.name)) for item in inputs)
+    for tensors, sizes in _combinations(saved, dims, count):
+        feed = tuple(tensors.get(item.name) or _tensor(item, sizes, fills.get(item.name)) for item in inputs)
         feeds[tuple(tensor.shape for tensor in feed)] = feed
-    if must_vary and len(feeds) < 2 and not given_dims and not npz_files and dims:
+    if must_vary and len(feeds) < 2 and not spec_dims and not npz_files and dims:
         raise UnsizedError("needs a dimension that varies", model, spec, npz_files)
     return sorted(feeds.values(), key=lambda feed: sum(math.prod(tensor.shape) for tensor in feed))
 
@@ -106,17 +110,29 @@ def open_dims(item: Input) -> tuple[int | str | None, ...]:
     return (None,) if item.dims is None else item.dims
 
 
-def _combinations(saved: list[Given], dims: Sizes, count: int) -> Iterator[tuple[Given, dict[str, int]]]:
-    """Saved inputs and most dimensions go through their values together."""
-    sizes = {name: _sizes(name, item, count) for name, item in dims.items()}
-    alone = {name: list(dict.fromkeys(sizes.pop(name))) for name, item in dims.items() if item.alone}
+def _combinations(
+    saved: list[SavedInputs], dims: Sizes, count: int
+) -> Iterator[tuple[SavedInputs, dict[str, int]]]:
+    """Saved inputs and dimensions go through their values in step. Those marked `any:` vary at random."""
+    sizes = {}
+    alone = {}
+    for name, item in dims.items():
+        values = _sizes(name, item, count)
+        if item.alone:
+            alone[name] = list(dict.fromkeys(values))
+        else:
+            sizes[name] = values
     steps = max(len(saved), 1, *map(len, sizes.values()))
-    chosen: dict[tuple[int, ...], None] = dict.fromkeys((step,) for step in range(steps))
+    chosen: dict[
+        tuple[int, ...], None
+    ] = {}  # An ordered set. Each is a step, and a size for each of `alone`.
     if alone:
-        axes, draw = [range(steps), *alone.values()], random.Random(0)
-        chosen = {}
+        axes = [range(steps), *alone.values()]
+        draw = random.Random(0)
         while len(chosen) < min(count, math.prod(map(len, axes))):
             chosen[tuple(map(draw.choice, axes))] = None
+    else:
+        chosen = dict.fromkeys((step,) for step in range(steps))
     for step, *others in chosen:
         together = {name: values[step * len(values) // steps] for name, values in sizes.items()}
         yield saved[step * len(saved) // steps], together | dict(zip(alone, others, strict=True))
@@ -149,8 +165,8 @@ def _listing(model: Model) -> str:
 
 
 def _sizes(name: str, item: Range | Numbers, count: int) -> list[int]:
-    given = (item.low, item.high) if isinstance(item, Range) else item.values
-    if any(not 0 <= value <= MAX_DIMENSION or value != int(value) for value in given):
+    written = (item.low, item.high) if isinstance(item, Range) else item.values
+    if any(not 0 <= value <= MAX_DIMENSION or value != int(value) for value in written):
         raise InputError(
             f"The dimension {name} is too large, or is not a whole number from 0 up.",
             f"Write it like {name}=100..400, with sizes up to the limit of {MAX_DIMENSION:,}.",
@@ -185,8 +201,9 @@ def _tensor(item: Input, sizes: dict[str, int], fill: Item | None) -> Tensor:
 
 
 def _require_fit(item: Input, values: Sequence[float]) -> None:
-    kind = (dtype := np.dtype(drawn_as(item.dtype))).kind
-    bounds = np.finfo(dtype) if kind == "f" else np.iinfo("int64" if kind == "b" else item.dtype)
+    dtype = np.dtype(drawn_as(item.dtype))
+    integer_type = "int64" if dtype.kind == "b" else item.dtype
+    bounds = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(integer_type)
     if min(values) < float(bounds.min) or max(values) > float(bounds.max):
         raise InputError(
             f"{item} cannot hold the values that it was given.",
@@ -202,15 +219,16 @@ def _require_room(size: int, what: str) -> None:
         )
 
 
-def _saved(path: Path, model: Model) -> dict[str, Tensor]:
+def _saved(path: Path, model: Model) -> SavedInputs:
     cure = "Save one run's inputs with numpy.savez(file, **inputs)."
     try:
         with np.load(path) as arrays:
             _require_room(sum(member.file_size for member in arrays.zip.infolist()), f"The arrays of {path}")
-            found = {name: arrays[name].shape for name in arrays.files}
+            shape_of = {name: arrays[name].shape for name in arrays.files}
     except (OSError, ValueError, TypeError, EOFError, AttributeError, zipfile.BadZipFile, zlib.error):
         raise InputError(f"{path} is missing, or is not an .npz file of plain arrays.", cure) from None
     types = {item.name: item.dtype for item in model.inputs}
-    if unknown := sorted(found.keys() - types.keys()):
+    unknown = sorted(shape_of.keys() - types.keys())
+    if unknown:
         raise InputError(f"{path.name} holds {unknown[0]!r}, which is not an input.\n{_listing(model)}", cure)
-    return {name: Tensor(name, types[name], shape, str(path.absolute())) for name, shape in found.items()}
+    return {name: Tensor(name, types[name], shape, str(path.absolute())) for name, shape in shape_of.items()}

@@ -19,7 +19,7 @@ class Generated(NamedTuple):
     longest: int
     step: int  # Lengths this far apart give every node a new shape.
     dtype: str = "float32"
-    # ORT's default search takes a second for each new shape.
+    # ORT's default search takes a second for each new shape, which would make every benchmark slow.
     options: tuple[tuple[str, str], ...] = ((SEARCH, "HEURISTIC"),)
     revision: int = 1  # Raise it when the model changes, or the cached one is used.
 
@@ -41,7 +41,8 @@ def _fastconformer(graph: GraphBuilder, path: Path) -> None:
 
 def _vocoder(graph: GraphBuilder, path: Path) -> None:
     """A HiFi-GAN-like generator: 20 Conv and 3 ConvTranspose."""
-    x, channels = graph.conv("x", [256, 80, 7]), 256
+    channels = 256
+    x = graph.conv("x", [channels, 80, 7])
     for rate in (8, 8, 4):
         weight = graph.normal([channels, channels // 2, 2 * rate], (2 * channels) ** -0.5)
         channels //= 2
@@ -55,7 +56,8 @@ def _vocoder(graph: GraphBuilder, path: Path) -> None:
 
 def _attention(graph: GraphBuilder, path: Path) -> None:
     """Six layers of MiniLM's attention. cuBLAS does the rest, so any kernel of ORT's own is attention's."""
-    x, width = "x", 384
+    x = "x"
+    width = 384
     for _ in range(6):
         projected = [graph.op("MatMul", x, graph.normal([width, width], width**-0.5)) for _ in "qk"]
         values = graph.op("MatMul", "x", graph.normal([width, width], width**-0.5))
@@ -71,28 +73,35 @@ MODELS = {
 
 
 def model_file(store: Store, name: str, seed: int) -> Path:
-    file, model = f"{name}.onnx", MODELS[name]
+    file = f"{name}.onnx"
+    model = MODELS[name]
     key = key_of(name, seed, model.revision)
     graph = GraphBuilder(seed, model.dtype)
     return store.entry("models", key, lambda folder: model.write(graph, folder / file)) / file
 
 
 def cases(store: Store, name: str, settings: WorkloadSettings) -> list[BenchmarkCase]:
-    which = settings.builtin or name
-    _, shortest, longest, step, _, options, _ = MODELS[which]
-    longest = max(longest, shortest + step * (settings.runs + WARMUP_RUNS))
+    builtin = settings.builtin or name
+    model = MODELS[builtin]
+    # The `unique` pattern needs a length of its own for each run.
+    longest = max(model.longest, model.shortest + model.step * (settings.runs + WARMUP_RUNS))
+    shape = settings.shape
+    if not shape and not settings.inputs:
+        shape = f"t={model.shortest}..{longest}:{model.step}"
     defaults = {
-        "model": model_file(store, which, settings.seed),
-        "shape": settings.shape or ("" if settings.inputs else f"t={shortest}..{longest}:{step}"),
-        "options": {name: [value] for name, value in options} | settings.options,
-        "optimization": settings.optimization or "basic",  # Lean builds need it.
+        "model": model_file(store, builtin, settings.seed),
+        "shape": shape,
+        "options": {option: [value] for option, value in model.options} | settings.options,
+        # Higher levels fuse nodes into contrib operators, which a lean build lacks.
+        "optimization": settings.optimization or "basic",
     }
     return of_model(store, name, settings.model_copy(update=defaults))
 
 
 def few_signatures(store: Store) -> SessionSpec:
     """Twelve Conv of two signatures, and two ConvTranspose of one, for stressing shared plans."""
-    graph, x = GraphBuilder(0), "x"
+    graph = GraphBuilder(0)
+    x = "x"
     for _ in range(6):
         y = graph.conv(graph.op("Relu", graph.conv(x, [64, 64, 3])), [64, 1, 5], group=64, gain=0.5)
         x = graph.op("Add", x, y)

@@ -22,7 +22,9 @@ def value(name: str, dtype: str, dims: Sequence[int | str | None] | None = None)
 
 class GraphBuilder:
     def __init__(self, seed: int, dtype: str = "float32", opset: int = 17) -> None:
-        self._random, self._dtype, self._opset = np.random.default_rng(seed), dtype, opset
+        self._random = np.random.default_rng(seed)
+        self._dtype = dtype
+        self._opset = opset
         self._domains: set[str] = set()
         self._nodes: list[onnx.NodeProto] = []
         self._numbers = itertools.count()
@@ -38,7 +40,9 @@ class GraphBuilder:
         """Returns its first output. The attribute `more_outputs` says which others it has."""
         more_outputs = attributes.pop("more_outputs", ())
         output = f"{kind.lower()}{next(self._numbers)}"
-        outputs = [output, *(f"{output}_{at}" * is_made for at, is_made in enumerate(more_outputs))]
+        outputs = [output]
+        for place, is_made in enumerate(more_outputs):
+            outputs.append(f"{output}_{place}" if is_made else "")  # ONNX skips an output that has no name.
         self._nodes.append(helper.make_node(kind, inputs, outputs, name=output, **attributes))
         self._domains.add(self._nodes[-1].domain)
         return output
@@ -94,7 +98,7 @@ class GraphBuilder:
         with path.with_suffix(".weights").open("wb") as file:
             for tensor in model.graph.initializer:
                 if len(tensor.raw_data) >= 1 << 16:
-                    file.write(bytes(-file.tell() % 4096))
+                    file.write(bytes(-file.tell() % 4096))  # ONNX asks for offsets that suit mmap.
                     onnx.external_data_helper.set_external_data(
                         tensor, Path(file.name).name, file.tell(), len(tensor.raw_data)
                     )
@@ -106,7 +110,8 @@ class GraphBuilder:
         """The path of a small model in the cache, where its content is its key."""
         parts = [node.SerializeToString() for node in self._nodes]
         weights = [(weight.shape, weight.tobytes()) for weight in self.weights.values()]
-        key, name = key_of(parts, weights, self._dtype, input_dims, outputs), "model.onnx"
+        key = key_of(parts, weights, self._dtype, input_dims, outputs)
+        name = "model.onnx"
         return str(
             store.entry("models", key, lambda folder: self.save(folder / name, input_dims, outputs)) / name
         )

@@ -11,10 +11,10 @@ from google.protobuf.message import DecodeError, Message
 from ortpatch.support.errors import InputError
 
 CONVOLUTIONS = {"Conv", "ConvTranspose", "FusedConv", "NhwcConv"}
-# Those that ORT may send to cuDNN. Attention is both ORT's own operator and that of opset 23.
+# The operators that ORT may send to cuDNN. "Attention" names both a contrib operator and that of opset 23.
 ATTENTION = {"Attention", "MultiHeadAttention", "GroupQueryAttention", "PagedAttention"}
 ONNX = ("", "ai.onnx")  # The names of the standard domain.
-RANDOM = ("Random", "Multinomial", "Bernoulli")  # How the names of those operators start.
+RANDOM = ("Random", "Multinomial", "Bernoulli")  # How the names of operators that draw at random start.
 _HALVES = {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}
 _MAX_BYTES = 2 << 30
 _CONTROL = {"If", "Loop"}
@@ -62,25 +62,28 @@ class Model:
 
 
 def read(path: Path) -> Model:
-    graph = (whole := load(path)).graph
+    model = load(path)
+    graph = model.graph
     weights = {tensor.name for tensor in graph.initializer}
     return Model(
         path=path.absolute(),
         inputs=tuple(_input(value) for value in graph.input if value.name not in weights),
         outputs=tuple(value.name for value in graph.output),
-        weight_files=weight_files(path, whole),
+        weight_files=weight_files(path, model),
         convolutions=sum(node.op_type in CONVOLUTIONS for node in nodes(graph)),
         fused_convolutions=sum(node.op_type == "FusedConv" for node in nodes(graph)),
-        attention=attention_nodes(whole),
+        attention=attention_nodes(model),
         depends_on_values=_depends_on_values(graph),
     )
 
 
 def computes_in_halves(model: onnx.ModelProto) -> bool:
-    casts = (node for node in nodes(model.graph) if node.op_type == "Cast")
-    kinds = {tensor.data_type for tensor in _tensors(model)}
-    kinds |= {value.type.tensor_type.elem_type for value in model.graph.input}
-    return bool(_HALVES & (kinds | {a.i for node in casts for a in node.attribute if a.name == "to"}))
+    types = {tensor.data_type for tensor in _tensors(model)}
+    types |= {value.type.tensor_type.elem_type for value in model.graph.input}
+    for node in nodes(model.graph):
+        if node.op_type == "Cast":
+            types |= {attribute.i for attribute in node.attribute if attribute.name == "to"}
+    return bool(_HALVES & types)
 
 
 def has_fused_attention(model: onnx.ModelProto) -> bool:
@@ -124,10 +127,11 @@ def parse(content: bytes, name: str) -> onnx.ModelProto:
         raise InputError(f"{name} is not an ONNX model.", "If it is a Git LFS pointer, run `git lfs pull`.")
     if not model.functions:
         return model
-    # ORT runs a function in the model's own opset, and onnx inlines only those that say so.
+    # ORT runs a function in the model's opset, whichever it declares. onnx inlines it only if the two match.
     versions = {opset.domain: opset.version for opset in model.opset_import}
-    for opset in (opset for function in model.functions for opset in function.opset_import):
-        opset.version = versions.get(opset.domain, opset.version)
+    for function in model.functions:
+        for opset in function.opset_import:
+            opset.version = versions.get(opset.domain, opset.version)
     try:
         return onnx.inliner.inline_local_functions(model)
     except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
@@ -218,5 +222,5 @@ def follows_from_shapes(graph: onnx.GraphProto) -> bool:
         if node.op_type in _CONTROL or deciding(node) & data:
             return False
         if node.op_type not in ("Shape", "Size") and data.intersection(node.input):
-            data.update(filter(None, node.output))
+            data.update(name for name in node.output if name)
     return True

@@ -1,4 +1,7 @@
-"""A session to run, and how to make its inputs. The worker imports this, so it stays light."""
+"""A session to run, and how to make its inputs.
+
+The worker imports this in the user's Python, so it may need nothing but Python 3.10 and numpy.
+"""
 
 import itertools
 from dataclasses import dataclass, field
@@ -22,7 +25,7 @@ ATTENTION_VARIABLE = "ORT_ENABLE_CUDNN_FLASH_ATTENTION"  # At 0, attention runs 
 
 
 def bars_tf32(options: dict[str, str]) -> bool:
-    """Unrepaired ORT may then still use TF32 in its HEURISTIC search."""
+    """Whether the options turn TF32 off. Unrepaired ORT may use it even so, in its HEURISTIC search."""
     return options.get("use_tf32", "").lower() in ("0", "false")
 
 
@@ -39,7 +42,9 @@ class SessionSpec:
     seed: int = 0
     keep_outputs: bool = False
     deterministic: bool = False
-    turns: tuple[int, ...] = ()  # How many of `runs` make up each run of a model that loops, if not one.
+    # A replay unrolls a model's loop into several of `runs`. This gives their number for each of the model's
+    # runs, and is empty if that is always one.
+    turns: tuple[int, ...] = ()
 
     def whole_runs(self) -> list[tuple[Feed, ...]]:
         feeds = iter(self.runs)

@@ -45,10 +45,11 @@ def parse(spec: str) -> list[tuple[str, Item]]:
     items: list[tuple[str, Item]] = []
     for name, text in zip(rest[::2], rest[1::2], strict=True):
         item = _item(name, text.strip(" \t\r\n,;"))
-        if isinstance(item, Shape):  # A range in it is a dimension of its own.
+        if isinstance(item, Shape):  # Each range inside it becomes a dimension, with a made-up name.
             dims = list(item.dims)
             for place, dim in enumerate(dims):
-                if isinstance(dim, str) and (span := _dimension(name, dim)):
+                span = _dimension(name, dim) if isinstance(dim, str) else None
+                if span:
                     dims[place] = f"{name}[{place}]"
                     items.append((f"{name}[{place}]", span))
             item = Shape(tuple(dims))
@@ -76,7 +77,8 @@ def _range(name: str, match: re.Match[str], alone: bool) -> Range:
 
 
 def _item(name: str, text: str) -> Item:
-    bare, alone = text.removeprefix("any:").strip(), text.startswith("any:")
+    bare = text.removeprefix("any:").strip()
+    alone = text.startswith("any:")
     if match := re.fullmatch(_RANGE, bare):
         return _range(name, match, alone)
     if re.fullmatch(rf"{_NUMBER}(\s*,\s*{_NUMBER})*", bare):
@@ -91,5 +93,7 @@ def _item(name: str, text: str) -> Item:
 
 def in_words(shapes: Iterable[Sequence[int]]) -> str:
     """The range of each dimension, as in [1,3,640..992,896]."""
-    spans = (sorted({min(sizes), max(sizes)}) for sizes in zip(*shapes, strict=False))
-    return f"[{','.join('..'.join(map(str, span)) for span in spans)}]"
+    spans = []
+    for sizes in zip(*shapes, strict=False):
+        spans.append(str(min(sizes)) if min(sizes) == max(sizes) else f"{min(sizes)}..{max(sizes)}")
+    return f"[{','.join(spans)}]"

@@ -35,9 +35,10 @@ def drawn_as(dtype: str) -> str:
 
 
 def widened(array: Array) -> Array:
-    return (
-        (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32) if array.dtype == BFLOAT16 else array
-    )
+    """bfloat16 as float32, whose upper half it is. Any other array is returned as it is."""
+    if array.dtype != BFLOAT16:
+        return array
+    return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
 
 
 def _make(tensor: Tensor, seed: int) -> Array:
@@ -63,7 +64,9 @@ def _make(tensor: Tensor, seed: int) -> Array:
 def fingerprint(outputs: list[Array]) -> Fingerprint:
     """An output's sketch is sums under random signs. Distances between such sums estimate distances
     between the outputs, and every finite element takes part."""
-    content, exact, sketch = hashlib.sha256(), hashlib.sha256(), []
+    content = hashlib.sha256()
+    exact = hashlib.sha256()
+    sketch = []
     random = np.random.default_rng(0)
     for output in map(widened, outputs):
         if output.dtype.kind not in "fiub":
