@@ -10,6 +10,7 @@ import pytest
 
 from aarch64 import arm_debian
 from fakes import installs
+from ortpatch.hotfixes import library, speed
 from ortpatch.support import resources
 from ortpatch.support.files import digest
 from ortpatch.workloads import generated
@@ -107,7 +108,8 @@ def test_both_hosts_give_the_same_bytes(arm, ortpatch, asked):
 def test_the_speed_library_against_the_strict_cudnn(arm, level):
     """Here `char` is unsigned. qemu keeps the host's memory order, which the thread sanitizer checks instead."""
     macros = ["-DCUDA_MAJOR=13", f"-DLEVEL={level.upper()}", "-DPREFIX=ortpatch_fast_", "-DBY_DLSYM=0"]
-    sources = [*resources.NATIVE.glob("shipped/*.c"), REPOSITORY / "tests/native/speed_sequences.c"]
+    (arm.home / "library.c").write_text(library.translation_unit(speed.source_files()))
+    sources = ["library.c", REPOSITORY / "tests/native/speed_sequences.c"]
     flags = ["-O1", "-Wall", "-Wtype-limits", "-Werror", '-DVERSION="1.2.3"', f"-I{resources.NATIVE}"]
     arm.run("gcc", *flags, *macros, *sources, "-pthread", "-rdynamic", "-o", level)
     for scenario in ("sequences", "threads", "near_twins"):

@@ -1,5 +1,7 @@
 """Most tests start from an empty cache, and would each compile the same few small libraries."""
 
+from ortpatch.support import resources
+
 _MADE = {}
 
 
@@ -18,7 +20,8 @@ def remembering(compile_library):
     """Wraps `compilers._compile`."""
 
     def wrapped(compiler, env, output, source, flags, version=""):
-        key = (*compiler, *env.items(), output.name, source, *flags, version)
+        includes = resources.native_includes(source)
+        key = (*compiler, *env.items(), output.name, source, *includes.items(), *flags, version)
         once(key, output, lambda: compile_library(compiler, env, output, source, flags, version))
 
     return wrapped

@@ -1,4 +1,4 @@
-"""The speed repair's library under sanitizers, compared with plain calls to a strict cuDNN."""
+"""The speed repair's library: under sanitizers against plain calls to a strict cuDNN, and how it is compiled."""
 
 import graphlib
 import os
@@ -9,8 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
-from ortpatch.support import resources
+from ortpatch.cache.store import Store
+from ortpatch.fetch.index import Index
+from ortpatch.host import cuda
+from ortpatch.hotfixes import library, speed
+from ortpatch.ort import elf
+from ortpatch.support import platforms, resources
+from ortpatch.support.files import digest
 
 DRIVER = Path(__file__).parents[1] / "native" / "speed_sequences.c"
 MEMORY, THREADS = "address,undefined", "thread"
@@ -28,6 +35,7 @@ def gcc(sanitizers, *arguments):
 @pytest.fixture(scope="module")
 def play(tmp_path_factory):
     folder = tmp_path_factory.mktemp("speed")
+    (folder / "library.c").write_text(library.translation_unit(speed.source_files()))
 
     def compile_driver(sanitizers):
         gcc(sanitizers, "-O0", "-c", DRIVER, "-o", folder / f"{sanitizers}.o")
@@ -36,14 +44,15 @@ def play(tmp_path_factory):
         sanitizers, level, by_dlsym = BUILDS[name]
         macros = ["-DCUDA_MAJOR=13", f"-DLEVEL={level}", "-DPREFIX=ortpatch_fast_", f"-DBY_DLSYM={by_dlsym}"]
         macros.append('-DVERSION="1.2.3"')
-        inputs = [*resources.NATIVE.glob("shipped/*.c"), folder / f"{sanitizers}.o"]
+        inputs = [folder / "library.c", folder / f"{sanitizers}.o"]
         gcc(sanitizers, f"-I{resources.NATIVE}", *macros, *inputs, "-rdynamic", "-ldl", "-o", folder / name)
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(compile_driver, [MEMORY, THREADS]))
         list(pool.map(compile_program, BUILDS))
 
-    # Sanitizers cannot start where the kernel randomises many address bits. Some containers forbid the remedy.
+    # Sanitizers cannot start where the kernel randomises many address bits. `setarch -R` turns that off, where
+    # the container allows it.
     launcher = ["setarch", "-R"]
     if not shutil.which("setarch") or subprocess.run([*launcher, "true"], capture_output=True).returncode:
         launcher = []
@@ -127,10 +136,73 @@ def test_a_bad_cache_size_gives_one_warning(play, size):
     assert printed.count("ORT_CUDA_CONV_PLAN_CACHE_SIZE") == 1
 
 
-def test_each_header_compiles_alone_and_no_modules_need_each_other():
-    files, needs = sorted(resources.NATIVE.glob("shipped/*")), graphlib.TopologicalSorter()
+def test_each_file_compiles_alone_and_no_modules_need_each_other():
+    files = sorted(resources.NATIVE.glob("shipped/*"))
+    needs = graphlib.TopologicalSorter()
     for file in files:
-        needs.add(file.stem, *set(re.findall(r'#include "shipped/(\w+)\.h"', file.read_text())) - {file.stem})
+        included = set(re.findall(r'#include "shipped/(\w+)\.h"', file.read_text()))
+        needs.add(file.stem, *included - {file.stem})
     assert list(needs.static_order())[-1] == "hooks"
-    headers = [file for file in files if file.suffix == ".h"]
-    gcc(MEMORY, "-fsyntax-only", f"-I{resources.NATIVE}", "-DCUDA_MAJOR=13", *headers)
+    macros = [
+        "-DCUDA_MAJOR=13",
+        "-DLEVEL=FAST",
+        "-DPREFIX=ortpatch_fast_",
+        "-DBY_DLSYM=1",
+        '-DVERSION="1.2.3"',
+    ]
+    gcc(MEMORY, "-fsyntax-only", f"-I{resources.NATIVE}", *macros, *files)
+
+
+def fastest_library(platform=platforms.X86_64):
+    defines = {"CUDA_MAJOR": 13, "LEVEL": "FASTEST", "BY_DLSYM": 0}
+    links = [library.StandIn(cuda.CUDNN, speed.BACKEND)]
+    return library.Library("fastest", platform, speed.source_files(), defines, links, speed.BACKEND)
+
+
+def use_a_copy_of_the_sources(monkeypatch, folder):
+    """The copies have today's date."""
+    shutil.copytree(resources.NATIVE, folder, copy_function=shutil.copyfile)
+    monkeypatch.setattr(resources, "NATIVE", folder)
+
+
+def exports(file):
+    with file.open("rb") as stream:
+        symbols = ELFFile(stream).get_section_by_name(".dynsym").iter_symbols()
+        return {symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF"}
+
+
+def test_a_change_to_any_file_changes_the_id(tmp_path, monkeypatch):
+    ids = [fastest_library().id]
+    use_a_copy_of_the_sources(monkeypatch, tmp_path / "native")
+    assert fastest_library().id == ids[0]
+    for file in resources.NATIVE.glob("shipped/*"):
+        file.write_text(file.read_text() + "\n")
+        changed = fastest_library().id
+        assert changed not in ids, file.name
+        ids.append(changed)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("platform", platforms.SUPPORTED.values(), ids=platforms.SUPPORTED)
+def test_zig_gives_the_same_bytes_from_any_copy_and_cache(real_index, tmp_path, monkeypatch, platform):
+    tools = Index.tools
+    monkeypatch.setattr(Index, "tools", lambda _, *wanted: tools(real_index, *wanted))  # Zig is large.
+    helpers = []
+    for home in (tmp_path / "one", tmp_path / "mon dossier é" / "two"):
+        use_a_copy_of_the_sources(monkeypatch, home / "native")
+        monkeypatch.chdir(home)
+        monkeypatch.setenv("ORTPATCH_CACHE", str(home / "cache"))
+        helpers.append(library.compiled(Index(Store.open()), fastest_library(platform)))
+    first, second = helpers
+    assert first.compiler.startswith("zig cc")
+    assert digest(first.file) == digest(second.file)
+    assert not elf.asks_for_executable_stack(first.file)
+    replaced = {
+        *speed.BACKEND,
+        "cudnnCreate",
+        "cudnnDestroy",
+        "cudaMemset",
+        "cudaMemsetAsync",
+        cuda.QUERY[13],
+    }
+    assert exports(first.file) == {first.library.prefix + name for name in replaced}

@@ -18,35 +18,35 @@ from ortpatch.version import __version__
 
 
 class StandIn(NamedTuple):
-    """Linking to one gives the library's imports their version, so they bind to that soname and no other."""
+    """A link stub: empty functions under a real library's soname.
+
+    Linking to it gives our imports that library's symbol version, so the loader binds them to no other."""
 
     soname: str
     functions: Collection[str]
-    version: str = ""  # NVIDIA's versions are its sonames.
+    version: str = ""  # By default the soname, which is how NVIDIA names its symbol versions.
 
 
 @dataclass(frozen=True)
 class Library:
     level: Level
     platform: Platform
-    files: Collection[str]  # Of `native/shipped`.
+    files: Collection[str]  # The .c files of `native/shipped`.
     defines: dict[str, object]
     links: list[StandIn]
-    replaces: Collection[str]  # Imports of the provider.
+    replaces: Collection[str]  # The provider's imports that are redirected to it.
 
     @property
     def name(self) -> str:
         return hotfix_name(self.level)
 
     @cached_property
-    def source(self) -> str:
-        """Its modules, as one file, so no two may use the same static name."""
-        return "\n".join(resources.native_source(f"shipped/{file}") for file in self.files)
-
-    @cached_property
     def id(self) -> str:
         """Known without a compiler, so that any machine can tell whether a repair has this library."""
-        return key_of(__version__, self.source, self.defines)[: repair_files.ID_LENGTH]
+        source = translation_unit(self.files)
+        return key_of(__version__, source, resources.native_includes(source), self.defines)[
+            : repair_files.ID_LENGTH
+        ]
 
     @property
     def prefix(self) -> str:
@@ -61,17 +61,25 @@ class Helper(NamedTuple):
     compiler: str
 
 
+def translation_unit(files: Collection[str]) -> str:
+    """C source that includes each of these files of `native/shipped`, so no two may share a static name.
+
+    Zig takes 40% longer to compile them one by one, and a first install waits for it."""
+    return "".join(f'#include "shipped/{file}"\n' for file in files)
+
+
 def compiled(index: Index, library: Library) -> Helper:
     defines = library.defines | {"PREFIX": library.prefix, "VERSION": f'"{__version__}"'}
     flags = [f"-D{name}={value}" for name, value in defines.items()]
     flags += ["-fvisibility=hidden", "-fno-stack-protector", "-U_FORTIFY_SOURCE"]
     for soname, functions, version in library.links:
-        source = "\n".join(f"int {name}(void) {{ return 0; }}" for name in sorted(functions))
-        flags.append(
-            str(compilers.library(index, library.platform, soname, source, version=version or soname))
-        )
-    name = repair_files.own_name(library.id)
-    return Helper(library, *compilers.portable_library(index, library.platform, name, library.source, flags))
+        stub_source = "\n".join(f"int {name}(void) {{ return 0; }}" for name in sorted(functions))
+        stub = compilers.library(index, library.platform, soname, stub_source, version=version or soname)
+        flags.append(str(stub))
+    file, compiler = compilers.portable_library(
+        index, library.platform, repair_files.own_name(library.id), translation_unit(library.files), flags
+    )
+    return Helper(library, file, compiler)
 
 
 def refusal(why: str) -> CheckFailedError:

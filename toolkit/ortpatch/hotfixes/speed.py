@@ -24,7 +24,7 @@ BACKEND = {
     )
 }
 _CUDNN = BACKEND | {"cudnnCreate", "cudnnDestroy"}
-# What the library calls besides, as `runtime.h` and `backend.h` declare it.
+# The other functions that the library calls, which `backend.h` and `runtime.h` declare.
 _CALLED_IN_CUDNN = {"cudnnGetStream", "cudnnGetVersion"}
 _CALLED_IN_RUNTIME = {
     "cudaDeviceGetAttribute",
@@ -44,20 +44,19 @@ class SpeedRepair:
 
     def library(self, binary: Binary) -> Library:
         imports = query_cache.unrepaired_imports(binary)
-        by_dlsym, major = _is_bound_by_dlsym(binary, imports), query_cache.runtime_major(binary, imports)
+        by_dlsym = _is_bound_by_dlsym(binary, imports)
+        major = query_cache.runtime_major(binary, imports)
+        replaces = {cuda.QUERY[major], "cudaMemset"}
         links = [StandIn(cuda.runtime_soname(major), {cuda.QUERY[major], *_CALLED_IN_RUNTIME})]
-        if by_dlsym:  # As an older glibc has it. A newer one still serves that.
+        if by_dlsym:
+            replaces.add("dlsym")
+            # Before glibc 2.34, dlsym is only in libdl. Later versions still serve an import from there.
             links.append(StandIn("libdl.so.2", ["dlsym"], binary.platform.first_glibc))
         else:
+            replaces |= _CUDNN
             links.append(StandIn(cuda.CUDNN, _CUDNN | _CALLED_IN_CUDNN))
-        return Library(
-            self.level,
-            binary.platform,
-            sorted(file.name for file in resources.NATIVE.glob("shipped/*.c")),
-            {"CUDA_MAJOR": major, "LEVEL": self.level.upper(), "BY_DLSYM": int(by_dlsym)},
-            links,
-            {cuda.QUERY[major], "cudaMemset", *(["dlsym"] if by_dlsym else _CUDNN)},
-        )
+        defines = {"CUDA_MAJOR": major, "LEVEL": self.level.upper(), "BY_DLSYM": int(by_dlsym)}
+        return Library(self.level, binary.platform, source_files(), defines, links, replaces)
 
     def prove(self, before: Behaviour, after: Behaviour) -> str:
         queries = query_cache.prove(before, after)
@@ -66,20 +65,31 @@ class SpeedRepair:
         return f"{queries} Plans of convolutions: {before.plans} unrepaired, {after.plans} now."
 
 
+def source_files() -> list[str]:
+    """Sorted, since their order decides the library's bytes."""
+    return sorted(file.name for file in resources.NATIVE.glob("shipped/*.c"))
+
+
 def is_unserved(function: str) -> bool:
-    """Whether cuDNN would be handed one of the library's proxies there, in place of a descriptor."""
+    """Whether this function of cuDNN may take a descriptor, and the library does not replace it.
+
+    The provider would pass it one of the library's proxies, which cuDNN would read as its own descriptor."""
     return function not in BACKEND and function.startswith(("cudnnBackend", "cudnnGetExecutionPlan"))
 
 
 def _is_bound_by_dlsym(binary: Binary, imports: set[str]) -> bool:
+    """Whether the provider looks cuDNN's functions up, rather than importing them. Refuses any other kind."""
     named = imports | set(elf.strings(binary.provider, rb"cudnn[A-Z]\w+(?=\0)"))
     if not named >= _CUDNN:
         raise CheckFailedError(
             "This provider builds no cuDNN plans for its convolutions, so there is nothing to speed up.",
             "The speed repair is for ORT 1.20 and later, with a shared cuDNN 9.",
         )
-    if unknown := sorted(filter(is_unserved, named)):
+    unknown = sorted(name for name in named if is_unserved(name))
+    if unknown:
         raise refusal(f"calls {unknown[0]}, which the speed repair does not know")
-    if not (imports >= _CUDNN or ("dlsym" in imports and not imports & _CUDNN)):
-        raise refusal("neither imports all of cuDNN's plan functions nor finds them all by dlsym")
-    return not imports & _CUDNN
+    if imports >= _CUDNN:
+        return False
+    if "dlsym" in imports and imports.isdisjoint(_CUDNN):
+        return True
+    raise refusal("neither imports all of cuDNN's plan functions nor finds them all by dlsym")

@@ -12,15 +12,26 @@ PATCHES = _DATA / "patches"
 MATRIX = _DATA / "matrix.yaml"
 NATIVE = _PACKAGE / "native"
 LICENCE = NATIVE / "LICENSE"  # It goes wherever the library in `shipped` goes.
+_INCLUDE = re.compile(r'^#include "(\w+/\w+\.[ch])"', re.MULTILINE)
 
 
 def import_paths() -> list[Path]:
     """For a child Python that must import the toolkit, but nothing from the working directory."""
-    return [*(path for path in map(Path, sys.path) if path.resolve() != Path.cwd()), _PACKAGE.parent]
+    paths = [Path(entry) for entry in sys.path if Path(entry).resolve() != Path.cwd()]
+    return [*paths, _PACKAGE.parent]
 
 
 def native_source(name: str) -> str:
-    """With our own includes written out in it, so that the text is all that a key needs."""
-    return re.sub(
-        r'#include "(\w+/\w+\.[ch])"', lambda found: native_source(found[1]), (NATIVE / name).read_text()
-    )
+    return (NATIVE / name).read_text()
+
+
+def native_includes(source: str) -> dict[str, str]:
+    """The text of each file of `native` that this C source includes, directly or through another."""
+    files: dict[str, str] = {}
+    pending = _INCLUDE.findall(source)
+    while pending:
+        name = pending.pop()
+        if name not in files:
+            files[name] = native_source(name)
+            pending += _INCLUDE.findall(files[name])
+    return files
