@@ -112,5 +112,5 @@ def test_the_speed_library_against_the_strict_cudnn(arm, level):
     sources = ["library.c", REPOSITORY / "tests/native/speed_sequences.c"]
     flags = ["-O1", "-Wall", "-Wtype-limits", "-Werror", '-DVERSION="1.2.3"', f"-I{resources.NATIVE}"]
     arm.run("gcc", *flags, *macros, *sources, "-pthread", "-rdynamic", "-o", level)
-    for scenario in ("sequences", "threads", "near_twins"):
+    for scenario in ("sequences", "threads", "one_difference"):
         arm.run(f"./{level}", scenario, level, "512")

@@ -84,7 +84,7 @@ def test_threads_share_nodes_and_plans_without_a_race(play, level, size):
 
 @pytest.mark.parametrize("level", LEVELS)
 def test_graphs_that_differ_in_one_attribute_share_no_plan(play, level):
-    assert play(level, "near_twins", level) == ""
+    assert play(level, "one_difference", level) == ""
 
 
 @pytest.mark.parametrize("size", SIZES)

@@ -11,6 +11,7 @@ import ortpatch as api
 from fakes import toy_ort
 from ortpatch import catalogue
 from ortpatch.config.settings import WorkloadSettings
+from ortpatch.hotfixes import speed
 from ortpatch.measure import devices, launch, transcripts
 from ortpatch.measure.devices import NullDevice
 from ortpatch.measure.job import Conditions, Scenario
@@ -21,7 +22,10 @@ from ortpatch.workloads.sessions import SessionSpec, Tensor
 
 real = pytest.mark.real
 VOCODER = ("--device", "null", "--workload", "vocoder", "--runs", "2", "--json")
-NODES, SIGNATURES = 23, 14
+NODES = 23  # The vocoder's convolutions.
+SIGNATURES = 14  # Those that differ.
+MODE_B, MODE_FALLBACK, MODE_A = 1, 2, 3  # From cudnn_graph.h.
+PLAN_CONFIG, HEURISTIC_MODE = "401", "200"  # Attributes, as a transcript names them.
 
 
 def counted(ortpatch, wheel, *flags):
@@ -29,25 +33,36 @@ def counted(ortpatch, wheel, *flags):
     return result["samples"][0]["plans"], result["samples"][0]["search_modes"]
 
 
+def config_of(execution):
+    """The engine config that ran in a transcript's call."""
+    return execution[1][PLAN_CONFIG][0]
+
+
+def mode_of(config):
+    return config["heuristic"][0][HEURISTIC_MODE][0]
+
+
 @real
 def test_a_cuda_12_wheel_that_imports_cudnn(ortpatch):
     """Its frontend is 1.7.0, and its provider looks up the driver's functions as it loads."""
     done = ortpatch("hotfix", "1.22.0", "--fast", "--json").json
-    assert (done["level"], done["before"]["plans"], done["after"]["plans"]) == (
-        "fast",
-        4 * NODES,
-        4 * SIGNATURES,
-    )
-    found = ortpatch("inspect", done["output"], "--json").json
-    assert (found["hotfix"], found["patches"], found["discrepancies"]) == ("fast", ["hotfix-fast"], [])
-    assert (found["cuda_major"], found["cudnn_frontend"]) == (12, "1.7.0")
+    assert done["level"] == "fast"
+    assert done["before"]["plans"] == 4 * NODES
+    assert done["after"]["plans"] == 4 * SIGNATURES
+    inspection = ortpatch("inspect", done["output"], "--json").json
+    assert inspection["hotfix"] == "fast"
+    assert inspection["patches"] == ["hotfix-fast"]
+    assert inspection["discrepancies"] == []
+    assert inspection["cuda_major"] == 12
+    assert inspection["cudnn_frontend"] == "1.7.0"
 
 
 @real
 def test_fastest_and_its_two_variables(ortpatch, real_index, monkeypatch):
     monkeypatch.setenv("ORTPATCH_SPEED", "off")  # The proof does not depend on the caller's environment.
     done = api.hotfix("1.32.0", fastest=True)
-    assert (done.after.plans, api.inspect(done.output).hotfix) == (4 * SIGNATURES, "fastest")
+    assert done.after.plans == 4 * SIGNATURES
+    assert api.inspect(done.output).hotfix == "fastest"
     default_search = ("--pattern", "unique", "--option", "cudnn_conv_algo_search=EXHAUSTIVE")
     for level, plans, mode in (("off", NODES, "B"), ("fast", SIGNATURES, "B"), ("", SIGNATURES, "A")):
         monkeypatch.setenv("ORTPATCH_SPEED", level)
@@ -62,62 +77,62 @@ def test_fastest_and_its_two_variables(ortpatch, real_index, monkeypatch):
 
 
 @real
-def test_fastest_takes_no_liberty_on_rankings_of_the_real_cudnn(real_index):
+def test_fastest_relaxes_no_numerics_on_rankings_of_the_real_cudnn(real_index):
     """A choice is the heuristic's mode and a rank in it. Rank 0 has tensor cores, unless all have."""
     wheel = api.hotfix("1.32.0", fastest=True).output
-    fastest, sessions = binary.open_binary(real_index.store, wheel), transcripts.choices(real_index.store)
+    fastest = binary.open_binary(real_index.store, wheel)
+    sessions = transcripts.choices(real_index.store)
     spec, conditions = sessions["twins, TF32 off; fused bias"]
     sessions["twins, TF32 off; fusions have no candidate"] = Scenario(
         spec, replace(conditions, rank_fused=False)
     )
-    slow, fallback, quick = 1, 2, 3
     by_gpu = {
         "90": {
-            "off; quick has only tensor cores": (slow, 1),
-            "off; the same, in the quick search": (slow, 1),
-            "off; both have only tensor cores": (fallback, 1),
-            "off; fusions fail": (quick, 1),
-            "off; fusions have no candidate": (quick, 1),
-            "on; quick has only tensor cores": (quick, 0),
-            "on; quick has nothing": (slow, 0),
-            "on; nothing in the quick search": (slow, 0),
-            "on; the best are suspect": (quick, 2),
-            "on; suspect in the quick search": (quick, 0),
-            "on; the fallback search": (fallback, 0),
+            "off; quick has only tensor cores": (MODE_B, 1),
+            "off; the same, in the quick search": (MODE_B, 1),
+            "off; both have only tensor cores": (MODE_FALLBACK, 1),
+            "off; fusions fail": (MODE_A, 1),
+            "off; fusions have no candidate": (MODE_A, 1),
+            "on; quick has only tensor cores": (MODE_A, 0),
+            "on; quick has nothing": (MODE_B, 0),
+            "on; nothing in the quick search": (MODE_B, 0),
+            "on; the best are suspect": (MODE_A, 2),
+            "on; suspect in the quick search": (MODE_A, 0),
+            "on; the fallback search": (MODE_FALLBACK, 0),
         },
-        "86": {"on; the best are suspect": (slow, 0), "on; plain": (quick, 0)},
+        "86": {"on; the best are suspect": (MODE_B, 0), "on; plain": (MODE_A, 0)},
     }
     for gpu, expected in by_gpu.items():
         asked = [sessions[f"twins, TF32 {name}"] for name in expected]
         (calls,) = transcripts.transcribe(real_index, [(fastest, asked)], {devices.SM_VARIABLE: gpu})
-        configs = ([call[1]["401"][0] for call in made if call[0] == "execute"] for made in calls)
-        chosen = [{(c["heuristic"][0]["200"][0], c["rank"]) for c in made} for made in configs]
-        assert dict(zip(expected, chosen, strict=True)) == {
-            name: {choice} for name, choice in expected.items()
-        }
+        for name, transcript in zip(expected, calls, strict=True):
+            configs = [config_of(call) for call in transcript if call[0] == "execute"]
+            chosen = {(mode_of(config), config["rank"]) for config in configs}
+            assert chosen == {expected[name]}, f"sm_{gpu}, TF32 {name}"
 
 
 @real
-def test_fastest_leaves_to_the_slow_heuristic_what_the_quick_one_ranks_badly(real_index):
+def test_fastest_leaves_to_mode_b_what_mode_a_ranks_badly(real_index):
     fastest = binary.open_binary(real_index.store, api.hotfix("1.32.0", fastest=True).output)
     modes = {  # By operator, weights and groups.
-        ("ConvTranspose", (8, 1, 3), 8): 1,
-        ("ConvTranspose", (8, 8, 3, 3, 3), 1): 1,
-        ("ConvTranspose", (8, 1, 3), 1): 3,
-        ("ConvTranspose", (8, 4, 3), 2): 3,
-        ("Conv", (8, 1, 3), 8): 3,
-        ("Conv", (8, 8, 3, 3, 3), 1): 3,
+        ("ConvTranspose", (8, 1, 3), 8): MODE_B,
+        ("ConvTranspose", (8, 8, 3, 3, 3), 1): MODE_B,
+        ("ConvTranspose", (8, 1, 3), 1): MODE_A,
+        ("ConvTranspose", (8, 4, 3), 2): MODE_A,
+        ("Conv", (8, 1, 3), 8): MODE_A,
+        ("Conv", (8, 8, 3, 3, 3), 1): MODE_A,
     }
     sessions = []
     for op, weights, group in modes:
-        graph, shape = GraphBuilder(0), (1, 8, *[5] * len(weights[2:]))
+        graph = GraphBuilder(0)
+        shape = (1, 8, *[5] * len(weights[2:]))
         outputs = (graph.op(op, "x", graph.normal(weights, 1), group=group),)
         spec = SessionSpec(
             graph.stored(real_index.store, shape, outputs), outputs, (), ((Tensor("x", "float32", shape),),)
         )
         sessions.append(Scenario(spec, Conditions()))
     (calls,) = transcripts.transcribe(real_index, [(fastest, sessions)])
-    assert [made[0][1]["401"][0]["heuristic"][0]["200"][0] for made in calls] == list(modes.values())
+    assert [mode_of(config_of(transcript[0])) for transcript in calls] == list(modes.values())
 
 
 @real
@@ -127,8 +142,8 @@ def test_a_repaired_process_says_so_when_asked(real_index):
         device = NullDevice(real_index, {"ORTPATCH_LOG": log})
         job = launch.prepare_ort(device, binary.open_binary(real_index.store, wheel))
         (case,) = catalogue.cases(real_index.store, "vocoder", WorkloadSettings(patterns=["fixed"], runs=1))
-        said = launch.call(job, f"{launch.WORKER}.sessions:run", case.session_specs, False, False)[1]
-        return re.findall(rf"ortpatch {api.__version__}: (.*)", said)
+        output = launch.call(job, f"{launch.WORKER}.sessions:run", case.session_specs, False, False)[1]
+        return re.findall(rf"ortpatch {api.__version__}: (.*)", output)
 
     loaded, *closed = printed({"fastest": True}, "1")
     assert loaded == "the repair is loaded. Level: fastest. cuDNN: 9.29.0."
@@ -143,10 +158,12 @@ def test_a_repaired_process_says_so_when_asked(real_index):
 def test_a_repair_replaces_an_earlier_one_and_is_proven_through_the_c_api(ortpatch):
     other = "3.12" if sys.version_info[:2] != (3, 12) else "3.11"
     plain = ortpatch("hotfix", "1.28.0", "--python", other, "--json").json
-    assert (plain["before"]["queries"], plain["after"]["queries"]) == (4 * NODES, 0)
+    assert plain["before"]["queries"] == 4 * NODES
+    assert plain["after"]["queries"] == 0
     fast = ortpatch("hotfix", plain["output"], "--fast", "--json").json
     assert f"-cp{other.replace('.', '')}-" in fast["output"]
-    assert (fast["after"]["queries"], fast["after"]["plans"]) == (0, 4 * SIGNATURES)
+    assert fast["after"]["queries"] == 0
+    assert fast["after"]["plans"] == 4 * SIGNATURES
     assert [patch.name for patch in provenance.of_wheel(Path(fast["output"])).patches] == ["hotfix-fast"]
     assert ortpatch("hotfix", fast["output"], "--fast", "--json").json["status"] == "already repaired"
 
@@ -158,69 +175,67 @@ def test_a_repair_replaces_an_earlier_one_and_is_proven_through_the_c_api(ortpat
         (".without_tensor_cores = i == 1", ".without_tensor_cores = true"),
         ("if (!status) status = cudaMemset(", "if (status) status = cudaMemset("),
     ],
-    ids=["another candidate", "a lost clearing"],
+    ids=["another engine config", "a lost clearing"],
 )
 def test_a_library_that_asks_for_other_work_is_not_delivered(ortpatch, monkeypatch, right, wrong):
     source = resources.native_source
     assert any(right in file.read_text() for file in resources.NATIVE.glob("shipped/*.c"))
     monkeypatch.setattr(resources, "native_source", lambda name: source(name).replace(right, wrong))
     finished = ortpatch("hotfix", "1.27.0", "--fast")
-    assert (finished.status, "other work" in finished.err, Path("wheelhouse").exists()) == (1, True, False)
+    assert finished.status == 1
+    assert "other work" in finished.err
+    assert not Path("wheelhouse").exists()
 
 
 @real
-def test_each_condition_of_the_proof_leads_stock_to_its_own_candidate(real_index, wheel_1_28):
+def test_each_condition_of_the_proof_leads_stock_to_its_own_engine_config(real_index, wheel_1_28):
     """Otherwise agreement under that condition would show nothing."""
-    stock, sessions = binary.open_binary(real_index.store, wheel_1_28), transcripts.choices(real_index.store)
+    stock = binary.open_binary(real_index.store, wheel_1_28)
+    sessions = transcripts.choices(real_index.store)
     (calls,) = transcripts.transcribe(real_index, [(stock, list(sessions.values()))])
-    first = (next(call for call in made if call[0] in ("execute", "failure")) for made in calls)
-    ranks = {
-        name: call[0] == "execute" and call[1]["401"][0]["rank"] + 1
-        for name, call in zip(sessions, first, strict=True)
+    by_session = dict(zip(sessions, calls, strict=True))
+
+    def transcript(tf32, condition):
+        return by_session[f"twins, TF32 {tf32}; {condition}"]
+
+    def rank(tf32, condition):
+        first = next(call for call in transcript(tf32, condition) if call[0] in ("execute", "failure"))
+        return config_of(first)["rank"] if first[0] == "execute" else None
+
+    expected = {  # The rank that runs with TF32, and without. None is an error.
+        "plain": (0, 1),
+        "only tensor core plans": (0, 0),
+        "the best is refused": (1, 2),
+        "nine are refused": (9, 10),
+        "the best has no size": (1, 1),
+        "all are refused": (None, None),
+        "no candidate": (None, None),
     }
-    expected = {  # With TF32, and without. 0 is an error.
-        "plain": (1, 2),
-        "only tensor core plans": (1, 1),
-        "the best is refused": (2, 3),
-        "nine are refused": (10, 11),
-        "the best has no size": (2, 2),
-        "all are refused": (0, 0),
-        "no candidate": (0, 0),
-    }
-    found = {title: tuple(ranks[f"twins, TF32 {on}; {title}"] for on in ("on", "off")) for title in expected}
-    assert found == expected
-    kinds = {
-        name.removeprefix("twins, TF32 on; "): {call[0] for call in made}
-        for name, made in zip(sessions, calls, strict=True)
-    }
-    assert (kinds["fused bias"], kinds["fusions fail"]) == ({"clear", "execute"}, {"add", "execute"})
+    assert {condition: (rank("on", condition), rank("off", condition)) for condition in expected} == expected
+    assert {call[0] for call in transcript("on", "fused bias")} == {"clear", "execute"}
+    assert {call[0] for call in transcript("on", "fusions fail")} == {"add", "execute"}
 
 
 def test_a_provider_that_builds_no_plans_is_refused(ortpatch, tmp_path):
     finished = ortpatch("hotfix", toy_ort.wheel(tmp_path), "--fast")
-    assert (finished.status, "1.20 and later" in finished.err, Path("wheelhouse").exists()) == (
-        1,
-        True,
-        False,
-    )
+    assert finished.status == 1
+    assert "1.20 and later" in finished.err
+    assert not Path("wheelhouse").exists()
 
 
 @pytest.mark.parametrize("unknown", ["cudnnBackendPopulateCudaGraph", "cudnnGetExecutionPlanWorkspaceSize"])
 def test_a_provider_that_would_hand_a_proxy_to_cudnn_is_refused(ortpatch, unknown):
-    names = "Finalize GetAttribute DestroyDescriptor Execute CreateDescriptor SetAttribute"
-    texts = [f'"cudnnBackend{name}"' for name in names.split()] + [
-        '"cudnnCreate"',
-        '"cudnnDestroy"',
-        f'"{unknown}"',
-    ]
+    texts = [f'"{name}"' for name in (*sorted(speed.BACKEND), "cudnnCreate", "cudnnDestroy", unknown)]
     toy_ort.library(Path("lib", binary.PROVIDER), f"const char *names[] = {{{', '.join(texts)}}};")
     finished = ortpatch("hotfix", "lib", "--fast")
-    assert (finished.status, unknown in finished.err) == (1, True)
+    assert finished.status == 1
+    assert unknown in finished.err
 
 
 def test_one_level_at_a_time(ortpatch):
     finished = ortpatch("hotfix", "1.32.0", "--fast", "--fastest")
-    assert (finished.status, "--fast cannot act here" in finished.err) == (2, True)
+    assert finished.status == 2
+    assert "--fast cannot act here" in finished.err
 
 
 def test_the_plain_hotfix_points_to_the_others(ortpatch, tmp_path):

@@ -35,7 +35,7 @@ static std::string Choose(int variant, bool lazy) {
   if (graph.validate().is_bad() || graph.build_operation_graph(handle).is_bad()) return "invalid";
   auto created = lazy ? onnxruntime::cuda::LazyHeuristics::CreateExecutionPlans(graph, mode, tf32)
                       : graph.create_execution_plans({mode});
-  if (created.is_bad()) return "no candidates";
+  if (created.is_bad()) return "no engine configs";
   if (!tf32) graph.deselect_numeric_notes({fe::NumericalNote_t::TENSOR_CORE});
   if (graph.check_support(handle).is_bad() || graph.build_plans(handle).is_bad()) return "no plan";
   std::string name;

@@ -1,5 +1,5 @@
 /* Puts the real cuDNN behind the null device's descriptors. It ranks engines for a GPU that is only described to it.
- * Handles, plans and executions need a real GPU, so they are faked: every candidate builds, and none computes. */
+ * Handles, plans and executions need a real GPU, so they are faked: every engine config builds, and none runs. */
 #include "counters/redirect.h"
 
 #include <stdlib.h>
@@ -30,21 +30,21 @@ static int64_t read_all(void *descriptor, int attribute, int type, int64_t room,
 }
 
 static struct choice examine(void *config) {
-  struct choice found = {0};
+  struct choice choice = {0};
   void *engine, *knobs[MOST];
   int notes[MOST];
   real_create(ENGINE, &engine);
   read_all(config, CONFIG_ENGINE, TYPE_DESCRIPTOR, 1, &engine);
-  read_all(engine, ENGINE_INDEX, TYPE_INT64, 1, &found.engine);
-  for (int64_t i = read_all(engine, NUMERICAL_NOTES, TYPE_NUMERICAL_NOTE, MOST, notes); i--;) found.notes |= 1 << notes[i];
+  read_all(engine, ENGINE_INDEX, TYPE_INT64, 1, &choice.engine);
+  for (int64_t i = read_all(engine, NUMERICAL_NOTES, TYPE_NUMERICAL_NOTE, MOST, notes); i--;) choice.notes |= 1 << notes[i];
   real_destroy(engine);
   for (int i = 0; i < MOST; i++) real_create(KNOB, &knobs[i]);
   for (int64_t i = read_all(config, CONFIG_KNOBS, TYPE_DESCRIPTOR, MOST, knobs), value; i--;) {
     read_all(knobs[i], KNOB_VALUE, TYPE_INT64, 1, &value);
-    found.knobs = (found.knobs * 1009 + value + 1) % 1000000007;
+    choice.knobs = (choice.knobs * 1009 + value + 1) % 1000000007;
   }
   for (int i = 0; i < MOST; i++) real_destroy(knobs[i]);
-  return found;
+  return choice;
 }
 
 static int create(int kind, void **descriptor) {

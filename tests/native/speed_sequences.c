@@ -23,10 +23,11 @@ static int repaired, fastest, capacity;
 
 enum form { PLAIN, BACKWARD, FUSED, INVALID, /* The library must leave the rest alone. */
             MATMUL, POINTWISE_ONLY, UNKNOWN_ATTRIBUTE, LONG_ATTRIBUTE, TARGETED_HEURISTIC, FORMS };
-/* `altered` picks one attribute to differ. ORT treats failures to check support and to build alike: as one stage. */
+/* `altered` numbers the one attribute that is given another value, or is 0. */
 struct request { int form, size, altered, mode, without_tensor_cores, old_frontend, foreign_handle, colliding; };
+/* How far a node got. BUILDING covers checking support too, as ORT treats both failures alike. */
 enum stage { DESCRIBING, RANKING, BUILDING, READY };
-struct outcome { int64_t stage, status, explained, workspace, candidates, knob, notes, behaviour, is_fused; };
+struct outcome { int64_t stage, status, explained, workspace, configs, knob, notes, behaviour, is_fused; };
 struct node {
   struct request request;
   struct outcome outcome;
@@ -51,7 +52,7 @@ static void *finalize(void *descriptor) {
 static void set(void *descriptor, int attribute, int type, int count, int64_t *values) {
   int is_data = type != DESCRIPTOR && type != HANDLE && type != MODE;
   if (is_data && ++node->attributes == node->request.altered) values[count - 1] ^= type == BOOLEAN ? 1 : 64;
-  char exact[count * size_of(type)]; /* So that reading beyond the values shows. */
+  char exact[count * size_of(type)]; /* No larger than the values, so that the sanitizer sees a read past them. */
   memcpy(exact, values, sizeof exact);
   if (!node->outcome.status) CHECK(!api.set(descriptor, attribute, type, count, exact));
 }
@@ -92,26 +93,26 @@ static void *describe(void *handle, int form) {
   return finalize(graph);
 }
 
-enum { TENSOR_CORES = 1, LIBERTIES = 1 << 1 | 1 << 2 | 1 << 4, COMPILING = 1 };
+enum { TENSOR_CORES = 1, RELAXED_NUMERICS = 1 << 1 | 1 << 2 | 1 << 4, COMPILING = 1 };
 static int64_t notes_of(void *engine, int attribute, int type) {
   int64_t count;
-  int notes[8], found = 0;
+  int notes[8], bits = 0;
   CHECK(!api.get(engine, attribute, type, 8, &count, NULL) && !api.get(engine, attribute, type, 8, &count, notes));
-  while (count--) found |= 1 << notes[count];
-  return found;
+  while (count--) bits |= 1 << notes[count];
+  return bits;
 }
-struct candidate { int64_t notes, behaviour, index, knob; };
-static struct candidate examine(void *config) {
+struct engine_config { int64_t notes, behaviour, index, knob; };
+static struct engine_config examine(void *config) {
   int before = node->owned_count;
   void *engine = create(ENGINE), *knobs[] = {create(KNOB), create(KNOB)};
   int64_t count;
   CHECK(!api.get(config, CONFIG_ENGINE, DESCRIPTOR, 1, &count, &engine));
-  struct candidate found = {notes_of(engine, NUMERICAL_NOTES, NUMERICAL_NOTE),
+  struct engine_config examined = {notes_of(engine, NUMERICAL_NOTES, NUMERICAL_NOTE),
                             notes_of(engine, BEHAVIOUR_NOTES, BEHAVIOUR_NOTE)};
-  CHECK(!api.get(engine, ENGINE_INDEX, INT64, 1, &count, &found.index));
+  CHECK(!api.get(engine, ENGINE_INDEX, INT64, 1, &count, &examined.index));
   CHECK(!api.get(config, KNOBS, DESCRIPTOR, 2, &count, knobs));
-  if (count) CHECK(!api.get(knobs[0], KNOB_VALUE, INT64, 1, NULL, &found.knob));
-  return destroy_from(before), found;
+  if (count) CHECK(!api.get(knobs[0], KNOB_VALUE, INT64, 1, NULL, &examined.knob));
+  return destroy_from(before), examined;
 }
 static int builds(void *config, void *handle) {
   int32_t shared_memory;
@@ -122,7 +123,7 @@ static int builds(void *config, void *handle) {
   LINK(plan, PLAN_CONFIG, config);
   if (node->request.old_frontend) SET(plan, PLAN_HANDLE, HANDLE, (intptr_t)handle);
   if (finalize(plan), node->outcome.status) return destroy_from(node->owned_count - 1), 0;
-  struct candidate built = examine(config);
+  struct engine_config built = examine(config);
   node->outcome.notes = built.notes, node->outcome.behaviour = built.behaviour;
   if (!is_understood(node->request)) node->outcome.knob = built.knob;
   CHECK(!api.get(node->plan = plan, PLAN_WORKSPACE, INT64, 1, NULL, &node->outcome.workspace));
@@ -132,7 +133,7 @@ static int builds(void *config, void *handle) {
 struct walk { int mode, without_tensor_cores, shunned, shuns_compiling, is_stocks, ends_at_shunned; };
 static enum stage walk(void *handle, void *graph, struct walk w) {
   struct request r = node->request;
-  void *heuristic, *configs[MOST_CANDIDATES];
+  void *heuristic, *configs[MOST_CONFIGS];
   node->outcome.status = OK;
   CHECK(!api.create(HEURISTIC, &heuristic));
   LINK(heuristic, HEURISTIC_GRAPH, graph);
@@ -144,36 +145,39 @@ static enum stage walk(void *handle, void *graph, struct walk w) {
   if (count) CHECK(!api.get(heuristic, RESULTS, DESCRIPTOR, count, &count, configs));
   CHECK(!api.destroy(heuristic));
   if (!count) return RANKING;
-  if (!is_understood(r)) node->outcome.candidates = count;
-  struct candidate found[MOST_CANDIDATES];
-  for (int i = 0; i < count; i++) found[i] = examine(configs[i]);
+  if (!is_understood(r)) node->outcome.configs = count;
+  struct engine_config examined[MOST_CONFIGS];
+  for (int i = 0; i < count; i++) examined[i] = examine(configs[i]);
   node->outcome.status = NOT_SUPPORTED;
   for (int i = 0; i < count; i++) {
-    if ((w.without_tensor_cores && found[i].notes & TENSOR_CORES) || (r.form == MATMUL && found[i].index % 2)) continue;
-    int is_shunned = !w.is_stocks && found[i].notes & w.shunned;
+    if ((w.without_tensor_cores && examined[i].notes & TENSOR_CORES) || (r.form == MATMUL && examined[i].index % 2)) continue;
+    int is_shunned = !w.is_stocks && examined[i].notes & w.shunned;
     if (is_shunned && w.ends_at_shunned) break;
-    if (is_shunned || (w.shuns_compiling && found[i].behaviour & COMPILING)) w.is_stocks = 0;
+    if (is_shunned || (w.shuns_compiling && examined[i].behaviour & COMPILING)) w.is_stocks = 0;
     else if (builds(configs[i], handle)) return READY;
   }
   return BUILDING;
 }
 /* The order that choice.h gives. */
 static enum stage walk_as_fastest(void *handle, void *graph, int mode, int plain, int is_retry) {
-  int has_quick = mode == MODE_B;
+  enum { SKIPPED = 0 };
   struct walk walks[] = {
-      {has_quick * MODE_A, plain, LIBERTIES, 1, 0, current_device == 1}, {mode, plain, LIBERTIES, 1, !is_retry},
-      {mode, plain, LIBERTIES, 0, !is_retry}, {(plain || !node->outcome.is_fused) * MODE_B, plain, LIBERTIES, 1},
-      {plain * MODE_FALLBACK, 1, LIBERTIES},    {is_retry * mode}};
+      {mode == MODE_B ? MODE_A : SKIPPED, plain, RELAXED_NUMERICS, 1, 0, current_device == 1},
+      {mode, plain, RELAXED_NUMERICS, 1, !is_retry},
+      {mode, plain, RELAXED_NUMERICS, 0, !is_retry},
+      {plain || !node->outcome.is_fused ? MODE_B : SKIPPED, plain, RELAXED_NUMERICS, 1},
+      {plain ? MODE_FALLBACK : SKIPPED, 1, RELAXED_NUMERICS},
+      {is_retry ? mode : SKIPPED}};
   enum stage stage = RANKING;
   for (int i = 0; i < 6 && stage != READY; i++) {
     if (i == 4 && stage == RANKING && !node->outcome.is_fused) return RANKING;
-    enum stage reached = walks[i].mode ? walk(handle, graph, walks[i]) : RANKING;
+    enum stage reached = walks[i].mode == SKIPPED ? RANKING : walk(handle, graph, walks[i]);
     if (reached > stage) stage = reached;
   }
   if (stage != READY) node->outcome.status = NOT_SUPPORTED, stage = BUILDING;
   return stage;
 }
-/* As ORT 1.32 does, it tries again with neither fusion nor filter. */
+/* If no plan builds, ORT 1.32 tries again with neither the fusion nor the filter. So does this. */
 static enum stage make_plan(void *handle, struct request r) {
   for (int is_retry = 0;; is_retry = 1) {
     int keeps_filter = r.form == FUSED && is_retry && r.without_tensor_cores; /* Only `fastest` does. */
@@ -189,11 +193,11 @@ static enum stage make_plan(void *handle, struct request r) {
 }
 
 /* A node is kept twice: as the oracle and as the library built it. */
-typedef struct node twins[2];
+typedef struct node node_pair[2];
 #define ON_BOTH(pair) for (int turn = 0; turn < 2 && (node = &pair[side = turn]); turn++)
 
-static void drop(twins pair) { ON_BOTH(pair) destroy_from(0), node->plan = NULL; }
-static void build_unchecked(twins pair, struct handle *handle, struct request request, int short_of_memory) {
+static void drop(node_pair pair) { ON_BOTH(pair) destroy_from(0), node->plan = NULL; }
+static void build_unchecked(node_pair pair, struct handle *handle, struct request request, int short_of_memory) {
   drop(pair);
   ON_BOTH(pair) {
     *node = (struct node){request, .device = handle->device};
@@ -203,25 +207,26 @@ static void build_unchecked(twins pair, struct handle *handle, struct request re
   }
   out_of_memory_for = -1;
 }
-/* This holds whatever the order of the walks is. */
-static void check_no_liberty(const struct outcome *ours, struct handle *handle, struct request request) {
+/* `fastest` may relax numerics, or use tensor cores against the filter, only where stock does. Unlike the oracle, this
+ * check does not depend on the order of the walks. */
+static void check_as_exact_as_stock(const struct outcome *ours, struct handle *handle, struct request request) {
   struct node stock = {request};
   node = &stock, side = STOCK;
   if (make_plan(handle, request) == READY && stock.outcome.is_fused == ours->is_fused)
-    CHECK(!(ours->notes & ~stock.outcome.notes & (LIBERTIES | request.without_tensor_cores * TENSOR_CORES)));
+    CHECK(!(ours->notes & ~stock.outcome.notes & (RELAXED_NUMERICS | (request.without_tensor_cores ? TENSOR_CORES : 0))));
   destroy_from(0);
   /* Tensor cores against the filter are the last resort: no ranking that is consulted has a harmless engine. */
   if (!request.without_tensor_cores || !(ours->notes & TENSOR_CORES) || !is_understood(request)) return;
   stock.outcome.status = OK;
   void *graph = describe(handle, request.form == FUSED ? PLAIN : request.form);
   for (int mode = MODE_B; mode <= MODE_FALLBACK && !request.altered; mode++)
-    CHECK(walk(handle, graph, (struct walk){mode, 1, LIBERTIES, 1}) != READY);
+    CHECK(walk(handle, graph, (struct walk){mode, 1, RELAXED_NUMERICS, 1}) != READY);
   destroy_from(0);
 }
-static int build(twins pair, struct handle *handle, struct request request) {
+static int build(node_pair pair, struct handle *handle, struct request request) {
   build_unchecked(pair, handle, request, -1);
   CHECK(!memcmp(&pair[ORACLE].outcome, &pair[LIBRARY].outcome, sizeof(struct outcome)));
-  if (fastest && pair[LIBRARY].plan) check_no_liberty(&pair[LIBRARY].outcome, handle, request);
+  if (fastest && pair[LIBRARY].plan) check_as_exact_as_stock(&pair[LIBRARY].outcome, handle, request);
   return !!pair[ORACLE].plan;
 }
 static int clear_is_immediate(void *address, size_t bytes) {
@@ -229,7 +234,7 @@ static int clear_is_immediate(void *address, size_t bytes) {
   CHECK(!library.clear(address, 0, bytes));
   return cleared.count == 1 && cleared.address == address && cleared.bytes == bytes && !cleared.stream;
 }
-static void run(twins pair, struct handle *handle) {
+static void run(node_pair pair, struct handle *handle) {
   if (!pair[ORACLE].plan || pair[ORACLE].device != handle->device) return;
   __typeof__(executed) seen[2];
   int fused = pair->outcome.is_fused;
@@ -244,7 +249,7 @@ static void run(twins pair, struct handle *handle) {
     CHECK(cleared.count == fused && executed.cleared.count == fused);
     CHECK(!fused || (cleared.address == output && cleared.bytes == 4 * node->request.size));
   }
-  CHECK(seen[ORACLE].content == seen[LIBRARY].content && seen[ORACLE].candidate == seen[LIBRARY].candidate);
+  CHECK(seen[ORACLE].content == seen[LIBRARY].content && seen[ORACLE].config == seen[LIBRARY].config);
 }
 static void *open_handle(int maker, int device) {
   void *handle;
@@ -253,13 +258,13 @@ static void *open_handle(int maker, int device) {
 }
 static struct request buildable(int form, void *handle) {
   struct request request = {form, 1, .mode = MODE_B};
-  twins pair = {0};
+  node_pair pair = {0};
   while (!build(pair, handle, request) || pair->outcome.is_fused != (form == FUSED)) request.size++;
   return run(pair, handle), drop(pair), request;
 }
 
 enum { SLOTS = 6, THREADS = 4 };
-static struct { pthread_mutex_t lock; twins pair; } slots[SLOTS]; /* ORT locks a node, and any thread may run it. */
+static struct { pthread_mutex_t lock; node_pair pair; } slots[SLOTS]; /* ORT locks a node, and any thread may run it. */
 static void *common_handle;
 
 static void wander(uint64_t seed, int steps) {
@@ -284,10 +289,10 @@ static void sequences(void) {
   for (int seed = 0; seed < 60; seed++) wander(seed, 80);
   int saved = plans_built[ORACLE] - plans_built[LIBRARY];
   CHECK(repaired && capacity ? saved > 0 : saved == 0);
-  CHECK(repaired || candidates_fetched[LIBRARY] == candidates_fetched[ORACLE]);
+  CHECK(repaired || configs_fetched[LIBRARY] == configs_fetched[ORACLE]);
 }
 
-static struct worker { pthread_t thread; void *handle; twins pair; } workers[THREADS];
+static struct worker { pthread_t thread; void *handle; node_pair pair; } workers[THREADS];
 static void *work(void *argument) {
   struct worker *worker = argument;
   run(worker->pair, worker->handle); /* First, before any lock has put the threads in an order. */
@@ -302,7 +307,7 @@ static void threads(void) {
   for (int i = 0; i < THREADS; i++) pthread_join(workers[i].thread, NULL);
 }
 
-static void near_twins(void) {
+static void one_difference(void) {
   for (int form = PLAIN; form <= FUSED; form++)
     for (int altered = 0; altered < 44; altered++)
       build(slots->pair, common_handle, (struct request){form, 5, altered, MODE_B}), run(slots->pair, common_handle);
@@ -321,7 +326,7 @@ static void many_shapes(void) {
     CHECK(plans_built[LIBRARY] == before + !capacity); /* The plan that was used longest ago goes first. */
     CHECK(live_descriptors <= 12 * capacity);
   }
-  CHECK(!capacity || candidates_fetched[LIBRARY] < candidates_fetched[ORACLE]);
+  CHECK(!capacity || configs_fetched[LIBRARY] < configs_fetched[ORACLE]);
 }
 
 static void short_of_memory(void) {
@@ -329,7 +334,7 @@ static void short_of_memory(void) {
     struct request request = {PLAIN, size, .mode = MODE_B, .without_tensor_cores = size % 3 == 0};
     int kind = (int[]){PLAN, PLAN, HEURISTIC, GRAPH, TENSOR}[size % 5];
     build_unchecked(slots->pair, common_handle, request, kind);
-    if (kind == PLAN) run(slots->pair, common_handle); /* Both take the next candidate. */
+    if (kind == PLAN) run(slots->pair, common_handle); /* Both take the next config. */
     build(slots->pair, common_handle, request), run(slots->pair, common_handle);
   }
 }
@@ -383,7 +388,7 @@ int main(int count, char **arguments) {
   for (int i = 0; i < SLOTS; i++) pthread_mutex_init(&slots[i].lock, NULL);
   common_handle = open_handle(LIBRARY, 0);
 #define SCENARIO(name) !strcmp(arguments[1], #name) ? name() :
-  SCENARIO(sequences) SCENARIO(threads) SCENARIO(near_twins) SCENARIO(many_shapes) SCENARIO(short_of_memory)
+  SCENARIO(sequences) SCENARIO(threads) SCENARIO(one_difference) SCENARIO(many_shapes) SCENARIO(short_of_memory)
   SCENARIO(ordered_clear) SCENARIO(abandoned_plan) SCENARIO(counted) SCENARIO(exit_with_a_live_cache)
   CHECK(!"a known scenario");
   library.close(common_handle);

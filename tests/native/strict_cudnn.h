@@ -6,7 +6,7 @@
 #include <string.h>
 
 #define CHECK(truth) ((truth) ? (void)0 : (fprintf(stderr, "%s:%d: %s\n", __func__, __LINE__, #truth), abort()))
-#define COUNT(counter, step) __atomic_add_fetch(&counter, step, __ATOMIC_RELAXED) /* A lock would hide races. */
+#define COUNT(counter, step) __atomic_add_fetch(&counter, step, __ATOMIC_RELAXED) /* A lock would order the threads, and hide races. */
 
 /* The numbers are from cudnn_graph.h. */
 enum { OK, BAD_PARAM = 2000, NOT_SUPPORTED = 3000, NO_DEVICE_MEMORY = 4004 };
@@ -18,26 +18,27 @@ enum { HEURISTIC_MODE = 200, HEURISTIC_GRAPH, RESULTS, SM_TARGET, CONFIG_ENGINE 
        SHARED_MEMORY, PLAN_HANDLE = 400, PLAN_CONFIG, PLAN_WORKSPACE, KNOB_VALUE = 601, GRAPH_HANDLE = 800, OPERATIONS,
        DIMENSIONS = 902, PACK_POINTERS = 1001, ENGINE_INDEX = 1301, NUMERICAL_NOTES = 1303, BEHAVIOUR_NOTES = 1305 };
 enum { MODE_B = 1, MODE_FALLBACK, MODE_A };
-enum { ORACLE, LIBRARY, STOCK }; /* Who is calling. */
-enum { MOST_CANDIDATES = 12, MOST_PARTS = 4, MOST_HANDLES = 32 };
+/* Who is calling. The oracle makes, on plain cuDNN, the choice that the library should make. */
+enum { ORACLE, LIBRARY, STOCK };
+enum { MOST_CONFIGS = 12, MOST_PARTS = 4, MOST_HANDLES = 32 };
 
-static struct handle { int open, device; } handles[MOST_HANDLES]; /* A pool, so that addresses come back at once. */
+static struct handle { int open, device; } handles[MOST_HANDLES]; /* A pool, so that a new handle gets a closed one's address. */
 struct descriptor {
   int kind, finalized, invalid, mode, device, part_count, executions;
-  uint64_t content, candidate;
+  uint64_t content, config;
   struct handle *handle;
   struct descriptor *parts[MOST_PARTS];
 };
 struct clear { void *address, *stream; size_t bytes, count; int after, is_awaited; }; /* `after` is a STREAM_BIT mask. */
 
 static pthread_mutex_t handles_lock = PTHREAD_MUTEX_INITIALIZER;
-static int live_descriptors, unloaded, slow_heuristics, property_queries;
-static int plans_built[3], candidates_fetched[3]; /* By `side`. */
+static int live_descriptors, unloaded, mode_b_runs, property_queries;
+static int plans_built[3], configs_fetched[3]; /* By `side`. */
 static __thread int side, current_device, last_error, out_of_memory_for = -1;
 static __thread struct clear cleared;
 static __thread int awaited_streams;
 #define STREAM_BIT(stream) (1 << ((struct handle *)(stream) - handles))
-static __thread struct { uint64_t content, candidate; struct clear cleared; } executed;
+static __thread struct { uint64_t content, config; struct clear cleared; } executed;
 
 static uint64_t scramble(uint64_t state, uint64_t word) {
   state = (state * 31 + word + 1) * 0xd6e8feb86659fd93u;
@@ -45,22 +46,22 @@ static uint64_t scramble(uint64_t state, uint64_t word) {
   return state ^ state >> 31;
 }
 static int has_trait(const struct descriptor *d, int trait, int one_in) {
-  return scramble(d->candidate, trait) % one_in == 0;
+  return scramble(d->config, trait) % one_in == 0;
 }
 #define HAS_TENSOR_CORES(d) has_trait(d, 1, 2)
 #define COMPILES(d) has_trait(d, 2, 3)
 #define IS_REFUSED(d) has_trait(d, 3, 2)
 #define HIDES_WORKSPACE(d) has_trait(d, 4, 6)
 /* The notes for down-converted inputs, a reduction in lower precision and nondeterminism, or one that is harmless. */
-#define OTHER_NOTE(d) (int[]){1, 2, 4, 3, 3, 3, 5, 5, 9}[scramble(d->candidate, 5) % 9]
+#define OTHER_NOTE(d) (int[]){1, 2, 4, 3, 3, 3, 5, 5, 9}[scramble(d->config, 5) % 9]
 
 static size_t size_of(int type) {
   if (type == BOOLEAN) return 1;
   return type == HANDLE || type == INT64 || type == DOUBLE || type == POINTER || type == DESCRIPTOR ? 8 : 4;
 }
 static int fail(int status) { return last_error = status; }
-static int candidate_count(const struct descriptor *heuristic) {
-  return heuristic->content % (MOST_CANDIDATES + 1);
+static int config_count(const struct descriptor *heuristic) {
+  return heuristic->content % (MOST_CONFIGS + 1);
 }
 /* cuDNN may look at anything that a descriptor was made from. */
 static void check_whole(const struct descriptor *d) {
@@ -122,41 +123,41 @@ int cudnnBackendFinalize(void *descriptor) {
   if (d->kind == out_of_memory_for) return out_of_memory_for = -1, fail(NO_DEVICE_MEMORY);
   if (d->kind == HEURISTIC) {
     CHECK(source->kind == GRAPH && source->handle->open);
-    if (d->mode == MODE_B && side == LIBRARY) slow_heuristics++; /* A race, unless they take turns. */
-    if (!candidate_count(d) && fail(NOT_SUPPORTED) && source->content & 1) return NOT_SUPPORTED;
+    if (d->mode == MODE_B && side == LIBRARY) mode_b_runs++; /* Not atomic, so that the sanitizer sees two at once. */
+    if (!config_count(d) && fail(NOT_SUPPORTED) && source->content & 1) return NOT_SUPPORTED;
   }
   if (d->kind == PLAN) {
     CHECK(source->kind == CONFIG && (!d->handle || d->device == source->parts[0]->device));
-    d->candidate = source->candidate;
+    d->config = source->config;
     COUNT(plans_built[side], 1);
   }
   d->finalized = 1;
   return check_whole(d), OK;
 }
 
-static void fill(struct descriptor *blank, int kind, struct descriptor *graph, uint64_t candidate) {
+static void fill(struct descriptor *blank, int kind, struct descriptor *graph, uint64_t config) {
   CHECK(blank->kind == kind && !blank->finalized);
-  *blank = (struct descriptor){kind, .finalized = 1, .part_count = 1, .parts = {graph}, .candidate = candidate};
+  *blank = (struct descriptor){kind, .finalized = 1, .part_count = 1, .parts = {graph}, .config = config};
 }
 
 int cudnnBackendGetAttribute(void *descriptor, int attribute, int type, int64_t room, int64_t *count, void *values) {
   struct descriptor *d = descriptor, **blanks = values;
-  int64_t found = 1, answers[2] = {d->candidate % 1000};
+  int64_t answered = 1, answers[2] = {d->config % 1000};
   check_whole(d);
   if (attribute == CONFIG_WORKSPACE && HIDES_WORKSPACE(d)) return fail(NOT_SUPPORTED);
-  if (attribute == RESULTS) found = candidate_count(d);
+  if (attribute == RESULTS) answered = config_count(d);
   if (attribute == NUMERICAL_NOTES || attribute == BEHAVIOUR_NOTES) {
     answers[0] = attribute == NUMERICAL_NOTES ? OTHER_NOTE(d) : 2; /* Only the note 0 means anything to ORT. */
-    found += attribute == NUMERICAL_NOTES ? HAS_TENSOR_CORES(d) : COMPILES(d);
+    answered += attribute == NUMERICAL_NOTES ? HAS_TENSOR_CORES(d) : COMPILES(d);
   }
-  if (values && room && found > room) found = room;
-  for (int i = 0; values && room && i < found; i++) {
-    if (attribute == RESULTS) COUNT(candidates_fetched[side], 1);
+  if (values && room && answered > room) answered = room;
+  for (int i = 0; values && room && i < answered; i++) {
+    if (attribute == RESULTS) COUNT(configs_fetched[side], 1);
     if (attribute == RESULTS) fill(blanks[i], CONFIG, d->parts[0], scramble(d->content, i));
-    else if (type == DESCRIPTOR) fill(blanks[i], attribute == KNOBS ? KNOB : ENGINE, d->parts[0], d->candidate);
+    else if (type == DESCRIPTOR) fill(blanks[i], attribute == KNOBS ? KNOB : ENGINE, d->parts[0], d->config);
     else memcpy((char *)values + i * size_of(type), &answers[i], size_of(type));
   }
-  if (count) *count = found;
+  if (count) *count = answered;
   return OK;
 }
 
@@ -164,8 +165,8 @@ int cudnnBackendExecute(void *handle, void *descriptor, void *pack) {
   struct descriptor *plan = descriptor, *graph = plan->parts[0]->parts[0];
   check_whole(plan), check_whole(pack);
   CHECK(plan->kind == PLAN && ((struct handle *)handle)->open && ((struct handle *)handle)->device == graph->device);
-  plan->executions++; /* A race, if two threads run one plan. */
-  executed = (__typeof__(executed)){graph->content, plan->candidate, cleared};
+  plan->executions++; /* Not atomic, so that the sanitizer sees two threads run one plan. */
+  executed = (__typeof__(executed)){graph->content, plan->config, cleared};
   return OK;
 }
 
@@ -177,7 +178,7 @@ int cudaStreamSynchronize(void *stream) {
   return awaited_streams |= stream ? STREAM_BIT(stream) : 0, cleared.is_awaited = !stream, OK;
 }
 int cudaGetDevice(int *device) { return *device = current_device, OK; }
-/* Device 0 is an sm_90 GPU. Device 1 is an sm_86 one, on which the slow heuristic costs nothing more. */
+/* Device 0 is an sm_90 GPU. Device 1 is an sm_86 one, on which heuristic mode B costs no more than mode A. */
 int cudaDeviceGetAttribute(int *value, int attribute, int device) {
   return *value = attribute == 75 ? 9 - device : 6 * device, OK;
 }

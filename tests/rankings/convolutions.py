@@ -24,14 +24,18 @@ class Convolution(NamedTuple):
     @property
     def inputs(self):
         """The shapes by name. The weights are inputs too, so that a model is small."""
-        return {"x": self.x, "w": self.w} | ({"b": self.w[:1]} if self.option == "fuse_conv_bias" else {})
+        shapes = {"x": self.x, "w": self.w}
+        if self.option == "fuse_conv_bias":
+            shapes["b"] = self.w[:1]
+        return shapes
 
     @property
     def options(self):
         return {self.option: "1"} if self.option else {}
 
     def model(self):
-        rank, reach = len(self.x) - 2, (self.w[-1] - 1) * self.dilation
+        rank = len(self.x) - 2
+        reach = (self.w[-1] - 1) * self.dilation
         pad = (reach if self.op == "Conv" else max(reach + 1 - self.stride, 0)) // 2
         steps = {"strides": [self.stride] * rank, "dilations": [self.dilation] * rank}
         node = helper.make_node(self.op, self.inputs, ["y"], pads=[pad] * 2 * rank, group=self.group, **steps)
@@ -42,29 +46,41 @@ class Convolution(NamedTuple):
 
 
 def _drawn(draw):
-    op, rank = draw(["Conv", "Conv", "ConvTranspose"]), draw([1, 1, 1, 2, 2, 2, 2, 3])
+    op = draw(["Conv", "Conv", "ConvTranspose"])
+    rank = draw([1, 1, 1, 2, 2, 2, 2, 3])
     widths = [32, 64, 96, 128, 256, 256, 512, 512]
     before = draw([3, *widths])
     after = draw([before, before, draw([1, *widths])])
     group = draw([1, 1, 1, 1, 4, before]) if before == after > 3 else 1
-    stride = draw([1, 1, 1, 2] + [2, 4, 8] * (op == "ConvTranspose" and rank == 1))
-    kernel = draw([1, 3, 3, 3, 5] + [7, 11] * (rank == 1))
+    strides = [1, 1, 1, 2]
+    kernels = [1, 3, 3, 3, 5]
+    if rank == 1:
+        kernels += [7, 11]
+        if op == "ConvTranspose":
+            strides += [2, 4, 8]
+    stride = draw(strides)
+    kernel = draw(kernels)
     if op == "ConvTranspose" and stride > 1:
         kernel = 2 * stride
     dilation = draw([1, 1, 1, 3]) if stride == 1 and kernel > 1 else 1
     sides = {1: [90, 333, 1500, 6000, 24000], 2: [7, 14, 28, 56, 120], 3: [8, 16]}[rank]
-    side, channels = draw(sides), (after, before // group) if op == "Conv" else (before, after // group)
+    side = draw(sides)
+    channels = (after, before // group) if op == "Conv" else (before, after // group)
     x = (draw([1, 1, 8, 16, 32]), before, *(side + 4 * axis for axis in range(rank)))
-    # With either, such a ConvTranspose runs on the CPU or fails.
+    # With either option, ORT runs such a ConvTranspose on the CPU or fails, so only a Conv gets one.
     option = draw(["", "", "", "prefer_nhwc", "fuse_conv_bias"]) if op == "Conv" else ""
     dtype = draw(["float32", "float32", "float32", "float16"])
     return Convolution(op, dtype, x, (*channels, *[kernel] * rank), stride, dilation, group, option)
 
 
 def seeded(count):
-    draw, found = random.Random(0).choice, {}
-    while len(found) < count:
-        one = _drawn(draw)
-        if math.prod(one.x) * (one.stride if one.op == "ConvTranspose" else 1) <= _MOST_ELEMENTS:
-            found[one] = None
-    return list(found)
+    draw = random.Random(0).choice
+    convolutions = []
+    while len(convolutions) < count:
+        convolution = _drawn(draw)
+        elements = math.prod(convolution.x)
+        if convolution.op == "ConvTranspose":
+            elements *= convolution.stride
+        if elements <= _MOST_ELEMENTS and convolution not in convolutions:
+            convolutions.append(convolution)
+    return convolutions

@@ -13,7 +13,7 @@ class Gpu(NamedTuple):
     threads: int  # Of one processor.
 
     def described(self):
-        own = {
+        specific = {
             "deviceName": self.name,
             "deviceVer": self.version,
             "multiProcessorCount": self.processors,
@@ -22,7 +22,7 @@ class Gpu(NamedTuple):
             "l2CacheSize": self.l2_kib << 10,
             "maxThreadsPerSM": self.threads,
         }
-        return json.dumps(_COMMON | own)
+        return json.dumps(_COMMON | specific)
 
 
 _COMMON = {

@@ -25,7 +25,7 @@ from ortpatch.hotfixes import speed
 from ortpatch.measure import devices, launch
 from ortpatch.measure.devices import NullDevice
 from ortpatch.ort.binary import open_binary
-from ortpatch.support import platforms, process, resources
+from ortpatch.support import platforms, process
 from ortpatch.workloads.sessions import SEARCH
 
 ORT = "1.32.0"
@@ -35,7 +35,7 @@ OPTIONS = [
 ]
 TENSOR_CORES = 1 << 0
 # From cudnn_graph.h.
-LIBERTIES = {"down-converting": 1 << 1, "of reduced precision": 1 << 2, "nondeterministic": 1 << 4}
+RELAXED_NUMERICS = {"down-converting": 1 << 1, "of reduced precision": 1 << 2, "nondeterministic": 1 << 4}
 # cuDNN needs these beside it. It is built for CUDA 13 only from 9.12 on.
 BESIDE = {
     12: ["nvidia-cuda-runtime-cu12==12.9.*", "nvidia-cuda-nvrtc-cu12==12.9.*", "nvidia-cublas-cu12==12.9.*"],
@@ -50,8 +50,11 @@ def real_cudnn(index, series):
     project = f"nvidia-cudnn-cu{major}"
     version = [v for v in index.versions(project) if series in ("newest", f"{v.major}.{v.minor}")][-1]
     folders = [index.tools(f"CUDA {major}", BESIDE[major]), index.tools("cuDNN", [f"{project}=={version}"])]
-    found = (next(file for f in folders for file in f.glob(f"nvidia/*/lib/{name}")) for name in LOADED)
-    return version, list(map(str, found))
+    files = []
+    for name in LOADED:
+        matches = [file for folder in folders for file in folder.glob(f"nvidia/*/lib/{name}")]
+        files.append(str(matches[0]))
+    return version, files
 
 
 def unguarded(files):
@@ -69,14 +72,17 @@ def faults(options, stock, fast, fastest):
         yield "--fastest finds no plan"
     if fastest and options["use_tf32"] == "0" and fastest.notes & TENSOR_CORES:
         yield "--fastest runs tensor cores under use_tf32=0"
-    for name, note in LIBERTIES.items():
+    for name, note in RELAXED_NUMERICS.items():
         if stock and fastest and fastest.notes & note and not stock.notes & note:
             yield f"--fastest is {name}, and stock is not"
 
 
 def judge(index, builds, bridge, cases, version, files, gpu):
     """Prints what it finds, and returns whether all is well."""
-    sessions = [(model, options | one.options, one.dtype, one.inputs) for (one, model), options in cases]
+    sessions = [
+        (model, options | convolution.options, convolution.dtype, convolution.inputs)
+        for (convolution, model), options in cases
+    ]
     claim = {
         devices.SM_VARIABLE: str(GPUS[gpu].version // 10),
         devices.CUDNN_VARIABLE: f"{version.major}{version.minor:02}{version.micro:02}",
@@ -88,16 +94,17 @@ def judge(index, builds, bridge, cases, version, files, gpu):
         return launch.call(job, "ranked_ort:choices", str(bridge), files, GPUS[gpu].described(), sessions)[0]
 
     with process.pool(len(builds)) as pool:
-        chosen, found = list(zip(*pool.map(choices, builds), strict=True)), defaultdict(list)
-    for ((one, _), options), made in zip(cases, chosen, strict=True):
-        for fault in faults(options, *made):
-            found[fault].append(f"{one} with {options}: stock {made[0]}, --fastest {made[2]}")
+        chosen = list(zip(*pool.map(choices, builds), strict=True))
+    failures = defaultdict(list)
+    for ((convolution, _), options), (stock, fast, fastest) in zip(cases, chosen, strict=True):
+        for fault in faults(options, stock, fast, fastest):
+            failures[fault].append(f"{convolution} with {options}: stock {stock}, --fastest {fastest}")
     planned = sum(stock is not None for stock, _, _ in chosen)
     other = sum(stock != fastest for stock, _, fastest in chosen)
     print(f"cuDNN {version}, {gpu}: stock plans {planned} of {len(cases)}; --fastest differs in {other}")
-    for fault, examples in found.items():
+    for fault, examples in failures.items():
         print(f"  FAILED {len(examples)} times: {fault}. For example, {examples[0]}")
-    return not found and planned > 0.9 * len(cases)
+    return not failures and planned > 0.9 * len(cases)
 
 
 def main():
@@ -106,19 +113,21 @@ def main():
     parser.add_argument("--cudnn", nargs="+", default=["9.10", "9.19", "newest"])
     parser.add_argument("--gpu", nargs="+", default=list(GPUS), choices=list(GPUS))
     parser.add_argument("--count", type=int, default=300, help="how many convolutions")
-    asked, index = parser.parse_args(), Index(Store.open())
+    asked = parser.parse_args()
+    index = Index(Store.open())
     with tempfile.TemporaryDirectory() as folder:
         wheel = asked.wheel or ortpatch.hotfix(ORT, fastest=True, out=folder).output
-        stock, repaired = (open_binary(index.store, w) for w in (index.wheel("onnxruntime-gpu", ORT), wheel))
+        stock = open_binary(index.store, index.wheel("onnxruntime-gpu", ORT))
+        repaired = open_binary(index.store, wheel)
     builds = {"off": stock, "fast": repaired, "fastest": repaired}
-    bridge = compilers.library(
-        index, platforms.this(), "ranked_cudnn.so", resources.native_source(str(BRIDGE)), ["-ldl"]
-    )
-    models = [(one, one.model()) for one in convolutions.seeded(asked.count)]
-    cases, passed = list(itertools.product(models, OPTIONS)), []
+    bridge = compilers.library(index, platforms.this(), "ranked_cudnn.so", BRIDGE.read_text(), ["-ldl"])
+    models = [(convolution, convolution.model()) for convolution in convolutions.seeded(asked.count)]
+    cases = list(itertools.product(models, OPTIONS))
+    passed = []
     for series in asked.cudnn:
         version, files = real_cudnn(index, series)
-        if missed := unguarded(files):
+        missed = unguarded(files)
+        if missed:
             print(f"cuDNN {version}: FAILED. A provider could hand a proxy to {', '.join(missed)}")
             passed.append(False)
         for gpu in asked.gpu:

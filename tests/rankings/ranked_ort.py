@@ -17,7 +17,8 @@ class Choice(NamedTuple):
 
 
 def load(job, bridge_file, real_files, gpu):
-    # The real libraries bind to each other first. ORT then finds the null device's, which are global.
+    # The real libraries load first, so that they bind to each other and not to the null device's. Those load
+    # next, and as global, so that they are the ones that ORT finds.
     *_, real = (ctypes.CDLL(file) for file in real_files)
     null = {file: ctypes.CDLL(file, ctypes.RTLD_GLOBAL) for file in job.libraries}[job.cudnn]
     bridge = ctypes.CDLL(bridge_file)
@@ -31,8 +32,10 @@ def choices(job, bridge_file, real_files, gpu, sessions):
     executed = (ctypes.c_int64 * 3).in_dll(load(job, bridge_file, real_files, gpu), "executed")
     import onnxruntime as ort
 
-    settings, found = ort.SessionOptions(), []
-    settings.log_severity_level, settings.intra_op_num_threads = 4, 1
+    settings = ort.SessionOptions()
+    settings.log_severity_level = 4
+    settings.intra_op_num_threads = 1
+    chosen = []
     for model, options, dtype, shapes in sessions:
         session = ort.InferenceSession(
             model, settings, [("CUDAExecutionProvider", options)], enable_fallback=0
@@ -43,8 +46,8 @@ def choices(job, bridge_file, real_files, gpu, sessions):
         except Exception as error:
             if "CUDNN_FE" not in str(error):
                 raise
-            found.append(None)
+            chosen.append(None)
         else:
             assert executed[0] >= 0, f"{shapes} did not reach cuDNN"
-            found.append(Choice(*executed))
-    return found
+            chosen.append(Choice(*executed))
+    return chosen

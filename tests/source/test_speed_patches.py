@@ -15,9 +15,9 @@ NATIVE = Path(__file__).parents[1] / "native"
 
 
 def write_header(patch, name, folder):
-    added = (
-        (resources.PATCHES / f"{patch}.patch").read_text().split(f"/{name}\n@@")[1].split("\ndiff --git")[0]
-    )
+    """Writes the file that a patch adds."""
+    text = (resources.PATCHES / f"{patch}.patch").read_text()
+    added = text.split(f"/{name}\n@@")[1].split("\ndiff --git")[0]
     (folder / name).write_text("".join(f"{line[1:]}\n" for line in added.splitlines()[1:]))
 
 
@@ -34,7 +34,8 @@ def test_the_plan_cache_is_bounded_per_session_and_thread_safe(tmp_path):
     ]
     subprocess.run([*command, f"-I{tmp_path}", NATIVE / "plan_cache.cc", "-o", tmp_path / "test"], check=True)
     finished = subprocess.run([tmp_path / "test"], capture_output=True, text=True)
-    assert (finished.returncode, finished.stderr) == (0, "")
+    assert finished.stderr == ""
+    assert finished.returncode == 0
 
 
 @pytest.fixture(scope="module", params=["1.24.0", pytest.param("1.27.0", marks=pytest.mark.slow)])
@@ -54,13 +55,13 @@ def choose(request, real_index, tmp_path_factory):
 
 @pytest.mark.real
 @pytest.mark.parametrize(
-    ("candidates", "rejected"), [(1, 0), (20, 0), (20, 1), (20, 7), (20, 8), (20, 19), (5, 5), (0, 0)]
+    ("configs", "rejected"), [(1, 0), (20, 0), (20, 1), (20, 7), (20, 8), (20, 19), (5, 5), (0, 0)]
 )
-def test_lazy_heuristics_go_on_past_rejected_candidates(choose, real_index, candidates, rejected):
-    env = {"ORTPATCH_NULL_CANDIDATES": str(candidates), "ORTPATCH_NULL_REJECTED": str(rejected)}
+def test_lazy_heuristics_go_on_past_rejected_configs(choose, real_index, configs, rejected):
+    env = {"ORTPATCH_NULL_CANDIDATES": str(configs), "ORTPATCH_NULL_REJECTED": str(rejected)}
     outcome = choose(devices.NullDevice(real_index, env), graphs=4)
     assert outcome.error is None
-    if rejected < candidates:
+    if rejected < configs:
         assert {run.plans for run in outcome.runs} == {2 * (rejected + 1)}  # Each way tries each plan once.
 
 

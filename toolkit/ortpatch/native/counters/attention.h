@@ -1,5 +1,6 @@
-/* Tells attention's queries and plans from the rest, by the order of a thread's calls.
- * The frontend queries before it describes a graph and after, so a query waits for the plan that follows it. */
+/* Tells attention's queries and plans from the rest, by the order of a thread's calls. The frontend queries both before
+ * and after it describes a graph, so we do not yet know whose a query is when it is made. It is counted as waiting, and
+ * is assigned when the thread next creates a plan. */
 
 /* From cudnn_graph.h. Attention is one operation from cuDNN 9.13.1 on, and is made of matrix products before that. */
 enum {
@@ -14,7 +15,8 @@ static __thread struct {
 
 static void note_query(void) { graph.waiting_queries++; }
 
-/* ORT sets the device as a run starts, and other operators launch kernels. Queries before those are no graph's. */
+/* ORT sets the device as a run starts, and other operators launch kernels. A query that came before either was not made
+ * for the next graph. */
 static void note_other_work(void) { graph.waiting_queries = 0; }
 
 /* Returns how many queries this descriptor shows to have been attention's. */

@@ -11,7 +11,7 @@ struct {
   uint64_t heuristic_ns, candidates_ns, plan_ns, descriptors_ns, execute_ns;
 } ortpatch_counts;
 
-typedef void *word; /* Every argument below travels in an integer register or a stack slot. */
+typedef void *word; /* Stands for any integer or pointer argument: both travel in the same registers and stack slots. */
 
 static int (*real_query)(word, word);
 static int (*real_create)(int, word *);
@@ -66,7 +66,7 @@ static int set_device(word device) {
   return real_set_device(device);
 }
 
-/* nvcc puts this call into the host side of every kernel. */
+/* nvcc puts a call to __cudaPopCallConfiguration into the host side of every kernel, so it counts launches. */
 static int launch(word grid, word block, word shared_bytes, word stream) {
   ADD(ortpatch_counts.launches, 1);
   note_other_work();

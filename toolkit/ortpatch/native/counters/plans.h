@@ -24,14 +24,16 @@ static int noting_launch(void *grid, void *block, void *shared_bytes, void *stre
   return real_launch(grid, block, shared_bytes, stream);
 }
 
-/* A hook serves only the first library that it is found in. */
-static void *hooked(void *found, void *real, void *hook) {
+/* Returns `hook`, and keeps `function` in `*real` for it to call. A hook has room for one real function, so the same
+ * name from a second library is returned unhooked. */
+static void *hooked(void *function, void *real, void *hook) {
   static const void *const none;
-  if (found && !memcmp(real, &none, sizeof none)) memcpy(real, &found, sizeof found);
-  return found && !memcmp(real, &found, sizeof found) ? hook : found;
+  if (function && !memcmp(real, &none, sizeof none)) memcpy(real, &function, sizeof function);
+  return function && !memcmp(real, &function, sizeof function) ? hook : function;
 }
 
-/* Other names go on by a tail call, so the loader still sees the provider as the caller. */
+/* dlsym looks at its return address to resolve RTLD_NEXT and RTLD_DEFAULT. Other names go on by a tail call, so that it
+ * still sees the provider as the caller. */
 static void *counting_dlsym(void *library, const char *name) {
   if (strcmp(name, CREATE)) return dlsym(library, name);
   return hooked(dlsym(library, name), &real_create, (void *)counting_create);
@@ -43,11 +45,11 @@ struct providers {
 };
 
 static int find_providers(struct dl_phdr_info *object, size_t size, void *data) {
-  struct providers *found = data;
+  struct providers *loaded = data;
   const char *name = strrchr(object->dlpi_name, '/');
   (void)size;
-  if (name && strstr(name, "onnxruntime_providers_cuda") && found->count < MOST_PROVIDERS)
-    found->paths[found->count++] = object->dlpi_name;
+  if (name && strstr(name, "onnxruntime_providers_cuda") && loaded->count < MOST_PROVIDERS)
+    loaded->paths[loaded->count++] = object->dlpi_name;
   return 0;
 }
 
@@ -57,16 +59,18 @@ static void *table(const struct link_map *map, int tag) {
   return NULL;
 }
 
-/* glibc turns these offsets into addresses only where it may write to the dynamic section. */
+/* The address of a table. glibc turns the dynamic section's offsets into addresses only where that section is writable,
+ * so the value may be either. */
 static void *located(const struct link_map *map, int tag) {
   uintptr_t value = (uintptr_t)table(map, tag);
   return (void *)(value && value < map->l_addr ? value + map->l_addr : value);
 }
 
-/* NULL if another library of the process has that name too. It may be a preload of the user's, which must stay. */
+/* The function that `library` gets from its dependencies, or NULL if a global library defines that name too. That may
+ * be a preload of the user's, which a hook would bypass. */
 static void *imported(void *library, const char *name) {
-  void *global = dlsym(RTLD_DEFAULT, name), *own = dlsym(library, name);
-  return global && global != own ? NULL : own;
+  void *global = dlsym(RTLD_DEFAULT, name), *local = dlsym(library, name);
+  return global && global != local ? NULL : local;
 }
 
 static void *replacement_for(void *library, const char *name) {
@@ -95,15 +99,15 @@ static void rebind(void *library, const struct link_map *map, int tag, int size_
 
 /* Returns the provider's path, if it is loaded. */
 static const char *count_plans(void) {
-  struct providers found = {0};
-  dl_iterate_phdr(find_providers, &found);
-  for (int i = 0; i < found.count; i++) {
+  struct providers loaded = {0};
+  dl_iterate_phdr(find_providers, &loaded);
+  for (int i = 0; i < loaded.count; i++) {
     struct link_map *map;
-    void *library = dlopen(found.paths[i], RTLD_LAZY | RTLD_NOLOAD);
+    void *library = dlopen(loaded.paths[i], RTLD_LAZY | RTLD_NOLOAD);
     if (!library || dlinfo(library, RTLD_DI_LINKMAP, &map)) return NULL;
     rebind(library, map, DT_RELA, DT_RELASZ);
     rebind(library, map, DT_JMPREL, DT_PLTRELSZ);
     dlclose(library);
   }
-  return found.paths[0];
+  return loaded.paths[0];
 }

@@ -1,4 +1,4 @@
-/* `ortpatch count`: preloaded into any program. It needs libc alone. */
+/* The counter of `ortpatch count`. It is preloaded into any program, so it links only to the C library. */
 #include "counters/redirect.h"
 #include "counters/attention.h"
 #include "counters/plans.h"
@@ -21,7 +21,8 @@ static struct totals {
 static int later_runs;
 static __thread int starting;
 
-/* The guest calls this around making a session and its first run (0), and around each later run (1). */
+/* The recording's agent calls this with a step of 1 before some work and of -1 after it. `is_later` is 0 for making a
+ * session and for its first run, and 1 for each later run. */
 void ortpatch_phase(int is_later, int step) { ADD(*(is_later ? &later_runs : &starting), step); }
 
 static int is_later(void) { return !starting && __atomic_load_n(&later_runs, __ATOMIC_RELAXED); }
@@ -75,8 +76,8 @@ __attribute__((constructor)) static void map_totals(void) {
 }
 
 static void *library_at(void *address) {
-  Dl_info found;
-  return dladdr(address, &found) ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+  Dl_info info;
+  return dladdr(address, &info) ? dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
 }
 
 static size_t properties_bytes(void *real, const char *name) {
@@ -93,7 +94,7 @@ static query_function entry_for(void *real, const char *name) {
   size_t bytes = properties_bytes(real, name);
   int is_new = 0;
   pthread_mutex_lock(&binding);
-  map_totals(); /* Another library's constructor may ask first. */
+  map_totals(); /* Another library's constructor may query before ours has run. */
   for (int i = 0; i < RUNTIMES; i++) {
     if ((is_new = !runtimes[i].real)) {
       runtimes[i].real = (query_function)real;
@@ -110,7 +111,8 @@ static query_function entry_for(void *real, const char *name) {
   return entry;
 }
 
-/* False for us, and for a preload of the user's that has just called us and would do so again. */
+/* Whether `function` is a CUDA runtime's. Our own export is not, and nor is a preload of the user's that forwards to
+ * us: calling either would recurse without end. */
 static int is_runtimes_own(void *function) {
   for (int i = 0; i < RUNTIMES; i++)
     if ((void *)entries[i] == function) return 1;
@@ -119,7 +121,8 @@ static int is_runtimes_own(void *function) {
   return sibling && library_at(sibling) == library;
 }
 
-/* The runtime that the caller was linked with. Under Python it is loaded locally, out of RTLD_NEXT's sight. */
+/* The function of the runtime that the caller was linked with. Python loads that runtime with RTLD_LOCAL, where
+ * RTLD_NEXT does not look, so the caller's own library is asked first. */
 static void *find_real(void *caller, const char *name) {
   static const char *const sonames[] = {"libcudart.so.13", "libcudart.so.12", "libcudart.so.11.0"};
   void *library = library_at(caller);
@@ -142,7 +145,7 @@ static int forward(void *caller, const char *name, void *ourselves, void *proper
     void *real = find_real(caller, name);
     if (!real) return CUDA_ERROR_SYMBOL_NOT_FOUND;
     known[slot].entry = entry_for(real, name);
-    const char *provider = count_plans(); /* Every provider asks before it first uses cuDNN. */
+    const char *provider = count_plans(); /* Every provider queries before it first uses cuDNN. */
     if (provider) strncpy(totals->provider, provider, sizeof totals->provider - 1);
     known[slot].caller = caller;
     known[slot].function = ourselves;

@@ -38,9 +38,9 @@ static int find_protection(struct dl_phdr_info *object, size_t size, void *data)
 
 /* Returns whether the entry was changed. */
 static int redirect(void *function, const char *name, void *replacement) {
-  Dl_info found;
+  Dl_info info;
   ElfW(Sym) *symbol = NULL;
-  if (!dladdr1(function, &found, (void **)&symbol, RTLD_DL_SYMENT) || !symbol || strcmp(found.dli_sname, name))
+  if (!dladdr1(function, &info, (void **)&symbol, RTLD_DL_SYMENT) || !symbol || strcmp(info.dli_sname, name))
     return 0;
   struct protection original = {(uintptr_t)&symbol->st_value, 0};
   size_t page_size = (size_t)sysconf(_SC_PAGESIZE);

@@ -1,12 +1,13 @@
 /* The null device's CUDA runtime: one device that computes nothing. Define CUDA_MAJOR and SM_VERSION.
  * ORTPATCH_NULL_SM is another compute capability to claim.
- * null.py adds a function that returns success for every import without an API line here. */
+ * measure/devices.py adds a function that returns success for every import without an API line here. */
 #include <stdlib.h>
 #include <string.h>
 
 #define API
 #define DEVICE_BYTES ((size_t)80 << 30)
-/* Shapes and indices cross in small copies. Large ones carry weights and results, which nobody reads. */
+/* Larger copies are skipped. ORT reads shapes and indices back, and those are small. Large copies carry weights and
+ * results, whose values do not matter here. */
 #define LARGEST_COPY ((size_t)1 << 18)
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_DEVICE = 101 };
 enum { MAJOR = 75, MINOR = 76 };

@@ -1,6 +1,7 @@
 /* The null device's cuDNN: it accepts every graph and computes nothing. Define CUDA_MAJOR and CUDNN_VERSION.
- * ORTPATCH_NULL_CUDNN is another version to claim, ORTPATCH_NULL_CANDIDATES is how many plans its heuristic offers
- * (1; 0 makes plan building fail), and ORTPATCH_NULL_REJECTED how many of the best then fail to build (0). */
+ * ORTPATCH_NULL_CUDNN is another version to claim.
+ * ORTPATCH_NULL_CANDIDATES is how many engine configs its heuristic offers: 1 by default, and with 0 no plan builds.
+ * ORTPATCH_NULL_REJECTED is how many of the best configs fail to build: 0 by default. */
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,7 @@ enum { PERFORMANCE_BYTES = 48 }; /* Of cudnnConvolutionFwdAlgoPerf_t. */
 
 struct descriptor {
   int type;
-  int64_t rank; /* The candidate that this configuration, engine or plan stands for. */
+  int64_t rank; /* The place in the heuristic's ranking of this engine config, or of this engine's or plan's. */
 };
 
 static int64_t setting(const char *name, int64_t otherwise) {
@@ -96,18 +97,18 @@ API int cudnnBackendFinalize(struct descriptor *descriptor) {
 API int cudnnBackendGetAttribute(struct descriptor *descriptor, int attribute, int type, int64_t wanted,
                                  int64_t *count, void *values) {
   struct descriptor **descriptors = values;
-  int64_t given = 0; /* Lists of notes and knobs are empty. */
+  int64_t answered = 0; /* Lists of notes and knobs are empty. */
   if (attribute == HEURISTIC_RESULTS) {
-    given = setting("ORTPATCH_NULL_CANDIDATES", 1);
-    if (values && wanted < given) given = wanted;
-    for (int64_t i = 0; values && i < given; i++) descriptors[i]->rank = i;
+    answered = setting("ORTPATCH_NULL_CANDIDATES", 1);
+    if (values && wanted < answered) answered = wanted;
+    for (int64_t i = 0; values && i < answered; i++) descriptors[i]->rank = i;
   } else if (values && wanted == 1) {
-    given = 1;
+    answered = 1;
     if (attribute == CONFIG_ENGINE) descriptors[0]->rank = descriptor->rank;
     else if (type == TYPE_INT64) *(int64_t *)values = attribute == ENGINE_INDEX ? descriptor->rank : 0;
     else if (type == TYPE_INT32) *(int32_t *)values = 0;
-    else given = 0;
+    else answered = 0;
   }
-  if (count) *count = given;
+  if (count) *count = answered;
   return 0;
 }

@@ -9,15 +9,16 @@ struct backend cudnn;
 
 struct backend backend_bind(void *library) {
   static pthread_mutex_t binding = PTHREAD_MUTEX_INITIALIZER;
-  struct backend found;
-  bool whole = true;
-#define LOOK_UP(field, name) whole &= !!(found.field = (__typeof__(found.field))dlsym(library, #name));
+  struct backend functions;
+  bool has_all = true;
+#define LOOK_UP(field, name) \
+  has_all &= !!(functions.field = (__typeof__(functions.field))dlsym(library, #name));
   CUDNN_FUNCTIONS(LOOK_UP)
   pthread_mutex_lock(&binding);
-  if (whole && !cudnn.open) cudnn = found;
-  found = cudnn;
+  if (has_all && !cudnn.open) cudnn = functions;
+  functions = cudnn;
   pthread_mutex_unlock(&binding);
-  return found;
+  return functions;
 }
 #else
 #define IMPORTED(field, name) .field = name,
@@ -25,11 +26,11 @@ struct backend cudnn = {CUDNN_FUNCTIONS(IMPORTED)};
 #endif
 
 int backend_finalize_heuristic(void *heuristic, int mode) {
-  static pthread_mutex_t slow_heuristic = PTHREAD_MUTEX_INITIALIZER;
-  if (mode != SLOW_MODE) return cudnn.finalize(heuristic);
-  pthread_mutex_lock(&slow_heuristic);
+  static pthread_mutex_t mode_b_lock = PTHREAD_MUTEX_INITIALIZER;
+  if (mode != MODE_B) return cudnn.finalize(heuristic);
+  pthread_mutex_lock(&mode_b_lock);
   int status = cudnn.finalize(heuristic);
-  pthread_mutex_unlock(&slow_heuristic);
+  pthread_mutex_unlock(&mode_b_lock);
   return status;
 }
 

@@ -63,8 +63,8 @@ enum type {
   TYPE_INT32 = 23,
 };
 
-/* cuDNN calls the slow mode B, and the quick one A. */
-enum mode { SLOW_MODE = 1, FALLBACK_MODE = 2, QUICK_MODE = 3, MODES = 4 };
+/* cudnnBackendHeurMode_t. ORT's default search asks for mode B, which can take much longer than mode A. */
+enum mode { MODE_B = 1, MODE_FALLBACK = 2, MODE_A = 3, MODES = 4 };
 
 /* An engine's notes, with a bit for each. */
 struct notes {
@@ -110,13 +110,14 @@ struct backend {
 /* The real functions, from the cuDNN that the provider itself would have called. */
 extern struct backend cudnn;
 
-/* With BY_DLSYM, takes `cudnn` from the first library that has all of it. Returns what it then holds. */
+/* With BY_DLSYM, fills `cudnn` from the first library that has all of its functions. Returns `cudnn`. */
 struct backend backend_bind(void *library);
 
-/* The frontend never runs the slow heuristic on two threads at once, so neither do we. */
+/* cuDNN's frontend holds a lock around mode B, so cuDNN never runs it on two threads at once. We finalise
+ * heuristics outside that lock, so this takes one of its own. */
 int backend_finalize_heuristic(void *heuristic, int mode);
 
-/* Takes NULL too. */
+/* Destroys a descriptor of cuDNN's, unless it is NULL. */
 void backend_discard(void *descriptor);
 
 #endif

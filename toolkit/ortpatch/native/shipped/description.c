@@ -22,8 +22,9 @@ struct entry {
   uint16_t attribute, type, count, words;
 } __attribute__((may_alias));
 
-/* The attributes that a convolution's graph is known to use, and the room that they need. ORT 1.32 keeps each
- * node's descriptions for many shapes, so every spare word is fresh memory to fault in. */
+/* For each kind, the range of attributes that a convolution's graph is known to use, and the words of `log`
+ * that they need. ORT 1.32 keeps each node's descriptions for many shapes, so spare words would cost page
+ * faults on every new shape. */
 static const struct {
   int first, last;
   size_t words;
@@ -71,8 +72,8 @@ static bool is_understood(int kind, const struct setting *setting) {
   if (setting->type < 0 || setting->type > TYPE_REORDERING || !value_bytes[setting->type]) return false;
   if (!setting->values || setting->count < 1 || setting->count > MOST_WORDS) return false;
   for (int i = 0; setting->type == TYPE_DESCRIPTOR && i < setting->count; i++) {
-    const struct description *given = description_of(((void *const *)setting->values)[i]);
-    if (!given || !given->complete) return false;
+    const struct description *held = description_of(((void *const *)setting->values)[i]);
+    if (!held || !held->complete) return false;
   }
   return true;
 }
@@ -138,13 +139,13 @@ static uint64_t channels_of(const struct description *operation, int attribute) 
 }
 
 static void count_own_operation(struct description *description) {
-  struct operations *held = &description->operations;
+  struct operations *operations = &description->operations;
   int kind = description->proxy.kind;
-  if (kind == FORWARD_OPERATION || kind == BACKWARD_OPERATION) held->convolutions++;
-  if (kind == POINTWISE_OPERATION) held->fused = true;
+  if (kind == FORWARD_OPERATION || kind == BACKWARD_OPERATION) operations->convolutions++;
+  if (kind == POINTWISE_OPERATION) operations->fused = true;
   if (kind != BACKWARD_OPERATION) return;
-  held->transposed = true;
-  held->transposed_depthwise =
+  operations->transposed = true;
+  operations->transposed_depthwise =
       channels_of(description, BACKWARD_WEIGHTS) == 1 && channels_of(description, BACKWARD_OUTPUT) > 1;
 }
 
@@ -183,13 +184,13 @@ int description_create(int kind, void **descriptor) {
 }
 
 struct description *description_of_graph(const void *descriptor) {
-  struct description *found = description_of(descriptor);
-  return found && found->complete && found->proxy.kind == GRAPH ? found : NULL;
+  struct description *description = description_of(descriptor);
+  return description && description->complete && description->proxy.kind == GRAPH ? description : NULL;
 }
 
 void *description_handle(const void *descriptor) {
-  const struct description *found = description_of(descriptor);
-  return found ? found->handle : NULL;
+  const struct description *description = description_of(descriptor);
+  return description ? description->handle : NULL;
 }
 
 void *description_descriptor(struct description *description) {
@@ -205,11 +206,11 @@ uint64_t description_hash(const struct description *description) { return descri
 bool description_equal(const struct description *one, const struct description *other) {
   if (one->proxy.kind != other->proxy.kind || one->length != other->length) return false;
   EACH_ENTRY (entry, one) {
-    const struct entry *twin = (const void *)(other->log + ((const uint64_t *)entry - one->log));
-    if (memcmp(entry, twin, sizeof *entry)) return false;
-    if (!parts(entry) && memcmp(values_of(entry), values_of(twin), entry->words * 8u)) return false;
+    const struct entry *counterpart = (const void *)(other->log + ((const uint64_t *)entry - one->log));
+    if (memcmp(entry, counterpart, sizeof *entry)) return false;
+    if (!parts(entry) && memcmp(values_of(entry), values_of(counterpart), entry->words * 8u)) return false;
     for (int i = 0; i < parts(entry); i++)
-      if (!description_equal(part(entry, i), part(twin, i))) return false;
+      if (!description_equal(part(entry, i), part(counterpart, i))) return false;
   }
   return true;
 }

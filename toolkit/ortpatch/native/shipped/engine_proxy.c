@@ -1,8 +1,8 @@
 #include "shipped/engine_proxy.h"
 
 #include "shipped/backend.h"
+#include "shipped/placeholder_proxy.h"
 #include "shipped/proxy.h"
-#include "shipped/stand_in_proxy.h"
 
 static int answer_notes(const struct question *question, uint64_t bits) {
   int notes[MOST_NOTES], count = 0;
@@ -11,14 +11,14 @@ static int answer_notes(const struct question *question, uint64_t bits) {
 }
 
 static int engine_proxy_get(struct proxy *proxy, const struct question *question) {
-  struct stand_in stand_in = ((struct stand_in_proxy *)proxy)->stand_in;
-  if (!stand_in.search) return NOT_UNDERSTOOD;
-  const struct plan_facts *found = search_found(stand_in);
-  /* Once the plan is built, the frontend reads from the true notes whether a CUDA graph must keep it alive.
-   */
-  struct notes claimed = {.numerical = stand_in.without_tensor_cores ? 0 : TENSOR_CORES};
-  struct notes notes = found ? found->chosen.notes : claimed;
-  int64_t index = found ? found->engine_index : -1;
+  struct placeholder placeholder = ((struct placeholder_proxy *)proxy)->placeholder;
+  if (!placeholder.search) return NOT_UNDERSTOOD;
+  const struct plan_facts *facts = search_result(placeholder);
+  /* Before the plan is built, the notes are the placeholder's claim. Afterwards they must be the real
+   * engine's, as the frontend reads from them whether a CUDA graph must keep the plan alive. */
+  struct notes claimed = {.numerical = placeholder.without_tensor_cores ? 0 : TENSOR_CORES};
+  struct notes notes = facts ? facts->chosen.notes : claimed;
+  int64_t index = facts ? facts->engine_index : -1;
   if (asks(question, ENGINE_NUMERICAL_NOTES, TYPE_NUMERICAL_NOTE))
     return answer_notes(question, notes.numerical);
   if (asks(question, ENGINE_BEHAVIOUR_NOTES, TYPE_BEHAVIOUR_NOTE))
@@ -28,15 +28,15 @@ static int engine_proxy_get(struct proxy *proxy, const struct question *question
 }
 
 static const struct role engine_role = {
-    .get = engine_proxy_get, .reveal = stand_in_proxy_reveal, .release = stand_in_proxy_release};
+    .get = engine_proxy_get, .reveal = placeholder_proxy_reveal, .release = placeholder_proxy_release};
 
 int engine_proxy_create(void **descriptor) {
-  return proxy_create(&engine_role, sizeof(struct stand_in_proxy), ENGINE, descriptor);
+  return proxy_create(&engine_role, sizeof(struct placeholder_proxy), ENGINE, descriptor);
 }
 
-bool engine_proxy_fill(void *descriptor, struct stand_in stand_in) {
-  struct stand_in_proxy *engine = (struct stand_in_proxy *)proxy_of(descriptor, &engine_role);
-  if (!stand_in_proxy_is_blank(engine)) return false;
-  stand_in_proxy_fill(engine, stand_in);
+bool engine_proxy_fill(void *descriptor, struct placeholder placeholder) {
+  struct placeholder_proxy *engine = (struct placeholder_proxy *)proxy_of(descriptor, &engine_role);
+  if (!placeholder_proxy_is_blank(engine)) return false;
+  placeholder_proxy_fill(engine, placeholder);
   return true;
 }

@@ -1,7 +1,7 @@
 /* Hashes of what cuDNN has accepted before, so that it need not be asked again.
  *
- * Only success is kept, so each failure is cuDNN's own, with its message. A collision could only put an error
- * off until the real descriptor is made. */
+ * Only success is kept, so each failure is cuDNN's own, with its message. No plan is chosen by a hash, so a
+ * collision could only put an error off until the real descriptor is made. */
 #ifndef ORTPATCH_HASHES_H
 #define ORTPATCH_HASHES_H
 

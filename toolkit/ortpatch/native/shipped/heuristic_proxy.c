@@ -1,13 +1,13 @@
 #include "shipped/heuristic_proxy.h"
 
 #include "shipped/backend.h"
-#include "shipped/candidate_proxy.h"
+#include "shipped/config_proxy.h"
 #include "shipped/description.h"
 #include "shipped/plan_cache.h"
 #include "shipped/proxy.h"
 #include "shipped/search.h"
 
-enum { STAND_INS = 2 };
+enum { PLACEHOLDERS = 2 };
 
 struct heuristic {
   struct proxy proxy;
@@ -15,7 +15,7 @@ struct heuristic {
   void *handle; /* The graph's, even if that is not understood. */
   bool has_mode;
   int mode;
-  struct search *search; /* Once it is finalised, if we answer for it. */
+  struct search *search; /* Set when it is finalised, unless the graph is left to cuDNN. */
 };
 
 static bool heuristic_proxy_is_recording(const struct heuristic *heuristic) {
@@ -63,16 +63,16 @@ static int heuristic_proxy_finalize(struct proxy *proxy) {
   return status == OK ? backend_finalize_heuristic(real, heuristic->mode) : status;
 }
 
-static int offer_stand_ins(struct proxy *proxy, const struct question *question) {
+static int offer_placeholders(struct proxy *proxy, const struct question *question) {
   struct search *search = ((struct heuristic *)proxy)->search;
   if (!search || !asks(question, HEURISTIC_RESULTS, TYPE_DESCRIPTOR)) return NOT_UNDERSTOOD;
-  if (!wants_values(question)) return answer_count(question, STAND_INS);
+  if (!wants_values(question)) return answer_count(question, PLACEHOLDERS);
   void **blanks = question->values;
-  int64_t count = question->room < STAND_INS ? question->room : STAND_INS;
+  int64_t count = question->room < PLACEHOLDERS ? question->room : PLACEHOLDERS;
   for (int i = 0; i < count; i++)
-    if (!candidate_proxy_is_blank(blanks[i]) || (i && blanks[i] == blanks[0])) return NOT_UNDERSTOOD;
+    if (!config_proxy_is_blank(blanks[i]) || (i && blanks[i] == blanks[0])) return NOT_UNDERSTOOD;
   for (int i = 0; i < count; i++)
-    candidate_proxy_fill(blanks[i], (struct stand_in){search, .without_tensor_cores = i == 1});
+    config_proxy_fill(blanks[i], (struct placeholder){search, .without_tensor_cores = i == 1});
   return answer_count(question, count);
 }
 
@@ -84,7 +84,7 @@ static void release(struct proxy *proxy) {
 
 static const struct role heuristic_role = {.set = heuristic_proxy_record,
                                            .finalize = heuristic_proxy_finalize,
-                                           .get = offer_stand_ins,
+                                           .get = offer_placeholders,
                                            .reveal = heuristic_proxy_reveal,
                                            .release = release};
 

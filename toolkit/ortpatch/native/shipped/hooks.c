@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "shipped/backend.h"
-#include "shipped/candidate_proxy.h"
 #include "shipped/clearing.h"
+#include "shipped/config_proxy.h"
 #include "shipped/description.h"
 #include "shipped/engine_proxy.h"
 #include "shipped/heuristic_proxy.h"
@@ -18,7 +18,8 @@
 #include "shipped/runtime.h"
 #include "shipped/settings.h"
 
-/* With the first handle, as the provider may not have opened cuDNN any sooner. */
+/* Called when the first handle is made, and not at load: it asks cuDNN for its version, and a provider that
+ * uses dlsym has not opened cuDNN at load. */
 static void announce(void) {
   static int announced;
   static const char *const levels[] = {[OFF] = "off", [FAST] = "fast", [FASTEST] = "fastest"};
@@ -47,7 +48,7 @@ int REPLACING(cudnnBackendCreateDescriptor)(int kind, void **descriptor) {
   if (kind == KNOB) return knob_proxy_create(descriptor);
   knob_proxy_expect_unused(false);
   if (kind == HEURISTIC) return heuristic_proxy_create(descriptor);
-  if (kind == CONFIG) return candidate_proxy_create(descriptor);
+  if (kind == CONFIG) return config_proxy_create(descriptor);
   if (kind == ENGINE) return engine_proxy_create(descriptor);
   if (kind == PLAN) return plan_proxy_create(descriptor);
   return description_covers(kind) ? description_create(kind, descriptor) : cudnn.create(kind, descriptor);
@@ -78,21 +79,22 @@ int REPLACING(cudaMemset)(void *address, int value, size_t bytes) {
   return clearing_memset(address, value, bytes);
 }
 
-/* A provider that 0.1.0 repaired imports this, and a renamed import cannot get its symbol version back. */
+/* ortpatch 0.1.0 renamed this import too. A renamed import cannot get its symbol version back, so when such a
+ * provider is repaired again, it still imports the function from us. */
 int REPLACING(cudaMemsetAsync)(void *address, int value, size_t bytes, void *stream) {
   return cudaMemsetAsync(address, value, bytes, stream);
 }
 
 #if BY_DLSYM
-/* Only the provider's own import of dlsym comes here. A function is replaced if it is the one that we would
- * call. */
+/* Only the provider's own import of dlsym comes here. A function is replaced only if it is the very one that
+ * we would call, so that a lookup in another copy of cuDNN or CUDA still gets that copy's function. */
 void *REPLACING(dlsym)(void *library, const char *name) {
-  void *found = dlsym(library, name);
-#define REPLACE(field, function)                                                         \
-  if (found && !strcmp(name, #function) && found == (void *)backend_bind(library).field) \
+  void *address = dlsym(library, name);
+#define REPLACE(field, function)                                                             \
+  if (address && !strcmp(name, #function) && address == (void *)backend_bind(library).field) \
     return (void *)REPLACING(function);
   REPLACED_FUNCTIONS(REPLACE)
-  return found == (void *)QUERY ? (void *)CACHED_QUERY : found;
+  return address == (void *)QUERY ? (void *)CACHED_QUERY : address;
 }
 #endif
 

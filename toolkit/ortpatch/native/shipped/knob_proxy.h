@@ -1,4 +1,5 @@
-/* The proxy of a knob. To name a plan the frontend makes dozens, and a stand-in fills in none. */
+/* The proxy of a knob. To name a plan, the frontend makes dozens of knobs for the config to fill in. A
+ * placeholder config fills in none, so those need not be allocated. */
 #ifndef ORTPATCH_KNOB_PROXY_H
 #define ORTPATCH_KNOB_PROXY_H
 
@@ -6,7 +7,7 @@
 
 int knob_proxy_create(void **descriptor);
 
-/* While this holds, the knobs that this thread makes are all one, which cannot be used. */
+/* While this is true, each knob that this thread makes is the same static proxy, and any use of it fails. */
 void knob_proxy_expect_unused(bool expected);
 bool knob_proxy_is_unused(const void *descriptor);
 

@@ -1,4 +1,5 @@
-/* The names that a repaired provider imports. Define PREFIX, which is this library's alone. */
+/* The names that a repaired provider imports. Define PREFIX, which holds the library's id, so that two
+ * repaired ORTs in one process each call their own library. */
 #ifndef ORTPATCH_NAMES_H
 #define ORTPATCH_NAMES_H
 

@@ -18,7 +18,7 @@ static int read_number(void *descriptor, int attribute, int64_t *number) {
 }
 
 static int build_real(struct plan_facts *facts, struct plan_recipe recipe) {
-  void *config = facts->chosen.config;
+  void *config = facts->chosen.descriptor;
   int status = recipe.asks_workspace ? read_number(config, CONFIG_WORKSPACE, &facts->workspace_bytes) : OK;
   if (status == OK) status = cudnn.create(PLAN, &facts->real);
   if (status == OK) status = cudnn.set(facts->real, PLAN_CONFIG, TYPE_DESCRIPTOR, 1, &config);
@@ -30,18 +30,18 @@ static int build_real(struct plan_facts *facts, struct plan_recipe recipe) {
   return status == OK && facts->workspace_bytes < 0 ? NOT_SUPPORTED : status;
 }
 
-int plan_build(struct description *graph, struct contender *contender, struct plan_recipe recipe,
+int plan_build(struct description *graph, struct engine_config *config, struct plan_recipe recipe,
                struct plan **built) {
   struct plan *plan = malloc(sizeof *plan);
   if (!plan) return OUT_OF_MEMORY;
-  *plan = (struct plan){.references = 1, .facts = {.graph = graph, .chosen = *contender}};
+  *plan = (struct plan){.references = 1, .facts = {.graph = graph, .chosen = *config}};
   int status = build_real(&plan->facts, recipe);
   if (status != OK) {
     backend_discard(plan->facts.real);
     free(plan);
     return status;
   }
-  *contender = (struct contender){0};
+  *config = (struct engine_config){0};
   description_retain(graph);
   pthread_mutex_init(&plan->in_use, NULL);
   *built = plan;
@@ -54,7 +54,7 @@ void plan_release(struct plan *plan) {
   if (!let_go(&plan->references)) return;
   cudnn.destroy(plan->facts.real);
   cudnn.destroy(plan->facts.chosen.engine);
-  cudnn.destroy(plan->facts.chosen.config);
+  cudnn.destroy(plan->facts.chosen.descriptor);
   description_release(plan->facts.graph);
   pthread_mutex_destroy(&plan->in_use);
   free(plan);

@@ -16,19 +16,19 @@ struct plan;
 /* What never changes once a plan is built. */
 struct plan_facts {
   struct description *graph;
-  struct contender chosen;
+  struct engine_config chosen;
   void *real;
   int64_t engine_index, workspace_bytes;
 };
 
-/* What the frontend would do beyond naming the candidate. */
+/* The steps that the frontend would take to build a plan, besides naming the config. We take the same. */
 struct plan_recipe {
-  bool asks_workspace; /* It passes over a candidate that cannot tell. */
-  void *handle;        /* Older frontends name one. */
+  bool asks_workspace; /* It asks for a config's workspace size, and passes over one that cannot tell. */
+  void *handle;        /* Older frontends set a handle on the plan. Otherwise NULL. */
 };
 
-/* On success the plan takes over the contender's descriptors. */
-int plan_build(struct description *graph, struct contender *contender, struct plan_recipe recipe,
+/* On success the plan takes over the config's descriptors. */
+int plan_build(struct description *graph, struct engine_config *config, struct plan_recipe recipe,
                struct plan **plan);
 void plan_retain(struct plan *plan);
 void plan_release(struct plan *plan);

@@ -22,7 +22,7 @@ struct plan_cache {
   void *handle;
   uint64_t serial;
   LIST_ENTRY(plan_cache) among_open;
-  pthread_mutex_t lock; /* For all that follows. */
+  pthread_mutex_t lock; /* Guards the fields below. */
   size_t size, capacity;
   size_t built, shared, dropped, passed_through;
   LIST_HEAD(, kept) buckets[BUCKETS];
@@ -32,7 +32,8 @@ struct plan_cache {
 static pthread_mutex_t open_caches_lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, plan_cache) open_caches;
 
-/* Plans are destroyed outside the lock. */
+/* Drops the oldest plans until the cache fits. They are destroyed outside the lock, so that no other thread
+ * waits for cuDNN. */
 static void trim(struct plan_cache *cache) {
   for (;;) {
     pthread_mutex_lock(&cache->lock);
@@ -113,7 +114,7 @@ uint64_t plan_cache_serial(const struct plan_cache *cache) { return cache->seria
 
 struct plan *plan_cache_find(struct plan_cache *cache, struct plan_key key) {
   uint64_t hash = description_hash(key.graph);
-  struct plan *found = NULL;
+  struct plan *plan = NULL;
   struct kept *kept;
   pthread_mutex_lock(&cache->lock);
   LIST_FOREACH (kept, &cache->buckets[hash % BUCKETS], in_bucket) {
@@ -121,13 +122,13 @@ struct plan *plan_cache_find(struct plan_cache *cache, struct plan_key key) {
     if (!description_equal(kept->key.graph, key.graph)) continue;
     TAILQ_REMOVE(&cache->oldest_first, kept, by_age);
     TAILQ_INSERT_TAIL(&cache->oldest_first, kept, by_age);
-    found = kept->plan;
-    plan_retain(found);
+    plan = kept->plan;
+    plan_retain(plan);
     cache->shared++;
     break;
   }
   pthread_mutex_unlock(&cache->lock);
-  return found;
+  return plan;
 }
 
 void plan_cache_add(struct plan_cache *cache, struct plan_key key, struct plan *plan, bool lasting) {

@@ -20,7 +20,7 @@ struct plan_key {
   int mode, filter;
 };
 
-/* Without memory for a cache, the handle goes without. */
+/* If there is no memory for a cache, the handle's graphs are left to cuDNN. */
 void plan_cache_open(void *handle, size_t capacity);
 void plan_cache_close(void *handle);
 
@@ -28,17 +28,18 @@ void plan_cache_close(void *handle);
 struct plan_cache *plan_cache_of(void *handle);
 void plan_cache_release(struct plan_cache *cache);
 
-/* Returns what `use` does, or 0 if the handle is not open. It cannot close meanwhile. */
+/* Calls `use` and returns its result, or returns 0 if the handle is closed. It cannot close meanwhile. */
 int plan_cache_if_open(void *handle, int (*use)(void *handle));
 
-/* Unlike a handle's address, it is never used again. */
+/* A number for this cache alone. A handle's address will not do, as a later handle may get the same. */
 uint64_t plan_cache_serial(const struct plan_cache *cache);
 
 /* A new reference, or NULL. */
 struct plan *plan_cache_find(struct plan_cache *cache, struct plan_key key);
 
-/* `plan` must be of the key's own graph, and is only counted unless it is `lasting`. A full cache drops the
- * plan that was used longest ago. */
+/* `plan` must have been built from `key.graph` itself, since only the plan keeps that graph alive. A plan
+ * that is not `lasting` is counted for the log, and not kept. A full cache drops the plan that was used
+ * longest ago. */
 void plan_cache_add(struct plan_cache *cache, struct plan_key key, struct plan *plan, bool lasting);
 
 /* Counts, for the log, a graph that is left to cuDNN. */

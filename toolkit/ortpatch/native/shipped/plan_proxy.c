@@ -1,16 +1,16 @@
 #include "shipped/plan_proxy.h"
 
 #include "shipped/backend.h"
-#include "shipped/candidate_proxy.h"
 #include "shipped/clearing.h"
+#include "shipped/config_proxy.h"
+#include "shipped/placeholder_proxy.h"
 #include "shipped/proxy.h"
 #include "shipped/search.h"
-#include "shipped/stand_in_proxy.h"
 
 struct node_plan {
-  struct stand_in_proxy holder;
-  void *handle;        /* Older frontends name one. */
-  struct plan *shared; /* Once it is finalised. The stand-in's search keeps it. */
+  struct placeholder_proxy holder;
+  void *handle;        /* Older frontends set a handle on the plan. */
+  struct plan *shared; /* Set when it is finalised. The placeholder's search holds the reference. */
 };
 
 static bool plan_proxy_is_recording(const struct node_plan *plan) {
@@ -24,19 +24,20 @@ static int plan_proxy_record(struct proxy *proxy, const struct setting *setting)
     plan->handle = *(void *const *)setting->values;
     return plan->handle ? OK : NOT_UNDERSTOOD;
   }
-  if (plan->holder.stand_in.search || !sets_one(setting, PLAN_CONFIG, TYPE_DESCRIPTOR)) return NOT_UNDERSTOOD;
-  struct stand_in given = candidate_proxy_stand_in(*(void *const *)setting->values);
-  if (!given.search) return NOT_UNDERSTOOD;
-  stand_in_proxy_fill(&plan->holder, given);
+  if (plan->holder.placeholder.search || !sets_one(setting, PLAN_CONFIG, TYPE_DESCRIPTOR))
+    return NOT_UNDERSTOOD;
+  struct placeholder placeholder = config_proxy_placeholder(*(void *const *)setting->values);
+  if (!placeholder.search) return NOT_UNDERSTOOD;
+  placeholder_proxy_fill(&plan->holder, placeholder);
   return OK;
 }
 
 static int plan_proxy_finalize(struct proxy *proxy) {
   struct node_plan *plan = (struct node_plan *)proxy;
-  struct search *search = plan->holder.stand_in.search;
+  struct search *search = plan->holder.placeholder.search;
   if (!plan_proxy_is_recording(plan) || !search || (plan->handle && plan->handle != search_handle(search)))
     return NOT_UNDERSTOOD;
-  int status = search_resolve(plan->holder.stand_in, plan->handle, &plan->shared);
+  int status = search_resolve(plan->holder.placeholder, plan->handle, &plan->shared);
   if (status == OK && description_operations(plan_facts(plan->shared)->graph).fused)
     clearing_expect(search_handle(search));
   return status;
@@ -62,11 +63,12 @@ static int plan_proxy_reveal(struct proxy *proxy, void **real) {
   }
   struct setting settings[2];
   size_t count = 0;
-  if (plan->holder.stand_in.search) {
-    struct plan *found;
-    int status = search_resolve(plan->holder.stand_in, NULL, &found);
+  if (plan->holder.placeholder.search) {
+    struct plan *resolved;
+    int status = search_resolve(plan->holder.placeholder, NULL, &resolved);
     if (status != OK) return status;
-    settings[count++] = (struct setting){PLAN_CONFIG, TYPE_DESCRIPTOR, 1, &plan_facts(found)->chosen.config};
+    settings[count++] =
+        (struct setting){PLAN_CONFIG, TYPE_DESCRIPTOR, 1, &plan_facts(resolved)->chosen.descriptor};
   }
   if (plan->handle) settings[count++] = (struct setting){PLAN_HANDLE, TYPE_HANDLE, 1, &plan->handle};
   return proxy_replay(proxy, settings, count, real);
@@ -76,7 +78,7 @@ static const struct role plan_role = {.set = plan_proxy_record,
                                       .finalize = plan_proxy_finalize,
                                       .get = plan_proxy_get,
                                       .reveal = plan_proxy_reveal,
-                                      .release = stand_in_proxy_release};
+                                      .release = placeholder_proxy_release};
 
 int plan_proxy_create(void **descriptor) {
   return proxy_create(&plan_role, sizeof(struct node_plan), PLAN, descriptor);

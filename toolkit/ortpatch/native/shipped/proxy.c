@@ -19,7 +19,7 @@ struct proxy *proxy_of(const void *descriptor, const struct role *role) {
 }
 
 int proxy_create(const struct role *role, size_t bytes, int kind, void **descriptor) {
-  struct proxy *proxy = malloc(bytes); /* glibc's calloc goes past its quickest cache. */
+  struct proxy *proxy = malloc(bytes); /* Not calloc, which bypasses glibc's quick per-thread cache. */
   if (!proxy) return OUT_OF_MEMORY;
   *proxy = (struct proxy){.role = role, .references = 1, .kind = kind};
   memset(proxy + 1, 0, bytes - sizeof *proxy);
@@ -31,7 +31,7 @@ void proxy_retain(struct proxy *proxy) { retain(&proxy->references); }
 
 void proxy_release(struct proxy *proxy) {
   if (!let_go(&proxy->references)) return;
-  backend_discard(proxy->real); /* Before the descriptors that it was made from. */
+  backend_discard(proxy->real); /* First, as cuDNN may still read the descriptors that it was made from. */
   if (proxy->role->release) proxy->role->release(proxy);
   free(proxy);
 }
@@ -64,13 +64,13 @@ static int set_real(void *real, const struct setting *setting) {
 
 static int get_real(void *real, const struct question *question) {
   bool holds_descriptors = question->type == TYPE_DESCRIPTOR && wants_values(question);
-  void **list = NULL, **given = question->values;
-  int status = holds_descriptors ? real_list(given, question->room, &list) : OK;
+  void **list = NULL, **callers_values = question->values;
+  int status = holds_descriptors ? real_list(callers_values, question->room, &list) : OK;
   if (status == OK)
     status = cudnn.get(real, question->attribute, question->type, question->room, question->count,
-                       list ? list : given);
+                       list ? list : callers_values);
   for (int64_t i = 0; status == OK && list && i < question->room; i++)
-    if (!any_proxy(given[i])) given[i] = list[i];
+    if (!any_proxy(callers_values[i])) callers_values[i] = list[i];
   free(list);
   return status;
 }

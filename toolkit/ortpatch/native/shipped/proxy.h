@@ -26,7 +26,7 @@ struct question {
 struct proxy {
   const struct role *role;
   int references, kind;
-  void *real; /* Its own, once cuDNN has had to see it. */
+  void *real; /* cuDNN's descriptor. NULL until a call has had to go to cuDNN. */
 };
 
 /* The first three return a status, or NOT_UNDERSTOOD. All but `reveal` may be NULL. */
@@ -66,7 +66,7 @@ static inline bool asks(const struct question *question, int attribute, int type
   return question->attribute == attribute && question->type == type;
 }
 
-/* Otherwise it wants only their number. */
+/* If false, the caller asks only how many values there are. */
 static inline bool wants_values(const struct question *question) {
   return question->values && question->room > 0;
 }

@@ -3,7 +3,7 @@
 #include "shipped/log.h"
 #include "shipped/property_cache.h"
 
-#ifndef LEVEL /* The speed repair announces itself. */
+#ifndef LEVEL /* With LEVEL this is the speed repair, which hooks.c announces. */
 __attribute__((constructor)) static void announce(void) { log_line("the repair is loaded. Level: queries."); }
 #endif
 

@@ -2,40 +2,40 @@
 
 #include <stdlib.h>
 
-/* cuDNN readies each candidate that it hands out, and hands out only prefixes of its ranking. So we ask for
- * ever longer ones, and in the end for the whole. */
+/* cuDNN spends time on each engine config that it hands out, and can hand out only the first N of its
+ * ranking. So we ask for ever longer prefixes, and in the end for the whole. */
 static const int64_t prefixes[] = {1, 3, 8};
 enum { PREFIXES = sizeof prefixes / sizeof *prefixes };
 
 struct ranking {
   void *heuristic;
-  struct contender *contenders;
+  struct engine_config *configs;
   int64_t count;
   int fetches;
 };
 
-static void discard_contenders(struct ranking *ranking) {
+static void discard_configs(struct ranking *ranking) {
   for (int64_t i = 0; i < ranking->count; i++) {
-    backend_discard(ranking->contenders[i].engine);
-    backend_discard(ranking->contenders[i].config);
+    backend_discard(ranking->configs[i].engine);
+    backend_discard(ranking->configs[i].descriptor);
   }
-  free(ranking->contenders);
+  free(ranking->configs);
 }
 
 static int fetch(struct ranking *ranking, int64_t wanted) {
-  void **configs = calloc((size_t)wanted, sizeof *configs);
-  struct contender *contenders = calloc((size_t)wanted, sizeof *contenders);
-  int status = configs && contenders ? OK : OUT_OF_MEMORY;
+  void **descriptors = calloc((size_t)wanted, sizeof *descriptors);
+  struct engine_config *configs = calloc((size_t)wanted, sizeof *configs);
+  int status = descriptors && configs ? OK : OUT_OF_MEMORY;
   int64_t count = 0;
-  for (int64_t i = 0; status == OK && i < wanted; i++) status = cudnn.create(CONFIG, &configs[i]);
+  for (int64_t i = 0; status == OK && i < wanted; i++) status = cudnn.create(CONFIG, &descriptors[i]);
   if (status == OK)
-    status = cudnn.get(ranking->heuristic, HEURISTIC_RESULTS, TYPE_DESCRIPTOR, wanted, &count, configs);
-  discard_contenders(ranking);
-  ranking->contenders = contenders;
+    status = cudnn.get(ranking->heuristic, HEURISTIC_RESULTS, TYPE_DESCRIPTOR, wanted, &count, descriptors);
+  discard_configs(ranking);
+  ranking->configs = configs;
   ranking->count = status != OK ? 0 : count < wanted ? count : wanted;
-  for (int64_t i = 0; i < ranking->count; i++) contenders[i].config = configs[i];
-  for (int64_t i = ranking->count; configs && i < wanted; i++) backend_discard(configs[i]);
-  free(configs);
+  for (int64_t i = 0; i < ranking->count; i++) configs[i].descriptor = descriptors[i];
+  for (int64_t i = ranking->count; descriptors && i < wanted; i++) backend_discard(descriptors[i]);
+  free(descriptors);
   return status;
 }
 
@@ -56,18 +56,19 @@ static int read_notes(void *engine, int attribute, int type, uint64_t *bits) {
   return status;
 }
 
-static int examine(struct contender *contender) {
+static int examine(struct engine_config *config) {
   int64_t count;
   void *engine = NULL;
-  struct notes *notes = &contender->notes;
+  struct notes *notes = &config->notes;
   int status = cudnn.create(ENGINE, &engine);
-  if (status == OK) status = cudnn.get(contender->config, CONFIG_ENGINE, TYPE_DESCRIPTOR, 1, &count, &engine);
+  if (status == OK)
+    status = cudnn.get(config->descriptor, CONFIG_ENGINE, TYPE_DESCRIPTOR, 1, &count, &engine);
   if (status == OK)
     status = read_notes(engine, ENGINE_NUMERICAL_NOTES, TYPE_NUMERICAL_NOTE, &notes->numerical);
   if (status == OK)
     status = read_notes(engine, ENGINE_BEHAVIOUR_NOTES, TYPE_BEHAVIOUR_NOTE, &notes->behaviour);
   if (status == OK) {
-    contender->engine = engine;
+    config->engine = engine;
   } else {
     backend_discard(engine);
   }
@@ -90,14 +91,14 @@ int ranking_open(void *graph, int mode, struct ranking **opened) {
 }
 
 void ranking_close(struct ranking *ranking) {
-  discard_contenders(ranking);
+  discard_configs(ranking);
   backend_discard(ranking->heuristic);
   free(ranking);
 }
 
-int ranking_at(struct ranking *ranking, int64_t rank, struct contender **contender) {
+int ranking_at(struct ranking *ranking, int64_t rank, struct engine_config **config) {
   int status = OK;
   while (status == OK && rank >= ranking->count && ranking->fetches <= PREFIXES) status = fetch_more(ranking);
-  *contender = status == OK && rank < ranking->count ? &ranking->contenders[rank] : NULL;
-  return *contender && !(*contender)->engine ? examine(*contender) : status;
+  *config = status == OK && rank < ranking->count ? &ranking->configs[rank] : NULL;
+  return *config && !(*config)->engine ? examine(*config) : status;
 }

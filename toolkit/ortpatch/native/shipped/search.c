@@ -17,12 +17,14 @@ struct search {
   struct plan *plans[2]; /* By `without_tensor_cores`. */
 };
 
-/* Where ORT gives up a fusion it drops its filter, so FASTEST must see which stand-in it wanted. */
+/* When no fused plan builds, ORT retries without the fusion and without its filter. FASTEST keeps the filter
+ * in that retry, and learns of it only from which placeholder ORT builds. So it offers placeholders for a
+ * fused graph even if cuDNN has no config for it. */
 static bool watches_for_retry(const struct search *search) {
   return settings_level() == FASTEST && description_operations(search->request.graph).fused;
 }
 
-static bool has_candidate(struct search *search) {
+static bool has_any_config(struct search *search) {
   uint64_t hash = hash_mix(description_hash(search->request.graph), plan_cache_serial(search->cache));
   hash = hash_mix(hash, (uint64_t)search->request.mode);
   if (hash_was_accepted(hash)) return true;
@@ -38,7 +40,7 @@ struct search *search_begin(struct description *graph, int mode) {
   *search = (struct search){.references = 1, .request = {.graph = graph, .mode = mode}};
   description_retain(graph);
   search->cache = plan_cache_of(search_handle(search));
-  if (search->cache && (watches_for_retry(search) || has_candidate(search))) return search;
+  if (search->cache && (watches_for_retry(search) || has_any_config(search))) return search;
   search_release(search);
   return NULL;
 }
@@ -72,30 +74,31 @@ static int find_or_build(struct search *search, enum filter filter, void *handle
   return status;
 }
 
-/* The cache on which this thread's last search found no fused plan without tensor cores. ORT's next is the
- * retry. */
+/* The serial of the cache on which this thread's last search found no fused plan without tensor cores, or 0.
+ * The thread's next search on that cache is ORT's retry. */
 static __thread uint64_t retrying_on;
 
-static enum filter filter_of(struct stand_in stand_in) {
-  if (stand_in.without_tensor_cores) return NO_TENSOR_CORES;
-  return retrying_on == plan_cache_serial(stand_in.search->cache) ? DROPPED_FILTER : ANY_ENGINE;
+static enum filter filter_of(struct placeholder placeholder) {
+  if (placeholder.without_tensor_cores) return NO_TENSOR_CORES;
+  return retrying_on == plan_cache_serial(placeholder.search->cache) ? DROPPED_FILTER : ANY_ENGINE;
 }
 
-int search_resolve(struct stand_in stand_in, void *handle, struct plan **plan) {
-  struct search *search = stand_in.search;
-  struct plan **own = &search->plans[stand_in.without_tensor_cores];
-  /* A failure holds for both stand-ins, or the frontend would go on to the second. */
-  if (!*own && search->failure == OK) {
-    search->failure = find_or_build(search, filter_of(stand_in), handle, own);
+int search_resolve(struct placeholder placeholder, void *handle, struct plan **plan) {
+  struct search *search = placeholder.search;
+  struct plan **slot = &search->plans[placeholder.without_tensor_cores];
+  /* A failure holds for both placeholders. Otherwise the frontend would go on from the first to the second,
+   * and try configs again that have just failed. */
+  if (!*slot && search->failure == OK) {
+    search->failure = find_or_build(search, filter_of(placeholder), handle, slot);
     choice_forget(&search->request);
-    bool drops_filter = !*own && stand_in.without_tensor_cores && watches_for_retry(search);
+    bool drops_filter = !*slot && placeholder.without_tensor_cores && watches_for_retry(search);
     retrying_on = drops_filter ? plan_cache_serial(search->cache) : 0;
   }
-  *plan = *own;
-  return *own ? OK : search->failure;
+  *plan = *slot;
+  return *slot ? OK : search->failure;
 }
 
-const struct plan_facts *search_found(struct stand_in stand_in) {
-  const struct plan *plan = stand_in.search->plans[stand_in.without_tensor_cores];
+const struct plan_facts *search_result(struct placeholder placeholder) {
+  const struct plan *plan = placeholder.search->plans[placeholder.without_tensor_cores];
   return plan ? plan_facts(plan) : NULL;
 }

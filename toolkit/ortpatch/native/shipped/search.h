@@ -1,10 +1,10 @@
 /* One node's search for a plan, from its heuristic until the plan comes from the cache or from cuDNN.
  *
- * ORT takes the first candidate that builds. Its one filter is "no tensor cores", which cannot be seen from
- * here. So the frontend is offered two stand-ins. The first claims tensor cores, and stands for the best
- * candidate that builds. The second claims none, and stands for the best that builds without them. Only the
- * one that is built is looked for. `ortpatch hotfix` refuses a provider whose choice depends on anything
- * else. */
+ * ORT takes the first engine config that builds. Its only filter is "no tensor cores", which the frontend
+ * applies, so we cannot see whether it is on. Instead the frontend is offered two placeholder configs. The
+ * first claims tensor cores, and stands for the best config that builds. The second claims none, and stands
+ * for the best that builds without them. We look only for the one that the frontend builds. `ortpatch hotfix`
+ * refuses a provider whose choice depends on anything else. */
 #ifndef ORTPATCH_SEARCH_H
 #define ORTPATCH_SEARCH_H
 
@@ -15,12 +15,13 @@
 
 struct search;
 
-struct stand_in {
+struct placeholder {
   struct search *search;
   bool without_tensor_cores;
 };
 
-/* NULL if the graph is left to cuDNN: it is not ours to plan, or cuDNN is to say that it has no candidate. */
+/* NULL if the graph is left to cuDNN: it is not exactly one convolution, its handle has no cache, or cuDNN
+ * has no config for it and must report that itself. */
 struct search *search_begin(struct description *graph, int mode);
 void search_retain(struct search *search);
 void search_release(struct search *search);
@@ -28,11 +29,11 @@ void search_release(struct search *search);
 void *search_handle(const struct search *search);
 void search_note_workspace_question(struct search *search);
 
-/* Finds the plan that a stand-in stands for, which its search keeps. `handle` is NULL unless the frontend
+/* Finds the plan that a placeholder stands for, which its search keeps. `handle` is NULL unless the frontend
  * names one. */
-int search_resolve(struct stand_in stand_in, void *handle, struct plan **plan);
+int search_resolve(struct placeholder placeholder, void *handle, struct plan **plan);
 
-/* NULL until it is resolved. */
-const struct plan_facts *search_found(struct stand_in stand_in);
+/* The plan that `search_resolve` gave for this placeholder, or NULL if it has given none. */
+const struct plan_facts *search_result(struct placeholder placeholder);
 
 #endif
