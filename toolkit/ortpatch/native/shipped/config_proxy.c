@@ -14,8 +14,9 @@ struct config_proxy {
 static int answer_engine(struct config_proxy *config, const struct question *question) {
   bool resolved = search_result(config->holder.placeholder);
   if (!wants_values(question)) return NOT_UNDERSTOOD;
-  /* Before the plan is built, the frontend asks for the engine once to read its notes, and again only to name
-   * it in the log. Making that name is slow, and the frontend carries on if we refuse. */
+  /* Before the plan is built, the frontend asks for the engine once to read its notes, and again only to make
+   * its name, which ORT needs for nothing but the log. That is slow, and the frontend carries on if we
+   * refuse. */
   if (config->engine_asked && !resolved) return NOT_SUPPORTED;
   if (!engine_proxy_fill(*(void **)question->values, config->holder.placeholder)) return NOT_UNDERSTOOD;
   config->engine_asked = true;
