@@ -130,3 +130,8 @@ def test_the_gain_of_a_build_that_failed_is_not_denied():
 
 def test_steady_shapes_need_no_step():
     assert "No step is needed" in concluded({"stock": 100, "fastest": 2}, pattern="fixed")
+
+
+def test_a_repair_whose_outputs_were_wrong_is_not_called_untried():
+    assert "was not tried" in concluded({"stock": 100, "fast": 50})
+    assert "--fastest" not in concluded({"stock": 100, "fastest": 2}, wrong="fastest")

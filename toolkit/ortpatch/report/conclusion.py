@@ -84,6 +84,8 @@ def conclude(run: Invocation, results: list[Result]) -> Iterator[str]:
         yield from _timed_step(present, choices, some_left_out)
     else:
         yield from _counted_step(present, choices)
+    if not any(build.speed == "fastest" for build in run.builds):  # One that ran and failed is not advised.
+        yield "The repair that usually gains most was not tried: ortpatch hotfix --install --fastest."
     if present.build.speed != "fastest" and not any(
         SEARCH in r.options or bars_tf32(r.options) for r in results
     ):
@@ -162,9 +164,6 @@ def _timed_step(present: _Choice, choices: list[_Choice], some_left_out: bool) -
         nothing = "Nothing that can be advised" if some_left_out else "Nothing that was measured"
         scope = ", over all the models together" if len(present.results) > 1 else ""
         yield f"{nothing} is clearly faster than {present.name}{scope}."
-    untried = _untried(choices)
-    if untried:
-        yield untried
 
 
 def _counted_step(present: _Choice, choices: list[_Choice]) -> Iterator[str]:
@@ -174,13 +173,7 @@ def _counted_step(present: _Choice, choices: list[_Choice]) -> Iterator[str]:
         yield f"The best step is to {_step(present, best)}. They then cost {best.counts_in_words}."
     if best.build.speed == "fastest":
         yield "--fastest also finds each plan more quickly. If outputs must keep their bytes, take --fast."
-    yield f"{_untried(choices)} These are counts only: replay it on a GPU to measure the gain.".strip()
-
-
-def _untried(choices: list[_Choice]) -> str:
-    if any(choice.build.speed == "fastest" for choice in choices):
-        return ""
-    return "The repair that usually gains most was not tried: ortpatch hotfix --install --fastest."
+    yield "These are counts only: replay it on a GPU to measure the gain."
 
 
 def _step(present: _Choice, best: _Choice) -> str:
