@@ -37,20 +37,22 @@ def test_a_changed_provider_is_not_measured(ortpatch, tmp_path):
         "--device",
         "null",
     )
-    assert (finished.status, "was changed after it was made" in finished.err) == (3, True)
+    assert finished.status == 3
+    assert "was changed after it was made" in finished.err
 
 
 def test_a_repair_whose_library_is_lost_or_damaged_is_a_false_claim(ortpatch, tmp_path):
     shutil.unpack_archive(ortpatch("hotfix", toy_ort.wheel(tmp_path), "--json").json["output"], "site", "zip")
-    (helper,) = Path("site").rglob("*_hotfix.so")
+    (library,) = Path("site").rglob("*_hotfix.so")
     assert ortpatch("inspect", "site").status == 0
     for harm, claim in (
-        (lambda: helper.write_text("junk"), "is damaged"),
-        (helper.unlink, "has lost"),
+        (lambda: library.write_text("junk"), "is damaged"),
+        (library.unlink, "has lost"),
     ):
         harm()
         finished = ortpatch("inspect", "site", "--json")
-        assert (finished.status, claim in finished.json["discrepancies"][0]) == (1, True)
+        assert finished.status == 1
+        assert claim in finished.json["discrepancies"][0]
 
 
 def test_newer_provenance_asks_for_an_upgrade(ortpatch, tmp_path):
@@ -59,9 +61,11 @@ def test_newer_provenance_asks_for_an_upgrade(ortpatch, tmp_path):
 
 @pytest.mark.parametrize("kind", [{"static": True}, {"on_start": "os.abort()"}])
 def test_unknown_is_an_answer(ortpatch, tmp_path, kind):
-    found = ortpatch("inspect", toy_ort.wheel(tmp_path, **kind), "--json").json
-    assert (found["ort_version"], found["affected"], found["cudnn_frontend"]) == ("1.28.0", None, None)
-    assert found["notes"]
+    inspection = ortpatch("inspect", toy_ort.wheel(tmp_path, **kind), "--json").json
+    assert inspection["ort_version"] == "1.28.0"
+    assert inspection["affected"] is None
+    assert inspection["cudnn_frontend"] is None
+    assert inspection["notes"]
 
 
 def test_the_installed_ort_is_the_default_and_doctor_says_what_to_run(ortpatch, tmp_path, monkeypatch):
@@ -72,13 +76,15 @@ def test_the_installed_ort_is_the_default_and_doctor_says_what_to_run(ortpatch, 
     assert diagnosis["null_device"]["ok"]
     assert diagnosis["next"] == f"ortpatch hotfix --install --fastest {tmp_path}/site-packages/onnxruntime"
     assert "4 device queries" in diagnosis["conclusion"][0]
-    assert (diagnosis["gain"], "counts only" in diagnosis["conclusion"][-2]) == (None, True)
+    assert diagnosis["gain"] is None
+    assert "counts only" in diagnosis["conclusion"][-2]
 
 
 def test_a_pin_whose_name_and_hash_disagree(ortpatch, tmp_path):
     tree = ort_tree.write(tmp_path / "ort", deps=ort_tree.PIN.replace("v1.24.0", "v1.32.0"))
     finished = ortpatch("inspect", tree, "--json")
-    assert (finished.status, finished.json["cudnn_frontend"]) == (1, "1.24.0")
+    assert finished.status == 1
+    assert finished.json["cudnn_frontend"] == "1.24.0"
     assert "URL says frontend 1.32.0" in finished.json["discrepancies"][0]
 
 
@@ -92,8 +98,9 @@ def test_a_source_tree_is_judged_by_its_real_frontend(ortpatch, tmp_path, fronte
     )
     assert ortpatch("inspect", tree, "--json").json["affected"] is affected
     ortpatch("patch", "--source", tree)
-    found = ortpatch("inspect", tree, "--json").json
-    assert (found["affected"], found["patches"]) == (False, ["set-sm-version"])
+    inspection = ortpatch("inspect", tree, "--json").json
+    assert inspection["affected"] is False
+    assert inspection["patches"] == ["set-sm-version"]
 
 
 @pytest.mark.parametrize(("built_for", "status"), [(90, 3), (89, 3), (80, 0)])
@@ -102,4 +109,8 @@ def test_a_wheel_for_another_gpu_is_not_measured(ortpatch, tmp_path, monkeypatch
     monkeypatch.setattr("ortpatch.measure.devices.GpuDevice", NullAsGpu)
     quick = ("--workload", "vocoder", "--pattern", "unique", "--rounds", "1")
     finished = ortpatch("bench", toy_ort.wheel(tmp_path, code_for=built_for), *quick)
-    assert (finished.status, "has no code for this GPU" in finished.err) == (status, bool(status))
+    assert finished.status == status
+    if status:
+        assert "has no code for this GPU" in finished.err
+    else:
+        assert "has no code for this GPU" not in finished.err

@@ -23,11 +23,12 @@ groups:
 def test_numbers_stay_text(matrix_file):
     matrix = reader.read(matrix_file(CLEAN))
     assert list(selection.builds(matrix, [], Tags())) == ["1.30", "1.20"]
-    assert (matrix.builds["1.20"].frontend, matrix.builds["1.20"].arch) == ("1.20", [90])
+    assert matrix.builds["1.20"].frontend == "1.20"
+    assert matrix.builds["1.20"].arch == [90]
 
 
 @pytest.mark.parametrize(
-    "variant",
+    "text",
     [
         CLEAN.replace("1.30.0", "v1.30.0").replace("v1.28.2", "V1.28.2"),
         CLEAN.replace("1.30.0", "V1.30.0").replace("v1.28.2", "1.28.2"),
@@ -43,8 +44,8 @@ def test_numbers_stay_text(matrix_file):
         f"\ufeff\ufeff{CLEAN}",
     ],
 )
-def test_other_spellings_mean_the_same(matrix_file, variant):
-    assert reader.read(matrix_file(variant)).model_dump() == reader.read(matrix_file(CLEAN)).model_dump()
+def test_other_spellings_mean_the_same(matrix_file, text):
+    assert reader.read(matrix_file(text)).model_dump() == reader.read(matrix_file(CLEAN)).model_dump()
 
 
 def test_an_index_for_a_local_wheel_is_not_silently_ignored(ortpatch, matrix_file):
@@ -111,7 +112,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for 
 def test_a_bad_file_is_refused_with_its_cause(ortpatch, matrix_file, text, message):
     matrix_file(text)
     finished = ortpatch("matrix", "--list")
-    assert (finished.status, message in finished.err) == (2, True), finished.err
+    assert finished.status == 2, finished.err
+    assert message in finished.err
 
 
 def test_paths_are_relative_to_the_file(tmp_path):

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from fakes import installs, models, samples
-from ortpatch.doctor.acceptance import own_workloads
+from ortpatch.doctor import acceptance
+from ortpatch.doctor.acceptance import user_workloads
 from ortpatch.formats.results import CASES, Check, ConformanceCase, Sample
 from ortpatch.project import Project
 from ortpatch.report import folders
@@ -24,12 +25,12 @@ def accepted(results):
 
 
 def cases(build, statuses):
-    found = [
+    conformance_cases = [
         ConformanceCase(name=f"case {n}", status=status, error=1e-6)
         for n, status in enumerate(statuses.split())
     ]
     return samples.result(
-        build, [Sample(queries=[0], plans=[1], cases=found)], workload="precision", pattern=CASES
+        build, [Sample(queries=[0], plans=[1], cases=conformance_cases)], workload="precision", pattern=CASES
     )
 
 
@@ -48,14 +49,16 @@ def cases(build, statuses):
 def test_a_repair_answers_for_what_stock_does_right(ortpatch, stock, repaired, status, verdict):
     folders.write(Path("stored"), accepted([cases("stock", stock), cases("repaired", repaired)]))
     finished = ortpatch("report", "stored")
-    assert (finished.status, finished.out.splitlines()[-1].startswith(verdict)) == (status, True)
-    assert all(verdict[:8] in Path("stored", name).read_text() for name in ("report.md", "report.html"))
+    assert finished.status == status
+    assert finished.out.splitlines()[-1].startswith(verdict)
+    for name in ("report.md", "report.html"):
+        assert verdict[:8] in Path("stored", name).read_text()
 
 
 @pytest.mark.parametrize(
-    ("sketch", "status", "said"), [(1.001, "pass", "relative 1e-03"), (2.0, "fail", "too much")]
+    ("sketch", "status", "detail"), [(1.001, "pass", "relative 1e-03"), (2.0, "fail", "too much")]
 )
-def test_a_users_model_adds_its_gain_and_its_difference(sketch, status, said):
+def test_a_users_model_adds_its_gain_and_its_difference(sketch, status, detail):
     stock = [samples.sample(100, sketch=1.0, round=n // 2, control=bool(n % 2)) for n in range(6)]
     repaired = [samples.sample(5, output="other", sketch=sketch, round=n) for n in range(3)]
     check = (
@@ -63,31 +66,64 @@ def test_a_users_model_adds_its_gain_and_its_difference(sketch, status, said):
         .acceptances["r"]
         .checks[-1]
     )
-    assert (check.status, "20 times as fast" in check.detail, said in check.detail) == (status, True, True)
+    assert check.status == status
+    assert "20 times as fast" in check.detail
+    assert detail in check.detail
 
 
 def test_the_precision_cases_tell_tf32_from_float32(store):
     case = precision.case(store)
-    layer, x = case.answers[2], materialize(case.session_specs[2].runs[0], 0)["x"][-1:]
+    layer = case.answers[2]
+    x = materialize(case.session_specs[2].runs[0], 0)["x"][-1:]
 
     def with_bits(mantissa):
         mask = np.uint32(-1 << 23 - mantissa & 0xFFFFFFFF)
         cut = ((values.view(np.uint32) & mask).view(np.float32) for values in (x, layer._weight))
         return layer.judge([reference.conv(*cut, reference.Geometry()).astype(np.float32)]).status
 
-    assert (with_bits(23), with_bits(10)) == ("pass", "fail")
+    assert with_bits(23) == "pass"
+    assert with_bits(10) == "fail"
 
 
 def test_an_install_with_no_repair_is_rejected_with_the_command(ortpatch, tmp_path):
     installs.with_toy(tmp_path)
     finished = ortpatch("doctor", "--accept", "--env", "env")
-    assert (finished.status, "has no repair.\nRun: ortpatch hotfix --install" in finished.err) == (1, True)
+    assert finished.status == 1
+    assert "has no repair.\nRun: ortpatch hotfix --install" in finished.err
+
+
+def test_a_shape_that_the_saved_inputs_decide_is_refused(ortpatch, tmp_path):
+    installs.with_toy(tmp_path)
+    np.savez("run.npz", x=np.zeros((1, 8, 9), "f"))
+    workload = ("--model", models.write("plain"), "--inputs", "run.npz", "--shape", "t=9..20")
+    finished = ortpatch("doctor", "--accept", "--env", "env", *workload)
+    assert finished.status == 2
+    assert "--shape for t cannot act here" in finished.err
+
+
+def test_every_listed_check_is_in_the_verdict(ortpatch, tmp_path, monkeypatch):
+    installs.with_toy(tmp_path)
+    assert ortpatch("hotfix", "--install", "--env", "env").status == 0
+    new_check = Check(name="A new check", status="fail")
+    monkeypatch.setattr(acceptance, "CHECKS", [*acceptance.CHECKS, lambda subject: new_check])
+    finished = ortpatch("doctor", "--accept", "--env", "env", "--json")
+    assert finished.status == 1
+    (verdict,) = finished.json["acceptances"].values()
+    statuses = {check["name"]: check["status"] for check in verdict["checks"]}
+    assert statuses["The repair"] == "pass"
+    assert statuses["A run on the GPU"] == "unproved"
+    assert statuses["The baseline"] == "pass"
+    assert statuses["A new check"] == "fail"
+    (invocation,) = finished.json["invocations"]
+    baselines = {build["name"]: build["baseline"] for build in invocation["builds"]}
+    assert baselines == {"stock": None, "repaired": "stock"}
 
 
 @pytest.mark.parametrize("flags", ["--model m.onnx", "--out x", "--accept --inputs a.npz"])
 def test_a_flag_that_cannot_act_is_refused(ortpatch, flags):
     finished = ortpatch("doctor", *flags.split())
-    assert (finished.status, "goes with" in finished.err) == (2, True)
+    assert finished.status == 2
+    assert "goes with" in finished.err
 
 
 def test_inputs_of_one_shape_are_timed_as_a_repeated_one(store):
@@ -95,5 +131,5 @@ def test_inputs_of_one_shape_are_timed_as_a_repeated_one(store):
     for name, length in (("a", 9), ("b", 9), ("c", 12)):
         np.savez(name, x=np.zeros((1, 8, length), "f"))
     for inputs, patterns in (("ab", ["fixed"]), ("ac", ["unique"])):
-        given = {"model": "plain.onnx", "inputs": [f"{name}.npz" for name in inputs]}
-        assert own_workloads(Project(store), given)["plain.onnx"].patterns == patterns
+        flags = {"model": "plain.onnx", "inputs": [f"{name}.npz" for name in inputs]}
+        assert user_workloads(Project(store), flags)["plain.onnx"].patterns == patterns

@@ -42,7 +42,8 @@ def with_cuda(tmp_path, site, major):
     toy_ort.provider(tmp_path / "cuda", major=major)
     toy_ort.library(tmp_path / "cuda/stubs" / RARE.format(major), "")
     for name in (cuda.runtime_soname(major), cuda.CUDNN, RARE.format(major)):
-        (folder := site / cuda.pip_folder(name, major)).mkdir(parents=True, exist_ok=True)
+        folder = site / cuda.pip_folder(name, major)
+        folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(tmp_path / "cuda/stubs" / name, folder)
 
 
@@ -75,10 +76,10 @@ def test_what_each_level_meets(hotfix, in_force, met):
         "convolutions": 2,
         "shape_changes": 2,
     }
-    found = Inspection(target="", kind="binary", hotfix=hotfix, in_force=in_force, **counts)
+    inspection = Inspection(target="", kind="binary", hotfix=hotfix, in_force=in_force, **counts)
     everything = ["clean", "fast", "fastest", "same-bytes"]
-    assert [one for one in everything if not expecting.held_to(found, [one]).unmet] == met.split()
-    assert expecting.held_to(found, everything).unmet.count("It is not") == 4 - len(met.split())
+    assert [level for level in everything if not expecting.held_to(inspection, [level]).unmet] == met.split()
+    assert expecting.held_to(inspection, everything).unmet.count("It is not") == 4 - len(met.split())
 
 
 def test_expect_may_repeat(ortpatch, site):
@@ -89,12 +90,14 @@ def test_expect_may_repeat(ortpatch, site):
 def test_a_bundled_ort_is_named_judged_and_repaired(ortpatch, site, tmp_path):
     folder = installs.bundle(tmp_path, site)
     finished = ortpatch(*CLEAN)
-    assert (finished.status, "somepkg 1.0 bundles an ORT for CUDA" in finished.out) == (1, True)
+    assert finished.status == 1
+    assert "somepkg 1.0 bundles an ORT for CUDA" in finished.out
     (site / toy_ort.PROVIDER).unlink()  # Now it is the CPU package.
-    found = doctor(ortpatch)
-    assert "bundled by somepkg 1.0: its convolutions are affected" in found["installed_detail"]
-    assert found["next"] == f"ortpatch hotfix --install --fastest {folder}"
-    assert (ortpatch("hotfix", "--install", "--env", "env").status, ortpatch(*CLEAN).status) == (0, 1)
+    diagnosis = doctor(ortpatch)
+    assert "bundled by somepkg 1.0: its convolutions are affected" in diagnosis["installed_detail"]
+    assert diagnosis["next"] == f"ortpatch hotfix --install --fastest {folder}"
+    assert ortpatch("hotfix", "--install", "--env", "env").status == 0
+    assert ortpatch(*CLEAN).status == 1
     shutil.rmtree(site / "onnxruntime")
     assert ortpatch(*CLEAN).status == 0
 
@@ -105,7 +108,8 @@ def test_a_bundled_ort_for_the_cpu_is_called_that(ortpatch, site, tmp_path):
     installs.package(site, "user", {"user/libonnxruntime-genai.so": toy_ort.provider(tmp_path).read_bytes()})
     installs.package(site, "stranger", {"stranger/libonnxruntime_extensions.so": b"no library"})
     (note,) = (note for note in ortpatch(*CLEAN, "--json").json["notes"] if "bundles" in note)
-    assert (ortpatch(*CLEAN).status, "speech-core 1.0 bundles an ORT for the CPU alone" in note) == (0, True)
+    assert ortpatch(*CLEAN).status == 0
+    assert "speech-core 1.0 bundles an ORT for the CPU alone" in note
     shutil.rmtree(site / "onnxruntime")
     assert "That is for the CPU alone" in doctor(ortpatch)["installed_detail"]
     assert ortpatch(*CLEAN).status == 1
@@ -118,31 +122,36 @@ def test_the_cuda_plugin_is_named_and_refused(ortpatch, site, tmp_path, path):
     plugin = toy_ort.library(tmp_path / "plugin.so", "int CreateEpFactories(void) { return 0; }")
     installs.package(site, "onnxruntime_ep_cuda13", {path: plugin.read_bytes()})
     finished = ortpatch(*CLEAN)
-    assert (finished.status, "onnxruntime-ep-cuda13 1.0 is ORT's CUDA plugin" in finished.out) == (1, True)
+    assert finished.status == 1
+    assert "onnxruntime-ep-cuda13 1.0 is ORT's CUDA plugin" in finished.out
     (site / toy_ort.PROVIDER).unlink()  # Now it is the CPU package.
     assert "is ORT's CUDA plugin" in doctor(ortpatch)["installed_detail"]
     finished = ortpatch("hotfix", "--install", "--env", "env")
-    assert (finished.status, "is ORT's CUDA plugin" in finished.err) == (2, True)
+    assert finished.status == 2
+    assert "is ORT's CUDA plugin" in finished.err
 
 
 def test_only_the_environments_own_libraries_count(ortpatch, site, tmp_path, monkeypatch):
-    with_cuda(tmp_path, ours := tmp_path / "ours", 13)
+    ours = tmp_path / "ours"
+    with_cuda(tmp_path, ours, 13)
     monkeypatch.setattr(sys, "path", [*sys.path, str(ours)])
     patchelf.run("--add-needed", RARE.format(13), site / toy_ort.PROVIDER)
-    found = doctor(ortpatch)
-    assert (found["loads"]["ok"], RARE.format(13) in found["loads"]["detail"]) == (None, True)
+    diagnosis = doctor(ortpatch)
+    assert diagnosis["loads"]["ok"] is None
+    assert RARE.format(13) in diagnosis["loads"]["detail"]
     with_cuda(tmp_path, site, 12)
-    found = doctor(ortpatch)
-    assert "needs CUDA 13, and this environment has CUDA 12" in found["conclusion"][0]
+    diagnosis = doctor(ortpatch)
+    assert "needs CUDA 13, and this environment has CUDA 12" in diagnosis["conclusion"][0]
     assert (
-        found["next"]
+        diagnosis["next"]
         == f"{sys.executable} -m pip --python {Path('env/bin/python3').absolute()} install 'onnxruntime-gpu<1.27'"
     )
     assert ortpatch(*CLEAN).status == 1
     with_cuda(tmp_path, site, 13)
     assert "preload_dlls()" in doctor(ortpatch)["loads"]["detail"]
     finished = ortpatch(*CLEAN)
-    assert (finished.status, "preload_dlls()" in finished.out) == (0, True)
+    assert finished.status == 0
+    assert "preload_dlls()" in finished.out
     toy_ort.versioned(site / "nvidia/cu13/lib/libcudart.so.13", "int other(void) { return 0; }")
     assert "too old, as it lacks cudaGetDeviceProperties" in doctor(ortpatch)["loads"]["detail"]
     monkeypatch.setattr("ortpatch.host.machine.gpu", lambda: Gpu("a GPU", 90, "580", "GPU-0"))
@@ -150,7 +159,7 @@ def test_only_the_environments_own_libraries_count(ortpatch, site, tmp_path, mon
 
 
 @pytest.mark.parametrize(
-    ("kind", "arch", "driver", "said"),
+    ("kind", "arch", "driver", "reason"),
     [
         (2, 86, "580", None),
         (2, 90, "580", "no code for this GPU, sm_90"),
@@ -159,7 +168,7 @@ def test_only_the_environments_own_libraries_count(ortpatch, site, tmp_path, mon
         (2, 86, "550", "driver 550 runs only CUDA 12"),
     ],
 )
-def test_an_install_must_fit_this_gpu(ortpatch, tmp_path, monkeypatch, kind, arch, driver, said):
+def test_an_install_must_fit_this_gpu(ortpatch, tmp_path, monkeypatch, kind, arch, driver, reason):
     """It has machine code (2) or PTX (1) for sm_80."""
     fatbin = struct.pack("<IHHQ", 0xBA55ED50, 1, 16, 32) + struct.pack("<H2xIQ12xI", kind, 32, 0, 80)
     code = f'__attribute__((section(".nv_fatbin"))) unsigned char code[] = {{{", ".join(map(str, fatbin))}}};'
@@ -167,7 +176,10 @@ def test_an_install_must_fit_this_gpu(ortpatch, tmp_path, monkeypatch, kind, arc
     with_cuda(tmp_path, installs.with_toy(tmp_path, affected=False), 13)
     monkeypatch.setattr("ortpatch.host.machine.gpu", lambda: Gpu("a GPU", arch, driver, "GPU-0"))
     unmet = ortpatch(*CLEAN, "--json").json["unmet"]
-    assert said in unmet if said else unmet is None
+    if reason:
+        assert reason in unmet
+    else:
+        assert unmet is None
 
 
 def test_every_cure_names_the_environment_that_was_given(ortpatch, site):
@@ -177,7 +189,8 @@ def test_every_cure_names_the_environment_that_was_given(ortpatch, site):
         commands = "\n".join(doctor(ortpatch, name)["conclusion"]).replace("&&", "\n").splitlines()
         commands = [line for line in commands if "pip " in line or "uv sync" in line]
         assert commands
-        assert all(str(Path(name).absolute()) in line for line in commands)
+        for line in commands:
+            assert str(Path(name).absolute()) in line
 
 
 def test_a_folder_inside_an_environment_stands_for_it(ortpatch, site):
@@ -190,10 +203,8 @@ def test_a_lack_of_ours_is_not_the_status_of_a_failed_expectation(ortpatch, site
         raise UnavailableError("The cache lacks a C compiler.")
 
     monkeypatch.setattr("ortpatch.measure.devices.null_libraries", no_compiler)
-    assert [ortpatch("inspect", *where, "--expect", "clean").status for where in (CLEAN[1:3], [site])] == [
-        3,
-        3,
-    ]
+    assert ortpatch(*CLEAN).status == 3
+    assert ortpatch("inspect", site, "--expect", "clean").status == 3
 
 
 def test_a_user_with_no_name_and_no_home_is_told_of_the_cache(ortpatch, site, monkeypatch):
@@ -205,7 +216,8 @@ def test_a_user_with_no_name_and_no_home_is_told_of_the_cache(ortpatch, site, mo
     assert uv_index() == "file:///index"
     monkeypatch.delenv("ORTPATCH_CACHE")
     finished = ortpatch(*CLEAN)
-    assert (finished.status, "Set ORTPATCH_CACHE" in finished.err) == (3, True)
+    assert finished.status == 3
+    assert "Set ORTPATCH_CACHE" in finished.err
     assert ortpatch("hotfix", "--undo", "--env", "env").status == 0
 
 
@@ -213,7 +225,8 @@ def test_a_read_only_cache_is_named_at_whatever_step_it_is_met(ortpatch, site, m
     refusal = OSError(errno.EROFS, "Read-only file system", f"{os.environ['ORTPATCH_CACHE']}/locks/models")
     monkeypatch.setattr(Store, "lock", Mock(side_effect=refusal))
     finished = ortpatch(*CLEAN)
-    assert (finished.status, "Set ORTPATCH_CACHE" in finished.err) == (3, True)
+    assert finished.status == 3
+    assert "Set ORTPATCH_CACHE" in finished.err
 
 
 def test_libraries_from_conda_run_with_its_own_libstdcxx(store, tmp_path):

@@ -54,19 +54,22 @@ def test_a_platform_as_people_write_it(meant, spellings):
 @pytest.mark.parametrize("text", ["arm", "armv7l", "win_amd64", "darwin/arm64", ""])
 def test_other_platforms_are_refused(ortpatch, text):
     finished = ortpatch("hotfix", "1.32.0", "--platform", text)
-    assert (finished.status, "write x86_64 or aarch64" in finished.err) == (2, True)
+    assert finished.status == 2
+    assert "write x86_64 or aarch64" in finished.err
 
 
 @pytest.mark.parametrize("command", ["hotfix", "inspect --expect clean"])
 def test_nothing_is_delivered_without_an_emulator(ortpatch, tmp_path, command):
     finished = ortpatch(*command.split(), wheel_for(tmp_path, OTHER))
-    assert (finished.status, "Install the package qemu-user." in finished.err) == (3, True)
+    assert finished.status == 3
+    assert "Install the package qemu-user." in finished.err
     assert not Path("wheelhouse").exists()
 
 
 def test_a_third_platform_is_bad_input(ortpatch, tmp_path):
     finished = ortpatch("hotfix", wheel_for(tmp_path, "riscv64"))
-    assert (finished.status, "is not for x86_64 or aarch64" in finished.err) == (2, True)
+    assert finished.status == 2
+    assert "is not for x86_64 or aarch64" in finished.err
 
 
 def test_each_platform_gets_its_own_wheel_of_a_release(ortpatch, tmp_path, monkeypatch):
@@ -75,7 +78,9 @@ def test_each_platform_gets_its_own_wheel_of_a_release(ortpatch, tmp_path, monke
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "links"))
     assert ortpatch("inspect", "1.28.0", "--json").json["platform"] == HERE
     other = ortpatch("inspect", "1.28", "--platform", OTHER, "--json").json
-    assert (other["platform"], other["affected"], "qemu-user" in str(other["notes"])) == (OTHER, None, True)
+    assert other["platform"] == OTHER
+    assert other["affected"] is None
+    assert "qemu-user" in str(other["notes"])
 
 
 @pytest.mark.parametrize(
@@ -90,7 +95,8 @@ def test_each_platform_gets_its_own_wheel_of_a_release(ortpatch, tmp_path, monke
 def test_what_cannot_be_done_for_the_other_platform(ortpatch, tmp_path, command, message):
     wheel = wheel_for(tmp_path, OTHER)
     finished = ortpatch(*(wheel if word == "WHEEL" else word for word in command.split()))
-    assert (finished.status, message in finished.err) == (2, True)
+    assert finished.status == 2
+    assert message in finished.err
 
 
 def test_this_machines_gpu_is_not_given_to_the_other_platform(store, tmp_path):
@@ -107,14 +113,14 @@ def test_an_environment_whose_python_cannot_run_here_still_has_its_ort(ortpatch,
         python.chmod(0o755)
     before = installs.contents(site)
     assert ortpatch("hotfix", "--install", "--env", "env", "--json").json["status"] == "repaired"
-    assert (installs.unlisted(site), installs.untrue(site)) == (set(), [])
+    assert installs.unlisted(site) == set()
+    assert installs.untrue(site) == []
     assert ortpatch("hotfix", "--undo", "env", "--json").json["status"] == "restored"
     assert installs.contents(site) == before
 
 
 def test_a_platforms_own_group_takes_the_place_of_the_default(ortpatch, tmp_path, monkeypatch, matrix_file):
-    for version in ("1.28.0", "1.29.0"):
-        wheel_for(tmp_path / "links", HERE, version)
+    wheel_for(tmp_path / "links", HERE, "1.29.0")
     monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "links"))
     matrix_file(f"""
 version: 1
@@ -125,10 +131,11 @@ groups: {{default: [a, b, c], default-{HERE}: [c]}}
     def listed(*flags):
         return [row["build"] for row in ortpatch("matrix", "--list", "--json", *flags).json["include"]]
 
-    assert (listed(), listed("--platform", OTHER)) == (["c"], ["a", "b", "c"])
+    assert listed() == ["c"]
+    assert listed("--platform", OTHER) == ["a", "b", "c"]
     finished = ortpatch("matrix", "--device", "null", "--workload", "vocoder", "--runs", "1", "--json")
     assert {result["build"] for result in finished.json["results"]} == {"c"}
-    assert "It leaves out a, b. There is no wheel of ORT 1.27.0 for Python" in finished.err
+    assert f"the group default-{HERE} takes the place of default. It leaves out a, b." in finished.err
 
 
 @pytest.mark.parametrize("page", [4 << 10, 16 << 10, 64 << 10])
@@ -143,15 +150,17 @@ def test_a_repair_that_needs_smaller_pages_is_refused(ortpatch, tmp_path, monkey
 
     def with_small_pages(*arguments):
         run(*arguments)
-        with elf.opened(output := arguments[-2]) as file:
-            last = max(n for n, one in enumerate(file.iter_segments()) if one["p_type"] == "PT_LOAD")
+        output = arguments[-2]
+        with elf.opened(output) as file:
+            last = max(n for n, segment in enumerate(file.iter_segments()) if segment["p_type"] == "PT_LOAD")
             end = file["e_phoff"] + (last + 1) * file["e_phentsize"]  # p_align is the last field.
         content = output.read_bytes()
         output.write_bytes(content[: end - 8] + struct.pack("<Q", 1024) + content[end:])
 
     monkeypatch.setattr(patchelf, "run", with_small_pages)
     finished = ortpatch("hotfix", toy_ort.wheel(tmp_path))
-    assert (finished.status, "would no longer load where pages are" in finished.err) == (1, True)
+    assert finished.status == 1
+    assert "would no longer load where pages are" in finished.err
 
 
 def test_the_lock_has_every_package_for_both_platforms(monkeypatch):
@@ -164,7 +173,10 @@ def test_the_lock_has_every_package_for_both_platforms(monkeypatch):
         ]
         return {which: dict(pin.split() for pin in cuda.pins(*which)) for which in sets}
 
-    x86, arm = packages("x86_64"), packages("aarch64")
+    x86 = packages("x86_64")
+    arm = packages("aarch64")
     for which, pins in x86.items():
-        assert pins.keys() == arm[which].keys() != set()
-        assert all(pins[name] != arm[which][name] for name in pins)
+        assert pins
+        assert pins.keys() == arm[which].keys()
+        for name in pins:
+            assert pins[name] != arm[which][name]

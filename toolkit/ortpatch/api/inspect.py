@@ -31,7 +31,25 @@ def inspect(
     file: Place | None = None,
     offline: bool = False,
 ) -> Inspection:
-    """Says what a release, a binary or a source tree is. The default is the installed ORT."""
+    """Says what an ORT is, and what a new shape costs it.
+
+    A binary is run on the null device, so no GPU is needed. A source tree is only read.
+
+    :param target: A release number, a wheel, an archive, a folder or a source tree. The default is the
+        installed ORT.
+    :param env: The environment whose installed ORT is meant, in place of `target`.
+    :param expect: What the ORT must be: `clean`, `fast`, `fastest` or `same-bytes`, or several of those.
+    :param python: The Python of a release's wheel, such as `3.12`. The default is this one.
+    :param platform: Its platform, `x86_64` or `aarch64`. The default is this machine's.
+    :param cuda: Its CUDA, 12 or 13.
+    :param file: The matrix file. The default is `./matrix.yaml`, or else the one that ortpatch ships.
+    :param offline: Use only the cache and local files.
+    :returns: What was read and counted, with None for what is unknown. `affected` says whether its
+        convolutions query the device. `exit_status` is 1 if it has `discrepancies`, which are false claims,
+        or if `unmet` says why it is not what was expected.
+    :raises InputError: If an argument, or a file that one names, cannot be used.
+    :raises CheckFailedError: If there is an `expect`, and the environment has no ORT for CUDA.
+    """
     if target:
         refuse_flags(f"{target} is given as the ORT to inspect", {"--env": env})
     else:
@@ -39,15 +57,17 @@ def inspect(
     if target and Path(target, pin.DEPS).is_file():
         refuse_flags("source code is for any platform and CUDA", {"--platform": platform, "--cuda": cuda})
     expected = [expect] if isinstance(expect, str) else expect
-    if expected and not target:  # No other environment's ORT may pass for this one's.
+    if expected and not target:
+        # If the active environment has no ORT, the search would go on to others, and one of those could pass.
         env = env or environments.activated()
     with opened(file, offline) as project:
         if not target:
             return _of_environment(project, Path(env) if env else None, expected)
-        path, label = build_kinds.locate(project, target, None, python, platform, cuda), str(target)
+        path = build_kinds.locate(project, target, python=python, platform=platform, cuda=cuda)
+        label = str(target)
         if (path / pin.DEPS).is_file() or _is_source_archive(path):
-            found = inspect_source(project, origin.locate(project.locations, None, str(path)), label)
-            return expecting.held_to(found, expected)
+            inspection = inspect_source(project, origin.locate(project.locations, None, str(path)), label)
+            return expecting.held_to(inspection, expected)
         if path.is_dir():
             is_env = environments.is_top(path)
             install = installed.in_environment(path, as_run=True) if is_env else installed.at(path)
@@ -71,15 +91,15 @@ def _of_install(project: Project, install: Install, label: str, expected: Sequen
     if not expected:
         return inspect_install(project, install, label)
     behaviour.prepare(project.index, install.binary)
-    found = inspect_install(project, install, label)
-    return expecting.install_held_to(project, install, found, expected)
+    inspection = inspect_install(project, install, label)
+    return expecting.install_held_to(project, install, inspection, expected)
 
 
 def inspect_source(project: Project, source: origin.Origin, label: str) -> Inspection:
     tree = source.tree()
-    version, claimed = pin.frontend_version(tree), pin.claimed_frontend(tree)
-    shipped = [p for p in patchfile.shipped() if p.target == patchfile.ORT]
-    statuses = {p.name: series.classify(tree, origin.version(tree), [p])[1][0].status for p in shipped}
+    version = pin.frontend_version(tree)
+    claimed = pin.claimed_frontend(tree)
+    patches = _shipped_patches_in(tree)
     affected, why = _source_is_affected(project, tree)
     mislabelled = f"The pin's URL says frontend {claimed}, but its SHA-1 is that of {version}."
     return Inspection(
@@ -89,25 +109,38 @@ def inspect_source(project: Project, source: origin.Origin, label: str) -> Inspe
         ort_commit=source.commit,
         cudnn_frontend=version,
         affected=affected,
-        patches=[name for name, status in statuses.items() if status == series.PRESENT],
+        patches=patches,
         discrepancies=[mislabelled] if claimed and claimed != version else [],
         notes=[f"{why}. This was read from the source; nothing was run.", *_about_attention(tree)],
     )
+
+
+def _shipped_patches_in(tree: Tree) -> list[str]:
+    present = []
+    for patch in patchfile.shipped():
+        if patch.target == patchfile.ORT:
+            _, (outcome,) = series.classify(tree, origin.version(tree), [patch])
+            if outcome.status == series.PRESENT:
+                present.append(patch.name)
+    return present
 
 
 def _about_attention(tree: Tree) -> list[str]:
     if tree.read(fix.ATTENTION_FILE) is None:
         return []
     reading = fix.in_tree(tree, [fix.ATTENTION_FILE])
-    cure = f" With a frontend that queries, see the patch {patchfile.ATTENTION_FIX}."
-    return [f"As for attention, {reading.why}." + cure * (not reading.present)]
+    note = f"As for attention, {reading.why}."
+    if not reading.present:
+        note += f" With a frontend that queries, see the patch {patchfile.ATTENTION_FIX}."
+    return [note]
 
 
 def _source_is_affected(project: Project, tree: Tree) -> tuple[bool | None, str]:
     """The answer, and what it was read from."""
     if patchfile.FRONTEND not in pin.read(tree):
         return False, f"{pin.DEPS} pins no cuDNN frontend"
-    reading, version = fix.in_tree(tree), pin.frontend_version(tree)
+    reading = fix.in_tree(tree)
+    version = pin.frontend_version(tree)
     if reading.present:
         return False, f"Each graph of a convolution is given {fix.CALL} as it is made"
     if not version:
@@ -118,7 +151,8 @@ def _source_is_affected(project: Project, tree: Tree) -> tuple[bool | None, str]
         return None, error.cause.rstrip(".")
     if not queries:
         return False, f"The headers of frontend {version} do not query for each convolution"
-    return None if reading.present is None else True, f"Frontend {version} has the fault, and {reading.why}"
+    affected = None if reading.present is None else True
+    return affected, f"Frontend {version} has the fault, and {reading.why}"
 
 
 def _is_source_archive(path: Path) -> bool:

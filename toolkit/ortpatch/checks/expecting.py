@@ -12,33 +12,47 @@ from ortpatch.support.errors import InputError
 Expected = Literal["clean", "fast", "fastest", "same-bytes"]
 
 
-def held_to(found: Inspection, expected: Sequence[Expected], obstacles: Sequence[str] = ()) -> Inspection:
-    unmet = [f"It is not {one}: {why}." for one in dict.fromkeys(expected) if (why := _why_not(found, one))]
-    return found.model_copy(update={"unmet": "\n".join([*unmet, *obstacles]) or None})
+def held_to(
+    inspection: Inspection, expected: Sequence[Expected], obstacles: Sequence[str] = ()
+) -> Inspection:
+    """The inspection with `unmet` filled in: a line for each expectation that fails, then `obstacles`."""
+    unmet = []
+    for expectation in dict.fromkeys(expected):
+        why = _why_not(inspection, expectation)
+        if why:
+            unmet.append(f"It is not {expectation}: {why}.")
+    return inspection.model_copy(update={"unmet": "\n".join([*unmet, *obstacles]) or None})
 
 
 def install_held_to(
-    project: Project, install: Install, found: Inspection, expected: Sequence[Expected]
+    project: Project, install: Install, inspection: Inspection, expected: Sequence[Expected]
 ) -> Inspection:
-    """With whatever would keep a program in its environment from getting what was expected."""
-    unjudged = "It is in no environment, so it is not known whether it will find CUDA and cuDNN."
-    ready = readiness(install)[0] if install.environment else unproved(unjudged)
-    obstacles = list(_of_others(project, install, expected))
+    """As `held_to`, with whatever would keep a program in its environment from getting what was expected."""
+    if install.environment:
+        ready, _ = readiness(install)
+    else:
+        ready = unproved("It is in no environment, so it is not known whether it will find CUDA and cuDNN.")
+    obstacles = list(_of_other_installs(project, install, expected))
     if ready.ok is False:
         why = f"{ready.detail} Run: {ready.command}" if ready.command else ready.detail
-        return held_to(found, expected, [why, *obstacles])
-    return held_to(found.model_copy(update={"notes": [*found.notes, ready.detail]}), expected, obstacles)
+        return held_to(inspection, expected, [why, *obstacles])
+    with_note = inspection.model_copy(update={"notes": [*inspection.notes, ready.detail]})
+    return held_to(with_note, expected, obstacles)
 
 
-def _of_others(project: Project, install: Install, expected: Sequence[Expected]) -> Iterator[str]:
-    """A bundle for the CPU serves its own package alone, but any program may import `onnxruntime`."""
-    for other in (other for other in install.others if other.has_cuda or not other.bundler):
+def _of_other_installs(project: Project, install: Install, expected: Sequence[Expected]) -> Iterator[str]:
+    """A program may load another ORT of the same environment, so each must meet the expectation too."""
+    for other in install.others:
+        # A bundled ORT for the CPU serves only the package that brought it. An `onnxruntime` for the CPU
+        # still counts, as any program may import that.
+        if other.bundler and not other.has_cuda:
+            continue
         try:
-            found = held_to(inspect_binary(project, other.binary, ""), expected)
+            inspection = held_to(inspect_binary(project, other.binary, ""), expected)
         except InputError as error:
             why = error.cause
         else:
-            why = " ".join([*found.discrepancies, found.unmet or ""]).strip()
+            why = " ".join([*inspection.discrepancies, inspection.unmet or ""]).strip()
         if why:
             yield (
                 f"{other.in_words()}, and a program may get that one. {why} "
@@ -46,20 +60,20 @@ def _of_others(project: Project, install: Install, expected: Sequence[Expected])
             )
 
 
-def _why_not(found: Inspection, expected: Expected) -> str | None:
+def _why_not(inspection: Inspection, expected: Expected) -> str | None:
     """Each of clean, fast and fastest includes those before it."""
-    if found.queries is None:
+    if inspection.queries is None:
         return "it could not be run"
-    if found.fault:
-        return found.fault
+    if inspection.fault:
+        return inspection.fault
     if expected == "same-bytes":
-        return "--fastest rounds differently" if found.in_force == "fastest" else None
-    if found.queries:
+        return "--fastest rounds differently" if inspection.in_force == "fastest" else None
+    if inspection.queries:
         return "its convolutions query the device on each new shape"
     if expected == "clean":
         return None
-    if not found.shares_plans:
+    if not inspection.shares_plans:
         return "it builds a plan for every convolution on each new shape"
-    if expected == "fastest" and found.hotfix != "fastest":
+    if expected == "fastest" and inspection.hotfix != "fastest":
         return "it is only fast"
-    return found.lowered if found.in_force != expected else None
+    return inspection.lowered if inspection.in_force != expected else None

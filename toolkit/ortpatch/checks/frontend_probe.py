@@ -50,7 +50,8 @@ def screen(device: Device, frontend: Tree, version: str, patches: Sequence[str])
     key = platforms.this().keyed(key_of("probe", inputs, os.environ.get("CXX")))
     probe = index.store.file("native", key, fill)
     reply = launch.run_probe(device, probe, major, GRAPHS)
-    if error := reply.readings[0].error:
+    error = reply.readings[0].error
+    if error:
         raise OrtpatchError(f"Frontend {version} could not build a graph: {error}")
     if not reply.live or not all(run.plans for readings in reply.readings for run in readings.runs):
         raise NotObservableError(f"The counter did not see frontend {version} reach CUDA and cuDNN.")
@@ -67,15 +68,18 @@ def screen(device: Device, frontend: Tree, version: str, patches: Sequence[str])
 
 
 def compile_probe(source: Path, includes: Sequence[Path], output: Path) -> None:
-    # Unoptimised and without JSON it compiles several times sooner; a graph's time is spent inside cuDNN.
+    # Unoptimised and without JSON, it compiles several times faster. That does not skew the times, since
+    # a graph spends its time inside cuDNN.
     flags = ["-std=c++17", "-O0", "-w", "-s", "-shared", "-fPIC", "-fvisibility=hidden"]
     flags += ["-DCUDNN_FRONTEND_SKIP_JSON_LIB", *(f"-I{folder}" for folder in includes)]
-    flags += [word for header in ("cstdint", "cuda_runtime.h", "nvrtc.h") for word in ("-include", header)]
+    for header in ("cstdint", "cuda_runtime.h", "nvrtc.h"):
+        flags += ["-include", header]
     finished = process.run([*compilers.cxx(), *flags, source, "-o", output])
     if finished.returncode:
         errors = [line for line in finished.stdout.splitlines() if "error" in line][:3]
+        output_shown = process.tail("\n".join(errors) or finished.stdout)
         raise OrtpatchError(
-            f"The headers do not compile.\n{process.tail(chr(10).join(errors) or finished.stdout)}",
+            f"The headers do not compile.\n{output_shown}",
             "Check the patches, or choose another frontend version.",
         )
 
@@ -83,13 +87,13 @@ def compile_probe(source: Path, includes: Sequence[Path], output: Path) -> None:
 def cuda_headers(index: Index) -> tuple[list[Path], int]:
     """Include folders for CUDA and cuDNN, the host's if it has them all, and their CUDA major version."""
     prefixes = cuda.host_prefixes()
-    found = {header: cuda.find(header, prefixes) for header in _HEADERS}
-    if runtime := found["cuda_runtime.h"]:
-        version = re.search(
-            r"define CUDART_VERSION\s+(1[23])\d{3}", runtime.with_name("cuda_runtime_api.h").read_text()
-        )
-        if version and all(found.values()):
-            includes = [Path(str(path).removesuffix(header)) for header, path in found.items()]
+    paths = {header: cuda.find(header, prefixes) for header in _HEADERS}
+    runtime = paths["cuda_runtime.h"]
+    if runtime:
+        api = runtime.with_name("cuda_runtime_api.h").read_text()
+        version = re.search(r"define CUDART_VERSION\s+(1[23])\d{3}", api)
+        if version and all(paths.values()):
+            includes = [Path(str(path).removesuffix(header)) for header, path in paths.items()]
             return list(dict.fromkeys(includes)), int(version[1])
     packages = cuda.locked(index, 13, "headers", _drop_libraries)
     return [packages / "cu13" / "include", packages / "cudnn" / "include"], 13

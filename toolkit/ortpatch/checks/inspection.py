@@ -22,7 +22,7 @@ from ortpatch.support.records import Record
 
 
 class Inspection(Record):
-    """None means unknown."""
+    """What `inspect` returns. A field is None where the answer is unknown."""
 
     target: str
     kind: str
@@ -43,7 +43,7 @@ class Inspection(Record):
     plans: int | None = None
     shape_changes: int | None = None
     convolutions: int | None = None
-    attention: Counts | None = None  # Of the built-in workload of that name, over as many new lengths.
+    attention: Counts | None = None  # Of the built-in workload `attention`, over `shape_changes` lengths.
     provenance: Provenance | None = None
     discrepancies: list[str] = []
     notes: list[str] = []
@@ -59,11 +59,13 @@ class Inspection(Record):
 
     @property
     def is_mended_by_install(self) -> bool:
+        """Whether it has a repair that is outdated or damaged, which `hotfix --install` would replace."""
         was_repaired = self.hotfix or (self.provenance and self.provenance.library)
         return self.outdated or bool(was_repaired and self.discrepancies)
 
     @property
     def lowered(self) -> str | None:
+        """How ORTPATCH_SPEED weakens the repair here, in words, if it does."""
         if self.in_force == self.hotfix:
             return None
         does = "lowers the repair to fast" if self.in_force == "fast" else "turns the speed repair off"
@@ -73,20 +75,23 @@ class Inspection(Record):
 def inspect_install(project: Project, install: Install, label: str = "") -> Inspection:
     ort = install.binary
     with install.naming_undo():
-        found = inspect_binary(project, ort, label or str(install.folder))
-    notes = [f"{other.in_words()}." for other in [install] * bool(install.bundler) + install.others]
-    if found.is_mended_by_install:
-        notes.append(f"To put a new repair in its place, run: {install.how_to_repair(found.hotfix)}")
-    return found.model_copy(update={"notes": found.notes + notes})
+        inspection = inspect_binary(project, ort, label or str(install.folder))
+    notes = [f"{install.in_words()}."] if install.bundler else []
+    notes += [f"{other.in_words()}." for other in install.others]
+    if inspection.is_mended_by_install:
+        notes.append(f"To put a new repair in its place, run: {install.how_to_repair(inspection.hotfix)}")
+    return inspection.model_copy(update={"notes": inspection.notes + notes})
 
 
 def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
-    claims, notes = provenance.read(binary), []
-    counts = version = None
+    claims = provenance.read(binary)
+    notes = []
+    counts = None
+    frontend_version = None
     has_failed = False
     try:
         counts = behaviour.behaviour(project.index, binary)
-        version = behaviour.frontend_version(project.index, binary)
+        frontend_version = behaviour.frontend_version(project.index, binary)
     except InputError:
         raise
     except OrtpatchError as error:
@@ -102,16 +107,18 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
             "Build it again, or run `patchelf --clear-execstack` on that file."
         )
     patches = [patch.name for patch in claims.patches] if claims else []
-    level, in_force = binary.repair, _in_force(binary)
-    patches += [hotfix_name(level)] if level and hotfix_name(level) not in patches else []
+    level = binary.repair
+    in_force = _in_force(binary)
+    if level and hotfix_name(level) not in patches:
+        patches.append(hotfix_name(level))
     if level and not claims:
         notes.append("Its provenance is gone, so the hash of its repair's library could not be checked.")
-    found = Inspection(
+    inspection = Inspection(
         target=label,
         kind="binary",
         ort_version=binaries.ort_version(binary),
         ort_commit=binaries.ort_commit(binary) or (claims.ort_commit if claims else None),
-        cudnn_frontend=version,
+        cudnn_frontend=frontend_version,
         platform=binary.platform.name,
         cuda_major=binary.cuda_major,
         query_cost=query_cost.in_words(binary.cuda_major),
@@ -126,16 +133,17 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
         notes=notes,
         **(dict(counts) if counts else {}),
     )
-    wrong = _discrepancies(binary, found, claims, counts) if claims else []
-    if damage := condition.damage(binary, claims):
+    wrong = _discrepancies(binary, inspection, claims, counts) if claims else []
+    damage = condition.damage(binary, claims)
+    if damage:
         wrong.append(f"{damage} Repair it again.")
     elif has_failed and (level or claims):
         wrong.append("It ran when ortpatch made it, but it does not run here. The notes say why.")
-    return found.model_copy(update={"discrepancies": wrong})
+    return inspection.model_copy(update={"discrepancies": wrong})
 
 
 def _in_force(binary: Binary) -> Level | None:
-    """As `shipped/settings.c` reads the variable."""
+    """The level that ORTPATCH_SPEED leaves. This must read the variable as `shipped/settings.c` does."""
     setting = os.environ.get(SPEED_VARIABLE, "").lower()
     if not binary.speed or setting in ("", "fastest"):
         return binary.repair
@@ -143,23 +151,26 @@ def _in_force(binary: Binary) -> Level | None:
 
 
 def _discrepancies(
-    binary: Binary, found: Inspection, claims: Provenance, counts: Behaviour | None
+    binary: Binary, inspection: Inspection, claims: Provenance, counts: Behaviour | None
 ) -> list[str]:
     wrong = []
     if claims.provider_sha256 != binary.provider_sha256:
         wrong.append("The provider is not the one that its provenance describes: their hashes differ.")
     for field in ("ort_version", "cudnn_frontend"):
-        claimed, actual = getattr(claims, field), getattr(found, field)
+        claimed = getattr(claims, field)
+        actual = getattr(inspection, field)
         if claimed and actual and claimed != actual:
             wrong.append(f"It claims {field} {claimed}, but has {actual}.")
-    if missing := sorted(set(claims.architectures) - set(found.architectures)):
+    missing = sorted(set(claims.architectures) - set(inspection.architectures))
+    if missing:
         wrong.append(f"It claims sm_{missing[0]}, but has no code for it.")
     if not counts:
         return wrong
-    # Only a patch that adds set_sm_version can be unknown, and these counts settle it.
+    # A patch's status is "unknown" only if it adds set_sm_version and the source could not show whether that
+    # cures the queries. So it claims what the shipped fix claims, and the counts test that.
     cures = {FIX, *(patch.name for patch in claims.patches if patch.status == series.UNKNOWN)}
     repairs = {hotfix_name(level): repair for level, repair in REPAIRS.items()}
-    for name in found.patches:
+    for name in inspection.patches:
         if name in repairs and repairs[name].needed(counts):
             did = (
                 f"made {counts.all_queries} queries" if counts.all_queries else f"built {counts.plans} plans"

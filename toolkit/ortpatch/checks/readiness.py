@@ -22,7 +22,11 @@ Libraries = dict[str, Path]  # An environment's own CUDA and cuDNN, by soname.
 
 
 def readiness(install: Install) -> tuple[Check, Libraries]:
-    """The check is unproved where that cannot be known, as on a machine that only builds images."""
+    """Whether its libraries load and suit the GPU, and which files they are. Nothing is run.
+
+    Missing libraries fail the check only beside a GPU. A machine that only builds images need not have
+    them, so there it is unproved.
+    """
     ort = install.binary
     if ort.cuda_major is None or ort.cuda_major not in cuda.MAJORS:
         return unproved("It links no shared CUDA 12 or 13 runtime, so its libraries were not looked for."), {}
@@ -33,7 +37,10 @@ def readiness(install: Install) -> tuple[Check, Libraries]:
 
 
 def on_this_gpu(index: Index, install: Install) -> tuple[Check, Device | None]:
-    """Libraries that load may still not work together. With the GPU on those libraries, if a run succeeds."""
+    """`readiness`, and then a real run, since libraries that load may still not work together.
+
+    If the run succeeds, this also returns the GPU, as a device that uses the environment's own libraries.
+    """
     ready, libraries = readiness(install)
     if not (ready.ok and machine.gpu()):
         return ready, None
@@ -54,50 +61,56 @@ def _failed(detail: str, command: str = "") -> Check:
 
 
 def _judge(install: Install, major: int, loaded: loading.Loading) -> Check:
-    gpu, provider = machine.gpu(), install.binary.provider
+    gpu = machine.gpu()
+    provider = install.binary.provider
     lacks = [f"It cannot find {', '.join(loaded.missing)}."] if loaded.missing else []
     if loaded.other_cuda:
-        said = f"It needs CUDA {major}, and this environment has CUDA {loaded.other_cuda}."
+        detail = f"It needs CUDA {major}, and this environment has CUDA {loaded.other_cuda}."
         command = _ort_for(install, loaded.other_cuda) or _libraries_for(install, major)
-        return _failed(f"{said} {lacks[0]} So it runs on the CPU.", command)
+        return _failed(f"{detail} {lacks[0]} So it runs on the CPU.", command)
     if loaded.missing or loaded.broken:
-        said = " ".join([f"It needs CUDA {major} and cuDNN.", *lacks, *(f"{why}." for why in loaded.broken)])
+        detail = " ".join(
+            [f"It needs CUDA {major} and cuDNN.", *lacks, *(f"{why}." for why in loaded.broken)]
+        )
         if not gpu:
-            return unproved(f"{said} It needs them wherever it is to use a GPU.")
+            return unproved(f"{detail} It needs them wherever it is to use a GPU.")
         flags = ["--force-reinstall"] if loaded.broken else []
-        return _failed(f"{said} So it runs on the CPU.", _libraries_for(install, major, *flags))
+        return _failed(f"{detail} So it runs on the CPU.", _libraries_for(install, major, *flags))
     if gpu and gpu.newest_cuda < major:
-        said = f"It needs CUDA {major}, and driver {gpu.driver} runs only CUDA {gpu.newest_cuda}."
+        detail = f"It needs CUDA {major}, and driver {gpu.driver} runs only CUDA {gpu.newest_cuda}."
         return _failed(
-            f"{said} Upgrade the driver, or take an ORT for that.", _ort_for(install, gpu.newest_cuda)
+            f"{detail} Upgrade the driver, or take an ORT for that.", _ort_for(install, gpu.newest_cuda)
         )
     if gpu and binary.lacks_code_for(provider, gpu.arch):
         built = ", ".join(f"sm_{arch}" for arch in binary.architectures(provider))
-        said = f"It has no code for this GPU, sm_{gpu.arch}, but only for {built}."
-        return _failed(said, f"ortpatch build --arch {gpu.arch}")
-    said = f"CUDA {major} and cuDNN load in this environment."
+        detail = f"It has no code for this GPU, sm_{gpu.arch}, but only for {built}."
+        return _failed(detail, f"ortpatch build --arch {gpu.arch}")
+    detail = f"CUDA {major} and cuDNN load in this environment."
     if loaded.is_from_pip:
-        said += f" {_PRELOAD}"
+        detail += f" {_PRELOAD}"
     if gpu:
-        said += " It has code for this GPU."
-    return Check(name=_NAME, status="pass", detail=said)
+        detail += " It has code for this GPU."
+    return Check(name=_NAME, status="pass", detail=detail)
 
 
-def _ort_for(found: Install, major: int) -> str:
-    if not found.environment or not found.is_imported:
+def _ort_for(install: Install, major: int) -> str:
+    """The command that installs an ORT for this CUDA in its place, or "" if we know of none."""
+    if not install.environment or not install.is_imported:
         return ""
-    if found.is_from_conda:
-        return typed(["conda", "install", "-p", found.environment.prefix, f"onnxruntime=*=*cuda{major}*"])
-    return environments.pip(found.environment, "install", binary.PROJECT + binary.ON_PYPI[major])
+    if install.is_from_conda:
+        return typed(["conda", "install", "-p", install.environment.prefix, f"onnxruntime=*=*cuda{major}*"])
+    return environments.pip(install.environment, "install", binary.PROJECT + binary.ON_PYPI[major])
 
 
-def _libraries_for(found: Install, major: int, *flags: str) -> str:
-    if not found.environment:
+def _libraries_for(install: Install, major: int, *flags: str) -> str:
+    """The command that installs this CUDA and cuDNN beside it, or "" if we know of none."""
+    if not install.environment:
         return ""
-    if found.is_from_conda:
+    if install.is_from_conda:
         packages = ["cuda-libraries", "cudnn", f"cuda-version={major}"]
-        return typed(["conda", "install", "-p", found.environment.prefix, *flags, *packages])
-    pins = (pin.partition("==") for pin in cuda.pins(major, "runtime"))
-    return environments.pip(
-        found.environment, "install", *flags, *(f"{p}=={v.partition('.')[0]}.*" for p, _, v in pins)
-    )
+        return typed(["conda", "install", "-p", install.environment.prefix, *flags, *packages])
+    requirements = []
+    for pin in cuda.pins(major, "runtime"):
+        package, _, version = pin.partition("==")
+        requirements.append(f"{package}=={version.partition('.')[0]}.*")  # Any of the same major version.
+    return environments.pip(install.environment, "install", *flags, *requirements)

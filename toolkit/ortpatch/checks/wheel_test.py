@@ -20,22 +20,24 @@ _TIMEOUT_SECONDS = 600
 
 def prove(project: Project, wheel: Path, python: str, scratch: Path) -> None:
     unpacked = binary.open_binary(project.store, wheel)
-    if libraries := binary.with_executable_stack(unpacked):
+    libraries = binary.with_executable_stack(unpacked)
+    if libraries:
         raise CheckFailedError(
             f"The wheel was built, but {libraries[0]} asks for an executable stack, "
             "so it would not load with glibc 2.41 or later.",
             "Remove `-z execstack`, and any linker flags for CMake, from your patches and matrix file.",
         )
     with progress.step("Running the wheel on the null device"):
-        found = inspect_binary(project, unpacked, wheel.name)
-    if found.queries is None:
+        inspection = inspect_binary(project, unpacked, wheel.name)
+    if inspection.queries is None:
         raise OrtpatchError(
-            "\n".join(["The wheel was built, but does not run.", *found.notes]),
+            "\n".join(["The wheel was built, but does not run.", *inspection.notes]),
             "Try another --frontend, or fewer patches.",
         )
-    if found.discrepancies:
-        raise CheckFailedError("\n".join(["The wheel is not what was asked for.", *found.discrepancies]))
-    if interpreter := machine.interpreter(python):
+    if inspection.discrepancies:
+        raise CheckFailedError("\n".join(["The wheel is not what was asked for.", *inspection.discrepancies]))
+    interpreter = machine.interpreter(python)
+    if interpreter:
         with progress.step("Installing the wheel with pip, and running it as its user will"):
             run_as_user(project.index, unpacked, interpreter, scratch)
     else:
@@ -43,22 +45,28 @@ def prove(project: Project, wheel: Path, python: str, scratch: Path) -> None:
 
 
 def run_as_user(index: Index, unpacked: Binary, python: Path, scratch: Path) -> None:
-    """The null device's libraries stand
-    where NVIDIA's wheels put the real ones."""
+    """Installs the wheel in a new environment, and runs one convolution there with nothing of ours loaded.
+
+    The null libraries are put where NVIDIA's wheels put the real ones, so that ORT must find them as it
+    would for a user.
+    """
     assert unpacked.cuda_major
     wheel = unpacked.source
-    stand_ins = list(devices.null_libraries(index, unpacked.provider, unpacked.cuda_major).iterdir())
+    null_libraries = list(devices.null_libraries(index, unpacked.provider, unpacked.cuda_major).iterdir())
     python = index.new_environment(
         python, scratch / "venv", binary.requirements(unpacked), wheel.name, [wheel]
     )
     (site,) = scratch.glob("venv/lib/python*/site-packages")
-    for library in stand_ins:
+    for library in null_libraries:
         folder = cuda.pip_folder(library.name, unpacked.cuda_major)
         copy_file(library, (site / folder if folder else scratch / "driver") / library.name)
     model = behaviour.one_convolution(index.store).model
-    names = [library.name for library in stand_ins]
+    names = [library.name for library in null_libraries]
     finished = process.run(
-        [python, "-I", _SCRIPT, model, *names], cwd=scratch, env=_bare(names), timeout=_TIMEOUT_SECONDS
+        [python, "-I", _SCRIPT, model, *names],
+        cwd=scratch,
+        env=_bare_environment(names),
+        timeout=_TIMEOUT_SECONDS,
     )
     if finished.returncode:
         raise OrtpatchError(
@@ -68,8 +76,14 @@ def run_as_user(index: Index, unpacked: Binary, python: Path, scratch: Path) -> 
         )
 
 
-def _bare(libraries: list[str]) -> process.Environment:
-    """Of this environment only the library folders stay, which Python itself may need, less CUDA's."""
-    kept = [str(f) for f in cuda.loader_folders() if not any((f / name).exists() for name in libraries)]
-    path = ":".join(["driver", *kept])
+def _bare_environment(libraries: list[str]) -> process.Environment:
+    """An environment with all of the caller's variables unset, so that none can help the wheel find CUDA.
+
+    Python itself may need LD_LIBRARY_PATH, so its folders stay, but for those that hold one of `libraries`.
+    """
+    folders = ["driver"]
+    for folder in cuda.loader_folders():
+        if not any((folder / name).exists() for name in libraries):
+            folders.append(str(folder))
+    path = ":".join(folders)
     return {**dict.fromkeys(os.environ), "LD_LIBRARY_PATH": path, "ORT_DISABLE_TELEMETRY": "1"}

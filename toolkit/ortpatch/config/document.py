@@ -31,6 +31,7 @@ class Document:
         self.data = self._convert(roots[0], ())
 
     def complain(self, place: Place, text: str) -> None:
+        """Notes a problem at this place's line. A missing key has none, so its parent's is taken."""
         while place and place not in self._lines:
             place = place[:-1]
         self.problems.append((self._lines.get(place, 1), text))
@@ -58,8 +59,8 @@ class Document:
         return None if node.tag.endswith(":null") else node.value.strip()
 
     def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> dict[str, object]:
-        merged: dict[str, object] = {}
-        own: dict[str, object] = {}
+        merged: dict[str, object] = {}  # By YAML's `<<`. A key that is written out overrides these.
+        written: dict[str, object] = {}
         for key, value in node.value:
             line = key.start_mark.line + 1
             if key.tag.endswith(":merge"):
@@ -70,25 +71,28 @@ class Document:
                     merged = inherited | merged
             elif not isinstance(key, yaml.ScalarNode):
                 self.problems.append((line, "a key must be plain text"))
-            elif (name := key.value.strip()) in own:
-                self.problems.append(
-                    (line, f"{name!r} is repeated; it is on line {self._lines[*place, name]} too")
-                )
             else:
-                self._lines[*place, name] = line
-                own[name] = self._convert(value, (*place, name), depth)
-        return merged | own
+                name = key.value.strip()
+                if name in written:
+                    first_line = self._lines[*place, name]
+                    self.problems.append((line, f"{name!r} is repeated; it is on line {first_line} too"))
+                else:
+                    self._lines[*place, name] = line
+                    written[name] = self._convert(value, (*place, name), depth)
+        return merged | written
 
 
 def top_keys(path: Path) -> set[str]:
-    """Of any YAML file, whichever tool it is for."""
+    """The top-level keys of any YAML file, even one that is no matrix file of ours."""
     mappings = (root.value for root in _roots(path) if isinstance(root, yaml.MappingNode))
     return {str(key.value).strip() for mapping in mappings for key, _ in mapping}
 
 
 class _Decoder(yaml.reader.Reader):
+    """PyYAML's reader, used only to decode UTF-8 or UTF-16."""
+
     def check_printable(self, data: str) -> None:
-        """The loader does that, once the text is tidied."""
+        """This would refuse the Ctrl-Z that `_roots` is about to strip. The loader checks the text later."""
 
 
 def _roots(path: Path) -> list[yaml.Node]:
@@ -96,10 +100,12 @@ def _roots(path: Path) -> list[yaml.Node]:
         raise InputError(f"There is no matrix file at {path}.", "Correct --file, or leave it out.")
     if path.stat().st_size > MAX_BYTES:
         raise _error(path, 1, f"the file is larger than the limit of {MAX_BYTES >> 10} KB", "Split it.")
-    raw, text = path.read_bytes(), ""
+    raw = path.read_bytes()
+    text = ""
     try:
         text = _Decoder(raw).buffer.removesuffix("\0").lstrip("\ufeff")  # The reader adds that NUL.
-        text = text.replace("\u00a0", " ").rstrip("\x1a")  # Pasted from a page; ended by an old editor.
+        # Text pasted from a web page has no-break spaces, and some old editors end a file with Ctrl-Z.
+        text = text.replace("\u00a0", " ").rstrip("\x1a")
         return list(yaml.compose_all(text, yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -108,6 +114,7 @@ def _roots(path: Path) -> list[yaml.Node]:
         cause = " ".join(filter(None, (error.context, error.problem)))
         raise _error(path, line, cause, "Check the indentation, quotes and brackets.") from None
     except yaml.reader.ReaderError as error:
+        # If decoding failed there is no text, and the position counts bytes.
         line = 1 + (text.count("\n", 0, error.position) if text else raw.count(b"\n", 0, error.position))
         raise _error(path, line, f"this is not plain text ({error.reason})", "Save it as UTF-8.") from None
     except (RecursionError, ValueError, OverflowError):

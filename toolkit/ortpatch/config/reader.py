@@ -36,9 +36,10 @@ def from_options(kind: type[S], **options: object) -> S:
     try:
         return kind.model_validate(given)
     except ValidationError as invalid:
-        lines = [
-            ": ".join([*map(str, error["loc"][:1]), _explain(kind, error)]) for error in invalid.errors()
-        ]
+        lines = []
+        for error in invalid.errors():
+            why = _explain(kind, error)
+            lines.append(f"{error['loc'][0]}: {why}" if error["loc"] else why)
         raise InputError("\n".join(lines)) from None
 
 
@@ -53,11 +54,16 @@ def _without_blanks(value: Any, place: tuple[str, ...] = ()) -> Any:
 
 
 def _check_names(document: Document, data: dict[str, Any]) -> None:
-    """Works on the raw data, so that these errors come with the others."""
+    """Groups and baselines must name builds.
+
+    pydantic skips a model's own validators once a field has failed, so this works on the raw data. Then the
+    user sees these errors together with the others.
+    """
     sections: dict[str, dict[str, Any]] = {
         key: value for key, value in data.items() if isinstance(value, dict)
     }
-    builds, groups = sections.get("builds", {}), sections.get("groups", {})
+    builds = sections.get("builds", {})
+    groups = sections.get("groups", {})
     for group, members in groups.items():
         if members == []:
             document.complain(("groups", group), f"the group {group!r} is empty")
@@ -67,22 +73,23 @@ def _check_names(document: Document, data: dict[str, Any]) -> None:
                     ("groups", group, number),
                     f"the group {group!r} names no build {name!r}. {suggest(name, builds)}",
                 )
-    baselines = {
-        n: b["baseline"]
-        for n, b in builds.items()
-        if isinstance(b, dict) and isinstance(b.get("baseline"), str)
-    }
+    baselines = {}
+    for name, build in builds.items():
+        if isinstance(build, dict) and isinstance(build.get("baseline"), str):
+            baselines[name] = build["baseline"]
     for name, baseline in baselines.items():
         place = ("builds", name, "baseline")
         if baseline not in builds:
             document.complain(place, f"the baseline {baseline!r} is not a build. {suggest(baseline, builds)}")
-        elif cycle := _cycle(name, baselines):
+            continue
+        cycle = _cycle(name, baselines)
+        if cycle:
             document.complain(place, f"baselines form a cycle: {' -> '.join(cycle)}")
 
 
 def _cycle(start: str, baselines: Mapping[str, str]) -> list[str] | None:
-    """Reported once, at its alphabetically first member."""
-    chain = {start: None}
+    """The cycle through `start`, if that is its alphabetically first member. So each is reported once."""
+    chain = {start: None}  # An ordered set.
     name = baselines[start]
     while name in baselines and name not in chain and name > start:
         chain[name] = None
@@ -91,23 +98,24 @@ def _cycle(start: str, baselines: Mapping[str, str]) -> list[str] | None:
 
 
 def _explain(kind: type[BaseModel], error: ErrorDetails) -> str:
-    given = error["input"]
+    value = error["input"]
     if error["type"] == "extra_forbidden":
         return f"unknown key. {suggest(str(error['loc'][-1]), _keys_at(kind, error['loc'][:-1]))}"
     if error["type"] == "literal_error" and error["loc"] == ("version",):
-        return f"this ortpatch reads version 1, not {given}; upgrade it"
+        return f"this ortpatch reads version 1, not {value}; upgrade it"
     if error["type"] == "literal_error":
         choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-        return f"{str(given)[:70]!r} is not allowed. {suggest(str(given), choices)}"
+        return f"{str(value)[:70]!r} is not allowed. {suggest(str(value), choices)}"
     if error["type"] in ("model_type", "dict_type"):
         return "should be a mapping, like {key: value}"
     return error["msg"].removeprefix("Value error, ")
 
 
 def _keys_at(kind: type[BaseModel], place: tuple[str | int, ...]) -> list[str]:
+    """The keys that are allowed at this place in the file."""
     in_container = False
     for part in place:
-        if in_container:
+        if in_container:  # This part is an entry's name or a list's index, and no field.
             in_container = False
             continue
         annotation = kind.model_fields[str(part)].annotation
@@ -119,4 +127,8 @@ def _keys_at(kind: type[BaseModel], place: tuple[str | int, ...]) -> list[str]:
 def _model_in(annotation: Any) -> type[BaseModel] | None:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return annotation
-    return next(filter(None, map(_model_in, typing.get_args(annotation))), None)
+    for argument in typing.get_args(annotation):
+        model = _model_in(argument)
+        if model:
+            return model
+    return None

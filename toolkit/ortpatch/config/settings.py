@@ -56,6 +56,7 @@ def _path(path: Path, info: ValidationInfo) -> Path:
 
 
 def _option(text: str) -> str:
+    """A provider option's value as ORT wants it: a search in capitals, and a boolean as 0 or 1."""
     text = text.strip()
     if text.upper() in ("HEURISTIC", "EXHAUSTIVE", "DEFAULT"):
         return text.upper()
@@ -63,7 +64,8 @@ def _option(text: str) -> str:
 
 
 def _hotfix(value: object) -> bool | str:
-    if (word := str(value).strip().lower()) in get_args(Speed):
+    word = str(value).strip().lower()
+    if word in get_args(Speed):
         return word
     try:
         return TypeAdapter(bool).validate_python(word)
@@ -71,10 +73,16 @@ def _hotfix(value: object) -> bool | str:
         raise ValueError(f"{str(value)[:70]!r} is not allowed. Use true, false, fast or fastest") from None
 
 
+def _joined(value: object) -> object:
+    return " ".join(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
 _LOWER = _from_text(lambda text: text.strip().lower())
-Many = Annotated[
-    list[T], BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
-]
+Many = Annotated[list[T], BeforeValidator(_as_list)]
 Name = Annotated[str, AfterValidator(_name)]
 Version = Annotated[str, _from_text(spelling.version)]
 Ref = Annotated[str, _from_text(spelling.ref)]
@@ -96,7 +104,7 @@ class Tags(Settings):
 
     python: Python = platforms.THIS_PYTHON
     platform: Platform = Field(default_factory=lambda: platforms.this().name)
-    cuda: Cuda | None = None  # No index knows of this one.
+    cuda: Cuda | None = None  # A wheel's name has no tag for this, so an index cannot choose by it.
 
     def __str__(self) -> str:
         return f"Python {self.python} on {self.platform}"
@@ -133,15 +141,19 @@ class BuildSettings(Settings):
 
     @property
     def is_for_its_python(self) -> bool:
-        """`python` chooses a release or a compile. A file is what it is."""
-        return not (self.wheel and self.python) or self.python in spelling.pythons_of(self.wheel.name)
+        """A release or a compile is chosen by `python`. A local file fits it only if its name says so."""
+        if not (self.wheel and self.python):
+            return True
+        return self.python in spelling.pythons_of(self.wheel.name)
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
-        if sum(map(bool, (self.release, self.wheel, self.compiled))) != 1:
+        kinds = [kind for kind in (self.release, self.wheel, self.compiled) if kind]
+        if len(kinds) != 1:
             raise ValueError("a build needs exactly one of release, wheel, or ref and/or source")
         unused = [name for name in ("patches", "frontend", "graft", "arch") if getattr(self, name)]
-        unused += ["profile"] * (self.profile != "full")
+        if self.profile != "full":
+            unused.append("profile")
         if unused and not self.compiled:
             raise ValueError(f"{unused[0]} needs a compile; give ref or source, or use hotfix: true")
         if self.wheel and self.index:
@@ -153,9 +165,7 @@ class WorkloadSettings(Settings):
     builtin: str | None = Field(None, description="A built-in model, if not the one of this name.")
     model: LocalPath | None = None
     recording: LocalPath | None = Field(None, description="A folder that `ortpatch record` wrote.")
-    shape: Annotated[
-        str, BeforeValidator(lambda v: " ".join(map(str, v)) if isinstance(v, list | tuple) else v)
-    ] = ""
+    shape: Annotated[str, BeforeValidator(_joined)] = ""
     inputs: Many[LocalPath] = Field([], description="Recorded inputs: one .npz file for each run.")
     patterns: Many[Annotated[Pattern, _LOWER]] = Field(list(PATTERNS), min_length=1)
     runs: int = Field(20, ge=1, le=100_000)
@@ -168,14 +178,11 @@ class WorkloadSettings(Settings):
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
         others = [name for name in ("builtin", "model", "shape", "inputs") if getattr(self, name)]
-        others += ["patterns"] * (self.patterns != list(PATTERNS))
+        if self.patterns != list(PATTERNS):
+            others.append("patterns")
         if self.recording and others:
             raise ValueError(f"a recording has its own models and shapes; remove {others[0]}")
         return self
-
-
-class WorkloadWithShapeFlag(WorkloadSettings):
-    """Its `shape` is the caller's, so all of it must act."""
 
 
 class ToolchainSettings(Settings):
@@ -230,13 +237,15 @@ class DependencySettings(Settings):
             raise ValueError("a prefix is used as it is, and cannot be patched; supply the source")
         if self.folder and self.archives:
             raise ValueError("give folder or archives, not both")
-        if self.archive and (other := self.model_dump(exclude={"archive"}, exclude_defaults=True)):
-            raise ValueError(f"CMake takes an archive as it is; remove {min(other)}, or use archives")
+        others = self.model_dump(exclude={"archive"}, exclude_defaults=True)
+        if self.archive and others:
+            raise ValueError(f"CMake takes an archive as it is; remove {min(others)}, or use archives")
         return self
 
     @model_validator(mode="before")
     @classmethod
     def _from_path(cls, value: Any, info: ValidationInfo) -> Any:
+        """A bare path is short for `archive` if it is a file, and otherwise for `folder`."""
         if not isinstance(value, str):
             return value
         return {"archive" if os.path.isfile(_path(Path(value), info)) else "folder": value}  # noqa: PTH113

@@ -37,7 +37,7 @@ def arch(text: str) -> int:
 
 
 def cuda(text: object) -> int:
-    """`12`, `12.x`, `cu12` and `CUDA 12` are 12. A minor version would promise what is not chosen."""
+    """`12`, `12.x`, `cu12` and `CUDA 12` are 12. `12.4` is refused, as only the major version is chosen."""
     match = re.fullmatch(r"(?:cuda|cu)?[ _-]?(1[23])(\.x)?", str(text).strip().lower())
     if not match:
         raise ValueError(f"{str(text)[:70]!r} is not a CUDA that can be chosen; write 12 or 13")
@@ -63,5 +63,5 @@ def python(text: str) -> str:
 
 
 def pythons_of(file_name: str) -> list[str]:
-    """Those that a wheel's tags name, like `3.12`. Another archive has none."""
+    """The Python versions in a wheel's name, like `3.12`. Any other file's name has none."""
     return [f"3.{minor}" for minor in re.findall(r"-cp3(\d+)(?=-)", file_name)]

@@ -3,14 +3,12 @@
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from ortpatch.checks.inspection import Inspection, inspect_install
 from ortpatch.checks.readiness import on_this_gpu, readiness
 from ortpatch.compile import steps, toolchain
-from ortpatch.doctor import acceptance
-from ortpatch.doctor.acceptance import Gain
 from ortpatch.doctor.advice import Advice, Attention, about_attention, advise
+from ortpatch.doctor.gain import Gain, measure_gain
 from ortpatch.formats.results import Check
 from ortpatch.host import compilers, machine
 from ortpatch.measure import devices, launch
@@ -26,6 +24,8 @@ _NEEDED_GB = 7
 
 
 class _OfOrt(Record):
+    """The part of a diagnosis that is about the installed ORT."""
+
     installed: Inspection | None = None
     installed_detail: str
     loads: Check | None = None  # With the environment's own libraries, and on this GPU if there is one.
@@ -42,64 +42,47 @@ class Diagnosis(_OfOrt):
     query_us: float | None
 
 
-def doctor(env: Path | None, **common: Any) -> Diagnosis:
-    with opened(**common) as project:
-        gpu, costs = machine.gpu(), list[float | None]()
+def doctor(env: Path | None, file: Path | None, offline: bool) -> Diagnosis:
+    with opened(file, offline) as project:
         of_ort, device = _installed(project, env)
-
-        def on_gpu() -> str:
-            if not gpu:
-                raise OrtpatchError("no NVIDIA GPU was found")
-            if device:
-                assert of_ort.installed and of_ort.installed.cuda_major
-                costs.append(_start(device, of_ort.installed.cuda_major))
-            elif not of_ort.installed:
-                costs.append(_start(GpuDevice(project.index), gpu.newest_cuda))
-            return f"{gpu.name} (sm_{gpu.arch}), driver {gpu.driver}"
-
-        def on_null() -> str:
-            _start(NullDevice(project.index), 13)
-            return f"works, and stands for {devices.STANDS_FOR}"
-
+        can_compile = _check("Compile", lambda: _compile(project))
+        null_device = _check("Null device", lambda: _null_device(project))
+        gpu, query_us = _gpu(project, of_ort.installed, device)
         return Diagnosis(
-            compile=_check("Compile", lambda: _compile(project)),
-            null_device=_check("Null device", on_null),
-            gpu=_check("GPU", on_gpu),
-            query_us=costs[0] if costs else None,
-            **dict(of_ort),
+            compile=can_compile, null_device=null_device, gpu=gpu, query_us=query_us, **dict(of_ort)
         )
 
 
 def _installed(project: Project, env: Path | None) -> tuple[_OfOrt, Device | None]:
-    """With the GPU, on the environment's own libraries, if the ORT runs there."""
+    """Diagnoses the installed ORT. If that runs on the GPU, this also returns the GPU on its libraries."""
     if env:
-        environments.named(env)  # A wrong --env is bad input, and no finding.
+        environments.named(env)  # Outside the `try`, as a wrong --env is bad input and no finding.
+    gpu = None
     try:
         install = installed.in_environment(env, as_run=True)
-        found = inspect_install(project, install)
-        runs = found.queries is not None and not found.discrepancies
-        ready, gpu = on_this_gpu(project.index, install) if runs else (readiness(install)[0], None)
+        inspection = inspect_install(project, install)
+        is_sound = inspection.queries is not None and not inspection.discrepancies
+        if is_sound:
+            ready, gpu = on_this_gpu(project.index, install)
+        else:
+            ready, _ = readiness(install)
     except OrtpatchError as error:
         step = error.command or "ortpatch matrix"
         return _OfOrt(installed_detail=error.cause, conclusion=[error.cure], next=step), None
-    state = {
-        True: "its convolutions are affected",
-        False: "its convolutions make no queries",
-        None: "it could not be run, so it is unknown",
-    }
-    detail = f"{found.ort_version} in {install.folder}"
-    detail += f", bundled by {install.bundler}" * bool(install.bundler)
-    detail += f": {state[found.affected]}" + f", with the hotfix ({found.hotfix})" * bool(found.hotfix)
-    advice, attention, gain = advise(install, found), None, None
-    if runs and ready.ok is False:
+    advice = advise(install, inspection)
+    attention = None
+    gain = None
+    if is_sound and ready.ok is False:
         advice = Advice([ready.detail], ready.command or f"ortpatch inspect {install.where}")
-    elif runs:
-        attention, of_attention = about_attention(install.binary, found, gpu)
-        gain, of_gain = _gain(project, install, gpu) if advice.would_gain else (None, "")
-        advice.conclusion.extend(filter(None, [of_gain, of_attention]))
+    elif is_sound:
+        attention, attention_in_words = about_attention(install.binary, inspection, gpu)
+        if advice.would_gain:
+            gain, gain_in_words = _gain(project, install, gpu)
+            advice.conclusion.append(gain_in_words)
+        advice.conclusion.append(attention_in_words)
     of_ort = _OfOrt(
-        installed=found,
-        installed_detail="\n".join([detail, *(f"Also, {other.in_words()}." for other in install.others)]),
+        installed=inspection,
+        installed_detail=_in_words(install, inspection),
         loads=ready,
         attention=attention,
         conclusion=advice.conclusion,
@@ -109,11 +92,26 @@ def _installed(project: Project, env: Path | None) -> tuple[_OfOrt, Device | Non
     return of_ort, gpu
 
 
+def _in_words(install: Install, inspection: Inspection) -> str:
+    state = {
+        True: "its convolutions are affected",
+        False: "its convolutions make no queries",
+        None: "it could not be run, so it is unknown",
+    }
+    line = f"{inspection.ort_version} in {install.folder}"
+    if install.bundler:
+        line += f", bundled by {install.bundler}"
+    line += f": {state[inspection.affected]}"
+    if inspection.hotfix:
+        line += f", with the hotfix ({inspection.hotfix})"
+    return "\n".join([line, *(f"Also, {other.in_words()}." for other in install.others)])
+
+
 def _gain(project: Project, install: Install, gpu: Device | None) -> tuple[Gain | None, str]:
     if not gpu:
         return None, "With no GPU here, these are counts only."
     try:
-        gain = acceptance.gain(project, install, gpu)
+        gain = measure_gain(project, install, gpu)
     except OrtpatchError as error:
         return None, f"The gain could not be measured. {error.cause}"
     return gain, (
@@ -135,13 +133,43 @@ def _start(device: Device, major: int) -> float | None:
     return launch.run_sessions(launch.prepare(device, counter, major), []).query_us
 
 
+def _null_device(project: Project) -> str:
+    _start(NullDevice(project.index), 13)
+    return f"works, and stands for {devices.STANDS_FOR}"
+
+
+def _gpu(
+    project: Project, inspection: Inspection | None, device: Device | None
+) -> tuple[Check, float | None]:
+    """The check of the GPU, and what one query costs on it, in microseconds.
+
+    That cost depends on the CUDA, so beside an installed ORT it is measured only with that ORT's libraries.
+    """
+    gpu = machine.gpu()
+    if not gpu:
+        return Check(name="GPU", status="fail", detail="no NVIDIA GPU was found"), None
+    query_us = None
+    try:
+        if device:
+            assert inspection and inspection.cuda_major
+            query_us = _start(device, inspection.cuda_major)
+        elif not inspection:
+            query_us = _start(GpuDevice(project.index), gpu.newest_cuda)
+    except OrtpatchError as error:
+        return Check(name="GPU", status="fail", detail=str(error)), None
+    detail = f"{gpu.name} (sm_{gpu.arch}), driver {gpu.driver}"
+    return Check(name="GPU", status="pass", detail=detail), query_us
+
+
 def _compile(project: Project) -> str:
-    if missing := [name for name in ("git", "patch", "strip") if not shutil.which(name)]:
+    missing = [name for name in ("git", "patch", "strip") if not shutil.which(name)]
+    if missing:
         raise OrtpatchError(f"install {', '.join(missing)}")
     free = shutil.disk_usage(project.store.root).free >> 30
     if free < _NEEDED_GB:
         raise OrtpatchError(f"the cache's disk has {free} GB free, and a lean build needs {_NEEDED_GB}")
-    home, memory = project.matrix.toolchain.cuda_home or toolchain.host_toolkit(), machine.available_memory()
+    home = project.matrix.toolchain.cuda_home or toolchain.host_toolkit()
+    memory = machine.available_memory()
     toolkit = f"CUDA from {home} if it suits the build" if home else "a CUDA toolkit that ortpatch installs"
     return (
         f"GCC {compilers.cxx_version()}, {toolkit}, "

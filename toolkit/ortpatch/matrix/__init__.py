@@ -1,1 +1,1 @@
-"""Runs builds against workloads: selection, rounds, resuming and export."""
+"""The steps of running builds against workloads. `api/matrix.py` calls them in order."""

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import yaml
 
-from ortpatch import catalogue
 from ortpatch.config.settings import WorkloadSettings
-from ortpatch.matrix import admission, build_kinds
+from ortpatch.matrix import build_kinds, preflight
 from ortpatch.matrix.selection import Builds, Workloads
 from ortpatch.project import Project
 from ortpatch.recording import schema
@@ -18,13 +17,12 @@ from ortpatch.workloads import model
 _HEADER = "# Written by `ortpatch matrix --export`.\n"
 
 
-def warn_of_faults(project: Project, chosen: Builds, workloads: Workloads) -> None:
-    """A run would refuse these. An export does not, as flags on the other host may still mend them."""
+def warn_of_faults(project: Project, chosen: Builds, workloads: Workloads, shape_flag: bool) -> None:
+    """Warns of input that a run would refuse. Flags on the other host may still mend it, so this goes on."""
     try:
-        admission.check_names(project, chosen, {*catalogue.BUILT_IN, *workloads})
-        for named in workloads.items():
-            catalogue.cases(project.store, *named)
-    except IdleFlagError:
+        preflight.check_names(project, chosen, workloads)
+        preflight.benchmark_cases(project, workloads, shape_flag=shape_flag)
+    except IdleFlagError:  # A flag of this very command, which nothing on the other host can mend.
         raise
     except InputError as error:
         progress.note(f"warning: {error}")
@@ -43,9 +41,8 @@ def export(project: Project, chosen: Builds, workloads: Workloads, folder: Path)
         place = Path("builds", project.store.digest(path)[:8])  # Two indexes may use one file name.
         outputs.copy(path, folder / place / path.name)
         kept = settings.model_dump(include={"baseline", "expect"}, exclude_defaults=True)
-        if limits := {
-            workload: most for workload, most in settings.max_plans.items() if workload in workloads
-        }:
+        limits = {workload: most for workload, most in settings.max_plans.items() if workload in workloads}
+        if limits:
             kept["max_plans"] = limits
         entries[name] = {"wheel": str(place / path.name), **kept}
     packed = {name: _packed(settings, folder, Path("models", name)) for name, settings in workloads.items()}
@@ -55,16 +52,19 @@ def export(project: Project, chosen: Builds, workloads: Workloads, folder: Path)
 
 
 def _sealed(text: str) -> str:
+    """With a hash in its header. A later export may replace the file only if the user has not edited it."""
     return (
         f"{_HEADER}# {key_of(text)} is the hash of the rest, by which a later export knows an edit.\n{text}"
     )
 
 
 def _is_unchanged(content: bytes) -> bool:
-    return content == _sealed(content.decode(errors="replace").split("\n", 2)[-1]).encode()
+    below_header = content.decode(errors="replace").split("\n", 2)[-1]
+    return content == _sealed(below_header).encode()
 
 
 def _packed(settings: WorkloadSettings, folder: Path, place: Path) -> dict[str, object]:
+    """Copies a workload's files to `place` in `folder`, and returns its entry for the new matrix file."""
     fields = settings.model_dump(exclude_defaults=True, exclude={"optional"})
     if settings.model:
         described = model.read(settings.model)
@@ -72,11 +72,13 @@ def _packed(settings: WorkloadSettings, folder: Path, place: Path) -> dict[str, 
             outputs.copy(file, folder / place / file.relative_to(described.path.parent))
         fields["model"] = str(place / described.path.name)
     if settings.recording:
-        schema.read(settings.recording)
+        schema.read(settings.recording)  # Refuses a damaged one.
         outputs.copy(schema.file_of(settings.recording), folder / place / schema.FILE)
-        fields |= {"recording": str(place), **settings.model_dump(include={"runs"}, exclude_unset=True)}
+        fields["recording"] = str(place)
+        if "runs" in settings.model_fields_set:  # Even at its default value, it shortens a replay.
+            fields["runs"] = settings.runs
     if settings.inputs:
         fields["inputs"] = [str(place / f"inputs-{digest(file)[:8]}.npz") for file in settings.inputs]
-        for recording, name in zip(settings.inputs, fields["inputs"], strict=True):
-            outputs.copy(recording, folder / name)
+        for file, name in zip(settings.inputs, fields["inputs"], strict=True):
+            outputs.copy(file, folder / name)
     return fields

@@ -1,6 +1,5 @@
 """Makes one result of the processes that a build ran for one benchmark case."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from ortpatch.formats.results import Counts, Invocation, Result, Sample, Status
@@ -13,14 +12,17 @@ Outcome = list[Sample] | OrtpatchError
 
 
 class Variant(NamedTuple):
+    """One way to run a build on a benchmark case."""
+
     build: str
     on_cpu: bool = False
-    own_kernels: bool = False  # Its attention is kept from cuDNN.
+    own_kernels: bool = False  # Attention runs on ORT's own kernels, and not on cuDNN's.
 
 
 def result_of(
-    invocation: Invocation, case: BenchmarkCase, variant: Variant, found: Outcome, own_kernels: Outcome
+    invocation: Invocation, case: BenchmarkCase, variant: Variant, outcome: Outcome, own_kernels: Outcome
 ) -> Result:
+    """`own_kernels` is the outcome of the same build and case with attention kept away from cuDNN."""
     result = Result(
         run=invocation.id,
         build=variant.build,
@@ -39,33 +41,37 @@ def result_of(
         source=case.source,
         sessions=case.sessions,
     )
-    if isinstance(found, OrtpatchError):
-        why = {"status": _status(found), "message": str(found), "conflict": isinstance(found, ConflictError)}
-        return result.model_copy(update=why)
-    said = [sampling.library_mix(found[0].libraries), placement.in_words(found[0].left_on_cpu)]
-    whole: dict[str, object] = {"samples": found, "message": " ".join(filter(None, said))}
+    if isinstance(outcome, OrtpatchError):
+        is_conflict = isinstance(outcome, ConflictError)
+        failure = {"status": _status(outcome), "message": str(outcome), "conflict": is_conflict}
+        return result.model_copy(update=failure)
+    samples = outcome
+    remarks = [sampling.library_mix(samples[0].libraries), placement.in_words(samples[0].left_on_cpu)]
+    fields: dict[str, object] = {"samples": samples, "message": " ".join(filter(None, remarks))}
     if variant.on_cpu:
-        return result.model_copy(update=whole)
-    if isinstance(own_kernels, OrtpatchError):  # The build as it is was measured, and that stands.
-        whole["message"] = f"With {ATTENTION_VARIABLE}=0 it failed. {own_kernels.cause}"
+        return result.model_copy(update=fields)
+    if isinstance(own_kernels, OrtpatchError):  # Only the extra variant failed, so the result is still "ok".
+        fields["message"] = f"With {ATTENTION_VARIABLE}=0 it failed. {own_kernels.cause}"
     else:
-        whole["own_kernels"] = own_kernels
-    convolutions = _most(sample.totals.of_convolutions for sample in found)
-    attention = _most(sample.attention for sample in found if sample.attention)
+        fields["own_kernels"] = own_kernels
+    convolutions = _largest([sample.totals.of_convolutions for sample in samples])
+    attention = _largest([sample.attention for sample in samples if sample.attention])
     counts = {
         "queries": convolutions.queries + attention.queries,
         "plans": convolutions.plans + attention.plans,
         "attention": attention,
-        "searches": max(sample.searches for sample in found),
-        "startup": found[0].startup,
+        "searches": max(sample.searches for sample in samples),
+        "startup": samples[0].startup,
     }
-    return result.model_copy(update=whole | counts)
+    return result.model_copy(update=fields | counts)
 
 
-def _most(of_processes: Iterable[Counts]) -> Counts:
-    """So that a zero holds for all of them."""
-    found = [Counts(queries=0, plans=0), *of_processes]
-    return Counts(queries=max(c.queries for c in found), plans=max(c.plans for c in found))
+def _largest(of_processes: list[Counts]) -> Counts:
+    """A result gives the largest count of any process, so that a zero in it is true of all of them."""
+    return Counts(
+        queries=max((counts.queries for counts in of_processes), default=0),
+        plans=max((counts.plans for counts in of_processes), default=0),
+    )
 
 
 def _status(error: OrtpatchError) -> Status:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -10,24 +12,28 @@ from ortpatch.formats.results import Sample
 from ortpatch.support import progress
 from ortpatch.support.files import key_of, remove, write_text
 
-Kept = Callable[[object, Callable[[], Sample]], Sample]  # The sample of this identity, or a new one.
 
+@dataclass(frozen=True)
+class Journal:
+    folder: Path
 
-@contextmanager
-def keeping(store: Store, key: str) -> Iterator[Kept]:
-    """They outlive an interruption, and nothing else: a finished run is measured afresh."""
-    folder = store.path("journals", key)
-
-    def kept(identity: object, measure: Callable[[], Sample]) -> Sample:
-        file = folder / f"{key_of(identity)}.json"
+    def sample(self, identity: object, measure: Callable[[], Sample]) -> Sample:
+        """The sample that an interrupted run stored under this identity, or else a new one."""
+        file = self.folder / f"{key_of(identity)}.json"
         with suppress(FileNotFoundError, ValidationError):
             return Sample.model_validate_json(file.read_bytes())
         sample = measure()
         write_text(file, sample.model_dump_json())
         return sample
 
+
+@contextmanager
+def open_journal(store: Store, key: str) -> Iterator[Journal]:
+    """The journal is removed when the block ends normally, so a finished run is measured afresh next time."""
+    folder = store.path("journals", key)
     with store.lock("journals", key):
-        if done := len(list(folder.glob("*.json"))):
+        done = len(list(folder.glob("*.json")))
+        if done:
             progress.note(f"Resuming an interrupted run, which had finished {done} sample(s).")
-        yield kept
+        yield Journal(folder)
         remove(folder)

@@ -3,38 +3,33 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
 from ortpatch import catalogue
 from ortpatch.config import reader, spelling
-from ortpatch.config.settings import (
-    BuildSettings,
-    MatrixSettings,
-    Tags,
-    WorkloadSettings,
-    WorkloadWithShapeFlag,
-)
+from ortpatch.config.settings import BuildSettings, MatrixSettings, Tags, WorkloadSettings
 from ortpatch.formats.levels import Speed
-from ortpatch.ort.binary import PROJECT
 from ortpatch.project import Project, binary_build, many
 from ortpatch.recording import schema
 from ortpatch.support import progress
-from ortpatch.support.errors import InputError, OrtpatchError, refuse_flags, suggest
+from ortpatch.support.errors import InputError, refuse_flags, suggest
 from ortpatch.workloads.sessions import SEARCH
 
 Builds = dict[str, BuildSettings]
 Workloads = dict[str, WorkloadSettings]
-_OF_WORKLOADS = ("shape", "inputs", "optimization", "deterministic", "runs")
+# The flags that have the name of a workload's key, and override it.
+_WORKLOAD_FLAGS = ("shape", "inputs", "optimization", "deterministic", "runs")
 _FIXED = f"conformance fixes all of its settings but {SEARCH}"
 
 
 def builds(matrix: MatrixSettings, names: Sequence[str], tags: Tags) -> Builds:
-    """With their baselines, each before the builds that it serves: only the same run can vouch for one."""
+    """The named builds and groups, each after its baseline: builds are compared only within one run."""
+    if not names:
+        names = ["default"] if "default" in matrix.groups else list(matrix.builds)
     chosen: Builds = {}
-    for name in names or (["default"] if "default" in matrix.groups else list(matrix.builds)):
-        for member in _members(matrix, _own_group(matrix, name, tags) or name):
+    for name in names:
+        for member in _members(matrix, _platform_group(matrix, name, tags) or name):
             chain = [member]
             while baseline := matrix.builds[chain[-1]].baseline:
                 chain.append(baseline)
@@ -43,39 +38,40 @@ def builds(matrix: MatrixSettings, names: Sequence[str], tags: Tags) -> Builds:
 
 
 def _tagged(chosen: Builds, tags: Tags) -> Builds:
-    """Beside a release, --python passes over a file that is for no one Python."""
-    given = tags.model_dump(exclude_unset=True)
-    found = {name: build.model_copy(update=given) for name, build in chosen.items()}
-    files = {name: b for name, b in found.items() if "python" in given and not b.is_for_its_python}
+    """Applies --python, --platform and --cuda to each build.
+
+    --python cannot change a local file. It is refused if it acts on no build, or if a wheel's name says that
+    it is for another Python. A file that names no Python, such as a C API archive, is exempt from it.
+    """
+    flags = tags.model_dump(exclude_unset=True)
+    tagged = {name: build.model_copy(update=flags) for name, build in chosen.items()}
+    if "python" not in flags:
+        return tagged
+    files = {name: build for name, build in tagged.items() if not build.is_for_its_python}
     for name, build in files.items():
-        if len(files) == len(found) or (build.wheel and spelling.pythons_of(build.wheel.name)):
+        if len(files) == len(tagged) or (build.wheel and spelling.pythons_of(build.wheel.name)):
             refuse_flags(f"{name} is a file, and no wheel for Python {tags.python}", {"--python": True})
-        found[name] = build.model_copy(update={"python": None})
-    return found
+        tagged[name] = build.model_copy(update={"python": None})
+    return tagged
 
 
-def _own_group(matrix: MatrixSettings, name: str, tags: Tags) -> str | None:
+def _platform_group(matrix: MatrixSettings, name: str, tags: Tags) -> str | None:
     """On aarch64, a group NAME-aarch64 takes the place of the group NAME."""
-    own = f"{name}-{tags.platform}"
-    return own if {name, own} <= matrix.groups.keys() else None
+    group = f"{name}-{tags.platform}"
+    return group if name in matrix.groups and group in matrix.groups else None
 
 
-def explain_groups(project: Project, names: Sequence[str], tags: Tags) -> None:
-    """Says what a platform's own group leaves out, and which of those releases have no wheel for it."""
-    matrix = project.matrix
+def explain_groups(matrix: MatrixSettings, names: Sequence[str], tags: Tags) -> None:
+    """Tells the user where a platform's group runs in place of the one that they named."""
     for name in names or ["default"]:
-        if not (own := _own_group(matrix, name, tags)):
+        group = _platform_group(matrix, name, tags)
+        if not group:
             continue
-        left_out = [build for build in matrix.groups[name] if build not in matrix.groups[own]]
-        said = f"On {tags.platform}, the group {own} takes the place of {name}."
-        said += f" It leaves out {', '.join(left_out)}." * bool(left_out)
-        releases = dict.fromkeys(filter(None, (matrix.builds[build].release for build in left_out)))
-        if releases and not project.store.offline:
-            with suppress(OrtpatchError):  # The builds that need the index will say why it fails.
-                offered = [f"{version}." for version in project.index.versions(PROJECT, tags)]
-                lacking = [one for one in releases if not any(v.startswith(f"{one}.") for v in offered)]
-                said += f" There is no wheel of ORT {' or '.join(lacking)} for {tags}." * bool(lacking)
-        progress.note(said)
+        note = f"On {tags.platform}, the group {group} takes the place of {name}."
+        left_out = [build for build in matrix.groups[name] if build not in matrix.groups[group]]
+        if left_out:
+            note += f" It leaves out {', '.join(left_out)}."
+        progress.note(note)
 
 
 def _members(matrix: MatrixSettings, name: str) -> list[str]:
@@ -89,12 +85,12 @@ def _members(matrix: MatrixSettings, name: str) -> list[str]:
     )
 
 
-def targets(given: Sequence[str], tags: Tags) -> Builds:
-    """Release numbers and files, each against the first."""
-    if not given:
+def targets(releases_or_files: Sequence[str], tags: Tags) -> Builds:
+    """The first is the baseline of the others."""
+    if not releases_or_files:
         raise InputError("There is no build to measure.", "Give a release number or a wheel.")
     chosen: Builds = {}
-    for target in given:
+    for target in releases_or_files:
         settings = binary_build(target, baseline=next(iter(chosen), None))
         if settings.wheel and not settings.wheel.exists():
             raise InputError(
@@ -102,7 +98,9 @@ def targets(given: Sequence[str], tags: Tags) -> Builds:
                 "Write it like 1.28.0, or correct the path.",
             )
         name = settings.release or _short_name(Path(target))
-        chosen[name if name not in chosen else f"{name} #{len(chosen) + 1}"] = settings
+        if name in chosen:
+            name = f"{name} #{len(chosen) + 1}"
+        chosen[name] = settings
     return _tagged(chosen, tags)
 
 
@@ -120,86 +118,112 @@ def for_recording(recording: Path, tags: Tags) -> Builds:
 
 
 def _short_name(path: Path) -> str:
-    return path.name.split("-")[1] if path.suffix == ".whl" and "-" in path.name else path.resolve().name
+    """A wheel's version, or another file's name."""
+    if path.suffix == ".whl" and "-" in path.name:
+        return path.name.split("-")[1]
+    return path.resolve().name
 
 
 def workloads(project: Project, arguments: Mapping[str, Any], on_gpu: bool) -> Workloads:
-    """The caller's `arguments` override the fields of a workload, and add to its provider options."""
-    fields = ("model", "recording", *_OF_WORKLOADS)
-    given = {field: arguments[field] for field in fields if arguments.get(field) not in (None, (), [], "")}
-    if patterns := arguments.get("patterns"):
-        given["patterns"] = _split(patterns)
+    """The caller's `arguments` override the keys of a workload, and add to its provider options."""
+    overrides = {}
+    for key in ("model", "recording", *_WORKLOAD_FLAGS):
+        if arguments.get(key) not in (None, (), [], ""):
+            overrides[key] = arguments[key]
+    if arguments.get("patterns"):
+        overrides["patterns"] = _split(arguments["patterns"])
     options = {name: _split(values) for name, values in (arguments.get("options") or {}).items()}
     names = many(arguments.get("workloads") or ())
-    if "model" in given:
-        refuse_flags("--model says what to run", {"--recording": given.get("recording"), "--workload": names})
-    if "recording" in given:
+    if "model" in overrides:
+        others = {"--recording": overrides.get("recording"), "--workload": names}
+        refuse_flags("--model says what to run", others)
+        return _of_models(overrides | {"options": options})
+    if "recording" in overrides:
         refuse_flags("--recording says what to run", {"--workload": names})
-    if "recording" in given:
-        folder = Path(os.path.realpath(schema.file_of(Path(given["recording"])))).parent
-        label = _label(folder.name, 55, "recording").rstrip(".+-")
-        return {label: reader.from_options(WorkloadSettings, **given, options=options)}
-    if "model" in given:
-        return _models(given | {"options": options})
-    listed = project.matrix_for("workloads").workloads
-    known = {name: WorkloadSettings() for name in catalogue.BUILT_IN} | listed
-    for name in names:
-        if name not in known:
-            raise InputError(f"There is no workload {name!r}.", suggest(name, known))
-    usual = [name for name, workload in (listed or known).items() if not workload.optional and not names]
-    usual = [name for name in usual if on_gpu or not catalogue.kind(name, known[name]).needs_outputs]
-    if not names and not usual:
-        raise InputError(
-            "No workload of the matrix file runs by default on this device.", "Name one with --workload."
-        )
-    # All of a --shape acts on a workload that has no saved inputs.
-    all_have_inputs = "inputs" in given or all(known[name].inputs for name in names or usual)
-    kind = WorkloadWithShapeFlag if "shape" in given and all_have_inputs else WorkloadSettings
+        return _of_recording(overrides | {"options": options})
+
     chosen = {}
-    for name in names or usual:
-        own = known[name].model_dump(exclude_unset=True)
-        axes = {**known[name].options, **options}
-        chosen[name] = reader.from_options(kind, **(own | given | {"options": axes}))
-        if known[name].model and known[name].builtin:
-            progress.idle_key(f"`builtin` of {name}", "it has a `model`")
-        if catalogue.kind(name, known[name]).is_fixed:
-            for key in _beside_search(known[name].model_dump(exclude_defaults=True)):
-                progress.idle_key(f"`{key}` of {name}", _FIXED)
-    if all(catalogue.kind(*named).is_fixed for named in chosen.items()):
-        for key in _beside_search({**arguments, "options": options}):
-            refuse_flags(
-                _FIXED, {{"patterns": "--pattern", "options": "--option"}.get(key, f"--{key}"): True}
-            )
+    for name, in_file in _by_name(project, names, on_gpu).items():
+        keys = in_file.model_dump(exclude_unset=True) | overrides | {"options": in_file.options | options}
+        chosen[name] = reader.from_options(WorkloadSettings, **keys)
+        _warn_of_idle_keys(name, in_file)
+    if all(catalogue.kind(name, settings).is_fixed for name, settings in chosen.items()):
+        singular = {"patterns": "pattern", "options": "option"}
+        idle = _ignored_when_fixed({**arguments, "options": options})
+        refuse_flags(_FIXED, {f"--{singular.get(key, key)}": True for key in idle})
     return chosen
 
 
-def _beside_search(given: Mapping[str, Any]) -> list[str]:
-    """The settings that a fixed workload would not keep to. It runs once, with basic optimisation."""
-    names = (*_OF_WORKLOADS, "patterns", "seed", "rounds", "cpu", "breakdown")
-    kept = (("rounds", "1"), ("optimization", "basic"))
-    idle = [name for name in names if given.get(name) and (name, str(given[name]).lower()) not in kept]
-    return idle + ["options"] * bool(given.get("options", {}).keys() - {SEARCH})
+def _by_name(project: Project, names: Sequence[str], on_gpu: bool) -> Workloads:
+    """Workloads that are built in or in the matrix file. With no names, those that run by default."""
+    in_file = project.matrix_for("workloads").workloads
+    known = {name: WorkloadSettings() for name in catalogue.BUILT_IN} | in_file
+    for name in names:
+        if name not in known:
+            raise InputError(f"There is no workload {name!r}.", suggest(name, known))
+    if names:
+        return {name: known[name] for name in names}
+    by_default = {}
+    for name, settings in (in_file or known).items():
+        if not settings.optional and (on_gpu or not catalogue.kind(name, settings).needs_outputs):
+            by_default[name] = settings
+    if not by_default:
+        raise InputError(
+            "No workload of the matrix file runs by default on this device.", "Name one with --workload."
+        )
+    return by_default
 
 
-def _models(given: dict[str, Any]) -> Workloads:
-    kind = WorkloadWithShapeFlag if "shape" in given else WorkloadSettings
-    models, specs = many(given["model"]), many(given.get("shape", ()))
-    if len(models) > 1 and (len(specs) not in (0, 1, len(models)) or "inputs" in given):
+def _warn_of_idle_keys(name: str, settings: WorkloadSettings) -> None:
+    if settings.model and settings.builtin:
+        progress.idle_key(f"`builtin` of {name}", "it has a `model`")
+    if catalogue.kind(name, settings).is_fixed:
+        for key in _ignored_when_fixed(settings.model_dump(exclude_defaults=True)):
+            progress.idle_key(f"`{key}` of {name}", _FIXED)
+
+
+def _ignored_when_fixed(settings: Mapping[str, Any]) -> list[str]:
+    """The settings that a fixed workload would ignore. Of the provider options, it takes only the search."""
+    as_it_runs = {"rounds": "1", "optimization": "basic"}
+    ignored = []
+    for key in (*_WORKLOAD_FLAGS, "patterns", "seed", "rounds", "cpu", "breakdown"):
+        if settings.get(key) and str(settings[key]).lower() != as_it_runs.get(key):
+            ignored.append(key)
+    if settings.get("options", {}).keys() - {SEARCH}:
+        ignored.append("options")
+    return ignored
+
+
+def _of_recording(keys: dict[str, Any]) -> Workloads:
+    folder = Path(os.path.realpath(schema.file_of(Path(keys["recording"])))).parent
+    label = _label(folder.name, 55, "recording").rstrip(".+-")
+    return {label: reader.from_options(WorkloadSettings, **keys)}
+
+
+def _of_models(keys: dict[str, Any]) -> Workloads:
+    models = many(keys["model"])
+    shapes = many(keys.get("shape", ()))
+    if len(models) > 1 and (len(shapes) not in (0, 1, len(models)) or "inputs" in keys):
         raise InputError(
             f"It is not clear which of the {len(models)} models each --shape or --inputs is for.",
             "Give one --shape for all, or one for each in their order. --inputs takes a single --model.",
         )
     chosen: Workloads = {}
     for place, model in enumerate(models):
-        label, number = (stem := _label(Path(model).stem, 58, "model")), place
+        stem = _label(Path(model).stem, 58, "model")
+        label = stem
+        number = place
         while f"{label}.onnx" in chosen:
-            label = f"{stem[:54]}-{(number := number + 1)}"
-        own = {"model": model, "shape": specs[place] if len(specs) == len(models) else specs}
-        chosen[f"{label}.onnx"] = reader.from_options(kind, **given | own)
+            number += 1
+            label = f"{stem[:54]}-{number}"
+        shape = shapes[place] if len(shapes) == len(models) else shapes
+        its_keys = keys | {"model": model, "shape": shape}
+        chosen[f"{label}.onnx"] = reader.from_options(WorkloadSettings, **its_keys)
     return chosen
 
 
 def _label(text: str, length: int, otherwise: str) -> str:
+    """A workload's name. An export writes it to a matrix file, which allows 64 plain characters."""
     return re.sub(r"[^\w.+-]", "_", text[:length]).lstrip(".+-") or otherwise
 
 

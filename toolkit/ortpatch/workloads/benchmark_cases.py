@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from ortpatch.cache.store import Store
-from ortpatch.config.settings import WorkloadSettings, WorkloadWithShapeFlag
+from ortpatch.config.settings import WorkloadSettings
 from ortpatch.formats.results import ConformanceCase, Source
-from ortpatch.support import progress
-from ortpatch.support.errors import InputError, refuse_flags
+from ortpatch.support.errors import InputError
 from ortpatch.support.files import key_of
 from ortpatch.workloads import feeds, model, shapes
 from ortpatch.workloads.sessions import SessionSpec
@@ -17,6 +16,8 @@ from ortpatch.workloads.tensors import Array
 
 
 class KnownAnswer(Protocol):
+    """Judges the outputs of one session, where the right ones are known."""
+
     name: str
 
     def limit(self, arch: int | None) -> str | None:
@@ -29,19 +30,21 @@ class KnownAnswer(Protocol):
 class BenchmarkCase:
     workload: str
     pattern: str
-    key: str
+    key: str  # A hash of all that decides what it runs.
     session_specs: list[SessionSpec]
     options: dict[str, str] = field(default_factory=dict)
     convolutions: int | None = None
-    attention: int = 0  # How many such nodes the model has.
-    always_plans: bool = True  # Attention and FusedConv may meet a new shape with no plan.
-    depends_on_values: bool = False
+    attention: int = 0  # How many attention nodes the model has.
+    # Whether each new shape must build a plan. Attention and FusedConv can meet one and build none.
+    always_plans: bool = True
+    depends_on_values: bool = False  # Values may decide its shapes, and the null device computes none.
+    needs_contrib: bool = False  # A lean build skips it.
     answers: list[KnownAnswer] = field(default_factory=list)  # One for each session, which is then not timed.
     env: dict[str, str] = field(default_factory=dict)
     model_sha256: str | None = None
     shapes: str = ""  # In words.
     source: Source = "model"
-    sessions: list[int] = field(default_factory=list)  # How many runs each recorded one had.
+    sessions: list[int] = field(default_factory=list)  # How many runs each recorded session had.
 
 
 def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[BenchmarkCase]:
@@ -52,42 +55,51 @@ def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Benchm
             f"{settings.model.name} has no Conv or ConvTranspose, and no attention in fp16 or bf16.",
             "Only those build cuDNN plans, so there is nothing to count in it.",
         )
-    count, must_vary = settings.runs + feeds.WARMUP_RUNS, settings.patterns != ["fixed"]
+    count = settings.runs + feeds.WARMUP_RUNS
+    must_vary = settings.patterns != ["fixed"]
     distinct = feeds.distinct_feeds(described, settings.shape, settings.inputs, count, must_vary)
-    if idle := ", ".join(feeds.idle_items(described, settings.shape, distinct)):
-        is_a_flag = isinstance(settings, WorkloadWithShapeFlag)
-        refuse_flags("the saved inputs decide that", {f"--shape for {idle}": is_a_flag})
-        progress.idle_key(f"`shape` for {idle}", "the saved inputs decide that")
     contents = [store.digest(file) for file in (described.path, *described.weight_files, *settings.inputs)]
-    orders = {p: feeds.schedule(distinct, p, settings.runs, settings.seed) for p in settings.patterns}
-    found = []
-    for options, pattern in itertools.product(option_sets(settings), orders):
-        order = orders[pattern]
+    schedules = {p: feeds.schedule(distinct, p, settings.runs, settings.seed) for p in settings.patterns}
+    cases = []
+    for options, pattern in itertools.product(option_sets(settings), schedules):
+        schedule = schedules[pattern]
         spec = SessionSpec(
             model=str(described.path),
             outputs=described.outputs,
-            warmup=order.warmup,
-            runs=order.runs,
+            warmup=schedule.warmup,
+            runs=schedule.runs,
             options=options,
             optimization=settings.optimization or "all",
             seed=settings.seed,
             deterministic=settings.deterministic,
         )
-        key = key_of(name, pattern, contents, repr(spec))
-        by_input = zip(*order.warmup, *order.runs, strict=True)
         case = BenchmarkCase(
-            *(name, pattern, key, [spec], options),
+            workload=name,
+            pattern=pattern,
+            key=key_of(name, pattern, contents, repr(spec)),
+            session_specs=[spec],
+            options=options,
             convolutions=described.convolutions,
             attention=described.attention,
             always_plans=described.convolutions > described.fused_convolutions and not described.attention,
             depends_on_values=described.depends_on_values,
             model_sha256=contents[0],
-            shapes=" ".join(f"{same[0].name}={shapes.in_words(t.shape for t in same)}" for same in by_input),
+            shapes=_shapes_in_words(spec),
         )
-        found.append(case)
-    return found
+        cases.append(case)
+    return cases
+
+
+def _shapes_in_words(spec: SessionSpec) -> str:
+    words = []
+    for of_one_input in zip(*spec.warmup, *spec.runs, strict=True):
+        its_shapes = shapes.in_words(tensor.shape for tensor in of_one_input)
+        words.append(f"{of_one_input[0].name}={its_shapes}")
+    return " ".join(words)
 
 
 def option_sets(settings: WorkloadSettings) -> Iterator[dict[str, str]]:
-    for values in itertools.product(*map(dict.fromkeys, settings.options.values())):
+    """Every combination of the provider options' values. A value that was given twice counts once."""
+    axes = [dict.fromkeys(values) for values in settings.options.values()]
+    for values in itertools.product(*axes):
         yield dict(zip(settings.options, values, strict=True))

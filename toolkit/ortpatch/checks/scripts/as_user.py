@@ -18,7 +18,8 @@ def main(model: str, *libraries: str) -> str | None:
     if session.get_providers()[0] != "CUDAExecutionProvider":
         return "The CUDA provider did not load, and ORT fell back to the CPU."
     session.run(None, {"x": [[[[0.0] * 8] * 8] * 4]})
-    # This host may have CUDA where the loader looks by itself. A user's need not.
+    # This host may have a CUDA in the loader's own folders, which would hide that ORT cannot find the one
+    # from pip. So each library must have come from the scratch folder that this runs in.
     for mapped in re.findall(r" (/.*)", os.fsdecode(Path("/proc/self/maps").read_bytes())):
         if Path(mapped).name.startswith(libraries) and not Path(mapped).is_relative_to(Path.cwd()):
             return f"It loads {mapped}, and not the library of NVIDIA's wheel."

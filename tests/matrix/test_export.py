@@ -10,7 +10,8 @@ from ortpatch.workloads import model
 
 @pytest.mark.parametrize("place", ["function", "list of tensors"])
 def test_an_export_finds_weights_wherever_they_are_named(ortpatch, matrix_file, place):
-    whole, weight = onnx.load(models.write("function")), onnx.numpy_helper.from_array(np.ones(99, "f"), "k")
+    whole = onnx.load(models.write("function"))
+    weight = onnx.numpy_helper.from_array(np.ones(99, "f"), "k")
     Path("far.data").write_bytes(weight.raw_data)
     onnx.external_data_helper.set_external_data(weight, "far.data")
     weight.ClearField("raw_data")

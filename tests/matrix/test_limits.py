@@ -36,14 +36,17 @@ def test_too_much_is_refused_at_once(ortpatch, matrix_file, flags, message):
     matrix_file("builds: {a: {release: 1.28.0}}")
     device = [] if "--export" in flags else ["--device", "null"]  # An export takes no device.
     finished = ortpatch("matrix", *device, "--model", models.write("plain"), *flags.split())
-    assert (finished.status, message in finished.err, "Downloading" in finished.err) == (2, True, False)
+    assert finished.status == 2
+    assert message in finished.err
+    assert "Downloading" not in finished.err
 
 
 def test_recorded_inputs_are_sized_before_they_are_read(ortpatch, monkeypatch):
     np.savez_compressed("run.npz", x=np.zeros((1, 8, 1000)))
     monkeypatch.setattr(feeds, "MAX_INPUT_BYTES", zipfile.ZipFile("run.npz").infolist()[0].file_size - 1)
     finished = ortpatch("bench", "1.28.0", "--model", models.write("plain"), "--inputs", "run.npz")
-    assert (finished.status, "The arrays of" in finished.err) == (2, True)
+    assert finished.status == 2
+    assert "The arrays of" in finished.err
 
 
 def test_a_size_must_fit_the_input_that_holds_it():

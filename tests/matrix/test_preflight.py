@@ -1,0 +1,35 @@
+"""A `shape` that the saved inputs leave nothing to decide."""
+
+import numpy as np
+import pytest
+
+from ortpatch.config.settings import WorkloadSettings
+from ortpatch.matrix import preflight
+from ortpatch.project import Project
+from ortpatch.support import progress
+from ortpatch.support.errors import IdleFlagError
+
+
+@pytest.fixture
+def vocoder():
+    np.savez("mel.npz", x=np.zeros((1, 80, 9), "f"))
+    return WorkloadSettings(builtin="vocoder", inputs=["mel.npz"], shape="t=100..120", patterns=["fixed"])
+
+
+def test_an_idle_flag_is_refused_for_a_built_in_workload(store, vocoder):
+    with pytest.raises(IdleFlagError, match="--shape for t cannot act here"):
+        preflight.benchmark_cases(Project(store), {"saved": vocoder}, shape_flag=True)
+
+
+def test_an_idle_key_only_warns(store, vocoder, monkeypatch):
+    notes = []
+    monkeypatch.setattr(progress, "note", notes.append)
+    cases = preflight.benchmark_cases(Project(store), {"saved": vocoder}, shape_flag=False)
+    assert [case.pattern for case in cases] == ["fixed"]
+    assert notes == ["warning: `shape` for t is not used: the saved inputs decide that."]
+
+
+def test_a_flag_that_acts_on_another_workload_is_taken(store, vocoder):
+    workloads = {"saved": vocoder, "generated": vocoder.model_copy(update={"inputs": []})}
+    cases = preflight.benchmark_cases(Project(store), workloads, shape_flag=True)
+    assert [case.workload for case in cases] == ["saved", "generated"]
