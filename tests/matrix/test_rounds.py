@@ -1,0 +1,23 @@
+"""Which processes a run starts, and in what order."""
+
+from fakes import toy_ort
+from fakes.devices import NullAsGpu
+
+QUICK = ("--workload", "vocoder", "--pattern", "unique", "--runs", "1", "--json")
+
+
+def test_a_lean_build_skips_what_needs_contrib_operators(ortpatch, tmp_path):
+    lean = toy_ort.claiming(tmp_path, profile="lean")
+    finished = ortpatch("bench", lean, "--device", "null", "--workload", "attention", *QUICK)
+    assert finished.status == 0
+    assert [result["workload"] for result in finished.json["results"]] == ["vocoder"]
+    assert finished.err.count("is a lean build, so it does not run the workload attention") == 1
+
+
+def test_builds_take_turns_and_the_baseline_has_a_control(ortpatch, tmp_path, monkeypatch):
+    monkeypatch.setattr("ortpatch.measure.devices.choose", lambda name, index: NullAsGpu(index))
+    wheels = [toy_ort.wheel(tmp_path, version) for version in ("1.28.0", "1.28.1")]
+    baseline, other = ortpatch("bench", *wheels, *QUICK, "--rounds", "2").json["results"]
+    assert [sample["order"] for sample in baseline["samples"] if not sample["control"]] == [0, 5]
+    assert [sample["order"] for sample in baseline["samples"] if sample["control"]] == [2, 4]
+    assert [sample["order"] for sample in other["samples"]] == [1, 3]
