@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import filelock
@@ -15,7 +15,7 @@ import platformdirs
 from ortpatch.cache import manifest
 from ortpatch.support import progress
 from ortpatch.support.errors import InputError, OrtpatchError
-from ortpatch.support.files import digest, key_of, remove, write_text
+from ortpatch.support.files import key_of, remove, write_text
 from ortpatch.support.paths import require_writable, with_home
 
 _MARKER = "ORTPATCH_CACHE.TAG"
@@ -28,6 +28,7 @@ _NOT_SOURCE = frozenset({"build", "wheelhouse", "results", "checkouts", ".venv",
 class Store:
     root: Path
     offline: bool = False
+    hashes: manifest.Hashes = field(default_factory=manifest.Hashes, compare=False, repr=False)
 
     @classmethod
     def open(cls, offline: bool = False) -> "Store":
@@ -49,7 +50,8 @@ class Store:
     def opened(cls, offline: bool = False) -> Iterator["Store"]:
         """For one call. A cache that another user made may stop it at any step."""
         try:
-            with (store := cls.open(offline)).in_use():
+            store = cls.open(offline)
+            with store.in_use():
                 yield store
         except OSError as error:
             is_ours = error.filename and Path(os.fsdecode(error.filename)).is_relative_to(
@@ -103,7 +105,7 @@ class Store:
                 partial.mkdir(parents=True)
                 try:
                     fill(partial)
-                    written = manifest.scan(partial, {})
+                    written = manifest.scan(partial, {}, sha256=self.hashes.of)
                     partial.rename(folder)
                 finally:
                     remove(partial)
@@ -119,8 +121,8 @@ class Store:
     def count(self, key: str, measure: Callable[[], int | None]) -> int | None:
         """A count that is measured only once."""
         memo = self.file("probes", key, lambda folder: (folder / "queries").write_text(json.dumps(measure())))
-        found: int | None = json.loads(memo.read_bytes())
-        return found
+        count: int | None = json.loads(memo.read_bytes())
+        return count
 
     def digest(self, path: Path) -> str:
         """A file's SHA-256, read again only when the file has changed."""
@@ -130,7 +132,7 @@ class Store:
             remembered, content = memo.read_text().split()
             if remembered == current and len(content) == 64:
                 return content
-        content = digest(path)
+        content = self.hashes.of(path)
         with self.lock("digests", memo.name):
             write_text(memo, f"{current} {content}")
         return content
@@ -140,14 +142,16 @@ class Store:
         memo = self.path("digests", key_of(folder.resolve()))
         with self.lock("digests", memo.name):
             known = manifest.load(memo) or {}
-            found = manifest.scan(folder, known, _NOT_SOURCE if (folder / "cmake/deps.txt").exists() else ())
-            if found != known:
-                manifest.save(memo, found)
-        return manifest.contents(found)
+            leave_out = _NOT_SOURCE if (folder / "cmake/deps.txt").exists() else ()
+            scanned = manifest.scan(folder, known, leave_out, self.hashes.of)
+            if scanned != known:
+                manifest.save(memo, scanned)
+        return manifest.contents(scanned)
 
 
 def _place() -> Path:
-    if named := os.environ.get("ORTPATCH_CACHE"):
+    named = os.environ.get("ORTPATCH_CACHE")
+    if named:
         return Path(with_home(named))
     with suppress(RuntimeError):  # The user has no home.
         usual = platformdirs.user_cache_path("ortpatch")
@@ -160,10 +164,10 @@ def _is_whole(folder: Path, record: Path) -> bool:
     expected = manifest.load(record)
     if expected is None or not folder.is_dir():
         return False
-    found = manifest.scan(folder, expected)
-    if manifest.contents(found) != manifest.contents(expected):
+    scanned = manifest.scan(folder, expected)
+    if manifest.contents(scanned) != manifest.contents(expected):
         progress.note(f"The cache entry {folder} is damaged; making it again.")
         return False
-    if found != expected:
-        manifest.save(record, found)
+    if scanned != expected:
+        manifest.save(record, scanned)
     return True

@@ -1,1 +1,1 @@
-"""The hotfix. The package cannot have that name, which is the public function's."""
+"""The hotfix: its library, its proof and its install. `ortpatch.hotfix` is taken by the public function."""

@@ -23,31 +23,38 @@ def known_fault(level: Level | None, library_id: str | None) -> str | None:
     return None
 
 
-def damage(binary: Binary, made: Provenance | None) -> str | None:
-    """Libraries that were copied by hand have no provenance, and need only the helper."""
+def damage(binary: Binary, record: Provenance | None) -> str | None:
+    """What is wrong with its repair's files, if anything.
+
+    Libraries that were copied by hand have no provenance to be held to, so they need only the helper.
+    """
     if not binary.repair:
         return None
-    if not (helper := binary.provider.with_name(repair_files.HELPER)).is_file():
+    helper = binary.provider.with_name(repair_files.HELPER)
+    if not helper.is_file():
         return f"It has lost {repair_files.HELPER}, so its CUDA provider cannot load."
-    if not made or not made.library:
+    if not record or not record.library:
         return None
-    copies = [helper.with_name(repair_files.own_name(binary.library_id))] if binary.library_id else []
-    for file in (helper, *copies):
+    copies = [helper]
+    if binary.library_id:
+        copies.append(helper.with_name(repair_files.own_name(binary.library_id)))
+    for file in copies:
         if not file.is_file():
             return f"It has lost {file.name}."
-        if digest(file) != made.library.sha256:
+        if digest(file) != record.library.sha256:
             return f"{file.name} is damaged: its hash is not the one in its provenance."
     return None
 
 
 def require_sound_provider(binary: Binary) -> None:
-    """A new repair would vouch for a damaged provider."""
-    made = provenance.read(binary) if binary.repair else None
-    if not made or not made.library or made.provider_sha256 == binary.provider_sha256:
+    """Refuses a provider that changed after its repair, as a new repair would vouch for the damage."""
+    record = provenance.read(binary) if binary.repair else None
+    if not record or not record.library or record.provider_sha256 == binary.provider_sha256:
         return
-    own = binary.provider.with_name(repair_files.own_name(binary.library_id or ""))
-    # A killed run leaves the provider with the provenance of the repair before.
-    if not own.is_file() or digest(own) == made.library.sha256:
+    # A run that is killed while it replaces a repair leaves the new provider with the old provenance. That
+    # provider is sound, and is known by its library, which the old provenance does not describe either.
+    helper = binary.provider.with_name(repair_files.own_name(binary.library_id or ""))
+    if not helper.is_file() or digest(helper) == record.library.sha256:
         raise InputError(
             f"The provider in {binary.source} was changed after its repair.",
             "Install or download the official ORT again, and repair that.",
@@ -56,8 +63,8 @@ def require_sound_provider(binary: Binary) -> None:
 
 def is_current(binary: Binary) -> bool:
     try:
-        made = provenance.read(binary)
+        record = provenance.read(binary)
     except InputError:
         return False
-    is_described = made is not None and made.provider_sha256 == binary.provider_sha256
-    return bool(binary.repair) and is_described and not is_outdated(binary) and not damage(binary, made)
+    is_described = record is not None and record.provider_sha256 == binary.provider_sha256
+    return bool(binary.repair) and is_described and not is_outdated(binary) and not damage(binary, record)

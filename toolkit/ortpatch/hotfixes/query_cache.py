@@ -3,7 +3,7 @@
 from ortpatch.host import cuda
 from ortpatch.hotfixes.library import Library, StandIn, refusal
 from ortpatch.measure.behaviour import Behaviour
-from ortpatch.ort import elf, repair_files
+from ortpatch.ort import repair_files
 from ortpatch.ort.binary import Binary
 
 _FILES = ("log.c", "property_cache.c", "query.c")
@@ -20,7 +20,7 @@ def runtime_major(binary: Binary, imports: set[str]) -> int:
 
 
 def unrepaired_imports(binary: Binary) -> set[str]:
-    return set(map(repair_files.unrepaired, elf.linkage(binary.provider).imports))
+    return {repair_files.unrepaired(name) for name in binary.linkage.imports}
 
 
 def library(binary: Binary) -> Library:
@@ -37,10 +37,10 @@ def prove(before: Behaviour, after: Behaviour) -> str:
         )
     if before.attention and not after.attention:
         raise refusal("ran attention before the repair, and does not run it afterwards")
-    said = (
+    message = (
         f"Queries on the null device, for {before.convolutions} convolutions and "
         f"{before.shape_changes} shape changes: {before.queries} before, {after.queries} after."
     )
     if before.attention:
-        said += f" For attention: {before.attention_queries} before, {after.attention_queries} after."
-    return said
+        message += f" For attention: {before.attention_queries} before, {after.attention_queries} after."
+    return message

@@ -10,7 +10,7 @@ from ortpatch.hotfixes.library import Helper, Library, refusal
 from ortpatch.ort import binary as binaries
 from ortpatch.ort import elf, patchelf, provenance, repack, repair_files
 from ortpatch.ort.binary import Binary
-from ortpatch.support import resources
+from ortpatch.support import progress, resources
 from ortpatch.support.files import digest, key_of
 from ortpatch.version import __version__
 
@@ -23,22 +23,35 @@ def key(helper: Helper, binary: Binary) -> str:
 
 def apply(store: Store, helper: Helper, binary: Binary, folder: Path) -> Path:
     """Writes the repaired copy into `folder`."""
-    repaired = folder / binaries.PROVIDER
-    _redirect(helper, binary.provider, repaired)
-    inner = binary.provider.relative_to(binary.root)
-    replaced = (
-        binary.provider.resolve().relative_to(binary.root.resolve()) if _is_relative_link(binary) else inner
-    )
-    earlier = [*repair_files.helpers_in(binary.provider.parent), *binary.provider.parent.glob(".ortpatch-*")]
-    beside: dict[str, Path | bytes | None] = dict.fromkeys(path.name for path in earlier)
-    beside |= dict.fromkeys(_needed(helper.library), helper.file)
-    beside[repair_files.NOTICE] = resources.LICENCE.read_bytes()
-    # $ORIGIN depends on the name that is opened.
-    files = {str(path.with_name(name)): beside[name] for path in (inner, replaced) for name in beside}
-    record = _provenance(store, helper, binary, repaired)
-    copy = repack.repack(binary.source, folder, {str(replaced): repaired, **files}, record, str(inner.parent))
-    repaired.unlink()
+    with progress.step(f"Repairing {binary.source.name}"):
+        repaired = folder / binaries.PROVIDER
+        _redirect(helper, binary, repaired)
+
+        loaded = binary.provider.relative_to(binary.root)  # The name that ORT opens, which may be a link.
+        replaced = loaded
+        if _is_relative_link(binary):
+            replaced = binary.provider.resolve().relative_to(binary.root.resolve())
+        replacements: dict[str, Path | bytes | None] = {str(replaced): repaired}
+        # $ORIGIN is the folder of the name that was opened, so both a link and its target need our files.
+        beside = _files_beside(helper, binary.provider.parent)
+        for provider in (loaded, replaced):
+            for name, content in beside.items():
+                replacements[str(provider.with_name(name))] = content
+
+        record = _provenance(store, helper, binary, repaired)
+        copy = repack.repack(binary.source, folder, replacements, record, str(loaded.parent))
+        repaired.unlink()
     return copy
+
+
+def _files_beside(helper: Helper, folder: Path) -> dict[str, Path | bytes | None]:
+    """By name, what goes beside the provider. None drops a file that an earlier repair put in `folder`."""
+    earlier = [*repair_files.helpers_in(folder), *folder.glob(".ortpatch-*")]
+    files: dict[str, Path | bytes | None] = {path.name: None for path in earlier}
+    for name in _needed(helper.library):
+        files[name] = helper.file
+    files[repair_files.NOTICE] = resources.LICENCE.read_bytes()
+    return files
 
 
 def _provenance(store: Store, helper: Helper, binary: Binary, repaired: Path) -> Provenance:
@@ -48,10 +61,10 @@ def _provenance(store: Store, helper: Helper, binary: Binary, repaired: Path) ->
     if earlier:
         fields = earlier.model_dump()
     else:
-        given = store.digest(binary.source) if binary.source.is_file() else binary.provider_sha256
+        input_sha256 = store.digest(binary.source) if binary.source.is_file() else binary.provider_sha256
         fields = {
             "ort_commit": binaries.ort_commit(binary),
-            "upstream_sha256": None if binary.repair else given,
+            "upstream_sha256": None if binary.repair else input_sha256,
         }
     fields |= {
         "ortpatch": __version__,
@@ -80,48 +93,74 @@ def _is_relative_link(binary: Binary) -> bool:
 
 
 def _needed(library: Library) -> list[str]:
-    """The first file answers to both names. The second is opened if another ORT took the first name."""
+    """The two copies of the library that the provider asks for.
+
+    The first has the second's name as its soname, so the loader usually opens only that one. But it loads
+    each name once, so if another repaired ORT has taken the first name, the second brings our library.
+    """
     return [repair_files.HELPER, repair_files.own_name(library.id)]
 
 
-def _redirect(helper: Helper, provider: Path, output: Path) -> None:
-    before, listing, library = elf.linkage(provider), output.with_name("renames"), helper.library
+def _redirect(helper: Helper, binary: Binary, output: Path) -> None:
+    """Writes the provider with its imports renamed to the library's, and checks what patchelf made of it."""
+    before = binary.linkage
+    library = helper.library
     if _newest_glibc(elf.linkage(helper.file).imports.values()) > _newest_glibc(before.imports.values()):
         raise refusal("would need a newer glibc than it does now")
-    renames = {
-        name: library.prefix + first
-        for name in before.imports
-        if (first := repair_files.unrepaired(name)) != name or name in library.replaces
-    }
+
+    renames = {}
+    for name in before.imports:
+        unrepaired = repair_files.unrepaired(name)
+        if unrepaired != name or name in library.replaces:
+            renames[name] = library.prefix + unrepaired
     stale = [name for name in before.needed if repair_files.is_helper(name)]
-    # A set-group-ID program may use $ORIGIN in a run path, and not in a dependency's name. Unlike a new
-    # DT_RUNPATH, a DT_RPATH leaves the program's own in force.
-    runpath = before.runpath + [_BESIDE] * (_BESIDE not in before.runpath)
-    edits = ["--set-rpath", ":".join(runpath), *["--force-rpath"] * (not before.has_runpath_tag)]
+    # A set-group-ID program may use $ORIGIN in a run path, but not in a dependency's name.
+    runpath = list(before.runpath)
+    if _BESIDE not in runpath:
+        runpath.append(_BESIDE)
+
+    edits = ["--set-rpath", ":".join(runpath)]
+    if not before.has_runpath_tag:
+        # A new DT_RUNPATH would turn off the program's own DT_RPATH, by which conda's Python finds CUDA.
+        edits.append("--force-rpath")
     edits += ["--page-size", str(library.platform.largest_page)]
-    edits += [word for name in renames for word in ("--clear-symbol-version", name)]
-    edits += [word for name in stale for word in ("--remove-needed", name)]
-    edits += [word for name in _needed(library) for word in ("--add-needed", name)]
+    for name in renames:
+        edits += ["--clear-symbol-version", name]
+    for name in stale:
+        edits += ["--remove-needed", name]
+    for name in _needed(library):
+        edits += ["--add-needed", name]
+    listing = output.with_name("renames")
     listing.write_text("".join(f"{old} {new}\n" for old, new in renames.items()))
-    patchelf.run(*edits, "--rename-dynamic-symbols", listing, "--output", output, provider)
+    patchelf.run(*edits, "--rename-dynamic-symbols", listing, "--output", output, binary.provider)
     listing.unlink()
     output.chmod(0o755)
+
     kept = {name: version for name, version in before.imports.items() if name not in renames}
     expected = before._replace(
         needed=[*_needed(library), *(name for name in before.needed if name not in stale)],
         imports=kept | dict.fromkeys(renames.values()),
         runpath=runpath,
     )
-    if elf.linkage(output) != expected or elf.code_digest(output) != elf.code_digest(provider):
+    if elf.linkage(output) != expected or not elf.have_same_code(output, binary.provider):
         raise refusal("did not come out of patchelf as expected")
-    if min(map(elf.largest_page, (output, helper.file))) < (page := elf.largest_page(provider)):
+    _require_loads_as_before(binary.provider, output, helper.file)
+
+
+def _require_loads_as_before(original: Path, repaired: Path, helper: Path) -> None:
+    page = elf.largest_page(original)
+    if min(elf.largest_page(repaired), elf.largest_page(helper)) < page:
         raise refusal(f"would no longer load where pages are {page >> 10} KiB")
-    if elf.asks_for_executable_stack(helper.file) or (
-        elf.asks_for_executable_stack(output) and not elf.asks_for_executable_stack(provider)
+    if elf.asks_for_executable_stack(helper) or (
+        elf.asks_for_executable_stack(repaired) and not elf.asks_for_executable_stack(original)
     ):
         raise refusal("would ask for an executable stack, which glibc refuses from 2.41 on")
 
 
 def _newest_glibc(versions: Iterable[str | None]) -> tuple[int, ...]:
-    matches = (re.fullmatch(r"GLIBC_([\d.]+)", version or "") for version in versions)
-    return max((tuple(map(int, match[1].split("."))) for match in matches if match), default=())
+    newest: tuple[int, ...] = ()
+    for version in versions:
+        match = re.fullmatch(r"GLIBC_([\d.]+)", version or "")
+        if match:
+            newest = max(newest, tuple(int(part) for part in match[1].split(".")))
+    return newest

@@ -9,6 +9,7 @@ from typing import Self
 
 from packaging.requirements import Requirement
 
+from ortpatch.cache.manifest import Hashes
 from ortpatch.cache.store import Store
 from ortpatch.fetch import archives
 from ortpatch.formats.levels import Level, Speed
@@ -17,22 +18,24 @@ from ortpatch.ort.environments import Environment
 from ortpatch.ort.packagings import PROVIDER as PROVIDER
 from ortpatch.support import progress
 from ortpatch.support.errors import InputError
-from ortpatch.support.files import digest, key_of, walk
+from ortpatch.support.files import key_of, walk
 from ortpatch.support.platforms import Platform
 from ortpatch.support.records import Record
 
 PROJECT = "onnxruntime-gpu"
 ON_PYPI: dict[int | None, str] = {12: "<1.27", 13: ">=1.27"}  # The releases there, by their CUDA.
-_FATBIN_MAGIC, _PTX = 0xBA55ED50, 1
+_FATBIN_MAGIC = 0xBA55ED50  # It starts each container of GPU code.
+_PTX = 1  # The kind of an entry in such a container. The others are machine code.
 
 
 class Binary(Record):
-    """An unpacked ORT with a CUDA provider."""
+    """An unpacked ORT with a CUDA provider, and what was read from that provider when it was opened."""
 
     source: Path  # The archive or the folder that was opened.
     root: Path
     provider: Path
     provider_sha256: str
+    linkage: elf.Linkage
     platform: Platform
     cuda_major: int | None  # None when the provider links no shared CUDA runtime.
     c_api: Path | None
@@ -40,7 +43,7 @@ class Binary(Record):
     environment: Environment | None = None  # Where it, or what it is a copy of, is installed.
     repair: Level | None = None
     library_id: str | None = None  # Of its repair's library. Those of ortpatch 0.1.0 have none.
-    is_turned_off: bool = False  # We run it with its speed repair off.
+    is_turned_off: bool = False  # It is to be run with its speed repair off, as a baseline.
 
     @property
     def speed(self) -> Speed | None:
@@ -61,16 +64,18 @@ def open_binary(store: Store, path: Path) -> Binary:
             f"There is nothing at {path}.", "Give a release number, a wheel, an archive or a folder."
         )
     if path.is_dir():
-        return open_folder(path.absolute(), environments.containing(path))
+        return open_folder(path.absolute(), environments.containing(path), store.hashes)
     root = _unpacked(store, path)
-    return opened(path, root, provider_in(root, path), None)
+    return opened(path, root, provider_in(root, path), None, store.hashes)
 
 
-def open_folder(folder: Path, environment: Environment | None) -> Binary:
-    return opened(folder, folder, provider_in(folder, folder), environment)
+def open_folder(folder: Path, environment: Environment | None, hashes: Hashes | None = None) -> Binary:
+    return opened(folder, folder, provider_in(folder, folder), environment, hashes or Hashes())
 
 
-def opened(source: Path, root: Path, provider: Path, environment: Environment | None) -> Binary:
+def opened(
+    source: Path, root: Path, provider: Path, environment: Environment | None, hashes: Hashes
+) -> Binary:
     linkage = elf.linkage(provider)
     if packagings.is_plugin(provider):
         raise packagings.plugin_refusal(source)
@@ -79,11 +84,13 @@ def opened(source: Path, root: Path, provider: Path, environment: Environment | 
         source=source,
         root=root,
         provider=provider,
-        provider_sha256=digest(provider),  # Never remembered: this is what a measurement is of.
+        # Never `Store.digest`, which trusts an earlier run: results name the bytes that were measured.
+        provider_sha256=hashes.learn(provider),
+        linkage=linkage,
         platform=elf.platform(provider),
         cuda_major=linked_cuda(linkage),
         c_api=c_api_in(provider.parent),
-        python_module=next(iter(sorted(provider.parent.glob("onnxruntime_pybind11_state*.so"))), None),
+        python_module=min(provider.parent.glob("onnxruntime_pybind11_state*.so"), default=None),
         environment=environment,
         repair=repair,
         library_id=library_id,
@@ -91,8 +98,11 @@ def opened(source: Path, root: Path, provider: Path, environment: Environment | 
 
 
 def linked_cuda(linkage: elf.Linkage) -> int | None:
-    linked = (re.fullmatch(r"libcudart\.so\.(\d+).*", name) for name in linkage.needed)
-    return next((int(match[1]) for match in linked if match), None)
+    for name in linkage.needed:
+        match = re.fullmatch(r"libcudart\.so\.(\d+).*", name)
+        if match:
+            return int(match[1])
+    return None
 
 
 def for_cuda(major: int | None) -> str:
@@ -100,11 +110,13 @@ def for_cuda(major: int | None) -> str:
 
 
 def c_api_in(folder: Path) -> Path | None:
-    """Those who bundle ORT often rename its core."""
-    usual, others = sorted(folder.glob("libonnxruntime.so*")), sorted(folder.glob("lib*onnxruntime*.so*"))
-    candidates = (file for file in usual + others if file.is_file() and "_providers_" not in file.name)
-    for file in candidates:
-        with suppress(InputError):  # Some other package's file, which is no library that we read.
+    """ORT's core library. Packages that bundle ORT often rename it, so it is also known by its export."""
+    usual = sorted(folder.glob("libonnxruntime.so*"))
+    renamed = sorted(folder.glob("lib*onnxruntime*.so*"))
+    for file in usual + renamed:
+        if not file.is_file() or "_providers_" in file.name:
+            continue
+        with suppress(InputError):  # Another package's file may have such a name, and be no library.
             if file in usual or elf.exports(file, "OrtGetApiBase"):
                 return file
     return None
@@ -121,15 +133,18 @@ def _unpacked(store: Store, archive: Path) -> Path:
     return store.entry("unpacked", key_of(store.digest(archive)), fill)
 
 
-def provider_in(root: Path, given: Path) -> Path:
-    if (root / PROVIDER).is_file():  # As in conda's lib, which holds site-packages too.
+def provider_in(root: Path, source: Path) -> Path:
+    """`source` is what the user named, for errors."""
+    if (root / PROVIDER).is_file():  # Look no deeper: conda's lib may hold a second in site-packages.
         return root / PROVIDER
     names = sorted(name for name, _ in walk(root))
     providers = [root / name for name in names if Path(name).name == PROVIDER and (root / name).is_file()]
     if len({provider.resolve() for provider in providers}) > 1:
-        raise InputError(f"{given} holds {len(providers)} CUDA providers.", "Give the folder of one of them.")
+        raise InputError(
+            f"{source} holds {len(providers)} CUDA providers.", "Give the folder of one of them."
+        )
     if not providers:
-        raise packagings.why_no_provider(given, names)
+        raise packagings.why_no_provider(source, names)
     return providers[0]
 
 
@@ -147,22 +162,24 @@ def c_api_version(library: Path) -> str | None:
 
 
 def ort_commit(binary: Binary) -> str | None:
-    found = _search(binary.core, rb"ORT Build Info: [^\0]*?git-commit-id=([0-9a-f]{7,40})")
-    return found[0] if found else None
+    commits = _search(binary.core, rb"ORT Build Info: [^\0]*?git-commit-id=([0-9a-f]{7,40})")
+    return commits[0] if commits else None
 
 
 def requirements(wheel: Binary) -> list[str]:
     """The packages that it depends on, without its extras."""
     (metadata,) = wheel.root.glob("*.dist-info/METADATA")
-    listed = map(Requirement, email.message_from_bytes(metadata.read_bytes()).get_all("Requires-Dist", []))
+    lines = email.message_from_bytes(metadata.read_bytes()).get_all("Requires-Dist", [])
+    listed = [Requirement(line) for line in lines]
     return [str(requirement) for requirement in listed if "extra" not in str(requirement.marker)]
 
 
 def with_executable_stack(binary: Binary) -> list[str]:
     """The names of its libraries that ask for one. From 2.41 on, glibc refuses to load those."""
-    own = {binary.python_module, binary.c_api, *binary.provider.parent.glob("libonnxruntime_providers_*.so")}
+    libraries = set(binary.provider.parent.glob("libonnxruntime_providers_*.so"))
+    libraries |= {core for core in (binary.python_module, binary.c_api) if core}
     asking = []
-    for file in sorted(filter(None, own)):
+    for file in sorted(libraries):
         with suppress(InputError):  # A damaged library is another check's to report.
             if elf.asks_for_executable_stack(file):
                 asking.append(file.name)
@@ -193,8 +210,9 @@ def lacks_code_for(provider: Path, gpu: int) -> bool:
 
 
 def _gpu_code(provider: Path) -> set[tuple[int, int]]:
+    """The kind and the architecture of each entry in its fat binaries."""
     position, end = elf.section_span(provider, ".nv_fatbin")
-    found = set()
+    entries = set()
     with elf.mapped(provider) as data:
         while position + 16 <= min(end, len(data)):
             magic, _, header_bytes, payload_bytes = struct.unpack_from("<IHHQ", data, position)
@@ -205,7 +223,7 @@ def _gpu_code(provider: Path) -> set[tuple[int, int]]:
             container_end = min(position + payload_bytes, end, len(data))
             while position + 32 <= container_end:
                 kind, entry_bytes, code_bytes, arch = struct.unpack_from("<H2xIQ12xI", data, position)
-                found.add((kind, arch))
+                entries.add((kind, arch))
                 position += max(entry_bytes, 32) + code_bytes
             position = max(position, container_end)
-    return found
+    return entries

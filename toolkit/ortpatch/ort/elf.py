@@ -1,6 +1,5 @@
 """What a shared library asks of the loader."""
 
-import hashlib
 import itertools
 import mmap
 import re
@@ -18,6 +17,8 @@ from ortpatch.support import platforms
 from ortpatch.support.errors import InputError
 
 _PLATFORMS = {known.elf_machine: known for known in platforms.SUPPORTED.values()}
+_CODE_SECTIONS = (".text", ".rodata", ".nv_fatbin", ".data")
+_CHUNK = 1 << 20
 
 
 class Linkage(NamedTuple):
@@ -54,7 +55,8 @@ def largest_page(library: Path) -> int:
     """The largest size of page, of those that its platform has, with which it can be loaded."""
     with opened(library) as elf:
         segments = list(elf.iter_segments("PT_LOAD"))
-        page = min(_PLATFORMS[elf["e_machine"]].largest_page, *(one["p_align"] or 1 for one in segments))
+        alignments = [segment["p_align"] or 1 for segment in segments]
+        page = min(_PLATFORMS[elf["e_machine"]].largest_page, *alignments)
     while page > 1 and not _fit_pages(segments, page):
         page //= 2
     return page
@@ -62,10 +64,10 @@ def largest_page(library: Path) -> int:
 
 def _fit_pages(segments: list[Any], page: int) -> bool:
     """A page has one place in the file and one protection, so two segments cannot share it."""
-    are_aligned = all((one["p_vaddr"] - one["p_offset"]) % page == 0 for one in segments)
+    are_aligned = all((segment["p_vaddr"] - segment["p_offset"]) % page == 0 for segment in segments)
     return are_aligned and all(
-        (one["p_vaddr"] + one["p_memsz"] - 1) // page < following["p_vaddr"] // page
-        for one, following in itertools.pairwise(segments)
+        (segment["p_vaddr"] + segment["p_memsz"] - 1) // page < following["p_vaddr"] // page
+        for segment, following in itertools.pairwise(segments)
     )
 
 
@@ -88,22 +90,26 @@ def is_cut_short(file: Path) -> bool:
 def linkage(library: Path) -> Linkage:
     with opened(library) as elf:
         tags = list(elf.get_section_by_name(".dynamic").iter_tags())
-        version_names = {}
-        if requirements := elf.get_section_by_name(".gnu.version_r"):
-            version_names = {
-                aux["vna_other"]: aux.name for _, auxes in requirements.iter_versions() for aux in auxes
-            }
+        version_names: dict[int, str] = {}
+        requirements = elf.get_section_by_name(".gnu.version_r")
+        if requirements:
+            for _, auxiliaries in requirements.iter_versions():
+                version_names |= {auxiliary["vna_other"]: auxiliary.name for auxiliary in auxiliaries}
         versions = elf.get_section_by_name(".gnu.version")
         imports = {
             symbol.name: version_names.get(versions.get_symbol(number)["ndx"]) if versions else None
             for number, symbol in enumerate(elf.get_section_by_name(".dynsym").iter_symbols())
             if symbol.name and symbol["st_shndx"] == "SHN_UNDEF"
         }
-    paths = [getattr(tag, "runpath", None) or getattr(tag, "rpath", None) for tag in tags]
+    runpath = []
+    for tag in tags:
+        folders = getattr(tag, "runpath", None) or getattr(tag, "rpath", None)
+        if folders:
+            runpath += folders.split(":")
     return Linkage(
         needed=[tag.needed for tag in tags if tag["d_tag"] == "DT_NEEDED"],
         imports=imports,
-        runpath=[folder for path in paths if path for folder in path.split(":")],
+        runpath=runpath,
         has_runpath_tag=any(tag["d_tag"] == "DT_RUNPATH" for tag in tags),
     )
 
@@ -132,18 +138,23 @@ def section_span(library: Path, name: str) -> tuple[int, int]:
 
 def strings(library: Path, pattern: bytes, section: str = ".rodata") -> list[str]:
     with mapped(library) as data:
-        return [
-            found.decode() for found in re.compile(pattern).findall(data, *section_span(library, section))
-        ]
+        start, end = section_span(library, section)
+        return [match.decode() for match in re.compile(pattern).findall(data, start, end)]
 
 
-def code_digest(library: Path) -> bytes:
-    """Of its code for the host and the GPU, and its data, which neither patchelf nor strip changes."""
-    content = hashlib.sha256()
-    with library.open("rb") as file:
-        for section in (".text", ".rodata", ".nv_fatbin", ".data"):
-            start, end = section_span(library, section)
-            file.seek(start)
-            for position in range(start, end, 1 << 20):
-                content.update(file.read(min(1 << 20, end - position)))
-    return content.digest()
+def have_same_code(first: Path, second: Path) -> bool:
+    """Compares their code for the host and the GPU, and their data. patchelf and strip change none of it."""
+    with first.open("rb") as first_file, second.open("rb") as second_file:
+        for section in _CODE_SECTIONS:
+            first_start, first_end = section_span(first, section)
+            second_start, second_end = section_span(second, section)
+            size = first_end - first_start
+            if size != second_end - second_start:
+                return False
+            first_file.seek(first_start)
+            second_file.seek(second_start)
+            for done in range(0, size, _CHUNK):
+                length = min(_CHUNK, size - done)
+                if first_file.read(length) != second_file.read(length):
+                    return False
+    return True

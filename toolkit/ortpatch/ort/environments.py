@@ -14,13 +14,13 @@ from ortpatch.support.errors import InputError
 from ortpatch.support.printable import typed
 from ortpatch.support.records import Record
 
-# The working folder is left out, as a program need not run from ours.
+# `python -c` puts the working folder on its path. It is taken off, as the user's program may run elsewhere.
 _DESCRIBE = """\
 import sys
 sys.path[:] = filter(None, sys.path)
 import importlib.util, json
-found = importlib.util.find_spec("onnxruntime")
-folders = list(found and found.submodule_search_locations or ())
+spec = importlib.util.find_spec("onnxruntime")
+folders = list(spec and spec.submodule_search_locations or ())
 version = "%d.%d" % sys.version_info[:2]
 print(json.dumps([sys.prefix, sys.prefix != sys.base_prefix, version, sys.path, folders]))
 """
@@ -44,9 +44,11 @@ class Environment(Record):
 def named(place: Path, as_run: bool = False) -> Environment:
     """By its Python, its folder, or any folder inside it. `as_run` follows PYTHONPATH, as a program would."""
     place = place.absolute()
-    found = _describe(_python_in(place) or place, as_run)
-    if found or (found := containing(place, as_run) if place.is_dir() else None):
-        return found
+    environment = _describe(_python_in(place) or place, as_run)
+    if not environment and place.is_dir():
+        environment = containing(place, as_run)
+    if environment:
+        return environment
     raise InputError(
         f"{place} is not a Python environment: it has no bin/python that runs.",
         "Give the folder of a venv or a conda environment, such as .venv, or the path of a Python.",
@@ -54,14 +56,20 @@ def named(place: Path, as_run: bool = False) -> Environment:
 
 
 def at_hand() -> Iterator[Environment]:
-    """The active one, PATH's and ours."""
-    entered = [f"{folder}/bin/python" for folder in [activated()] if folder]
-    pythons = filter(None, map(shutil.which, (*entered, "python3", sys.executable)))
-    return filter(None, (_describe(Path(python), as_run=True) for python in pythons))
+    """The active environment, that of the `python3` on PATH, and the one that ortpatch runs in."""
+    commands = ["python3", sys.executable]
+    active = activated()
+    if active:
+        commands.insert(0, f"{active}/bin/python")
+    for command in commands:
+        python = shutil.which(command)
+        environment = _describe(Path(python), as_run=True) if python else None
+        if environment:
+            yield environment
 
 
 def activated() -> Path | None:
-    """The environment that the shell has entered. A venv may be entered within conda's."""
+    """The environment that the shell has entered. A venv that was entered within conda's comes first."""
     folder = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     return Path(folder) if folder else None
 
@@ -71,42 +79,50 @@ def is_top(folder: Path) -> bool:
 
 
 def containing(inside: Path, as_run: bool = False) -> Environment | None:
-    folders = (inside := inside.absolute(), *inside.parents)
-    top = next(filter(is_top, folders), None)
-    python = next(filter(None, map(_python_of_site, folders)), None)
-    python = (top and _python_in(top)) or python
-    found = _describe(python, as_run) if python else None
+    """The environment that a folder lies in, if any."""
+    inside = inside.absolute()
+    folders = (inside, *inside.parents)
+    top = next((folder for folder in folders if is_top(folder)), None)
+    python = _python_in(top) if top else None
+    for folder in folders:
+        python = python or _python_of_site(folder)
+    environment = _describe(python, as_run) if python else None
     if not top:
-        return found
-    return found.model_copy(update={"prefix": top}) if found else _from_files(top)
+        return environment
+    return environment.model_copy(update={"prefix": top}) if environment else _from_files(top)
 
 
 def _from_files(top: Path) -> Environment:
-    """One with no Python that runs here, as in an image for another platform."""
+    """For an environment with no Python that runs here, as in an image for another platform."""
     sites = [site for site in sorted(top.glob("lib/python3*/site-packages")) if not site.parent.is_symlink()]
-    ort = next(filter(Path.is_dir, (site / "onnxruntime" for site in sites)), None)
+    ort = next((site / "onnxruntime" for site in sites if (site / "onnxruntime").is_dir()), None)
     version = sites[0].parent.name.removeprefix("python") if len(sites) == 1 else None
     is_virtual = (top / "pyvenv.cfg").is_file()
     return Environment(prefix=top, version=version, is_virtual=is_virtual, sites=sites, ort=ort)
 
 
 def _python_in(prefix: Path) -> Path | None:
-    return next(filter(Path.is_file, (prefix / "bin/python3", prefix / "bin/python")), None)
+    return next((file for file in (prefix / "bin/python3", prefix / "bin/python") if file.is_file()), None)
 
 
 def _python_of_site(site: Path) -> Path | None:
-    if not (site.name.endswith("-packages") and re.fullmatch(r"python3\.\d+t?", name := site.parent.name)):
+    """For PREFIX/lib/python3.N/site-packages, that Python in PREFIX/bin or else on PATH."""
+    name = site.parent.name
+    if not (site.name.endswith("-packages") and re.fullmatch(r"python3\.\d+t?", name)):
         return None
-    found = shutil.which(site.parent.parent.parent / "bin" / name) or shutil.which(name)
-    return Path(found).absolute() if found else None
+    python = shutil.which(site.parent.parent.parent / "bin" / name) or shutil.which(name)
+    return Path(python).absolute() if python else None
 
 
 def _describe(python: Path, as_run: bool) -> Environment | None:
     if not (python.is_file() and os.access(python, os.X_OK)):
         return None
     python = python.absolute()
+    flags = ["-B"]
+    if not as_run:
+        flags.append("-E")  # It ignores PYTHONPATH.
     try:
-        finished = process.run([python, "-B", *["-E"] * (not as_run), "-c", _DESCRIBE], timeout=60)
+        finished = process.run([python, *flags, "-c", _DESCRIBE], timeout=60)
     except OSError as error:
         if error.errno != errno.ENOEXEC:
             raise

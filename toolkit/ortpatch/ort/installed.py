@@ -8,6 +8,7 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
+from ortpatch.cache.manifest import Hashes
 from ortpatch.formats.levels import Level
 from ortpatch.ort import binary, environments, packagings, record_files, repair_files
 from ortpatch.ort.binary import Binary
@@ -21,7 +22,7 @@ _INNER = ("", "capi")  # Where an install's libraries lie.
 
 
 class NoOrtError(UnavailableError):
-    """An environment has none."""
+    """The environment has no ORT."""
 
 
 @dataclass(frozen=True)
@@ -30,16 +31,20 @@ class Install:
     environment: Environment | None
     bundler: str | None = None  # The package, and its version, that brought this ORT along.
     others: list["Install"] = field(default_factory=list)  # A program there might use one of these instead.
+    hashes: Hashes = field(default_factory=Hashes, compare=False, repr=False)
 
     @cached_property
     def provider(self) -> Path:
-        for journal in filter(Path.exists, (self.folder / inner / repair_files.JOURNAL for inner in _INNER)):
-            return journal.with_name(packagings.PROVIDER)  # It may be lost, and can then be restored.
+        for inner in _INNER:
+            journal = self.folder / inner / repair_files.JOURNAL
+            if journal.exists():  # Even if the provider is gone, as --undo can then restore it.
+                return journal.with_name(packagings.PROVIDER)
         if self.bundler and not self.has_cuda:
             core = binary.c_api_in(self.folder)
-            version = " ".join(filter(None, ["ORT", binary.c_api_version(core) if core else None]))
+            version = binary.c_api_version(core) if core else None
+            ort = f"ORT {version}" if version else "ORT"
             raise InputError(
-                f"{self.bundler} bundles its own {version} in {self.folder}. That is for the CPU alone, so "
+                f"{self.bundler} bundles its own {ort} in {self.folder}. That is for the CPU alone, so "
                 "it builds no cuDNN plans, and there is nothing to repair.",
                 "That package would not use onnxruntime-gpu. For a GPU, take its maker's build for CUDA.",
             )
@@ -50,18 +55,18 @@ class Install:
         with self.naming_undo():
             if not self.provider.exists():
                 raise InputError(f"{self.provider} is gone.")
-            return binary.opened(self.folder, self.folder, self.provider, self.environment)
+            return binary.opened(self.folder, self.folder, self.provider, self.environment, self.hashes)
 
     @contextmanager
     def naming_undo(self) -> Iterator[None]:
-        """A file of ours that cannot be read needs no download, if the original was kept."""
+        """If the original was kept, the cure for an unreadable file is --undo, and not a download."""
         try:
             yield
         except InputError as error:
             if not self.has_backup:
                 raise
-            cure, undo = "Take the repair out, and make it again.", f"ortpatch hotfix --undo {self.where}"
-            raise InputError(error.cause, cure, undo) from None
+            undo = f"ortpatch hotfix --undo {self.where}"
+            raise InputError(error.cause, "Take the repair out, and make it again.", undo) from None
 
     @cached_property
     def record_files(self) -> list[RecordFile]:
@@ -73,8 +78,11 @@ class Install:
 
     @property
     def has_cuda(self) -> bool:
-        found = (path for inner in _INNER for path in (self.folder / inner).glob("*_providers_cuda*.so"))
-        return any(path.name in (packagings.PROVIDER, packagings.PLUGIN) for path in found)
+        names = {packagings.PROVIDER, packagings.PLUGIN}
+        for inner in _INNER:
+            if any(path.name in names for path in (self.folder / inner).glob("*_providers_cuda*.so")):
+                return True
+        return False
 
     @property
     def is_imported(self) -> bool:
@@ -97,7 +105,9 @@ class Install:
         return f"--env {quoted(prefix if environments.is_top(prefix) else self.environment.python)}"
 
     def how_to_repair(self, level: Level | None) -> str:
-        return f"ortpatch hotfix --install{f' --{level}' * (level in ('fast', 'fastest'))} {self.where}"
+        if level in ("fast", "fastest"):
+            return f"ortpatch hotfix --install --{level} {self.where}"
+        return f"ortpatch hotfix --install {self.where}"
 
     def how_to_reinstall(self) -> str:
         if not self.environment or not self.is_imported:
@@ -121,33 +131,35 @@ class Install:
 
 
 def in_environment(place: Path | None, as_run: bool) -> Install:
-    """That of `place`, or else of the first environment at hand that has one. `as_run` follows PYTHONPATH."""
+    """The ORT of `place`, or else of the first environment at hand with one. `as_run` follows PYTHONPATH."""
     if not place:
         for environment in environments.at_hand():
-            if found := _all_in(environment):
-                return _first(found)
+            installs = _all_in(environment)
+            if installs:
+                return _preferred(installs)
         raise NoOrtError(
             "No onnxruntime is installed here.",
             "Activate its environment, or name that with --env .venv. Or name a target, such as 1.28.0.",
         )
     environment = environments.named(place, as_run)
-    if not (found := _all_in(environment)):
+    installs = _all_in(environment)
+    if not installs:
         raise NoOrtError(
             f"No onnxruntime is installed in {place}.",
             "Name another environment with --env, or install it.",
             environments.pip(environment, "install", binary.PROJECT),
         )
-    meant = [one for one in found if place.resolve().is_relative_to(one.folder.resolve())]
-    return _first(meant or found)
+    # `place` may be a folder inside one of several ORTs, and then means that one.
+    meant = [install for install in installs if place.resolve().is_relative_to(install.folder.resolve())]
+    return _preferred(meant or installs)
 
 
 def at(folder: Path) -> Install:
     """The one ORT in this folder."""
     folder = folder.absolute()
-    beside = binary.provider_in(folder, folder).parent
-    return Install(
-        package if (package := _package_of(beside)) != beside else folder, environments.containing(folder)
-    )
+    libraries = binary.provider_in(folder, folder).parent
+    package = _package_of(libraries)
+    return Install(folder if package == libraries else package, environments.containing(folder))
 
 
 def _package_of(libraries: Path) -> Path:
@@ -156,16 +168,19 @@ def _package_of(libraries: Path) -> Path:
 
 
 def _all_in(environment: Environment) -> list[Install]:
-    found = [Install(environment.ort, environment)] if environment.ort else []
-    importable = {site.resolve() / "onnxruntime" for site in environment.sites}  # The first hides the rest.
+    """The ORT that its Python imports, and those that other packages bundle."""
+    installs = [Install(environment.ort, environment)] if environment.ort else []
+    # Python imports only the first `onnxruntime` on its path, so no program uses the others.
+    importable = {site.resolve() / "onnxruntime" for site in environment.sites}
     for folder, record_file in record_files.ort_folders(environment).items():
         bundled = Install(_package_of(folder), environment, record_file.package)
-        # Some libraries only use ORT, and are named after it.
+        # A name is not enough, as libraries that only use ORT may be named after it.
         if folder.parent not in importable and (bundled.has_cuda or binary.c_api_in(folder)):
-            found.append(bundled)
-    return found
+            installs.append(bundled)
+    return installs
 
 
-def _first(found: list[Install]) -> Install:
-    first, *others = sorted(found, key=lambda install: not install.has_cuda)
+def _preferred(installs: list[Install]) -> Install:
+    """The first that has CUDA, or else the first, with the rest as its `others`."""
+    first, *others = sorted(installs, key=lambda install: not install.has_cuda)
     return Install(first.folder, first.environment, first.bundler, others)

@@ -1,4 +1,4 @@
-"""The CPU and GPU packages of ORT install the same files, and no installer objects."""
+"""The CPU and GPU packages of ORT install the same files, and installers let one overwrite the other."""
 
 import csv
 from pathlib import Path
@@ -9,21 +9,22 @@ from ortpatch.support.printable import quoted, typed
 
 
 def require_whole(site: Path) -> None:
+    """Raises if the CPU package has replaced the module of onnxruntime-gpu, or taken it along as it went."""
     records = sorted(site.glob("onnxruntime_gpu-*.dist-info/RECORD"))
     if not records:
         return
-    cpu = [_version(info) for info in site.glob("onnxruntime-*.dist-info")]
-    rows = filter(None, csv.reader(records[-1].read_text(errors="replace").splitlines()))
-    cores = {site / row[0]: row[-1] for row in rows if "pybind11_state." in row[0]}
+    cpu_versions = [_version(info) for info in site.glob("onnxruntime-*.dist-info")]
+    rows = csv.reader(records[-1].read_text(errors="replace").splitlines())
+    sizes = {site / row[0]: row[-1] for row in rows if row and "pybind11_state." in row[0]}
     version = _version(records[-1].parent)
-    if not all(map(Path.is_file, cores)):
+    if not all(module.is_file() for module in sizes):
         cause = (
             f"Files of onnxruntime-gpu {version} are gone from {site}, as when onnxruntime is uninstalled."
         )
-    elif cpu and any(size and size != str(core.stat().st_size) for core, size in cores.items()):
+    elif cpu_versions and any(size and size != str(module.stat().st_size) for module, size in sizes.items()):
         cause = (
-            f"The CPU package, onnxruntime {cpu[0]}, has overwritten onnxruntime-gpu {version} in {site}. "
-            "Everything there runs on the CPU."
+            f"The CPU package, onnxruntime {cpu_versions[0]}, has overwritten onnxruntime-gpu {version} "
+            f"in {site}. Everything there runs on the CPU."
         )
     else:
         return

@@ -8,7 +8,8 @@ from ortpatch.ort import elf
 from ortpatch.support.errors import FREEZE_AGAIN, InputError
 
 PROVIDER = "libonnxruntime_providers_cuda.so"
-PLUGIN, _PLUGIN_PACKAGE = "libonnxruntime_providers_cuda_plugin.so", "onnxruntime_ep_cuda"
+PLUGIN = "libonnxruntime_providers_cuda_plugin.so"
+_PLUGIN_PACKAGE = "onnxruntime_ep_cuda"
 _IN_A_JAR = "ai/onnxruntime/native/"
 _INSTALL_IN_CONDA = "Install it, then run: ortpatch hotfix --install --env ENVIRONMENT"
 
@@ -25,7 +26,7 @@ def require_archive(file: Path) -> None:
 
 
 def require_repairable(archive: Path, root: Path, provider: Path) -> None:
-    """For an archive that is unpacked at `root`."""
+    """Refuses an archive, unpacked at `root`, whose own tools would reject or break a repaired copy."""
     if _IN_A_JAR in str(provider.relative_to(root)):
         raise InputError(
             f"Java unpacks the libraries of {archive.name} by name, and would leave the repair's own behind.",
@@ -44,7 +45,7 @@ def require_repairable(archive: Path, root: Path, provider: Path) -> None:
 
 
 def is_plugin(provider: Path) -> bool:
-    """Later builds of the plugin have the provider's name, and lack the function by which ORT loads that."""
+    """Later builds of the plugin have the provider's file name. They lack its entry point, `GetProvider`."""
     return (
         provider.name == PLUGIN
         or _PLUGIN_PACKAGE in provider.parts
@@ -52,37 +53,38 @@ def is_plugin(provider: Path) -> bool:
     )
 
 
-def plugin_refusal(given: Path) -> InputError:
+def plugin_refusal(source: Path) -> InputError:
     return InputError(
-        f"{given} is ORT's CUDA plugin, which a program registers with an ORT. ortpatch can neither count "
+        f"{source} is ORT's CUDA plugin, which a program registers with an ORT. ortpatch can neither count "
         "nor repair it.",
         "Use onnxruntime-gpu in place of the plugin and the CPU package, and repair that.",
     )
 
 
-def why_no_provider(given: Path, names: Sequence[str]) -> InputError:
-    """For something that holds these files."""
+def why_no_provider(source: Path, names: Sequence[str]) -> InputError:
+    """The error for an archive or a folder that holds these files, none of which is the CUDA provider."""
     if any(Path(name).name == PLUGIN for name in names):
-        return plugin_refusal(given)
-    if renamed := [name for name in names if re.search(r"_providers_cuda(?!_hotfix)[^/]*\.so", name)]:
+        return plugin_refusal(source)
+    renamed = [name for name in names if re.search(r"_providers_cuda(?!_hotfix)[^/]*\.so", name)]
+    if renamed:
         return InputError(
-            f"{given} has its CUDA provider under another name, {Path(renamed[0]).name}.",
+            f"{source} has its CUDA provider under another name, {Path(renamed[0]).name}.",
             f"If ORT is to load it, name it {PROVIDER}. If your ORT was built to load that other name, "
             "build it with the `fast` patches.",
         )
     if any(name.endswith("onnxruntime_binding.node") for name in names):
         return InputError(
-            f"{given} is onnxruntime-node, which downloads its CUDA provider only as it is installed.",
+            f"{source} is onnxruntime-node, which downloads its CUDA provider only as it is installed.",
             "Install it with CUDA, then run: ortpatch hotfix --install node_modules/onnxruntime-node",
         )
     if any(name.endswith(".nuspec") for name in names):
         return InputError(
-            f"{given} is a NuGet package with no CUDA provider for Linux.",
+            f"{source} is a NuGet package with no CUDA provider for Linux.",
             "That is in Microsoft.ML.OnnxRuntime.Gpu.Linux. Publish your application, and give its folder.",
         )
     if any(name.endswith((".dll", ".pyd", ".dylib")) for name in names):
-        return InputError(f"{given} is for Windows or macOS.", "ortpatch works on Linux builds.")
+        return InputError(f"{source} is for Windows or macOS.", "ortpatch works on Linux builds.")
     what = "is a CPU-only ORT: it" if any("onnxruntime" in name for name in names) else "is not ORT: it"
     return InputError(
-        f"{given} {what} has no {PROVIDER}.", "Use onnxruntime-gpu, or a C API archive for GPUs."
+        f"{source} {what} has no {PROVIDER}.", "Use onnxruntime-gpu, or a C API archive for GPUs."
     )

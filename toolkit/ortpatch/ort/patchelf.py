@@ -19,8 +19,10 @@ def version() -> str:
 def _program() -> Path:
     with suppress(metadata.PackageNotFoundError):
         package = metadata.distribution("patchelf")
-        # `pip install --target` moves programs to bin/ and leaves the old place in its records.
-        for name in [*(str(file) for file in package.files or () if file.name == "patchelf"), "bin/patchelf"]:
-            if (path := Path(str(package.locate_file(name)))).is_file():
+        # `pip install --target` moves programs to bin/ and leaves the old place in its RECORD.
+        listed = [str(file) for file in package.files or () if file.name == "patchelf"]
+        for name in [*listed, "bin/patchelf"]:
+            path = Path(str(package.locate_file(name)))
+            if path.is_file():
                 return path
     raise OrtpatchError("The patchelf package is missing.", "Install ortpatch again, with its dependencies.")

@@ -14,7 +14,7 @@ def dump(provenance: Provenance) -> bytes:
 
 
 def of_wheel(wheel: Path) -> Provenance:
-    """Without unpacking it."""
+    """Reads it from a wheel that ortpatch made, without unpacking that."""
     with zipfile.ZipFile(wheel) as zipped:
         (name,) = (name for name in zipped.namelist() if name.endswith(f".dist-info/{FILE}"))
         return Provenance.model_validate_json(zipped.read(name))
@@ -24,6 +24,7 @@ def read(binary: Binary) -> Provenance | None:
     files = [binary.provider.with_name(FILE)]
     if binary.python_module:
         files += sorted(binary.python_module.parents[2].glob(f"onnxruntime*.dist-info/{FILE}"))
-    for file in filter(Path.is_file, files):
-        return Provenance.from_file(file, "ortpatch's provenance", "Make the binary again.")
+    for file in files:
+        if file.is_file():
+            return Provenance.from_file(file, "ortpatch's provenance", "Make the binary again.")
     return None

@@ -13,4 +13,4 @@ def is_free(major: int | None) -> bool:
 def in_words(*majors: int | None) -> str:
     """For these versions of CUDA. If any is unknown, or none is given, for both."""
     are_known = majors and all(major in _BY_CUDA for major in majors)
-    return " ".join(said for major, said in _BY_CUDA.items() if major in majors or not are_known)
+    return " ".join(cost for major, cost in _BY_CUDA.items() if major in majors or not are_known)

@@ -5,18 +5,18 @@ import io
 import json
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ortpatch.ort.environments import Environment
-from ortpatch.ort.repack import record_hash
+from ortpatch.ort.repack import as_record_hash
 from ortpatch.support.errors import InputError
 from ortpatch.support.files import digest
 
 Entries = Mapping[str, Path | None]  # By name in the RECORD: the file to hash, or None for no hash.
-_LONGEST_PATH = 4096
+_LONGEST_PATH = 4096  # Only this much of a line is parsed, as `csv` raises on a very long field.
 _ORT_LIBRARY = re.compile(r"lib.*onnxruntime.*\.so.*")
 
 
@@ -35,7 +35,7 @@ class RecordFile:
 
     @property
     def package(self) -> str:
-        """With its version."""
+        """Its package's name and version."""
         name = self.file.stem.rpartition("-")[0] if self.is_conda else self.file.parent.stem
         return " ".join(name.rsplit("-", 1)).replace("_", "-")
 
@@ -44,37 +44,57 @@ class RecordFile:
         return self._json(content)["files"] if self.is_conda else list(map(_name, content.splitlines()))
 
     def ort_libraries(self) -> list[Path]:
-        names = self.names() if b"onnxruntime" in self.file.read_bytes() else []
-        return [Path(os.path.normpath(self.base / n)) for n in names if _ORT_LIBRARY.fullmatch(Path(n).name)]
+        if b"onnxruntime" not in self.file.read_bytes():  # An environment has many, and parsing is slow.
+            return []
+        names = [name for name in self.names() if _ORT_LIBRARY.fullmatch(Path(name).name)]
+        return [Path(os.path.normpath(self.base / name)) for name in names]
+
+    def lists(self, path: Path) -> bool:
+        return self.name_of(path) in self.names()
 
     def name_of(self, path: Path) -> str:
         """As this RECORD would spell it."""
         return os.path.relpath(path.parent.resolve() / path.name, self.base.resolve())
 
-    def changed(self, content: bytes, entries: Entries, dropped: Collection[str] = ()) -> bytes:
-        """A RECORD's other lines keep their bytes, so that dropping what was added restores it."""
+    def changed(
+        self,
+        content: bytes,
+        entries: Entries,
+        dropped: Collection[str] = (),
+        sha256: Callable[[Path], str] = digest,
+    ) -> bytes:
+        """`content` with these entries, and without the names in `dropped`.
+
+        A RECORD's other lines keep their bytes, so that dropping what was added restores it.
+        """
         gone = {*entries, *dropped}
         if self.is_conda:
-            return self._changed_conda(self._json(content), entries, gone)
+            return self._changed_conda(self._json(content), entries, gone, sha256)
         rows = io.StringIO()
-        csv.writer(rows, lineterminator="\n").writerows(
-            (name, record_hash(file), file.stat().st_size) if file else (name, "", "")
-            for name, file in entries.items()
-        )
+        writer = csv.writer(rows, lineterminator="\n")
+        for name, file in entries.items():
+            if file:
+                writer.writerow((name, as_record_hash(sha256(file)), file.stat().st_size))
+            else:
+                writer.writerow((name, "", ""))
         kept = (line for line in content.splitlines(keepends=True) if _name(line) not in gone)
         return os.fsencode(rows.getvalue()) + b"".join(kept)
 
     @staticmethod
-    def _changed_conda(package: dict[str, Any], entries: Entries, gone: set[str]) -> bytes:
-        """conda reads `files`, and mamba reads `paths_data`."""
+    def _changed_conda(
+        package: dict[str, Any], entries: Entries, gone: set[str], sha256: Callable[[Path], str]
+    ) -> bytes:
+        """To uninstall, conda reads `files` and mamba reads `paths_data`, so both must list our files."""
         package["files"] = [*(name for name in package["files"] if name not in gone), *entries]
-        paths = [p for p in package.setdefault("paths_data", {}).get("paths", ()) if p["_path"] not in gone]
+        paths_data = package.setdefault("paths_data", {})
+        paths = [path for path in paths_data.get("paths", ()) if path["_path"] not in gone]
         for name, file in entries.items():
-            paths.append({"_path": name, "path_type": "hardlink"})
+            path: dict[str, object] = {"_path": name, "path_type": "hardlink"}
             if file:
-                paths[-1] |= dict.fromkeys(("sha256", "sha256_in_prefix"), digest(file))
-                paths[-1]["size_in_bytes"] = file.stat().st_size
-        package["paths_data"]["paths"] = paths
+                path["sha256"] = path["sha256_in_prefix"] = sha256(file)
+                path["size_in_bytes"] = file.stat().st_size
+            paths.append(path)
+        paths_data["paths"] = paths
         return json.dumps(package, indent=2).encode()
 
     def _json(self, content: bytes) -> dict[str, Any]:
@@ -85,7 +105,8 @@ class RecordFile:
 
 
 def _name(line: bytes) -> str:
-    return os.path.normpath((next(csv.reader([os.fsdecode(line[:_LONGEST_PATH])])) or [""])[0])
+    row = next(csv.reader([os.fsdecode(line[:_LONGEST_PATH])]))
+    return os.path.normpath(row[0] if row else "")
 
 
 def _in(folders: Collection[Path]) -> Iterator[RecordFile]:
@@ -97,14 +118,20 @@ def _in(folders: Collection[Path]) -> Iterator[RecordFile]:
 
 def ort_folders(environment: Environment) -> dict[Path, RecordFile]:
     """Each folder into which a package has put a library of ORT's."""
-    found: dict[Path, RecordFile] = {}
+    folders: dict[Path, RecordFile] = {}
     for record_file in _in([*environment.sites, environment.prefix]):
-        for library in filter(Path.is_file, record_file.ort_libraries()):
-            found.setdefault(library.parent, record_file)
-    return found
+        for library in record_file.ort_libraries():
+            if library.is_file():
+                folders.setdefault(library.parent, record_file)
+    return folders
 
 
 def listing(provider: Path, environment: Environment | None) -> list[RecordFile]:
-    """Those of whichever packages own this provider."""
-    nearby = _in([*provider.parents, *(environment.sites if environment else ())])
-    return [one for one in nearby if one.name_of(provider) in map(one.name_of, one.ort_libraries())]
+    """Every RECORD that lists this provider. A conda package may have both kinds."""
+    sites = environment.sites if environment else []
+    owners = []
+    for record_file in _in([*provider.parents, *sites]):
+        listed = [record_file.name_of(library) for library in record_file.ort_libraries()]
+        if record_file.name_of(provider) in listed:
+            owners.append(record_file)
+    return owners

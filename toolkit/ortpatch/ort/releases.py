@@ -19,9 +19,9 @@ def wheel(usual: Index, settings: BuildSettings, version: str, cuda: int | None)
     except UnavailableError as error:
         if settings.index:
             raise UnavailableError(error.cause, "Correct this build's `index`, or remove it.") from None
-        of_usual = error.cause
+        usual_cause = error.cause
     url = usual.remotes().feed_for(cuda)
-    progress.note(f"{of_usual.splitlines()[0]} Trying the feed for CUDA {cuda}.")
+    progress.note(f"{usual_cause.splitlines()[0]} Trying the feed for CUDA {cuda}.")
     try:
         return _for_cuda(
             Index(usual.store, lambda: RemoteSettings(index=url), alone=True), version, tags, cuda
@@ -30,7 +30,7 @@ def wheel(usual: Index, settings: BuildSettings, version: str, cuda: int | None)
         cure = f"Choose another release, or name an index that has it as `remotes: cuda{cuda}_index`."
         raise UnavailableError(
             f"No wheel of ORT {version} for CUDA {cuda} could be had.\n"
-            f"From your index: {of_usual}\nFrom the feed for CUDA {cuda}: {error.cause}",
+            f"From your index: {usual_cause}\nFrom the feed for CUDA {cuda}: {error.cause}",
             error.cure if usual.store.offline else cure,
         ) from None
 
@@ -42,7 +42,7 @@ def _download(index: Index, version: str, tags: Tags) -> Path:
 def _for_cuda(index: Index, version: str, tags: Tags, cuda: int) -> Path:
     """Nothing in a wheel's name tells its CUDA, so its provider is read."""
     path = _download(index, version, tags)
-    own = binary.open_binary(index.store, path).cuda_major
-    if own != cuda:
-        raise UnavailableError(f"The index's wheel of ORT {version} is {binary.for_cuda(own)}.")
+    linked = binary.open_binary(index.store, path).cuda_major
+    if linked != cuda:
+        raise UnavailableError(f"The index's wheel of ORT {version} is {binary.for_cuda(linked)}.")
     return path

@@ -18,7 +18,7 @@ from contextlib import nullcontext
 from email.message import Message
 from pathlib import Path
 
-from packaging.tags import parse_tag
+from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -45,7 +45,10 @@ def repack(source: Path, folder: Path, replacements: Replacements, record: Prove
         return copy
     stem, extension = re.split(r"((?:\.tar)?\.[A-Za-z]\w*)?$", source.name, maxsplit=1)[:2]
     copy = folder / f"{stem}+{_label(record)}{extension or ''}"
-    (_zip if archives.is_zip(source) else _tar)(source, copy, added)
+    if archives.is_zip(source):
+        _zip(source, copy, added)
+    else:
+        _tar(source, copy, added)
     return copy
 
 
@@ -66,10 +69,8 @@ def wheel(
             raise InputError(
                 f"{source} is not a wheel: it needs one whole .dist-info folder.", "Download it again."
             )
-        metadata, about = (
-            email.message_from_bytes(zipped.read(f"{infos[0]}/{name}"), policy=_UNFOLDED)
-            for name in ("METADATA", "WHEEL")
-        )
+        metadata = email.message_from_bytes(zipped.read(f"{infos[0]}/METADATA"), policy=_UNFOLDED)
+        about = email.message_from_bytes(zipped.read(f"{infos[0]}/WHEEL"), policy=_UNFOLDED)
         listing = zipped.read(f"{infos[0]}/RECORD").decode()
         hashes = {row[0]: row[1] for row in csv.reader(listing.splitlines()) if len(row) == 3 and row[1]}
         for name in original.keys() - hashes.keys():
@@ -77,10 +78,11 @@ def wheel(
     try:
         project = canonicalize_name(metadata.get("Name", "").strip(), validate=True).replace("-", "_")
         version = Version(f"{Version(metadata.get('Version', '')).public}+{_label(record)}")
-        tags = [str(tag).split("-") for line in about.get_all("Tag", [""]) for tag in parse_tag(line.strip())]
+        tags = _tags_in_name(about.get_all("Tag", [""]))
     except ValueError:
         raise InputError(f"{source} has no valid name, version and tags.", "Download it again.") from None
-    old, new = infos[0].removesuffix(".dist-info"), f"{project}-{version}"
+    old = infos[0].removesuffix(".dist-info")
+    new = f"{project}-{version}"
     metadata.replace_header("Version", str(version))
     edit_metadata(metadata)
     members: dict[str, zipping.Content] = {
@@ -93,6 +95,7 @@ def wheel(
         members[f"{new}.dist-info/{sbom.FILE}"] = sbom.dump(record)
     members[f"{new}.dist-info/METADATA"] = metadata.as_bytes()
     members[f"{new}.dist-info/{provenance.FILE}"] = provenance.dump(record)
+    # The wheel format recommends that `.dist-info` comes last.
     members = dict(sorted(members.items(), key=lambda item: (".dist-info/" in item[0], item[0])))
     rows = io.StringIO()
     writer = csv.writer(rows, lineterminator="\n")
@@ -103,11 +106,21 @@ def wheel(
             writer.writerow((name, record_hash(content), _size(content)))
     writer.writerow((f"{new}.dist-info/RECORD", "", ""))
     members[f"{new}.dist-info/RECORD"] = rows.getvalue().encode()
-    parts = zip(*tags, strict=True)
-    destination = folder / f"{new}-{'-'.join('.'.join(sorted(set(part))) for part in parts)}.whl"
-    # Compressors differ between machines, and a hotfix must not.
+    destination = folder / f"{new}-{tags}.whl"
+    # Versions of zlib compress to different bytes, and a hotfix must have the same bytes on every machine.
     zipping.rewrite(source, destination, members, compress=record.route != "hotfix")
     return destination
+
+
+def _tags_in_name(lines: Iterable[str]) -> str:
+    """A WHEEL file's tags as a file name has them, such as py2.py3-none-any."""
+    tags: set[Tag] = set()
+    for line in lines:
+        tags |= parse_tag(line.strip())
+    interpreters = {tag.interpreter for tag in tags}
+    abis = {tag.abi for tag in tags}
+    platforms = {tag.platform for tag in tags}
+    return "-".join(".".join(sorted(part)) for part in (interpreters, abis, platforms))
 
 
 def _replaced(
@@ -130,19 +143,22 @@ def _size(content: Path | bytes) -> int:
 
 
 def record_hash(content: Path | bytes) -> str:
-    raw = bytes.fromhex(digest(content)) if isinstance(content, Path) else hashlib.sha256(content).digest()
-    return "sha256=" + base64.urlsafe_b64encode(raw).rstrip(b"=").decode()
+    sha256 = digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
+    return as_record_hash(sha256)
+
+
+def as_record_hash(sha256: str) -> str:
+    """A hexadecimal SHA-256, as a RECORD spells it."""
+    return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(sha256)).rstrip(b"=").decode()
 
 
 def _folder(source: Path, destination: Path, replacements: Replacements) -> None:
     shutil.copytree(source, destination, symlinks=True, copy_function=shutil.copy)
-    for folder in (
-        destination,
-        *(path for path in destination.rglob("*") if path.is_dir() and not path.is_symlink()),
-    ):
+    inner = [path for path in destination.rglob("*") if path.is_dir() and not path.is_symlink()]
+    for folder in (destination, *inner):
         folder.chmod(0o755)  # The input may be read-only.
     for name, content in replacements.items():
-        remove(destination / name)  # Never write through a link.
+        remove(destination / name)  # It may be a link, and writing through that would change the input.
         if isinstance(content, Path):
             shutil.copy(content, destination / name)
         elif content is not None:
@@ -152,12 +168,11 @@ def _folder(source: Path, destination: Path, replacements: Replacements) -> None
 def _as_spelt(names: Iterable[str], replacements: Replacements) -> Replacements:
     """With the archive's own spelling of each folder, such as ./lib."""
     folders = {posixpath.dirname(posixpath.normpath(name)): posixpath.dirname(name) for name in names}
-    return {
-        posixpath.join(
-            folders.get(posixpath.dirname(name), posixpath.dirname(name)), Path(name).name
-        ): content
-        for name, content in sorted(replacements.items())
-    }
+    spelt = {}
+    for name, content in sorted(replacements.items()):
+        folder, file = posixpath.split(name)
+        spelt[posixpath.join(folders.get(folder, folder), file)] = content
+    return spelt
 
 
 def _zip(source: Path, destination: Path, replacements: Replacements) -> None:
@@ -176,12 +191,13 @@ def _tar(source: Path, destination: Path, replacements: Replacements) -> None:
         }.get(type(original.fileobj), lambda: nullcontext(file))
         with compressor() as compressed, tarfile.open(fileobj=compressed, mode="w") as copy:
             files = (member.name for member in original.getmembers() if not member.isdir())
-            # These come first, as hard links may refer to them.
+            # Replacements come first, as tar can unpack a hard link only after the file that it names.
             for name, content in _as_spelt(files, replacements).items():
                 if content is None:
                     continue
                 added = tarfile.TarInfo(name)
-                added.size, added.mode = _size(content), 0o755 if isinstance(content, Path) else 0o644
+                added.size = _size(content)
+                added.mode = 0o755 if isinstance(content, Path) else 0o644
                 with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as data:
                     copy.addfile(added, data)
             for member in original:

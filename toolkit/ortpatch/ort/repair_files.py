@@ -1,7 +1,7 @@
 """The names of what a repair adds: its files beside the provider, and the functions that this imports.
 
-A process has one library of each name, and takes a function from the first library that has it. So beside a
-second repaired ORT, a provider gets its own library only under names that hold that library's id."""
+The loader opens each library name once in a process, and binds a function to the first library that has it.
+So that two repaired ORTs in one process each get their own library, its id is part of both kinds of name."""
 
 import re
 from collections.abc import Iterable
@@ -13,11 +13,14 @@ from ortpatch.host import cuda
 
 # Build scripts that copy `libonnxruntime*` take these along.
 _STEM = "libonnxruntime_providers_cuda_hotfix"
-HELPER, NOTICE = f"{_STEM}.so", f"{_STEM}.LICENSE"
-ORIGINAL, JOURNAL = ".ortpatch-original", ".ortpatch-undo.json"  # Only --install writes these.
+HELPER = f"{_STEM}.so"  # The repair's library, once it is compiled.
+NOTICE = f"{_STEM}.LICENSE"
+# Only --install writes these two.
+ORIGINAL = ".ortpatch-original"
+JOURNAL = ".ortpatch-undo.json"
 ID_LENGTH = 10
 _ID = f"[0-9a-f]{{{ID_LENGTH}}}"
-# ortpatch 0.1.0 gave its library no id, and its query a name apart.
+# Providers that ortpatch 0.1.0 repaired have no id in their imports, or at the first level, other names.
 _IMPORT = re.compile(rf"ortpatch_(queries|fastest|fast)_(?:({_ID})_)?(\w+)")
 _FIRST_QUERIES = {f"ortpatch_cached_properties_cu{major}": name for major, name in cuda.QUERY.items()}
 
@@ -41,14 +44,17 @@ def prefix(level: Level, library_id: str) -> str:
 
 def unrepaired(name: str) -> str:
     """The function that the provider imported before any repair."""
-    return match[3] if (match := _IMPORT.fullmatch(name)) else _FIRST_QUERIES.get(name, name)
+    match = _IMPORT.fullmatch(name)
+    return match[3] if match else _FIRST_QUERIES.get(name, name)
 
 
 def repair_of(imports: Iterable[str]) -> tuple[Level | None, str | None]:
     """The level of a provider with these imports, and its library's id."""
-    found: tuple[Level | None, str | None] = None, None
+    level: Level | None = None
     for name in imports:
-        if match := _IMPORT.fullmatch(name):
+        match = _IMPORT.fullmatch(name)
+        if match:
             return cast(Level, match[1]), match[2]
-        found = ("queries", None) if name in _FIRST_QUERIES else found
-    return found
+        if name in _FIRST_QUERIES:
+            level = "queries"
+    return level, None

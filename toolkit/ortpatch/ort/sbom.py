@@ -8,31 +8,35 @@ from ortpatch.ort import repair_files
 FILE = "sboms/ortpatch.cdx.json"  # In `.dist-info`, as PEP 770 has it.
 
 
-def dump(made: Provenance) -> bytes:
+def dump(record: Provenance) -> bytes:
     """With no date and no serial number, so that the wheel's bytes repeat."""
-    assert made.library
+    assert record.library
     library = {
         "type": "library",
         "bom-ref": repair_files.HELPER,
         "name": repair_files.HELPER,
-        "version": made.ortpatch,
-        "description": f"The library of ortpatch's repair ({made.library.name}).",
+        "version": record.ortpatch,
+        "description": f"The library of ortpatch's repair ({record.library.name}).",
         "supplier": {"name": "The ortpatch contributors"},
         "licenses": [{"license": {"id": "MIT"}}],
-        "hashes": [{"alg": "SHA-256", "content": made.library.sha256}],
-        "properties": [{"name": f"ortpatch:{name}", "value": tool} for name, tool in made.toolchain.items()],
+        "hashes": [{"alg": "SHA-256", "content": record.library.sha256}],
+        "properties": [
+            {"name": f"ortpatch:{name}", "value": tool} for name, tool in record.toolchain.items()
+        ],
     }
     document = {
         "bomFormat": "CycloneDX",
         "specVersion": "1.6",
         "version": 1,
         "metadata": {
-            "tools": {"components": [{"type": "application", "name": "ortpatch", "version": made.ortpatch}]},
+            "tools": {
+                "components": [{"type": "application", "name": "ortpatch", "version": record.ortpatch}]
+            },
             "component": {
                 "type": "library",
                 "bom-ref": "ort",
                 "name": "onnxruntime",
-                "version": made.ort_version,
+                "version": record.ort_version,
             },
         },
         "components": [library],

@@ -1,6 +1,6 @@
 """Changes the files of an installed package, so that a kill at any point leaves none that RECORD lacks.
 
-No file is written through, as it may be a link into an installer's cache."""
+A file is replaced and never written to: uv and conda link files from their caches, which would change too."""
 
 import errno
 import fcntl
@@ -8,7 +8,7 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,7 +22,7 @@ PARTIAL = ".ortpatch-partial"  # While a RECORD lists it, a change is unfinished
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """On the folder itself, which every user and every cache has in common, and which adds no file."""
+    """Locks the folder itself. A lock in the cache would miss other users, and a lock file would stay."""
     if not os.access(folder, os.W_OK):
         raise OrtpatchError(
             f"{folder} cannot be written to.", "Run this as its owner, or write a wheel without --install."
@@ -43,38 +43,43 @@ class Swapper:
     """For the files of one folder, and the RECORD files that list them."""
 
     def __init__(self, folder: Path, record_files: list[RecordFile]) -> None:
-        self.record_files, self.partial = record_files, folder / PARTIAL
+        self.record_files = record_files
+        self.partial = folder / PARTIAL
 
     @property
     def is_unfinished(self) -> bool:
-        return any(
-            record_file.name_of(self.partial) in record_file.names() for record_file in self.record_files
-        )
+        return any(record_file.lists(self.partial) for record_file in self.record_files)
 
     def announce(self, files: Collection[Path]) -> None:
         """Lists files before they are made, so that an uninstall takes them along."""
         for record_file in self.record_files:
             listed = record_file.names()
-            names = [name for name in map(record_file.name_of, (self.partial, *files)) if name not in listed]
-            self.rewrite(
-                record_file, record_file.changed(record_file.file.read_bytes(), dict.fromkeys(names))
-            )
+            names = [record_file.name_of(file) for file in (self.partial, *files)]
+            entries = {name: None for name in names if name not in listed}
+            self.rewrite(record_file, record_file.changed(record_file.file.read_bytes(), entries))
 
-    def settle(self, hashed: Collection[Path], plain: Collection[Path]) -> None:
-        """Makes the RECORD files true of these files, which may be gone."""
+    def settle(
+        self, hashed: Collection[Path], unhashed: Collection[Path], sha256: Callable[[Path], str]
+    ) -> None:
+        """Ends a change. Each RECORD then lists those of these files that exist, and drops the rest."""
         remove(self.partial)
-        files = {**dict.fromkeys([self.partial, *plain]), **{file: file for file in hashed}}
+        files = [self.partial, *unhashed, *hashed]
         for record_file in self.record_files:
             entries = {
-                record_file.name_of(path): file for path, file in files.items() if os.path.lexists(path)
+                record_file.name_of(file): file if file in hashed else None
+                for file in files
+                if os.path.lexists(file)
             }
-            content = record_file.changed(
-                record_file.file.read_bytes(), entries, [*map(record_file.name_of, files)]
-            )
+            dropped = [record_file.name_of(file) for file in files]
+            content = record_file.changed(record_file.file.read_bytes(), entries, dropped, sha256)
             self.rewrite(record_file, content)
 
     def rewrite(self, record_file: RecordFile, content: bytes) -> None:
-        """A RECORD may not list our temporary file yet, so that lies outside the package if it can."""
+        """Replaces a RECORD, through a temporary file outside the package.
+
+        One inside might not be listed yet, so after a kill an uninstall would leave it. A rename cannot
+        cross file systems, though, so that risk is taken if TMPDIR is on another.
+        """
         with tempfile.TemporaryDirectory(prefix="ortpatch-") as outside:
             try:
                 _put(record_file.file, content, record_file.file, Path(outside, PARTIAL))
@@ -84,7 +89,7 @@ class Swapper:
                 self.put(record_file.file, content, record_file.file)
 
     def put(self, path: Path, content: Path | bytes, like: Path) -> None:
-        """With the owner and the mode of `like`. Only libraries, which are given as paths, may be run."""
+        """Replaces `path`, with the owner and mode of `like`. Bytes are data, so they get no execute bit."""
         _put(path, content, like, self.partial)
 
     def link(self, path: Path, existing: Path) -> None:
@@ -105,14 +110,14 @@ def _put(path: Path, content: Path | bytes, like: Path, temporary: Path) -> None
         shutil.copystat(like, temporary)
         if isinstance(content, bytes) and path != like:
             temporary.chmod(stat.S_IMODE(like.stat().st_mode) & 0o666)
-        os.utime(temporary)  # Tools that copy what has changed go by the time.
+        os.utime(temporary)  # `copystat` set the old time, with which rsync and the like might skip it.
         temporary.replace(path)
     finally:
         remove(temporary)
 
 
 def _give_owner(path: Path, like: Path) -> None:
-    """Only root may give a file away. Anyone else may go on if that shuts nobody out."""
+    """Only root may give a file away. For anyone else that fails, which is harmless if all may read it."""
     wanted = like.stat()
     try:
         os.chown(path, -1, wanted.st_gid)

@@ -17,8 +17,10 @@ from ortpatch.support.errors import InputError
 
 Content = zipfile.ZipInfo | Path | bytes  # A member of the input, a file, or literal bytes.
 _CHUNK = 1 << 20
-_EARLIEST_DATE = 315532800  # 1980
-_UTF8_NAMES, _VERSION_2, _FROM_UNIX = 1 << 11, 20, 3 << 8
+_EARLIEST_DATE = 315532800  # A zip file cannot hold a date before 1980.
+_UTF8_NAMES = 1 << 11
+_VERSION_2 = 20
+_FROM_UNIX = 3 << 8
 _LOCAL = struct.Struct("<4s5H3I2H")
 _CENTRAL = struct.Struct("<4s6H3I5H2I")
 _END = struct.Struct("<4s4H2IH")
@@ -45,7 +47,8 @@ def rewrite(source: Path, destination: Path, members: Mapping[str, Content], com
     directory = []
     with source.open("rb") as original, destination.open("wb") as output:
         for name, content in members.items():
-            encoded, start = name.encode(), output.tell()
+            encoded = name.encode()
+            start = output.tell()
             data_start = output.seek(start + _LOCAL.size + len(encoded))
             if isinstance(content, zipfile.ZipInfo):
                 written = _copy(original, content, output)
@@ -65,7 +68,8 @@ def rewrite(source: Path, destination: Path, members: Mapping[str, Content], com
                 b"PK\1\2", _FROM_UNIX | _VERSION_2, *fields, 0, 0, 0, _mode(content) << 16, start
             )
             directory.append(entry + encoded)
-        start, listing = output.tell(), b"".join(directory)
+        start = output.tell()
+        listing = b"".join(directory)
         output.write(
             listing + _END.pack(b"PK\5\6", 0, 0, len(directory), len(directory), len(listing), start, 0)
         )
@@ -87,10 +91,13 @@ def _copy(original: BinaryIO, member: zipfile.ZipInfo, output: BinaryIO) -> _Wri
 
 
 def _add(content: Path | bytes, output: BinaryIO, compress: bool) -> _Written:
-    crc, size, compressor = 0, 0, zlib.compressobj(3, wbits=-15)
+    crc = size = 0
+    compressor = zlib.compressobj(3, wbits=-15)
     with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
         while chunk := file.read(_CHUNK):
-            crc, size = zlib.crc32(chunk, crc), size + len(chunk)
+            crc = zlib.crc32(chunk, crc)
+            size += len(chunk)
             output.write(compressor.compress(chunk) if compress else chunk)
-    output.write(compressor.flush() if compress else b"")
+    if compress:
+        output.write(compressor.flush())
     return _Written(zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED, crc, size)
