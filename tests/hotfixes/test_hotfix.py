@@ -26,13 +26,16 @@ def test_a_wheel_is_repaired_reproducibly_and_the_input_kept(ortpatch, tmp_path,
     wheel = toy_ort.wheel(tmp_path, major=major)
     before = digest(wheel)
     first = ortpatch("hotfix", wheel, "--json").json
-    assert (first["status"], first["before"]["queries"], first["after"]["queries"]) == ("repaired", 4, 0)
+    assert first["status"] == "repaired"
+    assert first["before"]["queries"] == 4
+    assert first["after"]["queries"] == 0
     monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "another cache"))
     second = ortpatch("hotfix", wheel, "--out", "again", "--json").json
     assert digest(Path(first["output"])) == digest(Path(second["output"]))
     assert digest(wheel) == before
     again = ortpatch("hotfix", first["output"], "--out", "third", "--json").json
-    assert (again["status"], again["output"]) == ("already repaired", None)
+    assert again["status"] == "already repaired"
+    assert again["output"] is None
 
 
 def test_the_wheel_is_well_formed_for_pip_and_uv(ortpatch, tmp_path, monkeypatch):
@@ -66,7 +69,8 @@ def test_an_installed_folder_is_copied_and_its_hard_links_are_safe(ortpatch, tmp
 
 def test_an_unaffected_wheel_gets_a_plain_answer(ortpatch, tmp_path):
     finished = ortpatch("hotfix", toy_ort.wheel(tmp_path, affected=False))
-    assert (finished.status, "makes no queries in its convolutions, so" in finished.out) == (0, True)
+    assert finished.status == 0
+    assert "makes no queries in its convolutions, so" in finished.out
     assert not Path("wheelhouse").exists()
 
 
@@ -75,7 +79,8 @@ def test_an_unaffected_wheel_gets_a_plain_answer(ortpatch, tmp_path):
 )
 def test_a_call_that_cannot_be_redirected_is_no_success(ortpatch, tmp_path, kind, message):
     finished = ortpatch("hotfix", toy_ort.wheel(tmp_path, **{kind: True}))
-    assert (finished.status, message in finished.err) == (1, True)
+    assert finished.status == 1
+    assert message in finished.err
     assert not Path("wheelhouse").exists()
 
 
@@ -91,8 +96,9 @@ def test_the_cache_itself(store, tmp_path, major, size):
     real = ctypes.CDLL(toy_ort.versioned(tmp_path / cuda.runtime_soname(major), runtime))
     calls, failing = (ctypes.c_int.in_dll(real, name) for name in ("calls", "failing"))
     toy = binary.open_binary(store, toy_ort.wheel(tmp_path, major=major))
-    made, helper, _ = library.compiled(Index(store), query_cache.library(toy))
-    cached = ctypes.CDLL(helper)[made.prefix + cuda.QUERY[major]]
+    wanted = query_cache.library(toy)
+    helper = library.compiled(Index(store), wanted).file
+    cached = ctypes.CDLL(helper)[wanted.prefix + cuda.QUERY[major]]
 
     def ask(device):
         out = ctypes.create_string_buffer(b"\xff" * 2000, 2000)
@@ -105,14 +111,16 @@ def test_the_cache_itself(store, tmp_path, major, size):
         answers = list(pool.map(ask, [0, 1] * 20))
     assert answers == [(0, bytes([device + 1]) * size + b"\xff" * (2000 - size)) for device in [0, 1] * 20]
     assert calls.value == 2
-    assert (cached(None, 0), ask(100)[0], calls.value) == (7, 0, 4)
+    assert cached(None, 0) == 7
+    assert ask(100)[0] == 0
+    assert calls.value == 4
     assert {version for version in elf.linkage(helper).imports.values() if version} <= {
         "GLIBC_2.2.5",
         "GLIBC_2.14",
         cuda.runtime_soname(major),
     }
     exported = subprocess.check_output(["nm", "-D", "--defined-only", "--just-symbols", helper], text=True)
-    assert exported.split() == [made.prefix + cuda.QUERY[major]]
+    assert exported.split() == [wanted.prefix + cuda.QUERY[major]]
 
 
 def tar_with(path, **member):
@@ -125,12 +133,24 @@ def tar_with(path, **member):
     return path
 
 
+def truncated_wheel(folder):
+    wheel = toy_ort.wheel(folder)
+    os.truncate(wheel, 3000)
+    return wheel
+
+
+def web_page(folder):
+    page = folder / "ort.tgz"
+    page.write_text("<!DOCTYPE html>404")
+    return page
+
+
 BAD_INPUTS = {
     "CPU-only": lambda folder: toy_ort.pack(folder, {"onnxruntime/capi/libonnxruntime.so.1": b""}),
     "Windows": lambda folder: toy_ort.pack(folder, {"onnxruntime/capi/onnxruntime_providers_cuda.dll": b""}),
     "not a whole Linux library": lambda folder: toy_ort.pack(folder, {toy_ort.PROVIDER: b"\x7fELF"}),
-    "truncated": lambda folder: (os.truncate(wheel := toy_ort.wheel(folder), 3000), wheel)[1],
-    "web page": lambda folder: ((folder / "ort.tgz").write_text("<!DOCTYPE html>404"), folder / "ort.tgz")[1],
+    "truncated": truncated_wheel,
+    "web page": web_page,
     "lies outside": lambda folder: toy_ort.pack(folder, {"../../escape": b"x"}),
     "a link to": lambda folder: tar_with(
         folder / "a.tgz", name="lib/x", type=tarfile.SYMTYPE, linkname="../../x"
@@ -146,7 +166,8 @@ BAD_INPUTS = {
 @pytest.mark.parametrize("cause", BAD_INPUTS)
 def test_bad_input_is_named_and_nothing_is_written(ortpatch, tmp_path, command, cause):
     finished = ortpatch(command, BAD_INPUTS[cause](tmp_path))
-    assert (finished.status, cause in finished.err) == (2, True), finished.err
+    assert finished.status == 2, finished.err
+    assert cause in finished.err
     assert list(Path().iterdir()) == list(tmp_path.rglob("escape")) == []
 
 
@@ -185,12 +206,14 @@ def test_too_many_members_are_refused_before_they_are_unpacked(tmp_path, monkeyp
     Path("and another").touch()
     with pytest.raises(InputError, match="limit of 20 members"):
         archives.extract(Path(shutil.make_archive(f"{tmp_path}/many", kind)), tmp_path / "part")
-    assert (len(list(tmp_path.glob("whole/*"))), len(list(tmp_path.glob("part/*"))) < 3) == (19, True)
+    assert len(list(tmp_path.glob("whole/*"))) == 19
+    assert len(list(tmp_path.glob("part/*"))) < 3
 
 
 def test_a_repair_never_brings_an_executable_stack(ortpatch, tmp_path, monkeypatch):
-    own = ortpatch("inspect", toy_ort.wheel(tmp_path / "own", flags=["-Wl,-z,execstack"]))
-    assert "libonnxruntime_providers_cuda.so asks for an executable stack" in own.out
+    inspected = ortpatch("inspect", toy_ort.wheel(tmp_path / "asking", flags=["-Wl,-z,execstack"]))
+    assert "libonnxruntime_providers_cuda.so asks for an executable stack" in inspected.out
     monkeypatch.setenv("CC", "cc -Wl,-z,execstack")
     refused = ortpatch("hotfix", toy_ort.wheel(tmp_path))
-    assert (refused.status, "would ask for an executable stack" in refused.err) == (1, True)
+    assert refused.status == 1
+    assert "would ask for an executable stack" in refused.err

@@ -31,7 +31,8 @@ def site(tmp_path, monkeypatch):
 
 
 def test_install_writes_through_no_link_and_undo_restores_every_byte(ortpatch, site, tmp_path):
-    before, cached = contents(site), contents(tmp_path / "uv")
+    before = contents(site)
+    cached = contents(tmp_path / "uv")
     assert (site / toy_ort.PROVIDER).stat().st_nlink == 2
     assert ortpatch("inspect", "--env", "env", "--expect", "clean").status == 1
     assert ortpatch("hotfix", "--install", "--env", "env", "--json").json["installed"] is True
@@ -62,12 +63,14 @@ def test_an_active_environment_without_ort_never_stands_for_another(ortpatch, si
     monkeypatch.setenv("VIRTUAL_ENV", str(Path("empty").absolute()))
     for command in (["hotfix", "--undo"], ["inspect", "--expect", "clean"]):
         finished = ortpatch(*command)
-        assert (bool(finished.status), "No onnxruntime is installed in" in finished.err) == (True, True)
+        assert finished.status != 0
+        assert "No onnxruntime is installed in" in finished.err
     assert contents(site) == before
 
 
 def test_an_interruption_at_any_rename_leaves_the_install_as_it_was(ortpatch, site, monkeypatch):
-    before, replace = contents(site), Path.replace
+    before = contents(site)
+    replace = Path.replace
     for last in ("RECORD", JOURNAL, HELPER, Path(toy_ort.PROVIDER).name):
         pending = [last]
 
@@ -81,10 +84,11 @@ def test_an_interruption_at_any_rename_leaves_the_install_as_it_was(ortpatch, si
         assert contents(site) == before
 
 
-def test_undo_keeps_a_copy_of_a_list_that_was_edited_since(ortpatch, site):
+def test_undo_keeps_a_copy_of_a_record_that_was_edited_since(ortpatch, site):
     ortpatch("hotfix", "--install", site)
     (record,) = site.glob("onnxruntime*.dist-info/RECORD")
-    record.write_text(edited := record.read_text() + "mine,,\n")
+    edited = record.read_text() + "mine,,\n"
+    record.write_text(edited)
     assert ortpatch("hotfix", "--undo", site).status == 0
     assert [kept.read_text() for kept in site.rglob("earlier-*")] == [edited]
 
@@ -92,7 +96,8 @@ def test_undo_keeps_a_copy_of_a_list_that_was_edited_since(ortpatch, site):
 def test_a_conda_environment_runs_its_own_python_and_lists_the_new_files(ortpatch, tmp_path):
     """This ORT loads only there, as conda-forge's does with its own libstdc++."""
     name = "python{}.{}".format(*sys.version_info)
-    site, python = Path("conda/lib", name, "site-packages").absolute(), Path("conda/bin", name)
+    site = Path("conda/lib", name, "site-packages").absolute()
+    python = Path("conda/bin", name)
     zipfile.ZipFile(toy_ort.wheel(tmp_path, on_start="assert os.environ['IN_CONDA']")).extractall(site)
     python.parent.mkdir()
     python.write_text(f'#!/bin/sh\nIN_CONDA=1 exec {sys.executable} "$@"')
@@ -100,7 +105,8 @@ def test_a_conda_environment_runs_its_own_python_and_lists_the_new_files(ortpatc
     meta = Path("conda/conda-meta/onnxruntime-1.28.0-cuda.json")
     meta.parent.mkdir()
     provider = os.path.relpath(site / toy_ort.PROVIDER, "conda")
-    meta.write_text(listed := json.dumps({"files": [provider]}))
+    listed = json.dumps({"files": [provider]})
+    meta.write_text(listed)
     assert ortpatch("hotfix", "--install", site / "onnxruntime/capi").status == 0
     assert str(Path(provider).with_name(HELPER)) in json.loads(meta.read_text())["files"]
     assert ortpatch("hotfix", "--undo", site / "onnxruntime").status == 0
@@ -114,9 +120,10 @@ def test_a_cpu_package_over_the_gpu_one_is_named_with_its_cure(ortpatch, site, t
     cpu = toy_ort.pack(tmp_path, members, "1.32.0", "onnxruntime")
     subprocess.run([*UV, "install", "-p", "env", cpu], check=True)
     for command in (["doctor"], ["inspect"], ["hotfix", "--install"]):
-        said = "".join(ortpatch(*command, "--env", "env")[1:])
-        assert "onnxruntime 1.32.0, has overwritten onnxruntime-gpu 1.28.0" in said
-        assert "uninstall -y onnxruntime onnxruntime-gpu" in said
+        finished = ortpatch(*command, "--env", "env")
+        printed = finished.out + finished.err
+        assert "onnxruntime 1.32.0, has overwritten onnxruntime-gpu 1.28.0" in printed
+        assert "uninstall -y onnxruntime onnxruntime-gpu" in printed
     assert ortpatch("inspect", "--env", "env", "--expect", "clean").status == 1
 
 
@@ -133,7 +140,8 @@ def test_a_cpu_package_over_the_gpu_one_is_named_with_its_cure(ortpatch, site, t
 )
 def test_bad_arguments(ortpatch, arguments, message):
     finished = ortpatch("hotfix", *arguments.split())
-    assert (finished.status, message in finished.err) == (2, True), finished.err
+    assert finished.status == 2, finished.err
+    assert message in finished.err
 
 
 def test_a_written_wheel_comes_with_the_lines_that_pin_it(ortpatch, tmp_path, capfd):
@@ -153,4 +161,5 @@ def test_a_folder_of_libraries_is_repaired_in_place_beside_another_ort(ortpatch,
         Path("lib/python", library.name).touch()
     before = sorted(Path("lib").iterdir())
     assert ortpatch("hotfix", "--install", "lib", "--json").json["after"]["queries"] == 0
-    assert (ortpatch("hotfix", "--undo", "lib").status, sorted(Path("lib").iterdir())) == (0, before)
+    assert ortpatch("hotfix", "--undo", "lib").status == 0
+    assert sorted(Path("lib").iterdir()) == before

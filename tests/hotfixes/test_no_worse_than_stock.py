@@ -83,19 +83,24 @@ def test_a_kill_at_any_step_leaves_an_ort_that_loads_and_goes_cleanly(ortpatch, 
     for killed in left:
         load(killed / toy_ort.PROVIDER)
         assert unlisted(killed) == set()
-        InPlace(installed.at(again := shutil.copytree(killed, Path(f"{killed}-again")))).recover()
-        assert (unlisted(again), untrue(again)) == (set(), [])
+        again = shutil.copytree(killed, Path(f"{killed}-again"))
+        InPlace(installed.at(again)).recover()
+        assert unlisted(again) == set()
+        assert untrue(again) == []
         if work != "no backup":
-            assert (ortpatch("hotfix", "--undo", killed).status, contents(killed)) == (0, stock)
+            assert ortpatch("hotfix", "--undo", killed).status == 0
+            assert contents(killed) == stock
     if work in ("install", "replace"):
         for again in (f"{killed}-again" for killed in left[3::5]):
             assert ortpatch("hotfix", "--install", again).status == 0
             assert ortpatch("inspect", again, "--expect", "clean", "--json").json["outdated"] is False
-            assert (ortpatch("hotfix", "--undo", again).status, contents(again)) == (0, stock)
+            assert ortpatch("hotfix", "--undo", again).status == 0
+            assert contents(again) == stock
 
 
-def test_a_ledger_is_replaced_when_the_temporary_folder_is_on_another_disk(ortpatch, site, monkeypatch):
-    stock, replace = contents(site), os.replace
+def test_a_record_is_replaced_when_the_temporary_folder_is_on_another_disk(ortpatch, site, monkeypatch):
+    stock = contents(site)
+    replace = os.replace
 
     def on_one_disk(source, target):
         if Path(target).is_relative_to(site) and not Path(source).is_relative_to(site):
@@ -103,8 +108,11 @@ def test_a_ledger_is_replaced_when_the_temporary_folder_is_on_another_disk(ortpa
         replace(source, target)
 
     monkeypatch.setattr(os, "replace", on_one_disk)
-    assert (ortpatch(*INSTALL).status, untrue(site), unlisted(site)) == (0, [], set())
-    assert (ortpatch("hotfix", "--undo", site).status, contents(site)) == (0, stock)
+    assert ortpatch(*INSTALL).status == 0
+    assert untrue(site) == []
+    assert unlisted(site) == set()
+    assert ortpatch("hotfix", "--undo", site).status == 0
+    assert contents(site) == stock
 
 
 @needs_root
@@ -114,7 +122,8 @@ def test_files_keep_their_owner_and_mode(ortpatch, site):
 
     subprocess.run(f"chown -R {NOBODY}:4242 . && chmod -R g=r,o= .", shell=True, cwd=site, check=True)
     for call in (INSTALL, ("hotfix", "--undo", site)):
-        assert (ortpatch(*call).status, states()) == (0, {(NOBODY, 4242, 0o40)})
+        assert ortpatch(*call).status == 0
+        assert states() == {(NOBODY, 4242, 0o40)}
 
 
 @pytest.mark.parametrize(("mode", "status"), [(0o640, 3), (0o644, 0)])
@@ -125,7 +134,11 @@ def test_a_user_who_cannot_keep_the_owner_shuts_nobody_out(ortpatch, site, monke
     (site / toy_ort.PROVIDER).chmod(mode)
     stock = contents(site)
     monkeypatch.setattr(os, "chown", refused)
-    assert (ortpatch(*INSTALL).status, contents(site) == stock) == (status, bool(status))
+    assert ortpatch(*INSTALL).status == status
+    if status:
+        assert contents(site) == stock
+    else:
+        assert contents(site) != stock
 
 
 def test_the_lock_is_on_the_install_whatever_the_cache(site):
@@ -140,7 +153,10 @@ def test_the_lock_is_on_the_install_whatever_the_cache(site):
             held.set()
             release.wait(60)
 
-    stock, seen, held, release = contents(site), [], threading.Event(), threading.Event()
+    stock = contents(site)
+    seen = []
+    held = threading.Event()
+    release = threading.Event()
     threading.Thread(target=hold).start()
     held.wait()
     with api.listening(Waiting()):
@@ -149,11 +165,15 @@ def test_the_lock_is_on_the_install_whatever_the_cache(site):
 
 
 def test_a_bundling_package_gets_a_true_record(ortpatch, tmp_path):
-    folder = installs.bundle(tmp_path, site := installs.environment())
+    site = installs.environment()
+    folder = installs.bundle(tmp_path, site)
     stock = contents(site)
     assert ortpatch("hotfix", "--install", folder).status == 0
-    assert (untrue(site), unlisted(site), contents(site) == stock) == ([], set(), False)
-    assert (ortpatch("hotfix", "--undo", folder).status, contents(site)) == (0, stock)
+    assert untrue(site) == []
+    assert unlisted(site) == set()
+    assert contents(site) != stock
+    assert ortpatch("hotfix", "--undo", folder).status == 0
+    assert contents(site) == stock
 
 
 def test_it_loads_in_a_moved_environment_and_from_the_helper_alone(ortpatch, site, load):
@@ -165,9 +185,12 @@ def test_it_loads_in_a_moved_environment_and_from_the_helper_alone(ortpatch, sit
 
 @pytest.mark.parametrize("tag", [["--force-rpath"], []], ids=["DT_RPATH", "DT_RUNPATH"])
 def test_a_run_path_keeps_its_kind_and_its_order(ortpatch, site, tag):
-    patchelf.run("--set-rpath", "/one:/two", *tag, provider := site / toy_ort.PROVIDER)
+    provider = site / toy_ort.PROVIDER
+    patchelf.run("--set-rpath", "/one:/two", *tag, provider)
     ortpatch(*INSTALL)
-    assert elf.linkage(provider)[2:] == (["/one", "/two", "$ORIGIN"], not tag)
+    linkage = elf.linkage(provider)
+    assert linkage.runpath == ["/one", "/two", "$ORIGIN"]
+    assert linkage.has_runpath_tag is (not tag)
 
 
 @needs_root
@@ -181,11 +204,13 @@ def test_it_loads_in_a_set_group_id_program(ortpatch, site, load):
 
 
 def test_each_of_two_orts_in_a_process_gets_its_own_library(ortpatch, site, load, tmp_path):
-    installs.repair_as_0_1_0(old := installs.with_toy(tmp_path, "old"))
+    old = installs.with_toy(tmp_path, "old")
+    installs.repair_as_0_1_0(old)
     twelve = installs.with_toy(tmp_path / "12", "twelve", major=12)
     shutil.copy(next(tmp_path.glob("12/*/stubs/libcudart.so.12")), tmp_path / "stubs")
     for name in ("env", "twelve"):
         ortpatch("hotfix", "--install", "--env", name)
     for order in ((old, site, twelve), (twelve, site, old)):
-        mapped = load(*(one / toy_ort.PROVIDER for one in order))
-        assert all(f"{one}/onnxruntime/capi/{repair_files.HELPER[:-3]}" in mapped for one in order)
+        mapped = load(*(packages / toy_ort.PROVIDER for packages in order))
+        for packages in order:
+            assert f"{packages}/onnxruntime/capi/{repair_files.HELPER[:-3]}" in mapped

@@ -28,9 +28,9 @@ REFUSED = {
 
 def pack(name, members):
     if name.endswith((".tgz", ".bz2", ".xz", ".tar")):
-        with tarfile.open(
-            name, {"tgz": "w:gz", "tar": "w"}.get(end := name.split(".")[-1], f"w:{end}")
-        ) as tar:
+        extension = name.split(".")[-1]
+        mode = {"tgz": "w:gz", "tar": "w"}.get(extension, f"w:{extension}")
+        with tarfile.open(name, mode) as tar:
             for member, file in members.items():
                 info = tar.gettarinfo(file)
                 info.name = member
@@ -47,7 +47,8 @@ def pack(name, members):
 def test_a_packaging_is_refused_by_name_with_its_cure(ortpatch, tmp_path, name):
     members, cure = REFUSED[name]
     finished = ortpatch("hotfix", pack(name, dict.fromkeys(members, toy_ort.provider(tmp_path))))
-    assert (finished.status in (2, 3), cure in finished.err) == (True, True), finished.err
+    assert finished.status in (2, 3), finished.err
+    assert cure in finished.err, finished.err
     assert not Path("wheelhouse").exists()
 
 
@@ -62,7 +63,8 @@ def test_an_archive_keeps_its_extension_its_compression_and_its_names(ortpatch, 
     members = {f"./{file.relative_to(tmp_path)}": file for file in files}
     source = Path(pack(f"ort-1.28.0{extension}", members))
     copy = Path(ortpatch("hotfix", source, "--json").json["output"])
-    assert (copy.name.endswith(extension), copy.name.startswith("ort-1.28.0+ortpatch.")) == (True, True)
+    assert copy.name.endswith(extension)
+    assert copy.name.startswith("ort-1.28.0+ortpatch.")
     assert copy.read_bytes()[:2] == source.read_bytes()[:2]
     lister = ["unzip", "-Z1"] if copy.read_bytes()[:2] == b"PK" else ["tar", "-tf"]
     names = subprocess.check_output([*lister, copy], text=True).splitlines()

@@ -5,14 +5,14 @@ import pytest
 from fakes import installs, samples, toy_ort
 from ortpatch.report.verdicts import judge
 
-SAID = {12: "a query costs about 1 ms", 13: "removing the queries makes nothing faster"}
+COSTS = {12: "a query costs about 1 ms", 13: "removing the queries makes nothing faster"}
 
 
 def costs_in(text):
-    return [major for major, said in SAID.items() if said in " ".join(text.split())]
+    return [major for major, cost in COSTS.items() if cost in " ".join(text.split())]
 
 
-@pytest.mark.parametrize("major", SAID)
+@pytest.mark.parametrize("major", COSTS)
 def test_each_command_says_the_cost_of_its_own_cuda(ortpatch, tmp_path, major):
     installs.with_toy(tmp_path, major=major)
     wheel = toy_ort.wheel(tmp_path / "toy", major=major)
@@ -39,12 +39,12 @@ def test_source_code_is_for_either_cuda(ortpatch, tree):
 
 
 @pytest.mark.parametrize(
-    ("majors", "said"), [((13, 12), [13]), ((12, 13), [12]), ((None, None), [12, 13])], ids=str
+    ("majors", "costs"), [((13, 12), [13]), ((12, 13), [12]), ((None, None), [12, 13])], ids=str
 )
-def test_a_report_speaks_of_the_builds_that_query(majors, said):
+def test_a_report_speaks_of_the_builds_that_query(majors, costs):
     results = [samples.result(name, [samples.sample(queries=n)]) for name, n in (("a", 77), ("b", 0))]
     builds = [{"name": name, "cuda_major": major} for name, major in zip("ab", majors, strict=True)]
-    assert costs_in(" ".join(judge(samples.document(results, *builds)).conclusions["r"])) == said
+    assert costs_in(" ".join(judge(samples.document(results, *builds)).conclusions["r"])) == costs
 
 
 @pytest.mark.parametrize(("major", "is_advised"), [(12, True), (13, False)])
@@ -56,5 +56,9 @@ def test_a_replay_advises_removing_queries_only_where_they_cost(major, is_advise
         for name, n in (("1.28.0", 77), ("1.32.0", 0))
     ]
     builds = [{"name": r.build, "ort_version": r.build, "cuda_major": major} for r in results]
-    said = " ".join(judge(samples.document(results, *builds)).conclusions["r"])
-    assert ("The best step is to move to ORT 1.32.0" in said) is is_advised
+    conclusions = " ".join(judge(samples.document(results, *builds)).conclusions["r"])
+    advice = "The best step is to move to ORT 1.32.0"
+    if is_advised:
+        assert advice in conclusions
+    else:
+        assert advice not in conclusions

@@ -39,7 +39,8 @@ def publish(server, tmp_path, monkeypatch, matrix_file):
 
 
 def test_the_feed_is_asked_only_for_what_the_usual_index_lacks(ortpatch, publish, server):
-    publish("usual", 13), publish("12", 12)
+    publish("usual", 13)
+    publish("12", 12)
     assert ortpatch("inspect", "1.28.0", "--cuda", "13", "--json").json["cuda_major"] == 13
     assert all(path.startswith("/usual/") for path in server.requests)
     for more in ((), ("--offline",)):
@@ -68,15 +69,18 @@ def test_the_other_cuda_is_never_substituted(ortpatch, publish, on_the_feed):
     if on_the_feed:
         publish("12", on_the_feed)  # As a feed that passes requests on to PyPI would.
     refused = ortpatch("hotfix", "1.28.0", "--cuda", "12")
-    assert (refused.status, "No wheel of ORT 1.28.0 for CUDA 12 could be had" in refused.err) == (3, True)
+    assert refused.status == 3
+    assert "No wheel of ORT 1.28.0 for CUDA 12 could be had" in refused.err
     assert "cuda12_index" in refused.err
     assert not Path("wheelhouse").exists()
 
 
 def test_a_builds_own_index_is_its_only_one(ortpatch, publish, server):
-    publish("usual", 13), publish("12", 12)
+    publish("usual", 13)
+    publish("12", 12)
     (verdict,) = ortpatch("matrix", "own", *QUICK).json["verdicts"]
-    assert (verdict["verdict"], "is for CUDA 13" in verdict["reasons"][0]) == ("unavailable", True)
+    assert verdict["verdict"] == "unavailable"
+    assert "is for CUDA 13" in verdict["reasons"][0]
     assert not any(path.startswith("/12/") for path in server.requests)
 
 
@@ -85,13 +89,15 @@ def test_a_file_is_held_to_the_cuda_that_is_asked_for(ortpatch, tmp_path):
     assert ortpatch("inspect", wheel, "--cuda", "CUDA 13").status == 0
     for command in (("inspect", wheel), ("hotfix", wheel), ("bench", wheel, *QUICK)):
         refused = ortpatch(*command, "--cuda", "12")
-        assert (refused.status, "is for CUDA 13, and CUDA 12 was asked for" in refused.err) == (2, True)
+        assert refused.status == 2
+        assert "is for CUDA 13, and CUDA 12 was asked for" in refused.err
 
 
 @pytest.mark.parametrize("text", ["11", "12.4", "twelve", ""])
 def test_a_cuda_that_cannot_be_chosen_is_refused(ortpatch, text):
     refused = ortpatch("inspect", "1.28.0", "--cuda", text)
-    assert (refused.status, "write 12 or 13" in refused.err) == (2, True)
+    assert refused.status == 2
+    assert "write 12 or 13" in refused.err
 
 
 def test_the_shipped_group_is_all_for_cuda_12():
