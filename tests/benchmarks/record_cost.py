@@ -23,8 +23,8 @@ def timed(*arguments, **named):
     return outputs
 ort.InferenceSession.run = timed
 runpy.run_path(sys.argv[0], run_name="__main__")
-own_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-print(time.time() - float(open(started).read()), 1e3 * spent[0] / spent[1], own_mb, file=open(file, "w"))
+peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+print(time.time() - float(open(started).read()), 1e3 * spent[0] / spent[1], peak_mb, file=open(file, "w"))
 """
 COLUMNS = ("program, s", "mean run, ms", "program, MB", "whole command, s", "largest process, MB")
 
@@ -37,13 +37,17 @@ def measure(tool, folder):
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0, command
-    own = map(float, Path(folder, "times").read_text().split())
-    return *own, time.perf_counter() - started, usage.ru_maxrss >> 10
+    of_program = map(float, Path(folder, "times").read_text().split())
+    return *of_program, time.perf_counter() - started, usage.ru_maxrss >> 10
 
 
 with tempfile.TemporaryDirectory() as out:
     record = [sys.executable, "-m", "ortpatch", "record", "--out", out, "--"]
-    plain, recorded = zip(*((measure([], out), measure(record, out)) for _ in range(ROUNDS)), strict=True)
-for place, title in enumerate(COLUMNS):
-    before, after = (statistics.median(one[place] for one in side) for side in (plain, recorded))
+    plain, recorded = [], []
+    for _ in range(ROUNDS):  # By turns, so that a drift of the machine's speed falls on both.
+        plain.append(measure([], out))
+        recorded.append(measure(record, out))
+for column, title in enumerate(COLUMNS):
+    before = statistics.median(figures[column] for figures in plain)
+    after = statistics.median(figures[column] for figures in recorded)
     print(f"{title:20} {before:9.3f} alone, {after:9.3f} recorded ({after / before - 1:+.0%})")

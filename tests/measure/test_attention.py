@@ -36,7 +36,7 @@ def bench(ortpatch):
     return run
 
 
-def said(report):
+def conclusion(report):
     return " ".join(*report["conclusions"].values())
 
 
@@ -53,11 +53,12 @@ def said(report):
     ],
 )
 def test_each_operator_that_goes_to_cudnn(bench, name, releases, counts):
-    report = bench(releases, name, shape="t=100..400" + " total=t last=0" * (name == "grouped"))
+    shape = "t=100..400 total=t last=0" if name == "grouped" else "t=100..400"
+    report = bench(releases, name, shape=shape)
     assert [result["attention"] for result in report["results"]] == counts
     assert [result["own_kernels"][0]["attention"] for result in report["results"]] == [NONE] * len(counts)
     assert {verdict["observed"] for verdict in report["verdicts"]} == {None}
-    assert ("ORT_ENABLE_CUDNN_FLASH_ATTENTION=0" in said(report)) == (QUERIED in counts)
+    assert ("ORT_ENABLE_CUDNN_FLASH_ATTENTION=0" in conclusion(report)) == (QUERIED in counts)
     assert "sm_90" in report["invocations"][0]["stands_for"]
 
 
@@ -85,36 +86,38 @@ def test_the_callers_choice_of_kernels_is_named(ortpatch, tmp_path, monkeypatch)
     monkeypatch.setenv("ORT_ENABLE_CUDNN_FLASH_ATTENTION", "0")
     flags = "--workload attention --pattern unique --runs 2 --device null --json"
     report = ortpatch("bench", toy_ort.wheel(tmp_path, attention="queries"), *flags.split()).json
-    assert said(report).startswith("Every build ran with ORT_ENABLE_CUDNN_FLASH_ATTENTION=0")
+    assert conclusion(report).startswith("Every build ran with ORT_ENABLE_CUDNN_FLASH_ATTENTION=0")
 
 
 @pytest.mark.real
 def test_count_tells_them_apart_too(ortpatch, real_index, wheel_1_28):
     operators.write("both")
     site = binary.open_binary(real_index.store, wheel_1_28).root
-    found = ortpatch(
+    counted = ortpatch(
         "count", "--null", wheel_1_28, "--json", "--", sys.executable, "-Bc", _PROGRAM, site
     ).json
-    assert found["shape_changes"] == {"queries": 12, "plans": 8, "attention": QUERIED}
-    assert found["startup"] == {"queries": 4, "plans": 2, "attention": {"queries": 2, "plans": 1}}
+    assert counted["shape_changes"] == {"queries": 12, "plans": 8, "attention": QUERIED}
+    assert counted["startup"] == {"queries": 4, "plans": 2, "attention": {"queries": 2, "plans": 1}}
 
 
 @pytest.mark.real
 def test_fused_conv_searches_on_each_new_shape_unless_the_search_is_quick(bench):
     report = bench("1.32.0", "fused_conv", "--option", "cudnn_conv_algo_search=EXHAUSTIVE,HEURISTIC")
     assert [(result["searches"], result["plans"]) for result in report["results"]] == [(4, 0), (0, 0)]
-    assert "No repair or patch covers that" in said(report)
+    assert "No repair or patch covers that" in conclusion(report)
 
 
 @pytest.mark.real
 def test_a_shape_is_suggested_for_attention(ortpatch):
     finished = ortpatch("bench", "1.32.0", "--model", operators.write("bert"), "--device", "null")
-    assert (finished.status, "--shape t=100..400" in finished.err) == (2, True)
+    assert finished.status == 2
+    assert "--shape t=100..400" in finished.err
 
 
 def test_attention_in_fp32_has_nothing_to_count(ortpatch, tmp_path):
     finished = ortpatch("bench", toy_ort.wheel(tmp_path), "--model", operators.write("in_fp32"))
-    assert (finished.status, "no attention in fp16 or bf16" in finished.err) == (2, True)
+    assert finished.status == 2
+    assert "no attention in fp16 or bf16" in finished.err
 
 
 @pytest.mark.parametrize(("kind", "counts"), [("plans", PLANNED), ("queries", QUERIED)])
@@ -128,21 +131,25 @@ def test_another_operators_query_is_not_attentions(ortpatch, tmp_path, kind, cou
 def test_attention_that_never_reached_cuda_gives_no_count(ortpatch, tmp_path):
     wheel = toy_ort.wheel(tmp_path, on_cudnn=False)
     finished = ortpatch("bench", wheel, "--workload", "attention", "--pattern", "unique", "--device", "null")
-    assert (finished.status, "did not run on CUDA" in finished.out) == (3, True)
+    assert finished.status == 3
+    assert "did not run on CUDA" in finished.out
 
 
 def test_a_lean_build_passes_over_the_workload(ortpatch, tmp_path):
     flags = "--workload attention --workload vocoder --pattern unique --runs 2 --device null --json"
     finished = ortpatch("bench", toy_ort.claiming(tmp_path, profile="lean"), *flags.split())
-    assert (finished.status, [result["workload"] for result in finished.json["results"]]) == (0, ["vocoder"])
+    assert finished.status == 0
+    assert [result["workload"] for result in finished.json["results"]] == ["vocoder"]
     assert "does not run the workload attention" in finished.err
 
 
 def test_a_plain_hotfix_removes_attentions_queries(ortpatch, tmp_path, monkeypatch):
     monkeypatch.setenv("ORT_ENABLE_CUDNN_FLASH_ATTENTION", "0")  # The answer is about the binary.
     wheel = toy_ort.wheel(tmp_path, affected=False, attention="queries")
-    found = ortpatch("inspect", wheel, "--expect", "clean", "--json")
-    assert (found.status, found.json["affected"], found.json["attention"]) == (0, False, QUERIED)
+    inspected = ortpatch("inspect", wheel, "--expect", "clean", "--json")
+    assert inspected.status == 0
+    assert inspected.json["affected"] is False
+    assert inspected.json["attention"] == QUERIED
     repaired = ortpatch("hotfix", wheel, "--json").json
     assert (repaired["status"], repaired["after"]["attention"]) == ("repaired", PLANNED)
 
@@ -171,19 +178,22 @@ def test_doctor_says_whether_this_gpu_is_touched(ortpatch, tmp_path, monkeypatch
     monkeypatch.setattr(
         "ortpatch.checks.readiness.GpuDevice", lambda index, **_: NullAsGpu(index, {"POSES_AS_GPU": "1"})
     )
-    found = ortpatch("doctor", "--json").json
-    assert found["attention"] == QUERIED | {"on_this_gpu": touched}
-    assert ("This GPU is touched" in found["conclusion"][-1]) == bool(touched)
+    diagnosis = ortpatch("doctor", "--json").json
+    assert diagnosis["attention"] == QUERIED | {"on_this_gpu": touched}
+    assert ("This GPU is touched" in diagnosis["conclusion"][-1]) == bool(touched)
 
 
 def test_the_patch_is_read_from_a_source_tree(ortpatch, tmp_path):
     tree = ort_tree.write(tmp_path / "ort", deps="")
     check = ("patch", "--source", tree, "--patch", "set-sm-version-attention", "--json")
     assert ortpatch(*check).json["results"][0]["patches"][0]["status"] == "not for this version"
-    (file := tree / fix.ATTENTION_FILE).parent.mkdir(parents=True)
+    file = tree / fix.ATTENTION_FILE
+    file.parent.mkdir(parents=True)
     file.write_text(f"void build_graph() {{\n  assert(\n{_SITE};\n  mha_graph->build(handle);\n}}\n")
     before = ortpatch("inspect", tree, "--json").json
-    assert (before["patches"], "has no call of set_sm_version" in before["notes"][-1]) == ([], True)
+    assert before["patches"] == []
+    assert "has no call of set_sm_version" in before["notes"][-1]
     assert ortpatch(*check).json["results"][0]["changed"] == [fix.ATTENTION_FILE]
     after = ortpatch("inspect", tree, "--json").json
-    assert (after["patches"], "on each graph" in after["notes"][-1]) == (["set-sm-version-attention"], True)
+    assert after["patches"] == ["set-sm-version-attention"]
+    assert "on each graph" in after["notes"][-1]

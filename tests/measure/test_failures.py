@@ -25,7 +25,8 @@ def test_every_error_has_a_cure_and_only_the_null_device_is_blamed():
     assert "null" in failures.explained("m", "Something new", on_null=True).cure
     for error in ("Something new", "Invalid device ID: 3"):
         cure = failures.explained("m", error, on_null=False).cure
-        assert cure and "null" not in cure
+        assert cure
+        assert "null" not in cure
 
 
 @pytest.mark.real
@@ -40,4 +41,5 @@ def test_a_cuda_graph_fails_by_the_null_devices_fault(ortpatch):
 def test_a_workers_traceback_is_cut_to_its_last_line():
     printed = "Traceback (most recent call last):\n  File x\nOSError: [Errno 12] Cannot allocate memory\n"
     error = failures.ended_early(1, printed)
-    assert (error.cause.count("\n"), "ulimit -v" in error.cure) == (1, True)
+    assert error.cause.count("\n") == 1
+    assert "ulimit -v" in error.cure

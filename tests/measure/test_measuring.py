@@ -1,4 +1,4 @@
-"""A zero must be earned. These builds go wrong on purpose."""
+"""A count of zero needs evidence that the work reached cuDNN. These builds go wrong on purpose."""
 
 import json
 import re
@@ -56,7 +56,9 @@ def test_queries_are_counted_however_they_are_bound(bench, kind):
 def test_never_a_clean_zero(bench, kind, status, message):
     finished = bench(affected=False, **kind)
     (result,) = finished.json["results"]
-    assert (finished.status, result["status"], result["queries"]) == (3, status, None)
+    assert finished.status == 3
+    assert result["status"] == status
+    assert result["queries"] is None
     assert message in result["message"]
 
 
@@ -82,8 +84,8 @@ def test_a_build_that_keeps_its_plans_is_judged_by_a_new_shape(
     keeps = "run, new = self.provider.run, [1, 1]; self.provider.run = lambda _, mode: run(new.pop() if new else 0, mode)"
     wheel = toy_ort.wheel(tmp_path, affected=affected, on_start=keeps)
     matrix_file(f"builds: {{a: {{wheel: '{wheel}', expect: clean}}}}")
-    found = ortpatch("matrix", *(flag.replace("unique", "alternating") for flag in QUICK)).json
-    assert (found["results"][0]["queries"], found["verdicts"][0]["verdict"]) == (0, verdict)
+    report = ortpatch("matrix", *(flag.replace("unique", "alternating") for flag in QUICK)).json
+    assert (report["results"][0]["queries"], report["verdicts"][0]["verdict"]) == (0, verdict)
 
 
 def test_colours_in_orts_log_stay_out_of_messages(bench):
@@ -101,12 +103,8 @@ def test_other_copies_of_onnxruntime_are_never_imported(bench, monkeypatch):
 
 
 def test_telemetry_is_off_and_noise_stays_out_of_the_json(bench):
-    assert (
-        bench(on_start="print('noise'); assert os.environ['ORT_DISABLE_TELEMETRY'] == '1'").json["results"][
-            0
-        ]["queries"]
-        == 5
-    )
+    finished = bench(on_start="print('noise'); assert os.environ['ORT_DISABLE_TELEMETRY'] == '1'")
+    assert finished.json["results"][0]["queries"] == 5
 
 
 def test_options_are_an_axis(bench):
@@ -114,8 +112,10 @@ def test_options_are_an_axis(bench):
         "--option", "cudnn_conv_algo_search=heuristic,EXHAUSTIVE", "--option", "use_tf32=yes,0,1"
     ).json["results"]
     assert len(results) == 4
-    found = {(*result["options"].values(), *result["samples"][0]["search_modes"]) for result in results}
-    assert found == {
+    combinations = {
+        (*result["options"].values(), *result["samples"][0]["search_modes"]) for result in results
+    }
+    assert combinations == {
         (search, tf32, mode) for search, mode in [("HEURISTIC", "A"), ("EXHAUSTIVE", "B")] for tf32 in "01"
     }
 
@@ -153,7 +153,8 @@ def test_export_measures_on_a_host_with_nothing_else(ortpatch, tmp_path, matrix_
 def test_asking_for_a_gpu_that_is_not_there(ortpatch, monkeypatch):
     monkeypatch.setattr("ortpatch.host.machine.gpu", lambda: None)
     finished = ortpatch("bench", "1.28.0", "--device", "gpu")
-    assert (finished.status, "--device null" in finished.err) == (3, True)
+    assert finished.status == 3
+    assert "--device null" in finished.err
 
 
 def test_a_mix_of_libraries_is_flagged():
@@ -203,29 +204,29 @@ def test_a_millisecond_in_each_query_is_found(compare_timed, tmp_path, monkeypat
 def test_cpu_adds_the_first_build_with_times_and_no_counts(ortpatch, tmp_path, null_as_gpu):
     mark = "time.sleep(0.03 * ('CPU' in self.name))"
     wheels = [toy_ort.wheel(tmp_path, version, on_run=mark) for version in ("1.28.0", "1.28.1")]
-    found = ortpatch("bench", *wheels, *QUICK, "--cpu", "--rounds", "1", "--out", "out").json
-    assert [(r["build"], r["device"], r["queries"]) for r in found["results"]] == [
+    report = ortpatch("bench", *wheels, *QUICK, "--cpu", "--rounds", "1", "--out", "out").json
+    assert [(r["build"], r["device"], r["queries"]) for r in report["results"]] == [
         ("1.28.0", "gpu", 5),
         ("1.28.1", "gpu", 5),
         ("1.28.0", "cpu", None),
     ]
-    assert min(found["results"][2]["samples"][0]["timing"]["run_ms"]) >= 30  # Only the CPU's sessions sleep.
-    assert [verdict["build"] for verdict in found["verdicts"]] == ["1.28.0", "1.28.1"]
+    assert min(report["results"][2]["samples"][0]["timing"]["run_ms"]) >= 30  # Only the CPU's sessions sleep.
+    assert [verdict["build"] for verdict in report["verdicts"]] == ["1.28.0", "1.28.1"]
     assert "1.28.0 on CPU" in Path("out/report.md").read_text()
 
 
 def test_cpu_is_refused_on_the_null_device(bench):
     finished = bench("--cpu")
-    assert (finished.status, "only a GPU gives times" in finished.err) == (2, True)
+    assert finished.status == 2
+    assert "only a GPU gives times" in finished.err
 
 
 @pytest.mark.parametrize("flags", [(), ("--breakdown",)])
 def test_breakdown_shows_the_phases_that_ran(bench, null_as_gpu, flags):
     (result,) = bench(*flags, "--rounds", "1", "--out", "out").json["results"]
     phases = result["samples"][0]["timing"]["cudnn_ms"]
-    assert [name for name, ms in phases.items() if ms] == ["execute"] * len(
-        flags
-    )  # The toy finalises nothing.
+    expected = ["execute"] if flags else []  # The toy finalises nothing.
+    assert [name for name, ms in phases.items() if ms] == expected
     assert ("Time inside cuDNN" in Path("out/report.md").read_text()) == bool(flags)
 
 
@@ -238,12 +239,10 @@ def test_conformance_under_another_name_still_fails_wrong_outputs(
     matrix_file(f"builds: {{a: {{wheel: '{wheel}'}}}}\nworkloads: {{answers: {{builtin: conformance}}}}")
     finished = ortpatch("matrix", "--json")
     (result,) = finished.json["results"]
-    assert (finished.status, result["workload"], result["pattern"], result["runs"]) == (
-        1,
-        "answers",
-        "cases",
-        144,
-    )
+    assert finished.status == 1
+    assert result["workload"] == "answers"
+    assert result["pattern"] == "cases"
+    assert result["runs"] == 144
     assert [(c["status"], c["detail"][:6]) for c in result["samples"][0]["cases"]] == [
         ("fail", "error ")
     ] * 48
@@ -251,7 +250,8 @@ def test_conformance_under_another_name_still_fails_wrong_outputs(
 
 def test_a_wrong_output_fails(compare_timed):
     finished = compare_timed("y[0, 3, 7] += 1e-3")
-    assert (finished.status, finished.json["comparisons"][0]["outputs"]) == (1, "different")
+    assert finished.status == 1
+    assert finished.json["comparisons"][0]["outputs"] == "different"
     assert "--deterministic" not in finished.out  # A steady baseline leaves no doubt.
 
 
@@ -260,9 +260,11 @@ def test_a_noisy_model_is_compared_byte_for_byte_when_deterministic(ortpatch, tm
     wheels = [toy_ort.wheel(tmp_path / str(shift), on_run=noise.format(shift)) for shift in (0, 1000)]
     command = ("bench", *wheels, *QUICK, "--rounds", "1", "--runs", "2")
     noisy = ortpatch(*command)
-    assert (noisy.status, "which vary too: check with --deterministic" in noisy.out) == (1, True)
+    assert noisy.status == 1
+    assert "which vary too: check with --deterministic" in noisy.out
     steady = ortpatch(*command, "--deterministic", "--out", "steady")
-    assert (steady.status, steady.json["comparisons"][0]["outputs"]) == (0, "identical")
+    assert steady.status == 0
+    assert steady.json["comparisons"][0]["outputs"] == "identical"
     assert "optimization basic, deterministic" in Path("steady/report.md").read_text()
 
 
@@ -296,15 +298,20 @@ def count(ortpatch, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("kind", [{}, {"major": 12}, {"by_dlsym": True}])
 def test_count_includes_children_and_can_cache(count, kind):
-    assert [
-        count(*flags, **kind).json[key] for flags in ([], ["--cache"]) for key in ("calls", "queries")
-    ] == [8, 8, 8, 2]
+    plain = count(**kind).json
+    assert plain["calls"] == 8
+    assert plain["queries"] == 8
+    cached = count("--cache", **kind).json
+    assert cached["calls"] == 8
+    assert cached["queries"] == 2
 
 
 @pytest.mark.parametrize(("ending", "status"), [("exit 42", 42), ("kill -9 $$", 137)])
 def test_count_passes_the_exit_status_on(count, ending, status):
     finished = count(ending=ending)
-    assert (finished.status, finished.json["queries"], finished.json["query_ms"]) == (status, 8, None)
+    assert finished.status == status
+    assert finished.json["queries"] == 8
+    assert finished.json["query_ms"] is None
 
 
 def test_count_works_behind_a_preload_that_wraps_the_query(count, tmp_path, monkeypatch):
@@ -316,7 +323,8 @@ def test_count_works_behind_a_preload_that_wraps_the_query(count, tmp_path, monk
     }"""
     monkeypatch.setenv("LD_PRELOAD", str(toy_ort.library(tmp_path / "wrapper.so", source)))
     finished = count()
-    assert (finished.status, finished.json["queries"]) == (0, 8)
+    assert finished.status == 0
+    assert finished.json["queries"] == 8
 
 
 def test_count_hands_open_files_on(tmp_path):
@@ -325,7 +333,6 @@ def test_count_hands_open_files_on(tmp_path):
 
 
 def test_count_keeps_the_users_preload_and_needs_libc_alone(ortpatch, store, tmp_path, monkeypatch):
-
     preload = native_library(Index(store), platforms.this(), "preload")
     assert not [
         name
@@ -348,11 +355,9 @@ def test_earlier_results_are_kept(bench):
 def test_a_typo_in_the_last_build_is_found_first(ortpatch, matrix_file):
     matrix_file("builds: {a: {release: 1.28.0}, b: {ref: main, patches: fsat}}")
     finished = ortpatch("matrix", *QUICK)
-    assert (finished.status, "Did you mean 'fast'" in finished.err, "Downloading" in finished.err) == (
-        2,
-        True,
-        False,
-    )
+    assert finished.status == 2
+    assert "Did you mean 'fast'" in finished.err
+    assert "Downloading" not in finished.err
 
 
 @pytest.mark.parametrize("missing", ["wheel: gone.whl", "source: debain-1.21.0"])
@@ -383,14 +388,13 @@ def test_stress_finds_an_output_that_depends_on_the_thread(ortpatch, tmp_path, n
     sound, wrong = (
         ortpatch("stress", toy_ort.wheel(tmp_path, on_run=code), "threads") for code in ("pass", racy)
     )
-    unearned = ortpatch("stress", toy_ort.wheel(tmp_path, on_cudnn=False), "threads")
-    assert (unearned.status, "No convolution went to cuDNN" in unearned.err) == (3, True)
-    assert (sound.status, sound.out.count(", 0 wrong"), wrong.status, ", 0 wrong" in wrong.out) == (
-        0,
-        4,
-        1,
-        False,
-    )
+    without_cudnn = ortpatch("stress", toy_ort.wheel(tmp_path, on_cudnn=False), "threads")
+    assert without_cudnn.status == 3
+    assert "No convolution went to cuDNN" in without_cudnn.err
+    assert sound.status == 0
+    assert sound.out.count(", 0 wrong") == 4
+    assert wrong.status == 1
+    assert ", 0 wrong" not in wrong.out
 
 
 def test_an_untagged_module_is_for_the_python_that_its_wheel_names(ortpatch, tmp_path):

@@ -14,11 +14,9 @@ pytestmark = pytest.mark.real
 
 
 def bench(ortpatch, target, *cases, opset=17):
-    flags = [
-        word
-        for name, shape in cases
-        for word in ("--model", models.write(name, opset=opset), "--shape", shape)
-    ]
+    flags = []
+    for name, shape in cases:
+        flags += ["--model", models.write(name, opset=opset), "--shape", shape]
     return ortpatch(
         "bench", target, "--device", "null", "--runs", "4", "--pattern", "unique", "--json", *flags
     )
@@ -49,11 +47,11 @@ def test_the_cpu_run_works_through_the_c_api(ortpatch, real_index, wheel_1_28):
         Path("lib", library.name).symlink_to(library)
     cases = ("branch", "t=100..400 sr=8000"), ("bfloat16_edges", "t=100..400"), ("uneven", "t=100..400")
     results = bench(ortpatch, "lib", *cases).json["results"]
-    assert [(r["queries"], "on the CPU" in r["message"]) for r in results] == [
-        (4, False),
-        (4, False),
-        (4, True),
-    ]
+    assert [result["queries"] for result in results] == [4, 4, 4]
+    branch, bfloat16_edges, uneven = results
+    assert "on the CPU" not in branch["message"]
+    assert "on the CPU" not in bfloat16_edges["message"]
+    assert "on the CPU" in uneven["message"]
 
 
 def test_a_suggested_shape_runs(ortpatch):
@@ -69,10 +67,8 @@ def test_a_suggestion_that_takes_too_long_is_given_up(ortpatch, monkeypatch):
     monkeypatch.setattr(on_cpu, "SUGGESTION_SECONDS", 1.5)
     monkeypatch.setattr(on_cpu.launch, "_BOOTSTRAP", "import time; time.sleep(600)")
     refusal = bench(ortpatch, "1.28.0", ("plain", "")).json
-    assert ("x: float32[1, 8, t]" in refusal["error"], "No size ran within" in refusal["cure"]) == (
-        True,
-        True,
-    )
+    assert "x: float32[1, 8, t]" in refusal["error"]
+    assert "No size ran within" in refusal["cure"]
 
 
 def test_new_opsets_bfloat16_loops_and_the_cpu(ortpatch):

@@ -29,7 +29,9 @@ def few_sessions(monkeypatch):
 
 def test_verify_tells_the_same_work_from_other_work(ortpatch, wheel_1_28, real_index, few_sessions):
     same = ortpatch("verify", "1.28.0", ortpatch("hotfix", "1.28.0", "--json").json["output"], "--json")
-    assert (same.status, same.json["sessions"], same.json["differing"]) == (0, 14, [])
+    assert same.status == 0
+    assert same.json["sessions"] == 14
+    assert same.json["differing"] == []
     assert same.json["calls"]["execute"] > 300
 
     shutil.copytree(open_binary(real_index.store, wheel_1_28).root, "changed")
@@ -46,7 +48,8 @@ def test_through_the_c_api_a_build_equals_itself(ortpatch, wheel_1_28, real_inde
     for library in open_binary(real_index.store, wheel_1_28).provider.parent.glob("libonnxruntime*"):
         Path("lib", library.name).symlink_to(library)
     same = ortpatch("verify", "lib", "lib", "--json").json
-    assert (same["differing"], same["calls"]["clear"] > 0) == ([], True)
+    assert same["differing"] == []
+    assert same["calls"]["clear"] > 0
 
 
 def test_stress_claims_no_outputs_on_the_null_device(ortpatch):

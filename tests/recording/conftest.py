@@ -32,7 +32,7 @@ def app(real_ort, monkeypatch):
 
 @pytest.fixture
 def on_null_device(real_index, real_ort):
-    """What goes before a command, to give it CUDA's stand-ins."""
+    """What goes before a command, to run it on the null libraries."""
     return [
         "env",
         f"LD_LIBRARY_PATH={devices.null_libraries(real_index, real_ort.provider, real_ort.cuda_major)}",

@@ -53,7 +53,8 @@ DAMAGED = {
 def test_a_bad_recording_is_refused_before_any_download(ortpatch, message):
     Path(schema.FILE).write_text(DAMAGED[message])
     finished = ortpatch("bench", "--recording", ".", "--device", "null")
-    assert (finished.status, message in finished.err) == (2, True), finished.err
+    assert finished.status == 2, finished.err
+    assert message in finished.err
 
 
 def test_one_past_the_size_limit_is_not_read(ortpatch):
@@ -87,14 +88,14 @@ def test_an_export_carries_recordings_and_the_weights_of_branches(ortpatch, tmp_
     )
     assert ortpatch("matrix", "--export", "packed").status == 0
     packed = yaml.safe_load(Path("packed/matrix.yaml").read_text())["workloads"]["app"]
-    assert (schema.read(Path("packed", packed["recording"])), packed["runs"]) == (
-        schema.read(STORED),
-        20,
-    )
+    assert schema.read(Path("packed", packed["recording"])) == schema.read(STORED)
+    assert packed["runs"] == 20
     assert Path("packed/models/b/branch.data").read_bytes() == Path("branch.data").read_bytes()
 
 
 @pytest.mark.parametrize(("code", "cause"), [("pass", "made no session"), ("exit(4)", "ended with status 4")])
 def test_nothing_recorded_is_an_error_with_its_cause(ortpatch, code, cause):
     finished = ortpatch("record", "--", sys.executable, "-c", code)
-    assert (finished.status, cause in finished.err, list(Path().rglob("*.json"))) == (3, True, [])
+    assert finished.status == 3
+    assert cause in finished.err
+    assert list(Path().rglob("*.json")) == []

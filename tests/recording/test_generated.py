@@ -60,14 +60,16 @@ for case in json.load(open("cases.json")):
 def generated(number):
     """Its last convolution keeps the length, so the output shows what the recording must have."""
     draw = random.Random(number)
-    opset, folder = 6 + number % 19, Path(f"{MARK} {draw.choice(['a', 'é', '%s'])}", str(number)).absolute()
+    opset = 6 + number % 19
+    folder = Path(f"{MARK} {draw.choice(['a', 'é', '%s'])}", str(number)).absolute()
     usable = [text for first, text in STEPS if first <= opset and (opset < 22 or "Random" not in text)]
     steps = draw.sample(usable, 3)
-    if by_data := opset >= 11 and draw.random() < 0.4:
+    by_data = opset >= 11 and draw.random() < 0.4
+    if by_data:
         steps.insert(0, "B = Conv<pads=[1,1]>(A, w)")
         steps.insert(1, KEEPING)
     names = ["x", *(f"v{place}" for place in range(len(steps)))]
-    body = " ".join(re_named(text, *names[place : place + 2]) for place, text in enumerate(steps))
+    body = " ".join(renamed(text, *names[place : place + 2]) for place, text in enumerate(steps))
     constants = "float[3] scales = {1,1,1.5}, int64 zero = {0}, int64[1] flat = {-1}, float nought = {0}"
     model = parser.parse_model(
         f"""<ir_version: 10, opset_import: ["": {opset}]> g (float[1,4,t] x) => (float[1,4,?] y) <{constants}>
@@ -77,30 +79,37 @@ def generated(number):
         values = np.random.default_rng(number).normal(size=dims).astype("f")
         model.graph.initializer.append(numpy_helper.from_array(values, name))
     folder.mkdir(parents=True)
-    path, weight = folder / f"m{number}.onnx", model.graph.initializer[-3]
+    path = folder / f"m{number}.onnx"
+    weight = model.graph.initializer[-3]
     model.doc_string = model.producer_name = model.graph.name = model.graph.node[0].name = str(path)
-    if (weights := draw.choice(["inside", "beside", "handed over"])) != "inside":
+    weights = draw.choice(["inside", "beside", "handed over"])
+    if weights != "inside":
         np.save(f"{path}.npy", numpy_helper.to_array(weight))
         (folder / f"{MARK}.data").write_bytes(weight.raw_data)
         place = f"{MARK}.data" if weights == "beside" else str(folder / "gone")
         onnx.external_data_helper.set_external_data(weight, place)
         weight.ClearField("raw_data")
     path.write_bytes(model.SerializeToString())
+    as_bytes = draw.random() < 0.3
+    level = draw.choice([0, 1, 2, 99])
+    mode = draw.choice([0, 0, 1])
+    if any("Random" in step for step in steps):
+        mode = 0  # In parallel, ORT's random nodes would draw in any order.
     return {
         "number": number,
         "path": str(path),
         "weights": weights,
-        "is_lost": by_data and weights == "handed over",  # The shadow needs them, and they are in no file.
-        "as_bytes": draw.random() < 0.3,
-        "level": draw.choice([0, 1, 2, 99]),
-        "mode": draw.choice([0, 0, 1]) * (not any("Random" in s for s in steps)),
+        "is_lost": by_data and weights == "handed over",  # The tracer needs them, and they are in no file.
+        "as_bytes": as_bytes,
+        "level": level,
+        "mode": mode,
         "patterns": draw.random() < 0.5,
         "deterministic": draw.random() < 0.5,
         "lengths": [draw.randrange(16, 40) for _ in range(3)],
     }
 
 
-def re_named(text, source, result):
+def renamed(text, source, result):
     return re.sub(r"\bB\b", result, re.sub(r"\bA(?=([a-z]|Random)?\b)", source, text))
 
 
@@ -109,17 +118,20 @@ def test_outputs_keep_their_bytes_shapes_are_true_and_no_path_is_kept(ortpatch, 
     Path("cases.json").write_text(json.dumps(cases))
     command = app(PROGRAM)
     alone = subprocess.run(command, capture_output=True, text=True)
-    assert (alone.returncode, len(alone.stdout.splitlines())) == (0, 3 * CASES), alone.stderr
+    assert alone.returncode == 0, alone.stderr
+    assert len(alone.stdout.splitlines()) == 3 * CASES
     finished = ortpatch("record", "--", *command)
-    assert (finished.status, finished.out) == (0, alone.stdout)
-    recording, printed = schema.read(Path("recording")), map(str.split, alone.stdout.splitlines())
+    assert finished.status == 0
+    assert finished.out == alone.stdout
+    recording = schema.read(Path("recording"))
+    printed = map(str.split, alone.stdout.splitlines())
     assert [m.calls(run)[-1].shapes[0][2] for m in recording.models for run in m.sessions[0].runs] == [
         int(length) for number, length, _ in printed if not cases[int(number)]["is_lost"]
     ]
-    assert (
-        sum(int(warning.split()[0]) for warning in recording.warnings if "left out" in warning)
-        == 3 * sum(c["is_lost"] for c in cases)
-        > 0
-    )
+    left_out = sum(int(warning.split()[0]) for warning in recording.warnings if "left out" in warning)
+    assert left_out == 3 * sum(case["is_lost"] for case in cases)
+    assert left_out > 0
     text = Path("recording", schema.FILE).read_text()
-    assert (MARK in finished.err, MARK in text, "/" in text) == (True, False, False)
+    assert MARK in finished.err
+    assert MARK not in text
+    assert "/" not in text

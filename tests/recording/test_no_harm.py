@@ -22,7 +22,8 @@ as_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can change user
 def unchanged(ortpatch, command, tool=("record",)):
     alone = subprocess.run(command, capture_output=True, text=True, check=True)
     finished = ortpatch(*tool, "--", *command)
-    assert (finished.status, finished.out) == (0, alone.stdout), finished.err
+    assert finished.status == 0, finished.err
+    assert finished.out == alone.stdout
     return finished
 
 
@@ -43,7 +44,7 @@ use(session("plain.onnx", strict))
 
 
 @pytest.mark.parametrize("start", [["own/main.py"], ["own"], ["-m", "main"]])
-def test_the_guest_hides_no_module_of_the_program(ortpatch, start):
+def test_the_agent_hides_no_module_of_the_program(ortpatch, start):
     folder = Path("." if "-m" in start else "own")
     (folder / "json").mkdir(parents=True)
     for name in ("__init__", "decoder"):
@@ -54,7 +55,7 @@ def test_the_guest_hides_no_module_of_the_program(ortpatch, start):
 
 
 FAULTS = """
-import functools, resource, signal, time, ortpatch_guest as guest
+import functools, resource, signal, time, ortpatch_agent as agent
 made = session("plain.onnx"); os.remove("plain.onnx"); use(made)
 os.closerange(3, 999); use(made, [13])
 limits = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -62,25 +63,29 @@ resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1])); use(made, [14]); res
 use(made, [15])
 def time_out(*_): signal.signal(signal.SIGALRM, signal.SIG_DFL); raise TimeoutError
 signal.signal(signal.SIGALRM, functools.partial(time_out))
-guest._encode = lambda *_: signal.raise_signal(signal.SIGALRM)
+agent._encode = lambda *_: signal.raise_signal(signal.SIGALRM)
 try: use(made, [16])
 except TimeoutError: print("the program's own error reaches it")
-guest._encode = lambda *_: 1 / 0
+agent._encode = lambda *_: 1 / 0
 use(made, [17])
 """
 
 
-def test_the_guest_stands_aside_and_the_recording_says_so(ortpatch, app):
+def test_the_agent_stands_aside_and_the_recording_says_so(ortpatch, app):
     finished = ortpatch("record", "--", *app(FAULTS, "plain"))
-    assert (finished.status, finished.out.count("(1, 8, "), "own error" in finished.out) == (0, 7, True)
-    assert (lengths(), "runs may be missing" in finished.err) == ([[10, 11, 12, 13, 15]], True)
+    assert finished.status == 0
+    assert finished.out.count("(1, 8, ") == 7
+    assert "own error" in finished.out
+    assert lengths() == [[10, 11, 12, 13, 15]]
+    assert "runs may be missing" in finished.err
 
 
 def test_a_program_outlives_ortpatch(app):
     program = "made = session('plain.onnx'); os.kill(os.getppid(), 9); use(made, range(9, 99)); print(os.environ['ORTPATCH_WATCH'])"
     command = [sys.executable, "-m", "ortpatch", "record", "--", *app(program, "plain")]
     *runs, private = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
-    assert (len(runs), Path(private).parent.name[:9]) == (90, "ortpatch-")
+    assert len(runs) == 90
+    assert Path(private).parent.name[:9] == "ortpatch-"
     shutil.rmtree(Path(private).parent)
 
 
@@ -91,7 +96,8 @@ def test_a_closed_terminal_or_sigterm_keeps_the_recording(app, number, send):
     with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as child:
         assert b"ready\n" in child.stdout
         send(child.pid, number)
-    assert (child.returncode, lengths()) == (128 + number, [[10, 11, 12]])
+    assert child.returncode == 128 + number
+    assert lengths() == [[10, 11, 12]]
 
 
 @pytest.mark.parametrize("send", [os.killpg, os.kill])
@@ -109,14 +115,15 @@ print(signal.sigwait(wanted), signal.sigtimedwait(wanted, 0.4))"""
 
 def test_a_process_that_outlives_the_program_is_named_and_not_harmed(ortpatch):
     os.mkfifo("go")
-    os.mkfifo("said")
+    os.mkfifo("printed")
     counted = ortpatch(
-        "count", "--json", "--", "sh", "-c", "(read _ < go; /bin/echo $LD_PRELOAD > said 2>&1) &"
+        "count", "--json", "--", "sh", "-c", "(read _ < go; /bin/echo $LD_PRELOAD > printed 2>&1) &"
     ).json
     Path("go").write_text("\n")
-    (library,) = Path("said").read_text().splitlines()
+    (library,) = Path("printed").read_text().splitlines()
     shutil.rmtree(Path(library).parents[1])
-    assert ["left processes running" in warning for warning in counted["warnings"]] == [True]
+    (warning,) = counted["warnings"]
+    assert "left processes running" in warning
 
 
 def test_memory_that_ort_has_copied_is_not_read_again(ortpatch, app, on_null_device):
@@ -140,10 +147,10 @@ def test_a_full_disk_gives_a_shorter_recording_that_says_so(ortpatch, app, monke
 
     monkeypatch.setattr(outputs, "write_text", write_text)
     made = ortpatch("record", "--json", "--", *app("use(session('plain.onnx'), range(10, 90))", "plain")).json
-    assert (lengths(), made["warnings"]) == (
-        [list(range(10, 30))],
-        ["The disk had no room for the whole program, so only its first 20 runs are kept."],
-    )
+    assert lengths() == [list(range(10, 30))]
+    assert made["warnings"] == [
+        "The disk had no room for the whole program, so only its first 20 runs are kept."
+    ]
 
 
 WORKERS = """
@@ -177,7 +184,9 @@ def test_a_worker_that_starts_as_another_user_is_counted(ortpatch):
         subprocess.run(["cc", "-fPIE", "-pie", *flags], input=source.encode(), check=True)
         nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", f"{folder}/worker"]
         finished = ortpatch("count", "--null", "1.28.0", "--json", "--", *nobody)
-    assert (finished.status, finished.json["queries"], "ld.so" in finished.err) == (0, 1, False)
+    assert finished.status == 0
+    assert finished.json["queries"] == 1
+    assert "ld.so" not in finished.err
 
 
 def test_count_names_the_options_that_ort_dropped(ortpatch, app):

@@ -1,6 +1,7 @@
 """What a recording holds, and whether its replay counts what the program does, on real ORT."""
 
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -64,10 +65,8 @@ for name in (name for name in sys.argv[1:] if name != "cuda"):
 def test_a_program_runs_unchanged_and_its_true_shapes_are_kept(ortpatch, app):
     command = app(EVERY_WAY_TO_RUN, "plain", "branch", "loop", "twins", "stale", "scan", "function")
     finished = ortpatch("record", "--out", "my app", "--", *command)
-    assert (finished.status, finished.out) == (
-        7,
-        subprocess.run(command, capture_output=True, text=True).stdout,
-    )
+    assert finished.status == 7
+    assert finished.out == subprocess.run(command, capture_output=True, text=True).stdout
     recording = schema.read(Path("my app"))
     lengths = {
         model.name: [[call.shapes[0][2] for call in model.calls(run)] for run in model.sessions[0].runs]
@@ -80,9 +79,9 @@ def test_a_program_runs_unchanged_and_its_true_shapes_are_kept(ortpatch, app):
         "twins.onnx": [[15]],
         "stale.onnx": [[15]],
     }
-    assert [word in text for word, text in zip(("Scan", ".ort format"), recording.warnings, strict=True)] == [
-        True
-    ] * 2
+    about_scan, about_format = recording.warnings
+    assert "Scan" in about_scan
+    assert ".ort format" in about_format
     assert Path("my app", schema.FILE).stat().st_size < 3000  # The weights alone take more.
     results = replayed(ortpatch, "my app")["results"]
     assert [(r["startup"]["plans"], r["plans"]) for r in results] == [(2, 10), (3, 1), (3, 0), (1, 0), (1, 0)]
@@ -91,11 +90,10 @@ def test_a_program_runs_unchanged_and_its_true_shapes_are_kept(ortpatch, app):
 def test_a_replay_counts_what_the_program_itself_does(ortpatch, app):
     command = app(SHAPES_ALONE, "plain", "function", "lstm", "computed_weight")
     counted = ortpatch("count", "--null", "1.28.0", "--json", "--", *command, "cuda").json
-    assert (counted["startup"], counted["shape_changes"]) == (
-        {"queries": 12, "plans": 7, "attention": {"queries": 0, "plans": 0}},
-        {"queries": 8, "plans": 8, "attention": {"queries": 0, "plans": 0}},
-    )
-    assert ["cannot be trusted" in warning for warning in counted["warnings"]] == [True]
+    assert counted["startup"] == {"queries": 12, "plans": 7, "attention": {"queries": 0, "plans": 0}}
+    assert counted["shape_changes"] == {"queries": 8, "plans": 8, "attention": {"queries": 0, "plans": 0}}
+    (warning,) = counted["warnings"]
+    assert "cannot be trusted" in warning
     assert ortpatch("record", "--", *command, "cuda").status == 0  # With no CUDA here, it falls back.
     report = ortpatch(
         "bench", "1.28.0", "--recording", "recording", "--device", "null", "--out", "out", "--json"
@@ -105,11 +103,13 @@ def test_a_replay_counts_what_the_program_itself_does(ortpatch, app):
         assert sum(result["startup"][name] for result in report["results"]) == counted["startup"][name]
     assert report["results"][0]["options"] == {"cudnn_conv_algo_search": "HEURISTIC"}
     page = Path("out/report.md").read_text()
-    assert all(part in page for part in (report["results"][0]["model_sha256"], "1,8,20..40", "**Plans**:"))
+    assert report["results"][0]["model_sha256"] in page
+    assert "1,8,20..40" in page
+    assert "**Plans**:" in page
     assert "8 cuDNN plans and 8 device queries" in page.partition("### Conclusion")[2]
 
 
-def test_a_replay_is_not_misled_by_declared_shapes_or_equal_nodes(ortpatch, app):
+def test_a_replay_is_not_misled_by_declared_shapes_or_common_subexpressions(ortpatch, app):
     names = ["stale_output", "stale_loop", "twin_chains", "twin_outputs", "alike_weights"]
     truth = dict.fromkeys(names, 4)  # Two convolutions, on two new shapes.
     command = app(THREE_LENGTHS_EACH, *truth)
@@ -124,15 +124,17 @@ def test_sessions_that_run_once_get_no_invented_count(ortpatch, app):
     ortpatch("record", "--", *app(once, "loop"))
     report = replayed(ortpatch)
     assert [(r["startup"]["plans"], r["plans"]) for r in report["results"]] == [(9, 0)]
-    (said,) = map(" ".join, report["conclusions"].values())
-    assert ("3 sessions" in said, "No step is needed" in said) == (True, False)
+    (conclusion,) = map(" ".join, report["conclusions"].values())
+    assert "3 sessions" in conclusion
+    assert "No step is needed" not in conclusion
 
 
 def test_count_says_when_it_did_not_count_the_target(ortpatch, app, tmp_path):
     command = app("session('plain.onnx').run(None, {'x': x(9)})", "plain")
     assert "did not ask for CUDA" in ortpatch("count", "--null", "1.28.0", "--", *command).err
-    said = ortpatch("count", "--null", toy_ort.wheel(tmp_path), "--", *command, "cuda").err
-    assert ("fell back to the CPU" in said, "another ORT than the target: 1.28.0" in said) == (True, True)
+    printed = ortpatch("count", "--null", toy_ort.wheel(tmp_path), "--", *command, "cuda").err
+    assert "fell back to the CPU" in printed
+    assert "another ORT than the target: 1.28.0" in printed
 
 
 def test_a_long_run_is_cut_at_the_limit_and_an_earlier_recording_is_kept(ortpatch, app, monkeypatch):
@@ -142,7 +144,8 @@ def test_a_long_run_is_cut_at_the_limit_and_an_earlier_recording_is_kept(ortpatc
     Path("recording").mkdir()
     Path("recording", schema.FILE).write_text("mine")
     made = ortpatch("record", "--json", "--", *command).json
-    assert (made["models"][0]["runs"], "only its first 4 runs" in made["warnings"][0]) == (4, True)
+    assert made["models"][0]["runs"] == 4
+    assert "only its first 4 runs" in made["warnings"][0]
     assert [file.read_text() for file in Path("recording").glob("earlier-*")] == ["mine"]
 
 
@@ -177,18 +180,14 @@ def test_attention_fused_convolutions_and_bfloat16_replay_as_they_count(ortpatch
     assert ortpatch("record", "--json", "--", *on_null_device, *command, "cuda").json["warnings"] == []
     report = replayed(ortpatch)
     by_name = {result["workload"][11:-5]: result for result in report["results"]}
-    assert ("in_fp32" in by_name, by_name["fused_conv"]["searches"], by_name["bfloat16_loop"]["runs"]) == (
-        False,
-        2,
-        1,
-    )
+    assert "in_fp32" not in by_name
+    assert by_name["fused_conv"]["searches"] == 2
+    assert by_name["bfloat16_loop"]["runs"] == 1
     for name in ("queries", "plans"):
         assert sum(r[name] for r in by_name.values()) == counted["shape_changes"][name]
-        assert (
-            sum(r["attention"][name] for r in by_name.values())
-            == counted["shape_changes"]["attention"][name]
-            > 0
-        )
+        of_attention = sum(r["attention"][name] for r in by_name.values())
+        assert of_attention == counted["shape_changes"]["attention"][name]
+        assert of_attention > 0
     assert sum(r["startup"]["plans"] for r in by_name.values()) == counted["startup"]["plans"]
     assert "takes ORT's own kernels, and builds no plans" in " ".join(*report["conclusions"].values())
 
@@ -223,15 +222,37 @@ print(bound.get_outputs()[0].shape()[2] + 2)
     assert len(set(lengths)) > 3
 
 
-def test_a_shadow_that_falls_behind_says_so(ortpatch, app, monkeypatch):
+def test_a_shape_tracer_that_falls_behind_says_so(ortpatch, app, monkeypatch):
     monkeypatch.setattr(recorder, "MAX_WAITING_BYTES", 0)
     program = "for name in 'durations', 'plain':\n  made = session(name + '.onnx')\n  for t in range(9, 59): made.run(None, {'x': x(t)})"
     made = ortpatch("record", "--json", "--", *app(program, "durations", "plain")).json
     runs = {model["name"]: model["runs"] for model in made["models"]}
-    assert (runs["plain.onnx"], made["warnings"]) == (
-        50,
-        [f"{50 - runs['durations.onnx']} run(s) of durations.onnx are left out: the shadow fell behind."],
-    )
+    assert runs["plain.onnx"] == 50
+    assert made["warnings"] == [
+        f"{50 - runs['durations.onnx']} run(s) of durations.onnx are left out: the shape tracer fell behind."
+    ]
+
+
+def test_a_long_wait_for_the_shape_tracer_saves_as_it_goes(ortpatch, app, monkeypatch):
+    file = Path("recording", schema.FILE)
+    calls, warnings_meanwhile = [], []
+
+    def trace_slowly(tracer, *arguments, trace=recorder.ShapeTracer.trace):
+        calls.append(arguments)
+        if len(calls) == 2:  # The second run waits until the first is saved.
+            deadline = time.monotonic() + 100
+            while not file.exists() and time.monotonic() < deadline:
+                time.sleep(0.1)
+            warnings_meanwhile.extend(schema.read(file).warnings)
+        return trace(tracer, *arguments)
+
+    monkeypatch.setattr(recorder.ShapeTracer, "trace", trace_slowly)
+    made = ortpatch("record", "--json", "--", *app("use(session('plain.onnx'))", "plain")).json
+    (warning,) = warnings_meanwhile
+    assert "were not worked out in time" in warning
+    assert made["models"][0]["runs"] == 3
+    assert made["warnings"] == []
+    assert list(file.parent.iterdir()) == [file]
 
 
 HIDDEN_DECIDERS = """
@@ -260,8 +281,10 @@ def test_whatever_decides_a_shape_is_followed_or_named(ortpatch, app):
     assert finished.status == 0, finished.err
     recording = schema.read(Path("recording"))
     lengths = [m.calls(run)[0].shapes[0][2] for m in recording.models for run in m.sessions[0].runs]
-    assert (lengths, recording.models[-1].convolutions[0].dtype) == ([15, 16, 7, 8, 9, 10, 11, 12], "float16")
-    assert [("gives weights" in w, "no plain tensor" in w) for w in recording.warnings] == [
-        (True, False),
-        (False, True),
-    ]
+    assert lengths == [15, 16, 7, 8, 9, 10, 11, 12]
+    assert recording.models[-1].convolutions[0].dtype == "float16"
+    about_weights, about_sequence = recording.warnings
+    assert "gives weights" in about_weights
+    assert "no plain tensor" not in about_weights
+    assert "no plain tensor" in about_sequence
+    assert "gives weights" not in about_sequence

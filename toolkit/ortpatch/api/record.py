@@ -7,14 +7,19 @@ from pathlib import Path
 
 from ortpatch.measure import failures
 from ortpatch.recording import schema
-from ortpatch.recording.recorder import Recorder
-from ortpatch.recording.watching import SURVIVORS, watching
+from ortpatch.recording.recorder import POLL_SECONDS, Recorder
+from ortpatch.recording.watching import SURVIVORS, Watch, watching
 from ortpatch.support import outputs, progress
 from ortpatch.support.errors import NotObservableError
 from ortpatch.support.paths import require_writable
 from ortpatch.support.records import Record
 
-CATCH_UP_SECONDS = 120
+# For the shape tracer, once the program has ended.
+_SILENT_SECONDS = 2  # Before any progress is shown.
+_CATCH_UP_SECONDS = 120  # After that.
+_EVERY_CORE_AFTER_SECONDS = 4
+_SAVE_EVERY_SECONDS = 4
+_DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class ModelSummary(Record):
@@ -34,69 +39,94 @@ class Recorded(Record):
 
 
 def record(command: Sequence[str], out: Path, quiet: bool) -> Recorded:
-    """If `quiet`, the program's output goes to standard error."""
+    """Runs a program, and writes down the convolutions and the attention that it ran.
+
+    :param command: The program and its arguments.
+    :param out: The folder to write the recording into.
+    :param quiet: Whether the program's output goes to standard error.
+    :returns: The recording's file, a summary of each model, and the program's exit status.
+    """
     require_writable(out)
-    file, saved = out / schema.FILE, None
+    file = out / schema.FILE
     with watching() as watch, closing(Recorder(watch)) as recorder:
         status = watch.run(command, {}, recorder.hear, quiet)
         if watch.has_missed and not recorder.is_cut:
             recorder.draft.warn("Some of the program could not be watched, so runs may be missing.")
         if watch.has_survivors:
             recorder.draft.warn(SURVIVORS)
-        if not any(recorder.catch_up() for _ in range(4)):
-            with progress.step("Working out the last runs (Ctrl-C keeps those that are done)"):
-                for half_seconds in range(2 * CATCH_UP_SECONDS):
-                    if half_seconds % 8 == 0:  # Whoever stopped the program may soon kill us.
-                        saved = _save(recorder, file, saved)
-                    if recorder.catch_up(hurry=half_seconds >= 8) or watch.is_hurried:
-                        break
-                    progress.advance(
-                        recorder.done / recorder.heard, f"{recorder.done:,} of {recorder.heard:,}"
-                    )
-        recording = _save(recorder, file, saved)
+
+        saved_meanwhile = _let_tracer_catch_up(recorder, watch, file)
+        recording = _save(recorder, file, saved_meanwhile)
         for name, error in list(recorder.errors.items()):
             progress.note(f"{name}: {failures.gist(error)}")
+
     if not recording:
-        raise _nothing(recorder, status)
-    models = [
-        ModelSummary(
-            name=model.name,
-            sha256=model.sha256,
-            convolutions=len(model.convolutions),
-            attention=len(model.attention),
-            runs=sum(len(session.runs) for session in model.sessions),
-            shapes=len(model.traces),
-        )
-        for model in recording.models
-    ]
+        raise _why_nothing_was_recorded(recorder, status)
+    models = [_summary(model) for model in recording.models]
     return Recorded(file=file, models=models, warnings=recording.warnings, exit_status=status)
 
 
-def _save(recorder: Recorder, file: Path, saved: schema.Recording | None) -> schema.Recording | None:
-    """`saved` is what this call wrote there before."""
-    why = "The program ran past the limits of a recording" * recorder.is_cut
+def _let_tracer_catch_up(recorder: Recorder, watch: Watch, file: Path) -> schema.Recording | None:
+    """Whoever stopped the program may soon kill us too, as `docker stop` does. So a long wait saves what
+    there is as it goes, and returns what it saved last."""
+    for _ in range(int(_SILENT_SECONDS / POLL_SECONDS)):
+        if recorder.catch_up():
+            return None
+    saved = None
+    with progress.step("Working out the last runs (Ctrl-C keeps those that are done)"):
+        for poll in range(int(_CATCH_UP_SECONDS / POLL_SECONDS)):
+            waited = poll * POLL_SECONDS
+            if waited % _SAVE_EVERY_SECONDS == 0:
+                saved = _save(recorder, file, saved)
+            if recorder.catch_up(use_every_core=waited >= _EVERY_CORE_AFTER_SECONDS) or watch.is_interrupted:
+                break
+            traced, queued = recorder.traced_runs, recorder.queued_runs
+            progress.advance(traced / queued, f"{traced:,} of {queued:,}")
+    return saved
+
+
+def _save(recorder: Recorder, file: Path, earlier: schema.Recording | None) -> schema.Recording | None:
+    """Writes as many runs as the disk takes, and returns what the file then holds.
+
+    `earlier` is what this command wrote there before. Any other content is moved aside."""
+    why_short = ""
     if not recorder.has_caught_up:
-        why = "The last runs of the program were not worked out in time"
-    length, earlier = len(recorder.draft.runs), saved and schema.dump(saved).encode()
-    while recording := recorder.draft.recording(length, why):
+        why_short = "The last runs of the program were not worked out in time"
+    elif recorder.is_cut:
+        why_short = "The program ran past the limits of a recording"
+    earlier_content = schema.dump(earlier).encode() if earlier else None
+    length = len(recorder.draft.runs)
+    recording = recorder.draft.recording(length, why_short)
+    while recording:
         try:
-            outputs.write_text(file, schema.dump(recording), lambda content: content == earlier)
-            break
+            outputs.write_text(file, schema.dump(recording), lambda content: content == earlier_content)
+            return recording
         except OSError as error:
-            length, why = length // 2, "The disk had no room for the whole program"
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            if error.errno not in _DISK_IS_FULL:
                 raise
-            if not recorder.draft.recording(length, why):
-                if saved:
-                    return saved
+            length //= 2
+            recording = recorder.draft.recording(length, "The disk had no room for the whole program")
+            if not recording and not earlier:
                 raise
-    return recording
+    return earlier
 
 
-def _nothing(recorder: Recorder, status: int) -> NotObservableError:
+def _summary(model: schema.RecordedModel) -> ModelSummary:
+    return ModelSummary(
+        name=model.name,
+        sha256=model.sha256,
+        convolutions=len(model.convolutions),
+        attention=len(model.attention),
+        runs=sum(len(session.runs) for session in model.sessions),
+        shapes=len(model.traces),
+    )
+
+
+def _why_nothing_was_recorded(recorder: Recorder, status: int) -> NotObservableError:
     warnings = recorder.draft.warnings
-    if warnings or recorder.is_cut or recorder.done < recorder.heard:
-        cause, cure = "no run could be worked out", "Use `ortpatch count` or `ortpatch bench --model`."
+    if warnings or recorder.is_cut or recorder.traced_runs < recorder.queued_runs:
+        cause = "no run could be worked out"
+        cure = "Use `ortpatch count` or `ortpatch bench --model`."
     elif status:
         cause = f"the program ended with status {status}"
         cure = "Check that it runs by itself, and runs a model."

@@ -24,6 +24,13 @@ class Stress(Versioned):
 
 
 def verify(first: str, second: str, **common: Any) -> Verification:
+    """Compares the calls that two builds make to cuDNN, on the null device.
+
+    :param first: A build, named as on the command line.
+    :param second: The build to compare it with.
+    :param common: The options that every command has.
+    :returns: How many sessions and calls there were, and the titles of the sessions that differ.
+    """
     with opened(**common) as project:
         builds = build_kinds.open_target(project, first), build_kinds.open_target(project, second)
         sessions = transcripts.scenarios(project.store)
@@ -33,9 +40,16 @@ def verify(first: str, second: str, **common: Any) -> Verification:
 
 
 def stress(target: str, checks: Sequence[str], device: str, **common: Any) -> Stress:
+    """Looks for wrong outputs under many threads, and on a busy GPU.
+
+    :param target: A build, named as on the command line.
+    :param checks: `threads`, `busy` or both. Empty means both.
+    :param device: `auto`, `gpu` or `null`.
+    :param common: The options that every command has.
+    :returns: For each check, its runs and how many were wrong.
+    """
     with opened(**common) as project:
         chosen = devices.choose(device, project.index)
-        found = stressing.stress(
-            chosen, build_kinds.open_target(project, target), checks or ("threads", "busy")
-        )
-    return Stress(device=chosen.name, results=found)
+        binary = build_kinds.open_target(project, target)
+        results = stressing.stress(chosen, binary, checks or ("threads", "busy"))
+    return Stress(device=chosen.name, results=results)

@@ -43,7 +43,8 @@ class Behaviour(Record):
         return self.queries + self.attention_queries
 
     def matches(self, other: "Behaviour | None") -> bool:
-        """But for attention's plans, whose key in ORT holds stray bytes, and whose count may vary."""
+        """Attention's plans are not compared. ORT's key for them holds uninitialised bytes, so their count
+        may differ between two runs of one binary."""
         return other is not None and all(
             getattr(self, name) == getattr(other, name) for name in ("queries", "plans", "attention_queries")
         )
@@ -54,13 +55,13 @@ class Behaviour(Record):
 
 
 def prepare(index: Index, binary: Binary) -> None:
-    """Makes what the null device needs, so that a lack of ours is never taken for a fault of the binary."""
-    if binary.cuda_major in cuda.QUERY and binary.cuda_major:
+    """Builds the null libraries beforehand, so that a missing compiler is not blamed on the binary."""
+    if binary.cuda_major and binary.cuda_major in cuda.QUERY:
         launch.prepare(NullDevice(index), binary.provider, binary.cuda_major)
 
 
 def behaviour(index: Index, binary: Binary) -> Behaviour:
-    """At the level of its repair, whatever the caller's environment says."""
+    """At the speed level that the binary was made with, even if the caller has set ORTPATCH_SPEED."""
     device = NullDevice(index, {SPEED_VARIABLE: ""})
     case, sample = on_new_shapes(device, binary, "vocoder")
     return Behaviour(
@@ -77,9 +78,10 @@ def attention(device: Device, binary: Binary) -> Counts | None:
     if not elf.strings(binary.provider, b"MultiHeadAttention"):
         return None
     try:
-        return on_new_shapes(device, binary, "attention")[1].attention
+        _, sample = on_new_shapes(device, binary, "attention")
     except OrtpatchError:
         return None
+    return sample.attention
 
 
 def on_new_shapes(device: Device, binary: Binary, workload: str) -> tuple[BenchmarkCase, Sample]:
@@ -90,22 +92,23 @@ def on_new_shapes(device: Device, binary: Binary, workload: str) -> tuple[Benchm
 
 def one_convolution(store: Store) -> SessionSpec:
     """With a Tanh, for which ORT needs GPU code of its own."""
-    graph, shape = GraphBuilder(0), (1, 4, 8, 8)
+    graph = GraphBuilder(0)
+    shape = (1, 4, 8, 8)
     outputs = (graph.op("Tanh", graph.conv("x", [4, 4, 3, 3])),)
-    return SessionSpec(graph.stored(store, shape, outputs), outputs, (), ((Tensor("x", "float32", shape),),))
+    feed = (Tensor("x", "float32", shape),)
+    return SessionSpec(graph.stored(store, shape, outputs), outputs, warmup=(), runs=(feed,))
 
 
 def libraries_of_a_run(device: Device, binary: Binary) -> str:
     """The versions of CUDA and cuDNN, once a convolution and a kernel of ORT's own have run on them."""
     spec = one_convolution(device.index.store)
-    sample = sampling.sample(
-        device, binary, BenchmarkCase("a convolution", "fixed", "", [spec], convolutions=1)
-    )
-    return " and ".join(sample.libraries[:2])
+    case = BenchmarkCase("a convolution", "fixed", "", [spec], convolutions=1)
+    return " and ".join(sampling.sample(device, binary, case).libraries[:2])
 
 
 def frontend_version(index: Index, binary: Binary) -> str | None:
-    """No string in a provider names its frontend, but the error for a plan that fails to build does."""
+    """No string in a provider names its frontend, but the error for a plan that fails to build does.
+    So the null device is told to offer no engine config."""
     if not elf.strings(binary.provider, b"cudnn_frontend"):
         return None
     job = launch.prepare_ort(NullDevice(index, {"ORTPATCH_NULL_CANDIDATES": "0"}), binary)

@@ -1,12 +1,12 @@
 """Counts the queries and plans of any program and its children, with `native/counters/preload.c`."""
 
-import operator
 import os
 import struct
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ortpatch.fetch.index import Index
 from ortpatch.formats.results import Counts, Totals
@@ -14,13 +14,13 @@ from ortpatch.measure import devices
 from ortpatch.measure.launch import native_library
 from ortpatch.ort import overwriting, query_cost
 from ortpatch.ort.binary import Binary
-from ortpatch.recording.watching import CUDA, SURVIVORS, Message, SessionNote, joined, watching
+from ortpatch.recording.watching import CUDA, SURVIVORS, Message, SessionNote, search_path, watching
 from ortpatch.support import platforms
 from ortpatch.support.errors import NotObservableError
 from ortpatch.support.records import Record
 
-_TOTALS = struct.Struct("11Q4096s")
-_MOST_NOTES = 10_000
+_TOTALS = struct.Struct("11Q4096s")  # `struct totals` in preload.c.
+_MAX_NOTES = 10_000
 _UNTRUSTED = (
     "The null device computes nothing. If what the program runs depends on computed values, such as a "
     "branch, a duration or a detector's boxes, these figures cannot be trusted. Use `ortpatch record`."
@@ -33,8 +33,9 @@ class Count(Record):
     calls: int | None  # What the program asked.
     queries: int | None  # What reached CUDA.
     plans: int | None  # None if no CUDA provider of ORT's was seen.
-    attention: Counts | None  # Its part of those two.
-    # These two are known for Python programs. Start-up is all but the runs after each session's first.
+    attention: Counts | None  # Attention's share of `queries` and `plans`.
+    # Only the agent can tell these two apart, so they are known only for Python programs.
+    # Start-up is the making of each session, and its first run.
     startup: Totals | None
     shape_changes: Totals | None
     query_ms: float | None
@@ -77,80 +78,110 @@ def _share_of(attention: Counts | None) -> str:
     return f" Of those, attention has {_in_words(attention)}." if attention and attention.plans else ""
 
 
+class _Counted(NamedTuple):
+    """What the preloaded counter wrote down."""
+
+    calls: int
+    query_ms: float
+    in_all: Totals
+    startup: Totals
+    shape_changes: Totals
+    provider: Path | None  # ORT's CUDA provider, if one was seen.
+
+
 def count(
     index: Index, command: Sequence[str], use_cache: bool, null_for: Binary | None, quiet: bool
 ) -> Count:
-    notes, unmarked = list[SessionNote](), threading.Event()
+    notes: list[SessionNote] = []
+    has_unmarked_runs = threading.Event()
 
     def hear(message: Message) -> None:
         if message.fields["kind"] != "session":
-            unmarked.set()
-        elif len(notes) < _MOST_NOTES:
+            has_unmarked_runs.set()
+        elif len(notes) < _MAX_NOTES:
             notes.append(SessionNote.model_validate(message.fields))
 
     with watching() as watch:
-        totals = watch.shared_file("totals", _TOTALS.pack(use_cache, *[0] * 10, b""))
-        preloaded = [watch.library(native_library(index, platforms.this(), "preload"))]
-        env = {"ORTPATCH_COUNT_FILE": str(totals)}
+        totals_file = watch.shared_file("totals", _TOTALS.pack(use_cache, *[0] * 10, b""))
+        env = {"ORTPATCH_COUNT_FILE": str(totals_file)}
+        preloaded = [watch.shared_library(native_library(index, platforms.this(), "preload"))]
         if null_for and null_for.cuda_major:
-            # They are preloaded too, or the CUDA of a conda environment or a frozen application would win.
-            stand_ins = devices.null_libraries(index, null_for.provider, null_for.cuda_major)
-            preloaded += map(watch.library, sorted(stand_ins.iterdir()))
-            env["LD_LIBRARY_PATH"] = joined(preloaded[0].parent, os.environ.get("LD_LIBRARY_PATH"))
-        env["LD_PRELOAD"] = joined(os.environ.get("LD_PRELOAD"), *preloaded)
+            # The RPATH of a conda environment or a frozen application wins over LD_LIBRARY_PATH, and would
+            # bring in the real CUDA. So the null libraries are preloaded too.
+            null_libraries = devices.null_libraries(index, null_for.provider, null_for.cuda_major)
+            preloaded += [watch.shared_library(file) for file in sorted(null_libraries.iterdir())]
+            env["LD_LIBRARY_PATH"] = search_path(preloaded[0].parent, os.environ.get("LD_LIBRARY_PATH"))
+        env["LD_PRELOAD"] = search_path(os.environ.get("LD_PRELOAD"), *preloaded)
         started = time.perf_counter()
         status = watch.run(command, env, hear, quiet)
         wall_ms = (time.perf_counter() - started) * 1e3
-        _, calls, query_ns, *counted, path = _TOTALS.unpack(totals.read_bytes())
-        is_marked = not (unmarked.is_set() or watch.has_missed)
-    whole, later = counted[:4], counted[4:]
-    in_all = Totals.of(*whole)
-    provider = Path(os.fsdecode(path.partition(b"\0")[0])) if path[0] else None
-    warnings = [
-        *dict.fromkeys(_about_sessions(notes)),
-        *(_about_null(index, null_for, provider, notes) if null_for else ()),
-    ]
-    warnings += [SURVIVORS] * watch.has_survivors
-    timed = calls and not null_for
-    is_split = provider and is_marked and any(CUDA in note.got for note in notes)
+        counted = _read_totals(totals_file)
+        all_runs_are_marked = not (has_unmarked_runs.is_set() or watch.has_missed)
+
+    warnings = list(dict.fromkeys(_warnings_about_sessions(notes)))
+    if null_for:
+        warnings += _warnings_about_null(index, null_for, counted.provider, notes)
+    if watch.has_survivors:
+        warnings.append(SURVIVORS)
+    is_timed = counted.calls > 0 and not null_for
+    knows_startup = counted.provider and all_runs_are_marked and any(CUDA in note.active for note in notes)
     return Count(
         device="null" if null_for else "gpu",
-        observable=calls > 0,
-        calls=calls or None,
-        queries=in_all.queries if calls else None,
-        plans=in_all.plans if provider else None,
-        attention=in_all.attention if provider else None,
-        startup=Totals.of(*map(operator.sub, whole, later)) if is_split else None,
-        shape_changes=Totals.of(*later) if is_split else None,
-        query_ms=query_ns / 1e6 if timed else None,
+        observable=counted.calls > 0,
+        calls=counted.calls or None,
+        queries=counted.in_all.queries if counted.calls else None,
+        plans=counted.in_all.plans if counted.provider else None,
+        attention=counted.in_all.attention if counted.provider else None,
+        startup=counted.startup if knows_startup else None,
+        shape_changes=counted.shape_changes if knows_startup else None,
+        query_ms=counted.query_ms if is_timed else None,
         query_cost=query_cost.in_words(null_for.cuda_major) if null_for else "",
-        wall_ms=wall_ms if timed else None,
+        wall_ms=wall_ms if is_timed else None,
         warnings=warnings,
         exit_status=status,
     )
 
 
-def _about_sessions(notes: list[SessionNote]) -> Iterator[str]:
-    on_cpu = [note for note in notes if CUDA not in note.got]
+def _read_totals(file: Path) -> _Counted:
+    _, calls, query_ns, *counts, provider = _TOTALS.unpack(file.read_bytes())
+    in_all, later = counts[:4], counts[4:]
+    startup = [whole - part for whole, part in zip(in_all, later, strict=True)]
+    provider = os.fsdecode(provider.partition(b"\0")[0])
+    return _Counted(
+        calls=calls,
+        query_ms=query_ns / 1e6,
+        in_all=Totals.of(*in_all),
+        startup=Totals.of(*startup),
+        shape_changes=Totals.of(*later),
+        provider=Path(provider) if provider else None,
+    )
+
+
+def _warnings_about_sessions(notes: list[SessionNote]) -> Iterator[str]:
     for note in notes:
-        if CUDA in note.got and note.asked.get(CUDA) and not note.given.get(CUDA):
-            in_force = ", ".join(f"{name}={note.got[CUDA].get(name, 'default')}" for name in note.asked[CUDA])
+        if CUDA in note.active and note.requested.get(CUDA) and not note.passed.get(CUDA):
+            active = note.active[CUDA]
+            in_force = ", ".join(f"{name}={active.get(name, 'default')}" for name in note.requested[CUDA])
             yield f"A provider failed to start, so ORT dropped your CUDA options. In force: {in_force}."
+    on_cpu = [note for note in notes if CUDA not in note.active]
     for package in dict.fromkeys(note.package for note in on_cpu):
         try:
             overwriting.require_whole(package.parent)
         except NotObservableError as error:
             yield str(error)
-    if fell := sum(CUDA in note.asked for note in on_cpu):
-        yield f"{fell} session(s) asked for CUDA and fell back to the CPU, so nothing of them is counted."
-    if others := sum(CUDA not in note.asked for note in on_cpu):
-        yield f"{others} session(s) did not ask for CUDA, so nothing of them is counted."
+    fallen = sum(CUDA in note.requested for note in on_cpu)
+    if fallen:
+        yield f"{fallen} session(s) asked for CUDA and fell back to the CPU, so nothing of them is counted."
+    if len(on_cpu) > fallen:
+        yield f"{len(on_cpu) - fallen} session(s) did not ask for CUDA, so nothing of them is counted."
 
 
-def _about_null(
+def _warnings_about_null(
     index: Index, target: Binary, provider: Path | None, notes: list[SessionNote]
 ) -> Iterator[str]:
-    loaded = {n.package / "capi" / target.provider.name: f"{n.version} in {n.package}" for n in notes}
+    loaded = {}  # Each provider that the program may have loaded, in words.
+    for note in notes:
+        loaded[note.package / "capi" / target.provider.name] = f"{note.version} in {note.package}"
     if provider and not loaded:
         loaded[provider] = f"the one in {provider.parent}"
     for path, which in loaded.items():

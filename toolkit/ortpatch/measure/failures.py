@@ -11,7 +11,7 @@ _SIGNATURE = r"[^(]*?::(?:operator\(\))?[^(]*\((?:[^()]|\([^()]*\))*\)(?: const)
 _NOISE = (
     r"\x1b\[[\d;]*m",
     r"with the cudnn frontend json:.*",
-    r"^.*Status Message: ",  # The node that failed is named apart.
+    r"^.*Status Message: ",  # `gist` names the node that failed in its own words.
     r"^.*\[ONNXRuntimeError\] : \d+ : \w+ : ",
     r" ; GPU=\S+ ; hostname=.*",
     # A place in ORT's source, with the signature or the name of its function.
@@ -19,10 +19,12 @@ _NOISE = (
     r"\b\w+\.(?:cc|cu|cpp|h):\d+ \S+",
     r"Please fix either the inputs/outputs or the model\.",
 )
-_NO_NULL = "The null device is the cause: {}. Leave that option out, or use --device gpu."
+_NULL_IS_THE_CAUSE = "The null device is the cause: {}. Leave that option out, or use --device gpu."
 _CURES_ON_NULL = {
-    r"CUDAGraph::|graph_ is NULL": _NO_NULL.format("it cannot capture the CUDA graph of enable_cuda_graph=1"),
-    r"Invalid device ID": _NO_NULL.format("it has only device_id 0"),
+    r"CUDAGraph::|graph_ is NULL": _NULL_IS_THE_CAUSE.format(
+        "it cannot capture the CUDA graph of enable_cuda_graph=1"
+    ),
+    r"Invalid device ID": _NULL_IS_THE_CAUSE.format("it has only device_id 0"),
 }
 _CURES = {
     r"Kernel not found|Could not find an implementation|Failed to find kernel": (
@@ -50,7 +52,7 @@ class RunFailedError(OrtpatchError):
 
 def explained(workload: str, error: str, on_null: bool, computes_shapes: bool = False) -> RunFailedError:
     cures = _CURES_ON_NULL | _CURES if on_null else _CURES
-    cure = next((cure for sign, cure in cures.items() if re.search(sign, error)), _OTHERWISE)
+    cure = next((cure for pattern, cure in cures.items() if re.search(pattern, error)), _OTHERWISE)
     if on_null and (computes_shapes or cure == _OTHERWISE):
         cure += " The null device computes nothing, so it may be the cause: try it on a GPU."
     return RunFailedError(f"ORT could not run {workload}: {gist(error)}", cure)
@@ -68,10 +70,14 @@ def ended_early(status: int, printed: str) -> RunFailedError:
 
 
 def gist(error: str) -> str:
+    """One line, without places in ORT's source and the like."""
     text = " ".join(error[:20_000].split())
     nodes = re.findall(r"while running (\w+) node\. Name:'(.*?)'", text)
     for noise in _NOISE:
         text = re.sub(noise, " ", text)
-    where = " ".join(filter(None, ["In the", nodes[-1][0], "node", nodes[-1][1]])) + ": " if nodes else ""
-    line = where + " ".join(text.split())
+    line = " ".join(text.split())
+    if nodes:
+        operator, name = nodes[-1]  # The innermost, since ORT also names each If or Loop around it.
+        where = f"In the {operator} node {name}" if name else f"In the {operator} node"
+        line = f"{where}: {line}"
     return line if len(line) <= _LONGEST else f"{line[:_LONGEST]}..."

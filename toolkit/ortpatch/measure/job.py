@@ -15,15 +15,15 @@ class Job:
     """Where a worker finds a device's libraries, and the ORT to run on them."""
 
     computes: bool
-    counter: str
-    runtime: str
-    query: str
+    counter: str  # The path of the counter's library.
+    runtime: str  # That of CUDA's runtime.
+    query: str  # The symbol of cudaGetDeviceProperties in that runtime.
     cudnn: str
     libraries: tuple[str, ...]
     env: dict[str, str]
-    site: str | None = None
-    c_api: str | None = None
-    python: tuple[str, ...] = ()  # If ours cannot load it: that of the ORT's environment, or an emulated one.
+    site: str | None = None  # The folder that holds ORT's Python package, if that is to be used.
+    c_api: str | None = None  # Otherwise, libonnxruntime.so is.
+    python: tuple[str, ...] = ()  # The command of another Python, if ours cannot load this ORT.
     gpu: str | None = None  # Its UUID.
 
 
@@ -31,18 +31,18 @@ class Job:
 class Conditions:
     """How the transcriber's cuDNN, and ORT's plan cache, behave during a session."""
 
-    candidates: int = 3
-    # How many of the best candidates ...
-    tensor_core: int = 1  # claim to use tensor cores,
-    compiled: int = 0  # claim to compile at run time,
-    suspect: int = 0  # claim every other note and a vast workspace,
-    unsized: int = 0  # cannot tell their workspace,
-    refused: int = 0  # and fail to build.
-    # In which of ORT's searches the heuristic ...
-    only_tensor_cores_in: tuple[str, ...] = ()  # lists nothing but tensor cores,
-    empty_in: tuple[str, ...] = ()  # and lists nothing at all.
-    refuse_fused: bool = False
-    rank_fused: bool = True  # If not, a fused graph has no candidate.
+    engine_configs: int = 3  # How many the heuristic lists.
+    # Each of these is a number of engine configs, counted from the best.
+    tensor_core: int = 1  # They claim to use tensor cores.
+    compiled: int = 0  # They claim to compile at run time.
+    suspect: int = 0  # They claim every other numerical note, and a vast workspace.
+    unsized: int = 0  # They cannot tell their workspace.
+    refused: int = 0  # Their plans fail to build.
+    # Each of these lists values of ORT's cudnn_conv_algo_search.
+    only_tensor_cores_in: tuple[str, ...] = ()  # There, every engine config uses tensor cores.
+    empty_in: tuple[str, ...] = ()  # There, the heuristic lists none.
+    refuse_fused: bool = False  # Whether the plan of a fused graph fails to build.
+    rank_fused: bool = True  # If not, a fused graph has no engine config.
     cache_size: int = 512
 
 
@@ -52,7 +52,7 @@ class Scenario(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """What the counter saw in some stretch of time. Attention's counts are part of the first two."""
+    """What the counter saw in some stretch of time. `queries` and `plans` include attention's."""
 
     queries: int = 0
     plans: int = 0

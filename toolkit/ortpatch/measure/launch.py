@@ -25,8 +25,7 @@ from ortpatch.workloads.sessions import SessionSpec
 
 TIMEOUT_SECONDS = 3600
 WORKER = "ortpatch.measure.worker"
-# -I keeps the working directory and PYTHON* variables out; the toolkit's own packages are then put back.
-_BOOTSTRAP = "import sys; sys.path[{}:] = sys.argv[1:]; from ortpatch.measure.worker import main; main()"
+_BOOTSTRAP = "import sys; {set_path}; from ortpatch.measure.worker import main; main()"
 
 
 def native_library(index: Index, platform: Platform, name: str) -> Path:
@@ -37,7 +36,7 @@ def native_library(index: Index, platform: Platform, name: str) -> Path:
 
 
 def prepare(device: Device, binary: Path, major: int) -> Job:
-    """For any library that calls CUDA."""
+    """A job for any library that calls CUDA. `prepare_ort` adds how to load an ORT."""
     platform = elf.platform(binary)
     is_foreign = platform != platforms.this()
     if is_foreign and device.computes:
@@ -62,23 +61,29 @@ def prepare(device: Device, binary: Path, major: int) -> Job:
 
 
 def prepare_ort(device: Device, binary: Binary, needs_module: bool = False) -> Job:
+    """A job that loads ORT's Python package if some Python can, and else its C API."""
     if binary.cuda_major is None or binary.cuda_major not in cuda.QUERY:
         raise NotObservableError(
             "The provider links no shared CUDA 12 or 13 runtime, so its queries are not observable.",
             "Use a build that links libcudart dynamically, as the official ones do.",
         )
-    for site in binary.provider.parents[2:3]:
-        overwriting.require_whole(site)
-    module, job = binary.python_module, prepare(device, binary.provider, binary.cuda_major)
-    job = replace(job, env=job.env | {SPEED_VARIABLE: "off"}) if binary.is_turned_off else job
-    version = emulation.PYTHON if job.python else THIS_PYTHON
-    python = binary.environment and not job.python and binary.environment.python
-    conda = binary.environment.prefix if binary.environment and binary.environment.is_conda else None
+    if len(binary.provider.parents) > 2:  # In a package, it is at SITE/onnxruntime/capi.
+        overwriting.require_whole(binary.provider.parents[2])
+    job = prepare(device, binary.provider, binary.cuda_major)
+    if binary.is_turned_off:
+        job = replace(job, env=job.env | {SPEED_VARIABLE: "off"})
+    module, environment = binary.python_module, binary.environment
+    is_emulated = bool(job.python)
+    version = emulation.PYTHON if is_emulated else THIS_PYTHON
+    its_python = environment.python if environment and not is_emulated else None
+    conda = environment.prefix if environment and environment.is_conda else None
     if module and (module.parents[1] / "__init__.py").is_file():
-        if _is_for_python(module, version) and not (conda and python):
-            return replace(job, site=str(module.parents[2]), c_api=str(binary.c_api))
-        if python:
-            return replace(job, site=str(module.parents[2]), c_api=str(binary.c_api), python=(str(python),))
+        with_package = replace(job, site=str(module.parents[2]), c_api=str(binary.c_api))
+        # A conda package needs its environment's libraries, which only that environment's Python finds.
+        if _is_for_python(module, version) and not (conda and its_python):
+            return with_package
+        if its_python:
+            return replace(with_package, python=(str(its_python),))
     elif module and not binary.c_api:
         raise NotObservableError(
             f"{binary.root} has ORT's module without its Python files, as a frozen application does.",
@@ -101,31 +106,39 @@ def prepare_ort(device: Device, binary: Binary, needs_module: bool = False) -> J
             f"{module.name} is not for Python {THIS_PYTHON}.",
             "Install it and give its environment's folder, or use --device null.",
         )
-    if conda:  # Its libraries need its own libstdc++, which a copy of them cannot find.
-        folders = [job.env.get("LD_LIBRARY_PATH") or os.environ.get("LD_LIBRARY_PATH"), str(conda / "lib")]
-        job = replace(job, env=job.env | {"LD_LIBRARY_PATH": ":".join(filter(None, folders))})
+    if conda:  # Its libraries need conda's libstdc++. A copy of them has lost its relative path to that.
+        before = job.env.get("LD_LIBRARY_PATH") or os.environ.get("LD_LIBRARY_PATH")
+        folders = f"{before}:{conda / 'lib'}" if before else str(conda / "lib")
+        job = replace(job, env=job.env | {"LD_LIBRARY_PATH": folders})
     return replace(job, c_api=str(binary.c_api))
 
 
 def _is_for_python(module: Path, version: str) -> bool:
     """The module of a compiled wheel has no tag in its name, but the wheel has one."""
-    about = module.parents[2].glob("onnxruntime*.dist-info/WHEEL")
-    tags = re.findall(r"cpython-(\d+)", module.name) or [
-        tag for file in about for tag in re.findall(r"Tag: cp(\d+)-cp", file.read_text(errors="replace"))
-    ]
+    tags = re.findall(r"cpython-(\d+)", module.name)
+    if not tags:
+        for file in module.parents[2].glob("onnxruntime*.dist-info/WHEEL"):
+            tags += re.findall(r"Tag: cp(\d+)-cp", file.read_text(errors="replace"))
     return not tags or version.replace(".", "") in tags
 
 
 def call(job: Job, task: str, *arguments: object, timeout: float = TIMEOUT_SECONDS) -> tuple[Any, str]:
     """Runs `task(job, *arguments)`, named as module:function. Returns its result, and what was printed."""
-    # Another Python keeps its own packages first, since our numpy would not load in it.
-    python, flag, kept = (job.python, "-E", "len(sys.path)") if job.python else ([sys.executable], "-I", "")
-    command = [*python, flag, "-B", "-c", _BOOTSTRAP.format(kept), *map(str, resources.import_paths())]
+    # With -E or -I, PYTHONPATH cannot bring in another ORT. The toolkit's own folders come as arguments.
+    if job.python:
+        python = [*job.python, "-E"]
+        set_path = (
+            "sys.path += sys.argv[1:]"  # Its packages come first, since our numpy would not load in it.
+        )
+    else:
+        python = [sys.executable, "-I"]
+        set_path = "sys.path[:] = sys.argv[1:]"
+    command = [*python, "-B", "-c", _BOOTSTRAP.format(set_path=set_path), *map(str, resources.import_paths())]
     with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
         Path(scratch, "job").write_bytes(pickle.dumps((task, job, *arguments)))
         finished = process.run(command, cwd=Path(scratch), env=job.env, timeout=timeout)
-        if (status := finished.returncode) or not Path(scratch, "reply").exists():
-            raise failures.ended_early(status, finished.stdout)
+        if finished.returncode or not Path(scratch, "reply").exists():
+            raise failures.ended_early(finished.returncode, finished.stdout)
         return pickle.loads(Path(scratch, "reply").read_bytes()), finished.stdout
 
 
@@ -140,8 +153,10 @@ def run_sessions(
     reply: Reply = result
     for readings in reply.readings:
         if readings.error and "fell back" in readings.error:
-            logged = re.findall(r"\[[EW]:onnxruntime[^\]]*\](.*)", printed)  # The reason is only there.
-            readings.error += "".join(f" {failures.gist(line)}" for line in logged[:1])
+            # ORT raises nothing when a provider fails to load, and only logs why.
+            logged = re.search(r"\[[EW]:onnxruntime[^\]]*\](.*)", printed)
+            if logged:
+                readings.error += f" {failures.gist(logged[1])}"
     return reply
 
 

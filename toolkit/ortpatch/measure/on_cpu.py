@@ -12,7 +12,8 @@ from ortpatch.fetch.index import Index
 from ortpatch.measure import failures, launch
 from ortpatch.measure.devices import NullDevice
 from ortpatch.ort.binary import Binary
-from ortpatch.recording import benchmark_cases, probes, schema
+from ortpatch.recording import benchmark_cases, instrumentation, schema
+from ortpatch.recording.instrumentation import Instrumented
 from ortpatch.support import progress
 from ortpatch.support.errors import InputError, TimedOutError
 from ortpatch.support.files import copy_file
@@ -22,7 +23,9 @@ from ortpatch.workloads import model as models
 from ortpatch.workloads.benchmark_cases import BenchmarkCase
 from ortpatch.workloads.sessions import Feed, SessionSpec
 
-SUGGESTION_SECONDS, _TRIED_SHAPES = 21, 4  # With the start before it, a user waits under 30 s.
+SUGGESTION_SECONDS = 21  # With the time that the command takes to start, a user waits under 30 s.
+_SUGGESTED_FEEDS = 22  # A suggestion must give enough distinct feeds for the default 20 runs, and a warm-up.
+_TRIED_FEEDS = 4
 
 
 class _UntraceableError(InputError):
@@ -35,12 +38,14 @@ class _UntraceableError(InputError):
         )
 
 
-def traced(index: Index, ort: Binary, given: Sequence[BenchmarkCase]) -> list[BenchmarkCase]:
-    """For the null device: a case whose work depends on values becomes a replay of what it did here."""
+def traced(index: Index, ort: Binary, cases: Sequence[BenchmarkCase]) -> list[BenchmarkCase]:
+    """For the null device, which computes no values: a benchmark case whose work depends on values becomes
+    a replay of what it did on the CPU."""
     replays: dict[str, BenchmarkCase] = {}
-    for model in dict.fromkeys(case.session_specs[0].model for case in given if case.depends_on_values):
-        cases_of_model = [case for case in given if case.session_specs[0].model == model]
-        if cases_of_model[0].attention and _is_counted_as_it_is(index, ort, cases_of_model[-1]):
+    for model in dict.fromkeys(case.session_specs[0].model for case in cases if case.depends_on_values):
+        cases_of_model = [case for case in cases if case.session_specs[0].model == model]
+        # A replay lacks the attention that ORT fuses as it loads the model, so there it is the last resort.
+        if cases_of_model[0].attention and _can_be_counted_as_it_is(index, ort, cases_of_model[-1]):
             continue
         try:
             replays |= _replays(index, ort, model, cases_of_model)
@@ -48,86 +53,113 @@ def traced(index: Index, ort: Binary, given: Sequence[BenchmarkCase]) -> list[Be
             if not models.follows_from_shapes(models.load(Path(model)).graph):
                 raise
             progress.note(f"{error.cause} They follow from those of its inputs, so it is counted as it is.")
-    return [replays.get(case.key, case) for case in given]
+    return [replays.get(case.key, case) for case in cases]
 
 
-def _is_counted_as_it_is(index: Index, ort: Binary, case: BenchmarkCase) -> bool:
-    """Only the model itself shows what attention ORT fuses, so a replay is the last resort."""
+def _can_be_counted_as_it_is(index: Index, ort: Binary, case: BenchmarkCase) -> bool:
     (spec,) = case.session_specs
-    if models.follows_from_shapes(models.load(Path(spec.model)).graph):
-        # ORT may still work out a shape on the device, and the null device then gives it garbage.
-        return not case.convolutions or _runs_on_null(index, ort, replace(spec, runs=spec.runs[:2]))
-    return False
+    if not models.follows_from_shapes(models.load(Path(spec.model)).graph):
+        return False
+    # ORT may still work out a shape on the device, and the null device then gives it garbage.
+    return not case.convolutions or _runs_on_null(index, ort, replace(spec, runs=spec.runs[:2]))
 
 
 def _replays(
-    index: Index, ort: Binary, model: str, given: Sequence[BenchmarkCase]
+    index: Index, ort: Binary, model: str, cases: Sequence[BenchmarkCase]
 ) -> dict[str, BenchmarkCase]:
     """By the keys of the benchmark cases that they replace."""
-    optimized, found = any(case.session_specs[0].optimization != "none" for case in given), {}
+    optimized = any(case.session_specs[0].optimization != "none" for case in cases)
+    replays = {}
     with (
-        _probed_copy(Path(model), optimized) as (path, probed),
+        _instrumented_copy(Path(model), optimized) as (path, instrumented),
         progress.step(f"Running {Path(model).name} on the CPU, to learn its shapes"),
     ):
-        if probed.unseen:
-            raise _UntraceableError(model, f"it has convolutions or attention in {probed.unseen[0]}")
-        if not probed.nodes:
+        nodes = instrumented.nodes
+        if instrumented.left_out:
+            raise _UntraceableError(model, f"it has convolutions or attention in {instrumented.left_out[0]}")
+        if not nodes:
             raise _UntraceableError(model, "what cuDNN would run is constant, or is fused only on a GPU")
-        outputs: dict[tuple[int, Feed], list[int]] = {}
-        for case in given:
+        known: dict[tuple[int, Feed], schema.Trace] = {}  # By seed and feed, which cases often share.
+        for case in cases:
             (spec,) = case.session_specs
-            order = [(spec.seed, feed) for feed in (*spec.warmup, *spec.runs)]
-            if new := list(dict.fromkeys(key for key in order if key not in outputs)):
-                runs = tuple(feed for _, feed in new)
-                outputs |= zip(new, _run(index, ort, path, probed, replace(spec, runs=runs)), strict=True)
-            traces = [schema.calls(probed.nodes, schema.split(outputs[key], probed.places)) for key in order]
-            found[case.key] = benchmark_cases.as_traced(index.store, case, probed.nodes, probed.opset, traces)
-    return found
+            fed = (*spec.warmup, *spec.runs)
+            new = tuple(feed for feed in dict.fromkeys(fed) if (spec.seed, feed) not in known)
+            if new:
+                outputs = _run_on_cpu(index, ort, path, instrumented, replace(spec, runs=new))
+                for feed, output in zip(new, outputs, strict=True):
+                    calls = schema.split(output, instrumented.node_indices)
+                    known[spec.seed, feed] = schema.calls(nodes, calls)
+            traces = [known[spec.seed, feed] for feed in fed]
+            replays[case.key] = benchmark_cases.as_traced(
+                index.store, case, nodes, instrumented.opset, traces
+            )
+    return replays
 
 
 @contextmanager
-def _probed_copy(source: Path, optimized: bool = True) -> Iterator[tuple[Path, probes.Probed]]:
-    probed = probes.add(model := models.load(source), optimized)
+def _instrumented_copy(source: Path, optimized: bool = True) -> Iterator[tuple[Path, Instrumented]]:
+    model = models.load(source)
+    instrumented = instrumentation.instrument(model, optimized)
     with tempfile.TemporaryDirectory(prefix="ortpatch-") as folder:
-        path = Path(folder, "ortpatch-probed.onnx")
-        if probed.nodes:
+        path = Path(folder, "ortpatch-instrumented.onnx")
+        if instrumented.nodes:
             for file in models.weight_files(source, model):  # ORT follows no link out of a model's folder.
                 copy_file(file, folder / file.relative_to(source.absolute().parent))
             path.write_bytes(model.SerializeToString())
-        del model
-        yield path, probed
+        del model  # It may take gigabytes, which the worker is about to need.
+        yield path, instrumented
 
 
 def with_suggestion(index: Index, ort: Binary, error: feeds.UnsizedError) -> InputError:
-    """The same error, with a spec that has run as its cure."""
-    model, deadline = error.model, time.monotonic() + SUGGESTION_SECONDS
-    why = "None of the usual sizes ran."
-    with _probed_copy(model.path) as (path, probed), progress.step(f"Trying shapes on {model.path.name}"):
-        # The CPU may have no kernel for attention.
-        on_cpu = any(isinstance(node, schema.Convolution) for node in probed.nodes)
-        specs, end = list(suggestions.candidates(model, error.spec)), 0
-        while specs and (left := deadline - time.monotonic()) > 1:
-            spec, seconds = specs.pop(end), left if end else min(left, SUGGESTION_SECONDS / 3)
-            try:
-                fed = feeds.distinct_feeds(model, spec, error.npz_files, 22, must_vary=True)
-                tried = [fed[i * (len(fed) - 1) // (_TRIED_SHAPES - 1)] for i in range(_TRIED_SHAPES)]
-                session_spec = SessionSpec(
-                    str(model.path), model.outputs, (), tuple(tried), optimization="all"
-                )
-                if on_cpu:
-                    ran = len(set(map(tuple, _run(index, ort, path, probed, session_spec, seconds)))) > 1
-                else:
-                    ran = _runs_on_null(index, ort, session_spec, seconds)
-            except TimedOutError:
-                why, end = f"No size ran within {SUGGESTION_SECONDS} s.", -1  # The last are the smallest.
-            except (InputError, failures.RunFailedError):
-                pass
+    """The same error, with a --shape that has run as its cure."""
+    model = error.model
+    deadline = time.monotonic() + SUGGESTION_SECONDS
+    has_timed_out = False
+    with (
+        _instrumented_copy(model.path) as (path, instrumented),
+        progress.step(f"Trying shapes on {model.path.name}"),
+    ):
+        # The CPU may have no kernel for attention, so a model with nothing else is tried on the null device.
+        on_cpu = any(isinstance(node, schema.Convolution) for node in instrumented.nodes)
+        candidates = list(suggestions.candidates(model, error.spec))
+        while candidates:
+            seconds = deadline - time.monotonic()
+            if seconds <= 1:
+                break
+            if has_timed_out:
+                shape = candidates.pop()  # The last are the smallest.
             else:
-                if ran:
-                    where = "CPU" if on_cpu else "null device"
-                    cure = f"This ran on the {where}; change it to your real sizes: --shape {quoted(spec)}"
-                    return InputError(error.cause, cure)
-    return InputError(error.cause, f"{why} {error.cure}" + "\nOr use `ortpatch record`." * bool(probed.nodes))
+                shape = candidates.pop(0)
+                seconds = min(seconds, SUGGESTION_SECONDS / 3)  # So that time is left for a smaller one.
+            try:
+                spec = _session_to_try(error, shape)
+                if on_cpu:
+                    traces = _run_on_cpu(index, ort, path, instrumented, spec, seconds)
+                    works = any(trace != traces[0] for trace in traces)  # A convolution saw a new shape.
+                else:
+                    works = _runs_on_null(index, ort, spec, seconds)
+            except TimedOutError:
+                has_timed_out = True
+                continue
+            except (InputError, failures.RunFailedError):
+                continue
+            if works:
+                where = "CPU" if on_cpu else "null device"
+                cure = f"This ran on the {where}; change it to your real sizes: --shape {quoted(shape)}"
+                return InputError(error.cause, cure)
+    why = f"No size ran within {SUGGESTION_SECONDS} s." if has_timed_out else "None of the usual sizes ran."
+    cure = f"{why} {error.cure}"
+    if instrumented.nodes:
+        cure += "\nOr use `ortpatch record`."
+    return InputError(error.cause, cure)
+
+
+def _session_to_try(error: feeds.UnsizedError, shape: str) -> SessionSpec:
+    """A few of the feeds that this --shape gives, evenly spaced from the first to the last."""
+    model = error.model
+    fed = feeds.distinct_feeds(model, shape, error.npz_files, _SUGGESTED_FEEDS, must_vary=True)
+    tried = tuple(fed[step * (len(fed) - 1) // (_TRIED_FEEDS - 1)] for step in range(_TRIED_FEEDS))
+    return SessionSpec(str(model.path), model.outputs, warmup=(), runs=tried, optimization="all")
 
 
 def _runs_on_null(
@@ -137,25 +169,30 @@ def _runs_on_null(
     return not launch.run_sessions(job, [spec], timeout=seconds).readings[0].error
 
 
-def _run(
+def _run_on_cpu(
     index: Index,
     ort: Binary,
     path: Path,
-    probed: probes.Probed,
+    instrumented: Instrumented,
     spec: SessionSpec,
     seconds: float = launch.TIMEOUT_SECONDS,
 ) -> list[list[int]]:
+    """The instrumentation's output for each run."""
+
+    def retyped(feed: Feed) -> Feed:
+        return tuple(
+            replace(tensor, dtype="float32") if tensor.name in instrumented.inputs_as_float else tensor
+            for tensor in feed
+        )
+
     job = launch.prepare_ort(NullDevice(index), ort)
-    runs = tuple(
-        tuple(replace(t, dtype="float32") if t.name in probed.as_float else t for t in feed)
-        for feed in spec.runs
-    )
-    changed = replace(spec, model=str(path), outputs=(probes.OUTPUT,), runs=runs, options={})
-    outputs: list[list[int]] | str = launch.call(
-        job, f"{launch.WORKER}.sessions:trace", changed, timeout=seconds
-    )[0]
+    runs = tuple(map(retyped, spec.runs))
+    of_copy = replace(spec, model=str(path), outputs=(instrumentation.OUTPUT,), runs=runs, options={})
+    result, _ = launch.call(job, f"{launch.WORKER}.sessions:trace", of_copy, timeout=seconds)
+    outputs: list[list[int]] | str = result
     if isinstance(outputs, str):
-        if missing := re.search(r"Could not find an implementation for (\w+)", outputs):
+        missing = re.search(r"Could not find an implementation for (\w+)", outputs)
+        if missing:
             raise _UntraceableError(spec.model, f"ORT has no {missing[1]} for its types there")
         raise InputError(
             f"{Path(spec.model).name} fails on the CPU with these inputs. {failures.gist(outputs)}",

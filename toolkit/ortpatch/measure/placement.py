@@ -9,19 +9,25 @@ from ortpatch.measure.job import Job
 from ortpatch.workloads.model import CONVOLUTIONS
 from ortpatch.workloads.sessions import SessionSpec
 
+# The log has a heading for each provider, and then a line for each of its nodes.
 _HEADING_OR_NODE = r"placed on \[(\w+)\]|VerifyEachNodeIsAssignedToAnEp\] +(\w+) \("
 
 
 def left_on_cpu(job: Job, spec: SessionSpec) -> list[str]:
     """The operator of each."""
-    printed = launch.call(job, f"{launch.WORKER}.sessions:place", replace(spec, warmup=(), runs=()))[1]
-    found, provider = [], ""
+    _, printed = launch.call(job, f"{launch.WORKER}.sessions:place", replace(spec, warmup=(), runs=()))
+    operators = []
+    provider = ""
     for heading, operator in re.findall(_HEADING_OR_NODE, printed):
-        provider = heading or provider
-        found += [operator] * (provider == "CPUExecutionProvider" and operator in CONVOLUTIONS)
-    return found
+        if heading:
+            provider = heading
+        elif provider == "CPUExecutionProvider" and operator in CONVOLUTIONS:
+            operators.append(operator)
+    return operators
 
 
 def in_words(operators: list[str]) -> str:
+    if not operators:
+        return ""
     counts = " and ".join(f"{count} {operator}" for operator, count in Counter(operators).items())
-    return counts and f"ORT left {counts} on the CPU, where nothing is counted and no repair helps."
+    return f"ORT left {counts} on the CPU, where nothing is counted and no repair helps."

@@ -1,4 +1,7 @@
-"""One sample of one benchmark case. A count stands only if it was earned."""
+"""One sample of one benchmark case.
+
+A build that falls back to the CPU, or hides from the counter, also makes no query. So a count is given only
+with evidence that the work reached cuDNN, and that the counter saw it."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +17,7 @@ from ortpatch.support.errors import NotObservableError, OrtpatchError
 from ortpatch.workloads.benchmark_cases import BenchmarkCase, KnownAnswer
 from ortpatch.workloads.sessions import SEARCH, SessionSpec
 
+# cuDNN's heuristic mode for each value of ORT's cudnn_conv_algo_search.
 _CUDNN_MODES = {"HEURISTIC": "A", "EXHAUSTIVE": "B", "DEFAULT": "FALLBACK"}
 
 
@@ -27,35 +31,21 @@ def sample(
 ) -> Sample:
     job = launch.prepare_ort(replace(device, env=device.env | case.env), binary)
     if case.answers:
-        return _judged(job, case)
+        return _conformance_sample(job, case)
     reply = launch.run_sessions(job, case.session_specs, on_cpu, breakdown)
     readings = _joined(reply.readings)
     if readings.error:
-        raise failures.explained(
-            case.workload, readings.error, not job.computes, case.source == "model" and case.depends_on_values
-        )
-    new_shape = _in_warm_up(readings) if case.pattern in ("alternating", RECORDED) else None
+        computes_shapes = case.source == "model" and case.depends_on_values
+        raise failures.explained(case.workload, readings.error, not job.computes, computes_shapes)
+    new_shape = _new_shape_in_warm_up(readings) if case.pattern in ("alternating", RECORDED) else None
     left_on_cpu = []
     if not on_cpu:
-        most = max(run.executions for run in (*readings.warmup, *readings.runs))
-        if (is_first or not most) and _may_be_short(case, most):
-            left_on_cpu = placement.left_on_cpu(job, case.session_specs[0])
-        if left_on_cpu and not (most or case.attention):
-            raise OrtpatchError(
-                f"No convolution went to cuDNN. {placement.in_words(left_on_cpu)}",
-                "Check that the CUDA provider supports the model's convolutions, types and opset.",
-            )
+        left_on_cpu = _left_on_cpu(job, case, readings, is_first)
         in_every_run = case.source == "model" and not case.depends_on_values
-        _require_earned(reply, readings, in_every_run, may_skip_cudnn=not case.convolutions)
+        _require_evidence(reply, readings, in_every_run, may_skip_cudnn=not case.convolutions)
         if case.pattern != "fixed" and case.always_plans and not new_shape:
             _require_a_new_shape(added(readings.runs))
-        wanted = _CUDNN_MODES.get(case.options.get(SEARCH, ""))
-        allowed = {wanted, "A"} if wanted == "B" and binary.speed == "fastest" else {wanted}
-        if wanted and readings.search_modes and allowed.isdisjoint(readings.search_modes):
-            raise OrtpatchError(
-                f"{SEARCH}={case.options[SEARCH]} did not reach cuDNN, which was asked for mode "
-                f"{', '.join(readings.search_modes)} in place of {wanted}."
-            )
+        _require_heuristic_mode(case, binary, readings.search_modes)
     timing = {name: getattr(readings, name) for name in Timing.model_fields}
     return _sample(
         job,
@@ -68,23 +58,52 @@ def sample(
     )
 
 
-def _may_be_short(case: BenchmarkCase, executions: int) -> bool:
-    """Whether this many in one run leave room for a convolution that did not go to cuDNN."""
-    may_loop = (
-        case.depends_on_values if case.source == "model" else max(case.session_specs[0].turns, default=1) > 1
+def _left_on_cpu(job: Job, case: BenchmarkCase, readings: Readings, is_first: bool) -> list[str]:
+    """Asking ORT takes another process. So it is asked only if the counts leave room for such a convolution,
+    and after the first sample only if nothing at all went to cuDNN."""
+    executions = max(run.executions for run in (*readings.warmup, *readings.runs))
+    if not case.convolutions or (executions and not is_first):
+        return []
+    if case.source == "model":
+        may_loop = case.depends_on_values
+    else:
+        may_loop = max(case.session_specs[0].turns, default=1) > 1
+    # Attention and loops add executions, which could make up for a missing convolution.
+    if executions >= case.convolutions and not case.attention and not may_loop:
+        return []
+    operators = placement.left_on_cpu(job, case.session_specs[0])
+    if operators and not (executions or case.attention):
+        raise OrtpatchError(
+            f"No convolution went to cuDNN. {placement.in_words(operators)}",
+            "Check that the CUDA provider supports the model's convolutions, types and opset.",
+        )
+    return operators
+
+
+def _require_heuristic_mode(case: BenchmarkCase, binary: Binary, modes: list[str]) -> None:
+    wanted = _CUDNN_MODES.get(case.options.get(SEARCH, ""))
+    if not wanted or not modes or wanted in modes:
+        return
+    if binary.speed == "fastest" and wanted == "B" and "A" in modes:  # That level is meant to do so.
+        return
+    raise OrtpatchError(
+        f"{SEARCH}={case.options[SEARCH]} did not reach cuDNN, which was asked for mode "
+        f"{', '.join(modes)} in place of {wanted}."
     )
-    return bool(case.convolutions and (executions < case.convolutions or case.attention or may_loop))
 
 
 def _totals(tally: Tally) -> Totals:
     return Totals.of(tally.queries, tally.plans, tally.attention_queries, tally.attention_plans)
 
 
-def _in_warm_up(readings: Readings) -> Totals | None:
-    """A build that keeps plans for recurring shapes meets a new one only as it warms up.
-    The first run does not count, as it holds what ORT does only once."""
+def _new_shape_in_warm_up(readings: Readings) -> Totals | None:
+    """The most that a new shape cost. A build that keeps plans for recurring shapes meets a new one only as
+    it warms up. The first run does not count, as it holds what ORT does only once."""
     later = readings.warmup[1:]
-    return _totals(Tally(*map(max, zip(*later, strict=True)))) if any(run.plans for run in later) else None
+    if not any(run.plans for run in later):
+        return None
+    greatest = [max(counts) for counts in zip(*later, strict=True)]
+    return _totals(Tally(*greatest))
 
 
 def _joined(sessions: list[Readings]) -> Readings:
@@ -103,18 +122,21 @@ def _joined(sessions: list[Readings]) -> Readings:
     return whole
 
 
-def _judged(job: Job, case: BenchmarkCase) -> Sample:
+def _conformance_sample(job: Job, case: BenchmarkCase) -> Sample:
     gpu = machine.gpu() if job.computes else None
     cases, runnable = [], []
     for answer, spec in zip(case.answers, case.session_specs, strict=True):
-        if why := answer.limit(gpu.arch if gpu else None):
-            cases.append(ConformanceCase(name=answer.name, status="skipped", detail=why))
+        why_not = answer.limit(gpu.arch if gpu else None)
+        if why_not:
+            cases.append(ConformanceCase(name=answer.name, status="skipped", detail=why_not))
         else:
             runnable.append((answer, spec))
     reply = launch.run_sessions(job, [spec for _, spec in runnable])
-    if ran := next((readings for readings in reply.readings if not readings.error), None):
-        _require_earned(reply, ran)
-    cases += [_case(*pair, readings) for pair, readings in zip(runnable, reply.readings, strict=True)]
+    succeeded = [readings for readings in reply.readings if not readings.error]
+    if succeeded:
+        _require_evidence(reply, succeeded[0])
+    for (answer, spec), readings in zip(runnable, reply.readings, strict=True):
+        cases.append(_judge(answer, spec, readings))
     modes = sorted({mode for readings in reply.readings for mode in readings.search_modes})
     return _sample(job, reply, cases=cases, search_modes=modes)
 
@@ -122,28 +144,30 @@ def _judged(job: Job, case: BenchmarkCase) -> Sample:
 def _sample(job: Job, reply: Reply, **rest: Any) -> Sample:
     runs = [run for readings in reply.readings for run in readings.runs]
     in_all = added(runs)
+    fingerprints = [output for readings in reply.readings for output in readings.outputs]
     return Sample(
         queries=[run.queries for run in runs],
         plans=[run.plans for run in runs],
         attention=_totals(in_all).attention,
         searches=in_all.searches,
         libraries=reply.libraries if job.computes else [],
-        outputs=[Output(**o._asdict()) for readings in reply.readings for o in readings.outputs if o.shapes],
+        outputs=[Output(**output._asdict()) for output in fingerprints if output.shapes],
         **rest,
     )
 
 
-def _case(answer: KnownAnswer, spec: SessionSpec, readings: Readings) -> ConformanceCase:
+def _judge(answer: KnownAnswer, spec: SessionSpec, readings: Readings) -> ConformanceCase:
     if readings.error:
         return ConformanceCase(name=answer.name, status="fail", detail=failures.gist(readings.error))
-    if (ran := min(run.executions for run in readings.runs)) < len(spec.outputs):
+    ran = min(run.executions for run in readings.runs)
+    if ran < len(spec.outputs):
         return ConformanceCase(
             name=answer.name, status="fail", detail=f"cuDNN ran {ran} of {len(spec.outputs)} nodes"
         )
     return answer.judge(readings.kept) if readings.kept else ConformanceCase(name=answer.name, status="ran")
 
 
-def _require_earned(
+def _require_evidence(
     reply: Reply, readings: Readings, in_every_run: bool = True, may_skip_cudnn: bool = False
 ) -> None:
     if not reply.live:
@@ -151,8 +175,10 @@ def _require_earned(
             "The counter saw no query at all, not even the one at start-up, so queries are not observable.",
             "The build may carry a CUDA runtime of its own; use one that links libcudart.",
         )
-    ran = [run.executions or (may_skip_cudnn and run.launches) for run in readings.runs]
-    if all(ran) if in_every_run else any(ran) or added(readings.startup).plans:
+    reached_cuda = [run.executions or (may_skip_cudnn and run.launches) for run in readings.runs]
+    if in_every_run and all(reached_cuda):
+        return
+    if not in_every_run and (any(reached_cuda) or added(readings.startup).plans):
         return
     if may_skip_cudnn:
         raise OrtpatchError(

@@ -18,13 +18,14 @@ class Stressed(Record):
 
 
 def stress(device: Device, binary: Binary, checks: Sequence[str]) -> list[Stressed]:
-    job, found = launch.prepare_ort(device, binary, needs_module=True), []
+    job = launch.prepare_ort(device, binary, needs_module=True)
     spec = generated.few_signatures(device.index.store)
+    results = []
     for check in checks:
         with progress.step(f"Checking {check} on the {device.name} device"):
             (tallies, executions), _ = launch.call(job, f"{launch.WORKER}.stress:check", check, spec)
         if not executions:
             raise NotObservableError("No convolution went to cuDNN, so agreement would mean nothing.")
         for title, (wrong, runs) in tallies.items():
-            found.append(Stressed(check=title, runs=runs, wrong=wrong if device.computes else None))
-    return found
+            results.append(Stressed(check=title, runs=runs, wrong=wrong if device.computes else None))
+    return results

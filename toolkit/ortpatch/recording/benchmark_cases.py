@@ -7,7 +7,8 @@ from dataclasses import replace
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.formats.results import RECORDED
-from ortpatch.recording import replay, schema
+from ortpatch.recording import schema
+from ortpatch.recording.replay import Replay, turns
 from ortpatch.recording.schema import Convolution, Node, RecordedModel, Session, Trace
 from ortpatch.support import progress
 from ortpatch.support.errors import InputError
@@ -15,6 +16,8 @@ from ortpatch.support.files import key_of
 from ortpatch.workloads import shapes
 from ortpatch.workloads.benchmark_cases import BenchmarkCase, option_sets
 from ortpatch.workloads.sessions import SessionSpec
+
+_ADDED_RUN = -1  # A key for a trace that no recording uses.
 
 
 def as_traced(
@@ -27,70 +30,85 @@ def as_traced(
             f"{case.workload} ran no convolution or attention on these inputs.",
             "Give other values in --shape.",
         )
-    again = replay.Replay(nodes, opset, dict(enumerate(traces)), [range(len(traces))], spec.seed)
-    (spec,) = again.session_specs(store, spec, len(spec.warmup))
-    return _counting(
-        again, replace(case, key=key_of(case.key, repr(spec)), session_specs=[spec], source="trace")
-    )
+    replay = Replay(nodes, opset, dict(enumerate(traces)), [range(len(traces))], spec.seed)
+    (spec,) = replay.session_specs(store, spec, len(spec.warmup))
+    case = replace(case, key=key_of(case.key, repr(spec)), session_specs=[spec], source="trace")
+    return _with_node_counts(case, replay)
 
 
 def of_recording(store: Store, name: str, settings: WorkloadSettings) -> list[BenchmarkCase]:
     """One for each model and set of options. A session's first run is its start-up."""
     assert settings.recording
-    recording, names = schema.read(settings.recording), Counter[str]()
-    found: dict[str, BenchmarkCase] = {}
+    recording = schema.read(settings.recording)
     for warning in recording.warnings:
         progress.note(f"{name}: {warning}")
-    for recorded in recording.models:
-        alike: dict[str, list[Session]] = defaultdict(list)
-        for session in recorded.sessions:
-            alike[key_of(session.options, session.deterministic)].append(session)
-        for sessions in alike.values():
-            names[recorded.name] += 1
-            label = f"{name}: {recorded.name}" + f" #{names[recorded.name]}" * (names[recorded.name] > 1)
-            found |= {case.key: case for case in _replayed(store, label, recorded, sessions, settings)}
-    if not found:
+    uses_of_name: Counter[str] = Counter()
+    cases: dict[str, BenchmarkCase] = {}
+    for model in recording.models:
+        by_options: dict[str, list[Session]] = defaultdict(list)
+        for session in model.sessions:
+            by_options[key_of(session.options, session.deterministic)].append(session)
+        for sessions in by_options.values():
+            uses_of_name[model.name] += 1
+            label = f"{name}: {model.name}"
+            if uses_of_name[model.name] > 1:
+                label += f" #{uses_of_name[model.name]}"
+            for case in _of_sessions(store, label, model, sessions, settings):
+                cases[case.key] = case
+    if not cases:
         raise InputError(f"These runs of {settings.recording} hold no convolution.", "Replay more of them.")
-    return list(found.values())
+    return list(cases.values())
 
 
-def _replayed(
-    store: Store, label: str, recorded: RecordedModel, sessions: list[Session], settings: WorkloadSettings
+def _of_sessions(
+    store: Store, label: str, model: RecordedModel, sessions: list[Session], settings: WorkloadSettings
 ) -> Iterator[BenchmarkCase]:
-    last = 1 + settings.runs if "runs" in settings.model_fields_set else None
-    runs = [session.runs[:last] for session in sessions]
-    traces = {place: recorded.calls(place) for place in sorted({place for one in runs for place in one})}
+    limit = 1 + settings.runs if "runs" in settings.model_fields_set else None
+    runs = [session.runs[:limit] for session in sessions]
+    used = sorted({index for session_runs in runs for index in session_runs})
+    traces = {index: model.calls(index) for index in used}
     if not any(traces.values()):
         return
-    lengths = list(map(len, runs))
-    if max(lengths) == 1:  # So that there is a run to time.
-        traces[-1] = replay.turns(traces[runs[0][0]])[-1]
-        runs[0].append(-1)
-    again = replay.Replay(recorded.nodes, recorded.opset, traces, runs, settings.seed)
-    first = [call.shapes[0] for trace in traces.values() for call in trace if call.node == again.used[0]]
-    kind = "convolution" if again.used[0] < len(recorded.convolutions) else "attention"
-    usual = SessionSpec(
-        *("", (), (), ()),
+    lengths = [len(session_runs) for session_runs in runs]
+    if max(lengths) == 1:
+        # Every run is start-up, which leaves none to time. Repeating the last turn builds no new plan.
+        traces[_ADDED_RUN] = turns(traces[runs[0][0]])[-1]
+        runs[0].append(_ADDED_RUN)
+    replay = Replay(model.nodes, model.opset, traces, runs, settings.seed)
+
+    first_node = replay.used[0]
+    first_shapes = [call.shapes[0] for trace in traces.values() for call in trace if call.node == first_node]
+    kind = "convolution" if first_node < len(model.convolutions) else "attention"
+    template = SessionSpec(
+        model="",
+        outputs=(),
+        warmup=(),
+        runs=(),
         optimization=settings.optimization or "basic",
         deterministic=settings.deterministic or sessions[0].deterministic,
     )
-    session_specs, work = again.session_specs(store, usual, 1), key_of(traces, runs)
+    session_specs = replay.session_specs(store, template, warmup=1)
+    work = key_of(traces, runs)
     for chosen in option_sets(settings):
         options = sessions[0].options | chosen
-        key = key_of(label, work, session_specs[0].model, repr(replace(usual, options=options)))
         case = BenchmarkCase(
-            *(label, RECORDED if again.changes_shape else "fixed", key),
-            *([replace(spec, options=options) for spec in session_specs], options),
-            model_sha256=recorded.sha256,
-            shapes=f"its first {kind} reads {shapes.in_words(first)}",
+            workload=label,
+            pattern=RECORDED if replay.changes_shape else "fixed",
+            key=key_of(label, work, session_specs[0].model, repr(replace(template, options=options))),
+            session_specs=[replace(spec, options=options) for spec in session_specs],
+            options=options,
+            model_sha256=model.sha256,
+            shapes=f"its first {kind} reads {shapes.in_words(first_shapes)}",
             source="recording",
             sessions=lengths,
         )
-        yield _counting(again, case)
+        yield _with_node_counts(case, replay)
 
 
-def _counting(again: replay.Replay, case: BenchmarkCase) -> BenchmarkCase:
-    ops = [node.op for node in map(again.nodes.__getitem__, again.used) if isinstance(node, Convolution)]
-    attention = len(again.used) - len(ops)
+def _with_node_counts(case: BenchmarkCase, replay: Replay) -> BenchmarkCase:
+    nodes = [replay.nodes[number] for number in replay.used]
+    ops = [node.op for node in nodes if isinstance(node, Convolution)]
+    attention = len(nodes) - len(ops)
+    # A FusedConv searches without building a plan, and ORT may keep attention from cuDNN.
     always_plans = not attention and set(ops) != {"FusedConv"}
     return replace(case, convolutions=len(ops), attention=attention, always_plans=always_plans)

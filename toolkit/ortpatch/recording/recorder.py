@@ -1,8 +1,7 @@
-"""Turns what the guest sends into a draft. The program never waits for this work."""
+"""Turns what the agent sends into a draft. The program never waits for this work."""
 
 import hashlib
 import io
-import itertools
 import json
 import pickle
 import sys
@@ -15,180 +14,234 @@ from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 from ortpatch.recording import schema
-from ortpatch.recording.draft import Draft, Subject
-from ortpatch.recording.helpers import Helper
-from ortpatch.recording.shadow import Input, Interpreter, Lightened, Prepared, Shadow
+from ortpatch.recording.background import BackgroundProcess
+from ortpatch.recording.draft import Draft, DraftModel, SessionKey
+from ortpatch.recording.shape_tracer import Input, Interpreter, Prepared, PrunedModel, ShapeTracer
 from ortpatch.recording.watching import Message, SessionNote, Watch
 from ortpatch.support import resources
 
+MAX_WAITING_BYTES = 256 << 20  # Of inputs that no shape tracer has reached.
+POLL_SECONDS = 0.5
+_POLLS_BEFORE_HURRYING = 6  # While a run waits for its model to be prepared.
 _PREPARE = "import sys; sys.path[:] = sys.argv[1:]; from ortpatch.recording.preparing import main; main()"
-MAX_WAITING_BYTES = 256 << 20  # Of inputs that no shadow has reached.
+_UNREADABLE = "what decides their shapes is no plain tensor, is on the GPU, or was bound by its address"
 
 
-class _Shadowed(NamedTuple):
-    subject: Subject
-    copy: Lightened
-    shadow: Shadow
-    libraries: list[str]
-    known: dict[bytes, str]  # Traces, by a hash of the inputs that decide them.
+class _Traceable(NamedTuple):
+    """A prepared model, with all that is needed to trace its runs."""
+
+    model: DraftModel
+    pruned: PrunedModel
+    tracer: ShapeTracer
+    custom_op_libraries: list[str]
+    traces: dict[bytes, str]  # By a hash of the inputs that decide them.
 
 
-_Coming = Future[_Shadowed | None]
+_Preparation = Future[_Traceable | None]  # None if the model has nothing to record.
+
+
+class _Run(NamedTuple):
+    preparation: _Preparation
+    session: SessionKey
+    thread: int
+    inputs: list[Input]
+    is_late: bool  # Its inputs' values were dropped, because too many were waiting.
 
 
 class Recorder:
-    """One thread calls `hear`, a second prepares models, and a third works out their runs in order."""
+    """One thread calls `hear`, a second prepares models, and a third traces their runs in order."""
 
     def __init__(self, watch: Watch) -> None:
-        self.draft, self.is_cut = Draft(), False
+        self.draft = Draft()
+        self.is_cut = False  # The program ran past the limits of a recording.
         self.errors: dict[str, str] = {}  # In ORT's or Python's words, which may hold paths.
-        self.heard = self.done = 0  # Runs.
-        self._watch, self._runs, self._heard_bytes, self._done_bytes = watch, Counter[_Coming](), 0, 0
-        self._models: dict[str, _Coming] = {}
-        self._alike: dict[object, _Coming] = {}
-        self._shadows: dict[Interpreter, Shadow] = {}
-        self._waiting: SimpleQueue[tuple[dict[str, Any], list[Input]] | None] = SimpleQueue()
-        self._preparing = ThreadPoolExecutor(1)
-        self._working = threading.Thread(target=self._work, daemon=True)
+        # Each count is written by one thread alone, so none needs a lock.
+        self.queued_runs = 0
+        self.traced_runs = 0
+        self._queued_bytes = 0
+        self._traced_bytes = 0
+        self._watch = watch
         self._is_closed = False
-        self._working.start()
+        self._by_id: dict[str, _Preparation] = {}
+        self._by_content: dict[object, _Preparation] = {}  # Several processes may send the same model.
+        self._run_counts: Counter[_Preparation] = Counter()
+        self._tracers: dict[Interpreter, ShapeTracer] = {}
+        self._queue: SimpleQueue[_Run | None] = SimpleQueue()  # None ends the tracing thread.
+        self._preparing_thread = ThreadPoolExecutor(1)
+        self._tracing_thread = threading.Thread(target=self._trace_queued_runs, daemon=True)
+        self._tracing_thread.start()
         paths = map(Path.absolute, resources.import_paths())
-        self._preparer = Helper([sys.executable, "-I", "-c", _PREPARE, *paths])
-        self._preparer.start()  # onnx loads while the program starts.
-        watch.shared_file("record", b"")
+        self._preparer = BackgroundProcess([sys.executable, "-I", "-c", _PREPARE, *paths])
+        self._preparer.start()  # So that onnx loads while the program starts.
+        watch.shared_file("record", b"")  # Without this file, the agent only serves `count`.
 
     def hear(self, message: Message) -> None:
         if message.fields["kind"] == "session":
             self.draft.sessions[message.fields["id"]] = SessionNote.model_validate(message.fields)
         elif message.fields["kind"] == "run":
             self._hear_run(message.fields, io.BytesIO(message.payload))
-        elif message.fields["id"].isalnum():
+        elif message.fields["id"].isalnum():  # A model's id becomes a file's name, so it must be no path.
             self._hear_model(message)
 
-    def _hear_model(self, message: Message) -> None:
-        fields, sha256 = message.fields, hashlib.sha256(message.payload).hexdigest()
-        where = Interpreter(fields["python"], tuple(fields["sites"]), message.uid, message.gid)
-        key = (sha256, fields["optimized"], fields["folder"], where, *fields["replaced"])
-        if key not in self._alike:
-            self._alike[key] = self._preparing.submit(self._prepare, fields, message.payload, sha256, where)
-
-        def answer(ready: _Coming) -> None:
-            """The guest reads a link in one step. Until then it sends the values of every input."""
-            with suppress(Exception):
-                valued = model.copy.valued if (model := ready.result()) else None
-                (self._watch.private / fields["id"]).symlink_to(json.dumps(valued))
-
-        self._models[fields["id"]] = self._alike[key]
-        self._alike[key].add_done_callback(answer)
-
-    def _hear_run(self, fields: dict[str, Any], payload: io.BytesIO) -> None:
-        model = fields["model"] = self._models[self.draft.sessions[fields["id"]].model]
-        ready, inputs = model.done() and model.result(), []
-        self._runs[model] += 1
-        # Only the runs of a model that is known to be of use count towards the limit.
-        if ready and sum(n for m, n in self._runs.items() if m.done() and m.result()) > schema.MAX_RUNS:
-            self._cut()
-        elif ready is not None and self._runs[model] <= schema.MAX_RUNS + 1:
-            fields["is_late"] |= self._heard_bytes - self._done_bytes > MAX_WAITING_BYTES
-            for name, shape, dtype, size in fields.pop("inputs"):
-                values = payload.read(size)
-                if fields["is_late"] or (ready and name not in ready.copy.valued):
-                    dtype, values = "", b""
-                inputs.append(Input(name, tuple(shape), dtype, values))
-                self._heard_bytes += len(values)
-            self.heard += 1
-            self._waiting.put((fields, inputs))
-
-    def catch_up(self, hurry: bool = False) -> bool:
-        """Once the program has ended. Waits half a second, and tells whether every run is worked out."""
-        self._waiting.put(None)
-        self._preparer.hurry(False)
-        for shadow in list(self._shadows.values()):
-            shadow.hurry(hurry)  # It then uses every core.
-        self._working.join(0.5)
+    def catch_up(self, use_every_core: bool = False) -> bool:
+        """Once the program has ended. Waits up to POLL_SECONDS, and tells whether every run is traced."""
+        self._queue.put(None)
+        self._preparer.hurry()
+        for tracer in list(self._tracers.values()):
+            tracer.hurry(even_if_not_starved=use_every_core)
+        self._tracing_thread.join(POLL_SECONDS)
         return self.has_caught_up
 
     @property
     def has_caught_up(self) -> bool:
-        return not self._working.is_alive()
+        return not self._tracing_thread.is_alive()
 
     def close(self) -> None:
         self._is_closed = True
-        self._waiting.put(None)
+        self._queue.put(None)
         self._preparer.close()
-        self._preparing.shutdown(cancel_futures=True)
-        for shadow in self._shadows.values():
-            shadow.close()
+        self._preparing_thread.shutdown(cancel_futures=True)
+        for tracer in self._tracers.values():
+            tracer.close()
+
+    def _hear_model(self, message: Message) -> None:
+        fields = message.fields
+        sha256 = hashlib.sha256(message.payload).hexdigest()
+        interpreter = Interpreter(fields["python"], tuple(fields["sites"]), message.uid, message.gid)
+        key = (sha256, fields["optimized"], fields["folder"], interpreter, *fields["replaced"])
+        if key not in self._by_content:
+            self._by_content[key] = self._preparing_thread.submit(
+                self._prepare, fields, message.payload, sha256, interpreter
+            )
+
+        def tell_agent(preparation: _Preparation) -> None:
+            """Which inputs' values it must send. A link, unlike a file, is never seen half written."""
+            with suppress(Exception):
+                traceable = preparation.result()
+                answer = traceable.pruned.deciding_inputs if traceable else None
+                (self._watch.private / fields["id"]).symlink_to(json.dumps(answer))
+
+        self._by_id[fields["id"]] = self._by_content[key]
+        self._by_content[key].add_done_callback(tell_agent)
+
+    def _hear_run(self, fields: dict[str, Any], payload: io.BytesIO) -> None:
+        preparation = self._by_id[self.draft.sessions[fields["id"]].model]
+        self._run_counts[preparation] += 1
+        pruned = None
+        if preparation.done():
+            traceable = preparation.result()
+            if not traceable:
+                return
+            if self._runs_to_record() > schema.MAX_RUNS:
+                self._cut()
+                return
+            pruned = traceable.pruned
+        if self._run_counts[preparation] > schema.MAX_RUNS + 1:
+            return
+        is_late = fields["is_late"] or self._queued_bytes - self._traced_bytes > MAX_WAITING_BYTES
+        inputs = []
+        for name, shape, dtype, size in fields["inputs"]:
+            values = payload.read(size)
+            if is_late or (pruned and name not in pruned.deciding_inputs):
+                inputs.append(Input(name, tuple(shape)))
+            else:
+                inputs.append(Input(name, tuple(shape), dtype, values))
+                self._queued_bytes += len(values)
+        self.queued_runs += 1
+        session = SessionKey(fields["id"], fields["pid"])
+        self._queue.put(_Run(preparation, session, fields["thread"], inputs, is_late))
+
+    def _runs_to_record(self) -> int:
+        """A model that is not yet prepared may have nothing to record, so its runs use up no limit."""
+        counts = self._run_counts.items()
+        return sum(count for preparation, count in counts if preparation.done() and preparation.result())
 
     def _prepare(
-        self, fields: dict[str, Any], content: bytes, sha256: str, where: Interpreter
-    ) -> _Shadowed | None:
+        self, fields: dict[str, Any], content: bytes, sha256: str, interpreter: Interpreter
+    ) -> _Traceable | None:
         name = "".join(letter if letter.isprintable() else " " for letter in fields["name"][-100:])
         request = content, name, sha256, fields["optimized"], fields["folder"], fields["replaced"]
-        answer: Prepared | str = self._preparer.ask(lambda: request, pickle.load)
+        prepared: Prepared | str = self._preparer.ask(lambda: request, pickle.load)
         if self._is_closed:
             return None
-        if isinstance(answer, str):
-            why = (
-                "it is in ORT's own .ort format" if content[4:8] == b"ORTM" else "ortpatch could not read it"
-            )
-            self.errors[name], answer = answer, ([f"{name} was not recorded, as {why}."], None)
-        for warning in answer[0]:
+        if isinstance(prepared, str):
+            is_ort_format = content[4:8] == b"ORTM"
+            why = "it is in ORT's own .ort format" if is_ort_format else "ortpatch could not read it"
+            self.errors[name] = prepared
+            self.draft.warn(f"{name} was not recorded, as {why}.")
+            return None
+        for warning in prepared.warnings:
             self.draft.warn(warning)
-        shadow = self._shadows.setdefault(where, Shadow(where))
-        return answer[1] and _Shadowed(*answer[1], shadow, fields["libraries"], {})
+        if not (prepared.model and prepared.pruned):
+            return None
+        if interpreter not in self._tracers:
+            self._tracers[interpreter] = ShapeTracer(interpreter)
+        tracer = self._tracers[interpreter]
+        return _Traceable(prepared.model, prepared.pruned, tracer, fields["libraries"], traces={})
 
-    def _work(self) -> None:
-        while (item := self._waiting.get()) and not self._is_closed:
-            fields, inputs = item
+    def _trace_queued_runs(self) -> None:
+        for run in iter(self._queue.get, None):
+            if self._is_closed:
+                return
             try:
-                if (model := self._awaited(fields["model"])) and (
-                    trace := self._trace(model, inputs, fields["is_late"])
+                traceable = self._wait_for(run.preparation)
+                trace = self._trace(traceable, run) if traceable else None
+                if (
+                    traceable
+                    and trace
+                    and not self.draft.add(traceable.model, run.session, run.thread, trace)
                 ):
-                    where = fields["id"], fields["pid"]
-                    if not self.draft.add(model.subject, where, fields["thread"], trace):
-                        self._cut()
-                        return
+                    self._cut()
+                    return
             except Exception as error:
                 self.draft.warn("Some runs are left out, as ortpatch could not read them.")
                 self.errors["A run"] = repr(error)
-            self._done_bytes += sum(len(one.values) for one in inputs)
-            self.done += 1
+            self._traced_bytes += sum(len(tensor.values) for tensor in run.inputs)
+            self.traced_runs += 1
 
-    def _awaited(self, model: _Coming) -> _Shadowed | None:
-        """Runs cost the program more until their model is prepared, so that must not starve."""
-        for half_seconds in itertools.count():
-            if model.done() or wait([model], 0.5).done or self._is_closed:
-                break
-            if half_seconds > 5:
-                self._preparer.hurry(False)
-        return None if self._is_closed else model.result()
+    def _wait_for(self, preparation: _Preparation) -> _Traceable | None:
+        """Until a model is prepared the agent copies all its inputs, which slows the program. So if a busy
+        program leaves the preparer no processor, the preparer gets normal priority."""
+        polls = 0
+        while not preparation.done() and not self._is_closed:
+            if polls > _POLLS_BEFORE_HURRYING:
+                self._preparer.hurry()
+            wait([preparation], POLL_SECONDS)
+            polls += 1
+        return None if self._is_closed else preparation.result()
 
-    def _trace(self, model: _Shadowed, given: list[Input], is_late: bool) -> str | None:
-        subject, copy, shadow, libraries, known = model
-        inputs = [
-            i if i.name in copy.valued else Input(i.name, i.shape) for i in given if i.name in copy.types
-        ]
-        key = hashlib.sha256(repr([one[:3] for one in inputs]).encode())
-        for one in inputs:
-            key.update(one.values)
-        if not all(copy.types[one.name] and (one.dtype or one.name not in copy.valued) for one in inputs):
-            unread = (
-                "what decides their shapes is no plain tensor, is on the GPU, or was bound by its address"
-            )
-            self.draft.leave_out(subject, "the shadow fell behind" if is_late else unread)
-        elif key.digest() in known and not copy.is_random:
-            return known[key.digest()]
-        elif isinstance(output := shadow.trace(copy, libraries, inputs), str):
-            self.errors.setdefault(subject.name, output)
-            self.draft.leave_out(subject, "ORT could not repeat them on the CPU")
-        else:
-            trace = known[key.digest()] = sys.intern(
-                json.dumps(schema.split(output, subject.places), separators=(",", ":"))
-            )
-            return trace
-        return None
+    def _trace(self, traceable: _Traceable, run: _Run) -> str | None:
+        """The run's calls, as JSON. If they cannot be found, the draft is told why."""
+        model, pruned = traceable.model, traceable.pruned
+        inputs = []
+        for tensor in run.inputs:
+            if tensor.name not in pruned.dtypes:  # No shape depends on it.
+                continue
+            is_deciding = tensor.name in pruned.deciding_inputs
+            if not pruned.dtypes[tensor.name] or (is_deciding and not tensor.dtype):
+                self.draft.leave_out(model, "the shape tracer fell behind" if run.is_late else _UNREADABLE)
+                return None
+            inputs.append(tensor if is_deciding else Input(tensor.name, tensor.shape))
+        key = _hash(inputs)
+        if key in traceable.traces and not pruned.is_random:
+            return traceable.traces[key]
+        output = traceable.tracer.trace(pruned, traceable.custom_op_libraries, inputs)
+        if isinstance(output, str):
+            self.errors.setdefault(model.name, output)
+            self.draft.leave_out(model, "ORT could not repeat them on the CPU")
+            return None
+        calls = schema.split(output, model.node_indices)
+        traceable.traces[key] = sys.intern(json.dumps(calls, separators=(",", ":")))
+        return traceable.traces[key]
 
     def _cut(self) -> None:
         self.is_cut = True
         self._watch.close()
+
+
+def _hash(inputs: list[Input]) -> bytes:
+    layout = [(tensor.name, tensor.shape, tensor.dtype) for tensor in inputs]
+    sha256 = hashlib.sha256(repr(layout).encode())
+    for tensor in inputs:
+        sha256.update(tensor.values)
+    return sha256.digest()

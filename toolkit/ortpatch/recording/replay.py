@@ -1,6 +1,7 @@
 """A model that runs recorded nodes again, on random weights and inputs.
 
-Its inputs are only shapes, and nothing that it computes decides one, so it runs on either device."""
+Its inputs are only shapes, and nothing that it computes decides one, so it runs on either device. It has no
+loop: a recorded run is split into *turns*, in each of which no node comes twice, and it runs once a turn."""
 
 import math
 from collections import defaultdict
@@ -20,20 +21,30 @@ from ortpatch.workloads.feeds import MAX_INPUT_ELEMENTS
 from ortpatch.workloads.graphs import GraphBuilder, value
 from ortpatch.workloads.sessions import Feed, SessionSpec, Tensor
 
-OUTPUT, MAX_TURNS = "y", 1_000_000
+OUTPUT = "y"
+MAX_TURNS = 1_000_000
 _FILE = "replay.onnx"
 _REVISION = 3  # Raise it when the model changes, or the cached one is used.
-_NOISE, _SAMPLED = 4099, 251  # Primes, so that they fall in step with no dimension.
-_MAX_WEIGHT_BYTES, _MAX_PLACES = 3 << 29, 1 << 23
-_WIDTHS = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+# Primes, so that neither falls in step with a dimension, and misses or repeats whole channels.
+_NOISE_PERIOD = 4099
+_SAMPLE_STRIDE = 251
+_MAX_WEIGHT_BYTES = 3 << 29
+_MAX_TURNS_TIMES_NODES = 1 << 23  # Each distinct turn feeds a shape for every node.
+_BYTES_PER_NUMBER = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 
 
-class _Series(NamedTuple):
-    """One input of the replay."""
+class _ShapeInput(NamedTuple):
+    """One input of the replay. Nodes whose tensors always have the same shape share one."""
 
     shapes: tuple[Dims | None, ...]  # In each distinct turn. None where it is not used.
-    owner: int | None = None  # Each node has something of its own, or ORT would merge them.
+    # Set if only this node may read it. Nodes with all the same inputs are common subexpressions to ORT.
+    owner: int | None = None
     is_length: bool = False  # Then it is fed as attention takes it, since ORT reads that on the CPU.
+
+
+class _NoiseKind(NamedTuple):
+    scale: float
+    dtype: str
 
 
 class Replay:
@@ -46,45 +57,39 @@ class Replay:
         seed: int,
     ) -> None:
         """Each session lists its runs, as keys of `traces`."""
-        self.nodes, self._opset, self._sessions, self._seed = nodes, max(opset, USUAL_OPSET), sessions, seed
-        distinct: dict[Trace, int] = {}
-        self._turns = {
-            k: [distinct.setdefault(t, len(distinct)) for t in turns(trace)] for k, trace in traces.items()
-        }
-        self.used = sorted({call.node for turn in distinct for call in turn})
-        if sum(len(self._turns[run]) for runs in sessions for run in runs) > MAX_TURNS:
-            raise InputError(
-                f"These runs loop more than {MAX_TURNS:,} times in all, which is past the limit of a replay.",
-                "Replay fewer, with --runs.",
-            )
-        if len(distinct) > MAX_RUNS or len(distinct) * len(self.used) > _MAX_PLACES:
-            raise InputError("There are too many different runs to replay.", "Replay fewer, with --runs.")
+        self.nodes = nodes
+        self._opset = max(opset, USUAL_OPSET)
+        self._sessions = sessions
+        self._seed = seed
+
+        distinct_turns: dict[Trace, int] = {}
+        self._turns: dict[int, list[int]] = {}  # For each trace, the numbers of its distinct turns.
+        for key, trace in traces.items():
+            self._turns[key] = [distinct_turns.setdefault(turn, len(distinct_turns)) for turn in turns(trace)]
+        self.used = sorted({call.node for turn in distinct_turns for call in turn})
+        self._refuse_too_many(len(distinct_turns))
         self.changes_shape = any(_changes_shape(traces, runs) for runs in sessions)
-        by_node = [{call.node: call for call in turn} for turn in distinct]
-        self._calls = {number: [turn.get(number) for turn in by_node] for number in self.used}
-        self._inputs: dict[_Series, str] = {}
-        # Nodes that run in the same turns share a branch.
+
+        calls_by_node = [{call.node: call for call in turn} for turn in distinct_turns]
+        # For each node, its call in each distinct turn, or None.
+        self._calls = {number: [turn.get(number) for turn in calls_by_node] for number in self.used}
+        # Nodes that run in the same turns form a group. One that skips a turn is put under an If.
         self._groups: dict[tuple[bool, ...], list[int]] = defaultdict(list)
+        self._input_names: dict[_ShapeInput, str] = {}
         for number, calls in self._calls.items():
-            self._groups[tuple(map(bool, calls))].append(number)
-            for series in self._series(number):
-                self._inputs.setdefault(series, f"shape{len(self._inputs)}")
-        self._switches = {ran: f"ran{number}" for number, ran in enumerate(self._groups) if not all(ran)}
-        self._largest = max(
-            (math.prod(dims) for series in self._inputs for dims in series.shapes if dims), default=0
-        )
-        weights = sum(math.prod(self._weight(n)) * _WIDTHS[nodes[n].dtype] for n in self.used)
-        if self._largest > MAX_INPUT_ELEMENTS or weights > _MAX_WEIGHT_BYTES:
-            raise InputError(
-                f"This is too large to replay. The limits are {MAX_INPUT_ELEMENTS:,} numbers in a "
-                f"node's input, and {_MAX_WEIGHT_BYTES >> 20:,} MB of weights.",
-                "Use smaller inputs.",
-            )
-        self._feeds = [self._feed(place) for place in range(len(distinct))]
+            self._groups[tuple(call is not None for call in calls)].append(number)
+            for shape_input in self._shape_inputs(number):
+                self._input_names.setdefault(shape_input, f"shape{len(self._input_names)}")
+        self._conditions = {ran: f"ran{number}" for number, ran in enumerate(self._groups) if not all(ran)}
+
+        shapes = [dims for shape_input in self._input_names for dims in shape_input.shapes if dims]
+        self._largest = max(map(math.prod, shapes), default=0)
+        self._refuse_too_large()
+        self._feeds = [self._feed(turn) for turn in range(len(distinct_turns))]
 
     def session_specs(self, store: Store, like: SessionSpec, warmup: int) -> list[SessionSpec]:
-        """One for each session, whose first runs are its warm-up."""
-        layout = [(n, self.nodes[n], [self._inputs[s] for s in self._series(n)]) for n in self.used]
+        """One for each session, whose first `warmup` runs are its warm-up."""
+        layout = [(number, self.nodes[number], self._names_of_inputs(number)) for number in self.used]
         weights = [(self._weight(number), self._ranks(number)) for number in self.used]
         groups = [(all(ran), numbers) for ran, numbers in self._groups.items()]
         key = key_of("replay", _REVISION, self._seed, self._opset, layout, weights, groups, self._largest)
@@ -105,131 +110,178 @@ class Replay:
             for runs in self._sessions
         ]
 
+    def _refuse_too_many(self, distinct_turns: int) -> None:
+        if sum(len(self._turns[run]) for runs in self._sessions for run in runs) > MAX_TURNS:
+            raise InputError(
+                f"These runs loop more than {MAX_TURNS:,} times in all, which is past the limit of a replay.",
+                "Replay fewer, with --runs.",
+            )
+        if distinct_turns > MAX_RUNS or distinct_turns * len(self.used) > _MAX_TURNS_TIMES_NODES:
+            raise InputError("There are too many different runs to replay.", "Replay fewer, with --runs.")
+
+    def _refuse_too_large(self) -> None:
+        weight_bytes = sum(
+            math.prod(self._weight(number)) * _BYTES_PER_NUMBER[self.nodes[number].dtype]
+            for number in self.used
+        )
+        if self._largest > MAX_INPUT_ELEMENTS or weight_bytes > _MAX_WEIGHT_BYTES:
+            raise InputError(
+                f"This is too large to replay. The limits are {MAX_INPUT_ELEMENTS:,} numbers in a "
+                f"node's input, and {_MAX_WEIGHT_BYTES >> 20:,} MB of weights.",
+                "Use smaller inputs.",
+            )
+
+    def _first_call(self, number: int) -> Call:
+        return next(call for call in self._calls[number] if call)
+
     def _weight(self, number: int) -> Dims:
-        is_convolution = isinstance(self.nodes[number], Convolution)
-        return next(filter(None, self._calls[number])).shapes[1] if is_convolution else ()
+        return self._first_call(number).shapes[1] if isinstance(self.nodes[number], Convolution) else ()
 
     def _ranks(self, number: int) -> list[int]:
-        return list(map(len, next(filter(None, self._calls[number])).shapes))
+        return [len(dims) for dims in self._first_call(number).shapes]
 
-    def _series(self, number: int) -> list[_Series]:
-        """One for each of its inputs, but for a weight that keeps its shape."""
-        calls = self._calls[number]
-        places = range(len(self._ranks(number)))
-        columns = [tuple(call.shapes[place] if call else None for call in calls) for place in places]
-        if isinstance(node := self.nodes[number], Attention):
-            given = zip(node.given, columns, strict=True)
-            return [_Series(column, None if at else number, node.is_length(at)) for at, column in given]
-        return [_Series(columns[0])] + [_Series(columns[1], number)] * (len({*columns[1]} - {None}) > 1)
+    def _shape_inputs(self, number: int) -> list[_ShapeInput]:
+        """One for each input of this node, but for a weight that keeps its shape."""
+        node = self.nodes[number]
+        histories = []  # For each of its inputs, the shape in each distinct turn.
+        for position in range(len(self._first_call(number).shapes)):
+            histories.append(tuple(call.shapes[position] if call else None for call in self._calls[number]))
+        if isinstance(node, Attention):
+            return [
+                _ShapeInput(history, number if index == 0 else None, node.is_length(index))
+                for index, history in zip(node.input_indices, histories, strict=True)
+            ]
+        x, weight = histories
+        if len(set(weight) - {None}) > 1:
+            return [_ShapeInput(x), _ShapeInput(weight, owner=number)]
+        return [_ShapeInput(x)]
 
-    def _feed(self, place: int) -> Feed:
-        feed = [Tensor(name, "bool", (), values=(ran[place],)) for ran, name in self._switches.items()]
-        for series, name in self._inputs.items():
-            dims = (0,) if (given := series.shapes[place]) is None else given
-            feed.append(Tensor(name, "int32" if series.is_length else "int64", (len(dims),), values=dims))
+    def _names_of_inputs(self, number: int) -> list[str]:
+        return [self._input_names[shape_input] for shape_input in self._shape_inputs(number)]
+
+    def _feed(self, turn: int) -> Feed:
+        feed = [Tensor(name, "bool", (), values=(ran[turn],)) for ran, name in self._conditions.items()]
+        for shape_input, name in self._input_names.items():
+            dims = shape_input.shapes[turn]
+            if dims is None:
+                dims = (0,)
+            feed.append(
+                Tensor(name, "int32" if shape_input.is_length else "int64", (len(dims),), values=dims)
+            )
             feed.append(Tensor(f"{name}_size", "int64", (1,), values=(math.prod(dims),)))
         return tuple(feed)
 
     def _write(self, path: Path) -> None:
-        graph, samples = GraphBuilder(self._seed, opset=self._opset), []
-        repeats = graph.integers(self._largest // _NOISE + 1)
-        kinds = sorted({_pool_of(self.nodes[number]) for number in self.used})
-        pools = {
-            kind: _noise(graph, [_NOISE], *kind, lambda x: graph.op("Tile", x, repeats)) for kind in kinds
-        }
+        graph = GraphBuilder(self._seed, opset=self._opset)
+        repeats = graph.integers(self._largest // _NOISE_PERIOD + 1)
+        pools = {}  # Flat tensors of noise, from which each node's inputs are cut.
+        for kind in sorted({_noise_kind(self.nodes[number]) for number in self.used}):
+            pools[kind] = _noise(graph, [_NOISE_PERIOD], kind.scale, kind.dtype, repeats)
+        samples = []
         for ran, numbers in self._groups.items():
             if all(ran):
-                samples.append(self._group(graph, numbers, pools))
+                samples.append(self._write_group(graph, numbers, pools))
                 continue
             taken, skipped = graph.branch(), graph.branch()
             branches = {
-                "then_branch": taken.graph("taken", [self._group(taken, numbers, pools)]),
+                "then_branch": taken.graph("taken", [self._write_group(taken, numbers, pools)]),
                 "else_branch": skipped.graph("skipped", [skipped.op("Constant", value_floats=[0.0])]),
             }
-            samples.append(graph.op("If", self._switches[ran], **branches))
+            samples.append(graph.op("If", self._conditions[ran], **branches))
         whole = graph.op("Concat", *samples, axis=0)
         inputs = [value(tensor.name, tensor.dtype, [None] * len(tensor.shape)) for tensor in self._feeds[0]]
         graph.write(path, inputs, [graph.named(whole, OUTPUT)])
 
-    def _group(self, graph: GraphBuilder, numbers: list[int], pools: dict[tuple[float, str], str]) -> str:
-        """Returns a sample of every output."""
-        zero, end, stride, flat = map(graph.integers, (0, 1 << 40, _SAMPLED, -1))
+    def _write_group(self, graph: GraphBuilder, numbers: list[int], pools: dict[_NoiseKind, str]) -> str:
+        """Returns a sample of every node's output, since ORT would drop a node whose output is unused."""
+        zero = graph.integers(0)
+        end = graph.integers(1 << 40)
+        stride = graph.integers(_SAMPLE_STRIDE)
+        flat = graph.integers(-1)
 
         @cache
         def tensor(shape: str, pool: str) -> str:
             return graph.op("Reshape", graph.op("Slice", pool, zero, f"{shape}_size"), shape, allowzero=1)
 
         samples = []
-        for number in reversed(numbers):  # ORT takes the last node first.
-            node, shapes = self.nodes[number], [self._inputs[series] for series in self._series(number)]
-            pool = pools[_pool_of(node)]
+        for number in reversed(numbers):  # ORT runs the last node first, so this keeps the recorded order.
+            node = self.nodes[number]
+            shapes = self._names_of_inputs(number)
+            pool = pools[_noise_kind(node)]
             if isinstance(node, Convolution):
-                output = _convolution(graph, node, [tensor(s, pool) for s in shapes], self._weight(number))
+                inputs = [tensor(shape, pool) for shape in shapes]
+                output = _convolution(graph, node, inputs, self._weight(number))
             else:
                 output = _attention(graph, node, shapes, self._ranks(number), partial(tensor, pool=pool))
             sample = graph.op("Slice", graph.op("Reshape", output, flat), zero, end, zero, stride)
-            samples.append(
-                sample if node.dtype == "float32" else graph.op("Cast", sample, to=TensorProto.FLOAT)
-            )
+            if node.dtype != "float32":
+                sample = graph.op("Cast", sample, to=TensorProto.FLOAT)
+            samples.append(sample)
         return graph.op("Concat", *samples, axis=0)
 
 
-def _pool_of(node: Node) -> tuple[float, str]:
-    """The scale and the type of its noise. Attention's weights come from it too, and must not overflow."""
-    return 1 if isinstance(node, Convolution) else 0.1, node.dtype
+def _noise_kind(node: Node) -> _NoiseKind:
+    """Attention takes its weights from the same noise as its input, which at full scale overflows fp16."""
+    return _NoiseKind(1 if isinstance(node, Convolution) else 0.1, node.dtype)
 
 
-def _noise(
-    graph: GraphBuilder, dims: Sequence[int], scale: float, dtype: str, grown: Callable[[str], str] = str
-) -> str:
-    if dtype == "bfloat16":  # numpy has no such type.
-        return graph.op("Cast", grown(graph.normal(dims, scale)), to=TensorProto.BFLOAT16)
-    return grown(graph.normal(dims, scale, dtype))
+def _noise(graph: GraphBuilder, dims: Sequence[int], scale: float, dtype: str, repeats: str = "") -> str:
+    is_bfloat16 = dtype == "bfloat16"  # numpy has no such type, so it is drawn as float32 and then cast.
+    noise = graph.normal(dims, scale, "float32" if is_bfloat16 else dtype)
+    if repeats:
+        noise = graph.op("Tile", noise, repeats)
+    return graph.op("Cast", noise, to=TensorProto.BFLOAT16) if is_bfloat16 else noise
 
 
 def _convolution(graph: GraphBuilder, node: Convolution, inputs: list[str], weight: Dims) -> str:
-    attributes: dict[str, Any] = {name: given for name, given in node.attributes.items() if given != []}
-    if len(inputs) == 1:
+    attributes: dict[str, Any] = {name: setting for name, setting in node.attributes.items() if setting != []}
+    if len(inputs) == 1:  # Its weight keeps its shape, so it is a constant.
         inputs.append(_noise(graph, weight, max(math.prod(weight[1:]), 1) ** -0.5, node.dtype))
-        channels = weight[1] * attributes.get("group", 1) if node.op == "ConvTranspose" else weight[0]
-        inputs += [_noise(graph, [channels], 0.1, node.dtype)] if node.bias else []
-    return graph.op(node.op, *inputs, domain="com.microsoft" * (node.op == "FusedConv"), **attributes)
+        if node.bias:
+            channels = weight[1] * attributes.get("group", 1) if node.op == "ConvTranspose" else weight[0]
+            inputs.append(_noise(graph, [channels], 0.1, node.dtype))
+    domain = "com.microsoft" if node.op == "FusedConv" else ""
+    return graph.op(node.op, *inputs, domain=domain, **attributes)
 
 
 def _attention(
     graph: GraphBuilder, node: Attention, shapes: list[str], ranks: list[int], noise: Callable[[str], str]
 ) -> str:
     """Masks and positions are ones, and every sequence has the full length."""
-    by_place, rank = dict(zip(node.given, shapes, strict=True)), dict(zip(node.given, ranks, strict=True))
+    shape_of = dict(zip(node.input_indices, shapes, strict=True))
+    rank_of = dict(zip(node.input_indices, ranks, strict=True))
 
-    def made(place: int, shape: str) -> str:
-        if node.is_length(place):
+    def make_input(index: int) -> str:
+        shape = shape_of[index]
+        if node.is_length(index):
             return shape
-        if not (name := node.whole_type(place)):
+        type_name = node.integer_type(index)
+        if not type_name:
             return noise(shape)
-        kind = getattr(TensorProto, name)
-        if node.is_length(place + 1):
-            length = graph.op("Sub", f"{by_place[place + 1]}_size", graph.integers(1))
-        elif rank[place] == 1 and name != "BOOL":  # It has each sequence's number of keys.
-            keys = 1 if rank.get(1, 0) > 2 else 0
-            length = graph.op("Gather", by_place[keys], graph.integers(2 if rank[keys] == 4 else 1))
+        kind = getattr(TensorProto, type_name)
+        if node.is_length(index + 1):  # GroupQueryAttention's seqlens_k, which is the total length less one.
+            length = graph.op("Sub", f"{shape_of[index + 1]}_size", graph.integers(1))
+        elif rank_of[index] == 1 and type_name != "BOOL":  # Such a mask has each sequence's number of keys.
+            keys = 1 if rank_of.get(1, 0) > 2 else 0  # Unless input 1 has them, they come from input 0.
+            sequence_axis = 2 if rank_of[keys] == 4 else 1
+            length = graph.op("Gather", shape_of[keys], graph.integers(sequence_axis))
         else:
             return graph.op("ConstantOfShape", shape, value=helper.make_tensor("", kind, [1], [1]))
         return graph.op("Expand", graph.op("Cast", length, to=kind), shape)
 
-    inputs = [made(place, by_place[place]) if place in by_place else "" for place in range(len(node.inputs))]
-    domain, _, kind = node.op.rpartition(".")
-    return graph.op(kind, *inputs, domain=domain, more_outputs=node.outputs[1:], **node.attributes)
+    inputs = [make_input(index) if is_given else "" for index, is_given in enumerate(node.inputs)]
+    domain, _, op_type = node.op.rpartition(".")
+    return graph.op(op_type, *inputs, domain=domain, more_outputs=node.outputs[1:], **node.attributes)
 
 
 def turns(trace: Trace) -> list[Trace]:
-    """Its parts in which no node comes twice. A replay has no loop, and runs once for each."""
-    found: list[dict[int, Call]] = [{}]
+    """Its parts in which no node comes twice."""
+    parts: list[dict[int, Call]] = [{}]
     for call in trace:
-        if call.node in found[-1]:
-            found.append({})
-        found[-1][call.node] = call
-    return [tuple(turn.values()) for turn in found]
+        if call.node in parts[-1]:
+            parts.append({})
+        parts[-1][call.node] = call
+    return [tuple(part.values()) for part in parts]
 
 
 def _changes_shape(traces: Mapping[int, Trace], runs: Sequence[int]) -> bool:

@@ -11,30 +11,37 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field, FiniteFloat, NonNegativeInt, model_validator
 from typing_extensions import TypedDict
 
-from ortpatch.recording.guest.ortpatch_guest import MOST_RUNS
+from ortpatch.recording.agent import ortpatch_agent
 from ortpatch.support.errors import InputError
 from ortpatch.support.records import Record, Versioned
 
 FILE = "recording.json"
 USUAL_OPSET = 17
-MAX_BYTES, MAX_RUNS, MAX_SESSIONS = 16 << 20, MOST_RUNS, 1_000
+MAX_BYTES = 16 << 20
+MAX_RUNS = ortpatch_agent.MAX_RUNS
+MAX_SESSIONS = 1_000
+MAX_TEXT = 400
 # The provider options that change how convolutions are planned. The others may hold addresses.
 PLANNING_OPTIONS = r"cudnn_conv\w+|use_tf32|prefer_nhwc|fuse_conv_bias"
 
 Dims = tuple[int, ...]
-Text = Annotated[str, Field(max_length=400, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")]
+Text = Annotated[str, Field(max_length=MAX_TEXT, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")]
 Small = Annotated[int, Field(ge=0, le=1 << 24)]
-_Whole = Annotated[int, Field(strict=True, ge=-1 << 31, lt=1 << 31)]
+_Int32 = Annotated[int, Field(strict=True, ge=-1 << 31, lt=1 << 31)]
 _Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
 
 
+class _AttentionKind(NamedTuple):
+    replayable_inputs: int  # A node that has any later input cannot be replayed.
+    integer_types: dict[int, str]  # Of the inputs that hold integers, by index.
+
+
 _GROUPED = "com.microsoft.GroupQueryAttention"
-# For each kind of attention: how many of its inputs can be replayed, and those that hold whole numbers.
-_ATTENTION: dict[str, tuple[int, dict[int, str]]] = {
-    "Attention": (7, {6: "INT64"}),
-    "com.microsoft.Attention": (6, {3: "INT32"}),
-    "com.microsoft.MultiHeadAttention": (8, {4: "INT32"}),
-    _GROUPED: (12, {5: "INT32", 6: "INT32", 9: "INT64"}),
+_ATTENTION = {
+    "Attention": _AttentionKind(7, {6: "INT64"}),
+    "com.microsoft.Attention": _AttentionKind(6, {3: "INT32"}),
+    "com.microsoft.MultiHeadAttention": _AttentionKind(8, {4: "INT32"}),
+    _GROUPED: _AttentionKind(12, {5: "INT32", 6: "INT32", 9: "INT64"}),
 }
 
 
@@ -68,36 +75,44 @@ class Convolution(Record):
 class Attention(Record):
     op: str
     dtype: Literal["bfloat16", "float16"]
-    attributes: dict[_Name, _Whole | FiniteFloat | Annotated[list[Small], Field(min_length=1)]]
+    attributes: dict[_Name, _Int32 | FiniteFloat | Annotated[list[Small], Field(min_length=1)]]
     inputs: list[bool] = Field(min_length=1)  # Which of them it is given.
     outputs: list[bool] = Field(min_length=1, max_length=8)
     boolean_mask: bool = False
 
     @property
-    def given(self) -> list[int]:
-        return [place for place, is_given in enumerate(self.inputs) if is_given]
+    def input_indices(self) -> list[int]:
+        return [index for index, is_given in enumerate(self.inputs) if is_given]
 
-    def is_length(self, place: int) -> bool:
-        """A call has the value of such an input in place of its shape, as that decides the plan."""
-        return (self.op, place) == (_GROUPED, 6)
+    def is_length(self, index: int) -> bool:
+        """Whether this input is GroupQueryAttention's total length. Its value decides the plan, so a call
+        has that in place of its shape."""
+        return self.op == _GROUPED and index == 6
 
-    def whole_type(self, place: int) -> str | None:
-        return "BOOL" if self.boolean_mask and place == 3 else _ATTENTION[self.op][1].get(place)
+    def integer_type(self, index: int) -> str | None:
+        """ONNX's name for the type of this input, unless it holds floats."""
+        if self.boolean_mask and index == 3:
+            return "BOOL"
+        return _ATTENTION[self.op].integer_types.get(index)
 
     def shapes(self, numbers: Sequence[int]) -> tuple[Dims, ...]:
         """Those of its inputs. Each comes after its rank."""
-        found, at = [], 0
-        while at < len(numbers):
-            found.append(tuple(numbers[at + 1 : (at := at + 1 + numbers[at])]))
-        if at != len(numbers) or len(found) != len(self.given):
+        shapes = []
+        start = 0
+        while start < len(numbers):
+            end = start + 1 + numbers[start]
+            shapes.append(tuple(numbers[start + 1 : end]))
+            start = end
+        if start != len(numbers) or len(shapes) != len(self.input_indices):
             raise ValueError("a call's shapes do not fit its attention")
-        if any(self.is_length(at) and len(dims) != 1 for at, dims in zip(self.given, found, strict=True)):
-            raise ValueError("a call's length is not one number")
-        return tuple(found)
+        for index, dims in zip(self.input_indices, shapes, strict=True):
+            if self.is_length(index) and len(dims) != 1:
+                raise ValueError("a call's length is not one number")
+        return tuple(shapes)
 
     @model_validator(mode="after")
     def _is_known(self) -> Self:
-        if self.op not in _ATTENTION or any(self.inputs[_ATTENTION[self.op][0] :]):
+        if self.op not in _ATTENTION or any(self.inputs[_ATTENTION[self.op].replayable_inputs :]):
             raise ValueError("this kind of attention cannot be replayed")
         if not self.inputs[0] or (self.op == _GROUPED and self.inputs[5:7] != [True, True]):
             raise ValueError("attention lacks an input")
@@ -116,7 +131,7 @@ Trace = tuple[Call, ...]  # What one run did.
 class Session(Record):
     options: dict[Annotated[str, Field(pattern=f"^({PLANNING_OPTIONS})$")], Text] = {}
     deterministic: bool = False
-    runs: list[NonNegativeInt] = Field(min_length=1)  # Places in `traces`.
+    runs: list[NonNegativeInt] = Field(min_length=1)  # Indices in `traces`.
 
 
 class RecordedModel(Record):
@@ -126,7 +141,7 @@ class RecordedModel(Record):
     opset: int = Field(USUAL_OPSET, ge=1, le=1000)
     convolutions: list[Convolution]
     attention: list[Attention] = []
-    # Each distinct run, as its calls. A call is its node's place in those two lists, and then its shapes.
+    # Each distinct run, as its calls. A call is its node's index in those two lists, and then its shapes.
     traces: list[list[list[NonNegativeInt]]]
     sessions: list[Session] = Field(min_length=1)
 
@@ -141,11 +156,12 @@ class RecordedModel(Record):
     def _is_consistent(self) -> Self:
         if max(run for session in self.sessions for run in session.runs) >= len(self.traces):
             raise ValueError("a run names no trace")
-        nodes, lengths = self.nodes, dict[int, int]()
+        nodes = self.nodes
+        lengths: dict[int, int] = {}  # A convolution keeps its rank, so all its calls have one length.
         for call in dict.fromkeys(map(tuple, itertools.chain.from_iterable(self.traces))):
             if not call or call[0] >= len(nodes):
                 raise ValueError("a call names no convolution or attention")
-            nodes[call[0]].shapes(call[1:])
+            nodes[call[0]].shapes(call[1:])  # It raises if they do not fit.
             if call[0] < len(self.convolutions) and lengths.setdefault(call[0], len(call)) != len(call):
                 raise ValueError("a call's shape does not fit its convolution")
         return self
@@ -158,12 +174,12 @@ class Recording(Versioned):
     warnings: list[Text] = []
 
 
-def split(output: Iterable[int], places: Sequence[int]) -> list[list[int]]:
-    """The calls in the probes' output for one run. `places` are those of the probed nodes."""
+def split(output: Iterable[int], node_indices: Sequence[int]) -> list[list[int]]:
+    """The calls in the instrumentation's output for one run. A negative number starts each."""
     trace: list[list[int]] = []
     for number in output:
         if number < 0:
-            trace.append([places[-1 - number]])
+            trace.append([node_indices[-1 - number]])
         else:
             trace[-1].append(number)
     return trace
@@ -183,7 +199,8 @@ def file_of(place: Path) -> Path:
 
 def read(place: Path) -> Recording:
     """`place` is a recording's folder, or its file."""
-    if not (file := file_of(place)).is_file():
+    file = file_of(place)
+    if not file.is_file():
         raise InputError(
             f"{place} holds no {FILE}.", "Make one with: ortpatch record --out DIR -- python app.py"
         )

@@ -10,8 +10,8 @@ from typing import Any
 from ortpatch.workloads.sessions import SessionSpec
 from ortpatch.workloads.tensors import BFLOAT16, BFLOAT16_TYPE, Array
 
-# Positions in OrtApi, which only ever grows at its end.
 _API_VERSION = 17
+# Positions in OrtApi, which only ever grows at its end.
 _FUNCTIONS = {
     "GetErrorMessage": 2,
     "CreateEnv": 3,
@@ -53,7 +53,8 @@ class CApiSession:
         self._api = _function(get_base(), 0)(_API_VERSION)
         self._outputs = spec.outputs
         environment = self._create("CreateEnv", 0 if is_verbose else _LOG_ERRORS, b"ortpatch")
-        options, cuda = self._create("CreateSessionOptions"), self._create("CreateCUDAProviderOptions")
+        options = self._create("CreateSessionOptions")
+        cuda = self._create("CreateCUDAProviderOptions")
         self._check("SetSessionGraphOptimizationLevel", options, _LEVELS[spec.optimization])
         self._check("SetDeterministicCompute", options, ctypes.c_bool(spec.deterministic))
         keys, values = _strings(spec.options), _strings(spec.options.values())
@@ -75,9 +76,11 @@ class CApiSession:
 
     @contextmanager
     def _running(self, feed: dict[str, Array], names: Sequence[str]) -> Iterator[list[c_void_p]]:
-        inputs, outputs = (c_void_p * len(feed))(*map(self._tensor, feed.values())), (c_void_p * len(names))()
-        given = (_strings(feed), inputs, c_size_t(len(feed)))
-        self._check("Run", self._session, None, *given, _strings(names), c_size_t(len(names)), outputs)
+        inputs = (c_void_p * len(feed))(*map(self._tensor, feed.values()))
+        outputs = (c_void_p * len(names))()
+        input_arguments = (_strings(feed), inputs, c_size_t(len(feed)))
+        output_arguments = (_strings(names), c_size_t(len(names)), outputs)
+        self._check("Run", self._session, None, *input_arguments, *output_arguments)
         yield list(map(c_void_p, outputs))
         for value in (*inputs, *outputs):
             self._call("ReleaseValue", c_void_p(value))
@@ -92,7 +95,8 @@ class CApiSession:
         return _function(self._api, _FUNCTIONS[name])(*arguments)
 
     def _check(self, name: str, *arguments: object) -> None:
-        if status := self._call(name, *arguments):
+        status = self._call(name, *arguments)
+        if status:
             message = ctypes.string_at(self._call("GetErrorMessage", c_void_p(status)))
             raise RuntimeError(message.decode(errors="replace"))
 

@@ -9,7 +9,7 @@ from ortpatch.measure.job import Job, Tally
 
 PHASES = ("heuristic", "candidates", "plan", "descriptors", "execute")
 SEARCH_MODES = ("A", "B", "FALLBACK", "A")  # cuDNN's INSTANT is the older name of A.
-_ALWAYS = (
+_OF_CUDNN = (
     "cudnnBackendCreateDescriptor",
     "cudnnBackendSetAttribute",
     "cudnnBackendExecute",
@@ -22,6 +22,8 @@ _FOR_BREAKDOWN = ("cudnnBackendFinalize", "cudnnBackendGetAttribute")
 
 
 class Counts(ctypes.Structure):
+    """`ortpatch_counts` in counter.c."""
+
     _fields_ = (
         *((name, ctypes.c_uint64) for name in ("queries", "query_ns", "plans")),
         *((name, ctypes.c_uint64) for name in ("attention_queries", "attention_plans")),
@@ -37,12 +39,15 @@ class Counts(ctypes.Structure):
 class Counter:
     def __init__(self, job: Job, breakdown: bool = False, mode: int = ctypes.RTLD_LOCAL) -> None:
         # Loaded by path first, these win over any library of the same name that ORT would find.
-        self._runtime, self._cudnn = ctypes.CDLL(job.runtime, mode), ctypes.CDLL(job.cudnn, mode)
+        self._runtime = ctypes.CDLL(job.runtime, mode)
+        self._cudnn = ctypes.CDLL(job.cudnn, mode)
         for library in job.libraries:
             ctypes.CDLL(library, mode)
         self._uncounted_query = self._runtime[job.query]
         native = ctypes.CDLL(job.counter)
-        hooks = [(self._cudnn, name) for name in _ALWAYS + (_FOR_BREAKDOWN if breakdown else ())]
+        hooks = [(self._cudnn, name) for name in _OF_CUDNN]
+        if breakdown:
+            hooks += [(self._cudnn, name) for name in _FOR_BREAKDOWN]
         hooks += [(self._runtime, name) for name in (job.query, *_OF_RUNTIME)]
         for target, name in hooks:
             if not native.ortpatch_attach(ctypes.c_void_p(target._handle), name.encode()):
@@ -53,7 +58,9 @@ class Counter:
         return Counts.from_buffer_copy(self._counts)
 
     def query_cost_us(self) -> float | None:
-        properties, times = ctypes.create_string_buffer(4096), []
+        """The median time of one query, or None if it fails."""
+        properties = ctypes.create_string_buffer(4096)
+        times = []
         for _ in range(101):
             started = time.perf_counter()
             if self._uncounted_query(properties, 0):

@@ -25,9 +25,13 @@ def _printable(model: str) -> str:
     """ORT's module takes no path that is not UTF-8. The folder is linked, as weights may lie in it."""
     if model.isprintable():
         return model
-    link, name = Path(tempfile.mkdtemp(dir="."), "link"), Path(model).name
-    link.symlink_to(Path(model).parent if name.isprintable() else model)
-    return str(link / name if name.isprintable() else link)
+    path = Path(model)
+    link = Path(tempfile.mkdtemp(dir="."), "link")
+    if path.name.isprintable():
+        link.symlink_to(path.parent)
+        return str(link / path.name)
+    link.symlink_to(model)
+    return str(link)
 
 
 def _array(value: Any) -> Array:
@@ -45,7 +49,7 @@ class PythonSession:
 
         options = ort.SessionOptions()
         options.log_severity_level = 0 if is_verbose else 3
-        level = {"none": "DISABLE_ALL"}.get(spec.optimization, f"ENABLE_{spec.optimization.upper()}")
+        level = "DISABLE_ALL" if spec.optimization == "none" else f"ENABLE_{spec.optimization.upper()}"
         options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, f"ORT_{level}")
         options.use_deterministic_compute = spec.deterministic
         options.enable_mem_pattern = memory_patterns
@@ -59,18 +63,19 @@ class PythonSession:
         if self._session.get_providers()[0] != provider[0]:
             raise RuntimeError("The CUDA provider did not load, and ORT fell back to the CPU.")
         edges = (*self._session.get_inputs(), *self._session.get_outputs())
-        self._values = ort.OrtValue if any(edge.type == "tensor(bfloat16)" for edge in edges) else None
+        # numpy has no bfloat16, so such a model must be run with OrtValues.
+        self._ort_value = ort.OrtValue if any(edge.type == "tensor(bfloat16)" for edge in edges) else None
 
     def run(self, feed: dict[str, Array]) -> list[Array]:
-        if not self._values:
+        if not self._ort_value:
             return [np.asarray(output) for output in self._session.run(None, feed)]
-        given = {
-            name: self._values.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), BFLOAT16_TYPE)
+        values = {
+            name: self._ort_value.ortvalue_from_numpy_with_onnx_type(array.view(np.uint16), BFLOAT16_TYPE)
             if array.dtype == BFLOAT16
-            else self._values.ortvalue_from_numpy(array)
+            else self._ort_value.ortvalue_from_numpy(array)
             for name, array in feed.items()
         }
-        return list(map(_array, self._session.run_with_ort_values(None, given)))
+        return list(map(_array, self._session.run_with_ort_values(None, values)))
 
     def integers(self, feed: dict[str, Array], output: str) -> list[int]:
         return list(map(int, self._session.run([output], feed)[0]))

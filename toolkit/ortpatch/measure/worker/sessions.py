@@ -25,48 +25,61 @@ _sessions: list[object] = []  # Kept, so that conformance cases run beside the e
 
 def run(job: Job, session_specs: Sequence[SessionSpec], on_cpu: bool, breakdown: bool) -> Reply:
     peaks = Peaks(job.gpu)
-    counter, found = Counter(job, breakdown), []
-    gc.disable()
+    counter = Counter(job, breakdown)
+    gc.disable()  # A collection would land in some run's time.
+    readings = []
     for spec in session_specs:
         try:
-            found.append(_run_session(job, spec, counter, peaks, on_cpu, breakdown))
+            readings.append(_run_session(job, spec, counter, peaks, on_cpu, breakdown))
         except Exception as error:  # ORT's exceptions share no other base.
-            found.append(Readings(error=str(error) or type(error).__name__))
-    cost = counter.query_cost_us() if job.computes and not session_specs else None
-    return Reply(found, counter.read().queries > 0, counter.libraries(), cost)
+            readings.append(Readings(error=str(error) or type(error).__name__))
+    query_us = counter.query_cost_us() if job.computes and not session_specs else None
+    return Reply(readings, counter.read().queries > 0, counter.libraries(), query_us)
 
 
 def _run_session(
     job: Job, spec: SessionSpec, counter: Counter, peaks: Peaks, on_cpu: bool, breakdown: bool
 ) -> Readings:
     feeds = {feed: materialize(feed, spec.seed) for feed in {*spec.warmup, *spec.runs}}
-    found, warmup, at_start = Readings(), Readings(), counter.read()
+    readings = Readings()
+    at_start = counter.read()
     if job.site:
         import_ort(job.site)
-    session, found.session_ms = _timed(lambda: _session(job, spec, on_cpu))
+    session, readings.session_ms = _timed(lambda: _session(job, spec, on_cpu))
     if spec.keep_outputs:
         _sessions.append(session)
+
+    warmup = Readings()
     for feed in spec.warmup:
         _measured(partial(session.run, feeds[feed]), counter, warmup)
-    found.startup, found.warmup, warm_mb = [counter.read().since(at_start)], warmup.runs, resident_mb()
+    readings.startup = [counter.read().since(at_start)]
+    readings.warmup = warmup.runs
+    warm_mb = resident_mb()
+
+    runs = spec.whole_runs()
     # Outputs wait on disk. In memory they would add to the peak, and give each run new pages to fault in.
     with tempfile.TemporaryFile(dir=Path.cwd()) as waiting:
-        for run in (runs := spec.whole_runs()):
-            outputs = _measured(
-                partial(_in_turns, session, [feeds[f] for f in run]), counter, found, breakdown
-            )
-            pickle.dump(outputs if job.computes else [], waiting, pickle.HIGHEST_PROTOCOL)
+        for turns in runs:
+            action = partial(_in_turns, session, [feeds[feed] for feed in turns])
+            outputs = _measured(action, counter, readings, breakdown)
+            if job.computes:
+                pickle.dump(outputs, waiting, pickle.HIGHEST_PROTOCOL)
             del outputs
-        found.host_mb, found.gpu_mb = peaks.host_mb(), peaks.gpu_mb()
-        found.host_growth_mb = resident_mb() - warm_mb
-        waiting.seek(0)
-        for outputs in (pickle.load(waiting) for _ in runs if job.computes):
-            found.outputs.append(fingerprint(outputs))
-            found.kept += outputs if spec.keep_outputs else []
-    found.first_run_ms = (warmup.run_ms + found.run_ms)[0]
-    used = zip(SEARCH_MODES, at_start.search_modes, counter.read().search_modes, strict=True)
-    found.search_modes = sorted({mode for mode, before, after in used if after > before})
-    return found
+        readings.host_mb = peaks.host_mb()
+        readings.gpu_mb = peaks.gpu_mb()
+        readings.host_growth_mb = resident_mb() - warm_mb
+        if job.computes:
+            waiting.seek(0)
+            for _ in runs:
+                outputs = pickle.load(waiting)
+                readings.outputs.append(fingerprint(outputs))
+                if spec.keep_outputs:
+                    readings.kept += outputs
+
+    readings.first_run_ms = (warmup.run_ms + readings.run_ms)[0]
+    uses = zip(SEARCH_MODES, at_start.search_modes, counter.read().search_modes, strict=True)
+    readings.search_modes = sorted({mode for mode, before, after in uses if after > before})
+    return readings
 
 
 def _in_turns(session: PythonSession | CApiSession, feeds: list[dict[str, Array]]) -> list[Array]:
@@ -95,17 +108,23 @@ def trace(job: Job, spec: SessionSpec) -> list[list[int]] | str:
 
 def probe(job: Job, path: str, graphs: int) -> Reply:
     """Builds frontend graphs, by turns without and with `set_sm_version`."""
-    counter = Counter(job, mode=ctypes.RTLD_GLOBAL)  # A probe is linked to nothing.
-    library, error = ctypes.CDLL(path), ctypes.create_string_buffer(2000)
-    report, found = (error, ctypes.c_size_t(len(error))), [Readings(), Readings()]
+    # A probe is linked to nothing, so it finds CUDA and cuDNN only if their symbols are global.
+    counter = Counter(job, mode=ctypes.RTLD_GLOBAL)
+    library = ctypes.CDLL(path)
+    error = ctypes.create_string_buffer(2000)
+    error_buffer = (error, ctypes.c_size_t(len(error)))
+    readings = [Readings(), Readings()]
     gc.disable()
-    failed = library.probe_start(*report) or library.probe_graph(*report, 64, 1)
+    failed = library.probe_start(*error_buffer) or library.probe_graph(*error_buffer, 64, 1)  # A warm-up.
     for number in range(2 * graphs):
-        build = partial(library.probe_graph, *report, 100 + number, number % 2)
-        failed = failed or _measured(build, counter, found[number % 2])
+        if failed:
+            break
+        sets_sm_version = number % 2
+        build = partial(library.probe_graph, *error_buffer, 100 + number, sets_sm_version)
+        failed = _measured(build, counter, readings[sets_sm_version])
     if failed:
-        found = [Readings(error=error.value.decode(errors="replace"))]
-    return Reply(found, counter.read().queries > 0, counter.libraries())
+        readings = [Readings(error=error.value.decode(errors="replace"))]
+    return Reply(readings, counter.read().queries > 0, counter.libraries())
 
 
 def _session(
@@ -122,16 +141,20 @@ def _timed(action: Callable[[], T]) -> tuple[T, float]:
     return result, (time.perf_counter() - started) * 1e3
 
 
-def _measured(action: Callable[[], T], counter: Counter, found: Readings, breakdown: bool = False) -> T:
-    before, usage_before = counter.read(), resource.getrusage(resource.RUSAGE_SELF)
+def _measured(action: Callable[[], T], counter: Counter, readings: Readings, breakdown: bool = False) -> T:
+    """Runs `action`, and adds it to `readings` as one run."""
+    before = counter.read()
+    usage_before = resource.getrusage(resource.RUSAGE_SELF)
     result, elapsed = _timed(action)
-    usage, after = resource.getrusage(resource.RUSAGE_SELF), counter.read()
-    found.run_ms.append(elapsed)
-    found.runs.append(after.since(before))
-    found.query_ms += (after.query_ns - before.query_ns) / 1e6
-    found.user_ms += (usage.ru_utime - usage_before.ru_utime) * 1e3
-    found.system_ms += (usage.ru_stime - usage_before.ru_stime) * 1e3
-    for phase in PHASES if breakdown else ():
-        spent = (getattr(after, f"{phase}_ns") - getattr(before, f"{phase}_ns")) / 1e6
-        found.cudnn_ms[phase] = found.cudnn_ms.get(phase, 0) + spent
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    after = counter.read()
+    readings.run_ms.append(elapsed)
+    readings.runs.append(after.since(before))
+    readings.query_ms += (after.query_ns - before.query_ns) / 1e6
+    readings.user_ms += (usage.ru_utime - usage_before.ru_utime) * 1e3
+    readings.system_ms += (usage.ru_stime - usage_before.ru_stime) * 1e3
+    if breakdown:
+        for phase in PHASES:
+            spent = (getattr(after, f"{phase}_ns") - getattr(before, f"{phase}_ns")) / 1e6
+            readings.cudnn_ms[phase] = readings.cudnn_ms.get(phase, 0) + spent
     return result

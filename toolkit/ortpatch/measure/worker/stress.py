@@ -14,7 +14,7 @@ from ortpatch.workloads.sessions import SessionSpec
 from ortpatch.workloads.tensors import Array
 
 _THREADS = 8
-_ROUNDING = 5e-3  # The fused kernel is another one.
+_ROUNDING = 5e-3  # A fused convolution runs in another kernel, so its output is close and not equal.
 _NOISE = np.random.default_rng(0).standard_normal(1 << 20, dtype=np.float32)
 Tallies = dict[str, tuple[int, int]]
 
@@ -26,9 +26,10 @@ def load(job: Job) -> Counter:
 
 
 def check(job: Job, name: str, spec: SessionSpec) -> tuple[Tallies, int]:
-    """With the number of convolutions that cuDNN ran."""
+    """Also returns the number of convolutions that cuDNN ran."""
     counter = load(job)
-    return {"threads": _threads, "busy": _busy}[name](spec), counter.read().executions
+    tallies = {"threads": _threads, "busy": _busy}[name](spec)
+    return tallies, counter.read().executions
 
 
 def open_session(spec: SessionSpec, **options: str) -> PythonSession:
@@ -42,7 +43,7 @@ def run(session: PythonSession, length: int) -> Array:
 
 def _threads(spec: SessionSpec) -> Tallies:
     os.environ[CACHE_SIZE_VARIABLE] = "0"
-    alone, found = open_session(spec), Tallies()
+    alone = open_session(spec)
     expected = {length: run(alone, length).tobytes() for length in range(200, 212)}
 
     def work(shared: PythonSession | None, number: int) -> int:
@@ -53,19 +54,25 @@ def _threads(spec: SessionSpec) -> Tallies:
             wrong += sum(run(session, length).tobytes() != expected[length] for length in order)
         return wrong
 
+    tallies = {}
     for size in (512, 2):
         os.environ[CACHE_SIZE_VARIABLE] = str(size)
         for kind, shared in (("one session", open_session(spec)), ("separate sessions", None)):
             with ThreadPoolExecutor(_THREADS) as pool:
                 wrong = sum(pool.map(partial(work, shared), range(_THREADS)))
-            found[f"{_THREADS} threads, {kind}, a cache of {size}"] = wrong, _THREADS * 200
-    return found
+            tallies[f"{_THREADS} threads, {kind}, a cache of {size}"] = wrong, _THREADS * 200
+    return tallies
 
 
 def _busy(spec: SessionSpec) -> Tallies:
     """Inputs so long that the GPU falls behind the host, which exposes work issued on the wrong stream."""
-    plain, fused = open_session(spec), open_session(spec, fuse_conv_bias="1")
+    plain = open_session(spec)
+    fused = open_session(spec, fuse_conv_bias="1")
     feeds = [{"x": np.resize(_NOISE, (1, 64, length))} for length in (400_000, 400_008)]
     pairs = 10 * [(feed, plain.run(feed)[0]) for feed in feeds]
-    near = [np.linalg.norm(fused.run(feed)[0] - y) <= _ROUNDING * np.linalg.norm(y) for feed, y in pairs]
-    return {"Fused bias on a busy GPU": (len(near) - int(sum(near)), len(near))}
+    wrong = 0
+    for feed, expected in pairs:
+        error = np.linalg.norm(fused.run(feed)[0] - expected)
+        if not error <= _ROUNDING * np.linalg.norm(expected):  # So that NaN is wrong too.
+            wrong += 1
+    return {"Fused bias on a busy GPU": (wrong, len(pairs))}

@@ -15,18 +15,27 @@ from ortpatch.measure.worker.c_api import CApiSession
 from ortpatch.measure.worker.python_api import PythonSession, import_ort
 from ortpatch.workloads.tensors import materialize
 
-# From cudnn_graph.h.
+# From cudnn_graph.h. The types of attributes:
 HANDLE, POINTER, DESCRIPTOR = 0, 6, 15
 WIDTHS = {HANDLE: 8, 2: 1, 3: 8, 5: 8, POINTER: 8, DESCRIPTOR: 8, 24: 1}  # The other types take 4 bytes.
-HEURISTIC_GRAPH, HEURISTIC_RESULTS, CONFIG_ENGINE, PLAN_CONFIG, PLAN_WORKSPACE = 201, 202, 300, 401, 402
-CONFIG_WORKSPACE, OPERATIONS, TENSOR_DIMS, TENSOR_ID = 303, 801, 902, 906
-NUMERICAL_NOTES, BEHAVIOUR_NOTES = 1303, 1305
+# Attributes:
+HEURISTIC_MODE, HEURISTIC_GRAPH, HEURISTIC_RESULTS = 200, 201, 202
+CONFIG_ENGINE, CONFIG_WORKSPACE = 300, 303
+PLAN_CONFIG, PLAN_WORKSPACE = 401, 402
+OPERATIONS = 801
+TENSOR_DIMS, TENSOR_ID = 902, 906
 PACK_IDS, PACK_POINTERS, PACK_WORKSPACE = 1000, 1001, 1003
-NOT_SUPPORTED, TENSOR_CORE, RUNTIME_COMPILATION, OTHER_NUMERICAL_NOTES = 3000, 0, 0, range(1, 10)
-HEURISTIC_MODE, SEARCHES = 200, {1: "EXHAUSTIVE", 2: "DEFAULT", 3: "HEURISTIC"}
-MAP_NORESERVE = 0x4000
+NUMERICAL_NOTES, BEHAVIOUR_NOTES = 1303, 1305
+# Values:
+NOT_SUPPORTED = 3000  # A status.
+TENSOR_CORE = 0  # A numerical note.
+OTHER_NUMERICAL_NOTES = range(1, 10)
+RUNTIME_COMPILATION = 0  # A behaviour note.
+SEARCHES = {1: "EXHAUSTIVE", 2: "DEFAULT", 3: "HEURISTIC"}  # ORT's names for the heuristic modes.
 
-Real = Callable[..., int]
+MAP_NORESERVE = 0x4000  # From Linux's mman.h.
+
+Real = Callable[..., int]  # The null library's function, which a hook replaces.
 Descriptor = dict[int | str, Any]  # By attribute.
 Entry = tuple[object, ...]
 _kept: list[object] = []  # The hooks, which ORT may call for as long as the process lives.
@@ -34,22 +43,26 @@ _kept: list[object] = []  # The hooks, which ORT may call for as long as the pro
 
 def transcribe(job: Job, attacher: str, scenarios: Sequence[Scenario]) -> list[list[Entry]]:
     """The calls of each session."""
-    transcriber, transcripts = Transcriber(job, attacher), []
+    transcriber = Transcriber(job, attacher)
+    transcripts = []
     if job.site:
         import_ort(job.site)
     for spec, conditions in scenarios:
         os.environ[CACHE_SIZE_VARIABLE] = str(conditions.cache_size)
-        os.environ["ORTPATCH_NULL_CANDIDATES"] = str(conditions.candidates)
+        os.environ["ORTPATCH_NULL_CANDIDATES"] = str(conditions.engine_configs)
         os.environ["ORTPATCH_NULL_REJECTED"] = str(conditions.refused)
         transcripts.append(transcriber.start_session(conditions))
         try:
-            session: PythonSession | CApiSession = (
-                PythonSession(replace(spec, options=spec.options | transcriber.memory.options))
-                if job.site
-                else CApiSession(str(job.c_api), spec, on_cpu=False)
-            )
-            # A fused node that repeats a shape reads a stale buffer, which under an arena may be any.
-            for feed in spec.runs if job.site else (feed for feed, _ in itertools.groupby(spec.runs)):
+            session: PythonSession | CApiSession
+            if job.site:
+                session = PythonSession(replace(spec, options=spec.options | transcriber.memory.options))
+                feeds = list(spec.runs)
+            else:
+                session = CApiSession(str(job.c_api), spec, on_cpu=False)
+                # On a repeated shape, ORT's fused node reads the buffer of the run before. Under the arena
+                # that may since have become any other, which differs between processes. So none repeats.
+                feeds = [feed for feed, _ in itertools.groupby(spec.runs)]
+            for feed in feeds:
                 session.run(materialize(feed, spec.seed))
         except Exception as error:  # What the first build cannot do, such as a fusion, must fail alike.
             transcripts[-1].append(("failure", str(error).partition("CUDNN_FE failure")[0]))
@@ -73,8 +86,12 @@ def _is_fused(heuristic: Descriptor) -> bool:
 
 
 def _sum_of_dims(descriptor: Descriptor) -> int:
-    children = (child for value in descriptor.values() if isinstance(value, list) for child in value)
-    return sum(memoryview(descriptor.get(TENSOR_DIMS, b"")).cast("q")) + sum(map(_sum_of_dims, children))
+    """A number that changes with the shapes, so that a plan for the wrong shape shows in its workspace."""
+    total: int = sum(memoryview(descriptor.get(TENSOR_DIMS, b"")).cast("q"))
+    for value in descriptor.values():
+        if isinstance(value, list):
+            total += sum(map(_sum_of_dims, value))
+    return total
 
 
 class FreshMemory:
@@ -88,10 +105,13 @@ class FreshMemory:
             "gpu_external_alloc": ctypes.CFUNCTYPE(c_void_p, c_size_t)(self._allocate),
             "gpu_external_free": ctypes.CFUNCTYPE(None, c_void_p)(lambda address: None),
         }
-        self.options = {name: str(ctypes.cast(f, c_void_p).value) for name, f in self._callbacks.items()}
+        self.options = {
+            name: str(ctypes.cast(callback, c_void_p).value) for name, callback in self._callbacks.items()
+        }
 
     def _allocate(self, size: int) -> int:
-        address, self._next = self._next, self._next + (size // 256 + 1) * 256
+        address = self._next
+        self._next += (size // 256 + 1) * 256
         self.sizes[address] = size
         return address
 
@@ -104,13 +124,19 @@ class Transcriber:
     """
 
     def __init__(self, job: Job, attacher: str) -> None:
-        self.calls, self.conditions, self.memory = list[Entry](), Conditions(), FreshMemory()
-        self._descriptors, self._buffers = dict[int, Any](), dict[int, int]()
-        self._handles, self._has_arena = itertools.count(1), not job.site
-        runtime, cudnn = ctypes.CDLL(job.runtime), ctypes.CDLL(job.cudnn)
+        self.calls: list[Entry] = []
+        self.conditions = Conditions()
+        self.memory = FreshMemory()
+        self._descriptors: dict[int, Any] = {}  # By address.
+        self._buffers: dict[int, int] = {}  # Their numbers, by address.
+        self._handles = itertools.count(1)
+        self._has_arena = not job.site
+        runtime = ctypes.CDLL(job.runtime)
+        cudnn = ctypes.CDLL(job.cudnn)
         for path in job.libraries:
             ctypes.CDLL(path)
-        attach, word = ctypes.CDLL(attacher).attach, c_void_p
+        attach = ctypes.CDLL(attacher).attach
+        word = c_void_p
         hooks: list[tuple[ctypes.CDLL, str, Real, list[Any]]] = [
             (cudnn, "cudnnBackendCreateDescriptor", self._create, [c_int, word]),
             (cudnn, "cudnnBackendSetAttribute", self._set, [word, c_int, c_int, c_int64, word]),
@@ -126,12 +152,15 @@ class Transcriber:
         for library, name, method, arguments in hooks:
             prototype = ctypes.CFUNCTYPE(c_int, *arguments)
             real = prototype((name, library))
-            _kept.append(hook := prototype(partial(method, real)))
+            hook = prototype(partial(method, real))
+            _kept.append(hook)
             if not attach(real, name.encode(), hook):
                 raise RuntimeError(f"Could not attach to {name}.")
 
     def start_session(self, conditions: Conditions) -> list[Entry]:
-        self.calls, self.conditions, self._buffers = [], conditions, {}
+        self.calls = []
+        self.conditions = conditions
+        self._buffers = {}
         return self.calls
 
     def _ran(self, *call: object) -> int:
@@ -172,7 +201,7 @@ class Transcriber:
         elif attribute == PLAN_WORKSPACE:
             c_int64.from_address(values).value = 256 * _sum_of_dims(owner)
         elif attribute == CONFIG_WORKSPACE:
-            c_int64.from_address(values).value = (owner["rank"] < self.conditions.suspect) << 40
+            c_int64.from_address(values).value = 1 << 40 if owner["rank"] < self.conditions.suspect else 0
             return NOT_SUPPORTED if owner["rank"] < self.conditions.unsized else status
         elif attribute in (NUMERICAL_NOTES, BEHAVIOUR_NOTES):
             notes = self._notes(attribute, owner["rank"], _search(owner["heuristic"][0]))
@@ -186,11 +215,14 @@ class Transcriber:
         return is_unranked or _search(heuristic) in self.conditions.empty_in
 
     def _notes(self, attribute: int, rank: int, search: str) -> list[int]:
-        best = self.conditions
         if attribute == BEHAVIOUR_NOTES:
-            return [RUNTIME_COMPILATION] * (rank < best.compiled)
-        has_tensor_cores = rank < best.tensor_core or search in best.only_tensor_cores_in
-        return [TENSOR_CORE] * has_tensor_cores + [*OTHER_NUMERICAL_NOTES] * (rank < best.suspect)
+            return [RUNTIME_COMPILATION] if rank < self.conditions.compiled else []
+        notes = []
+        if rank < self.conditions.tensor_core or search in self.conditions.only_tensor_cores_in:
+            notes.append(TENSOR_CORE)
+        if rank < self.conditions.suspect:
+            notes += OTHER_NUMERICAL_NOTES
+        return notes
 
     def _finalize(self, real: Real, descriptor: int) -> int:
         for config in self._descriptors[descriptor].get(PLAN_CONFIG, ()):
@@ -199,10 +231,10 @@ class Transcriber:
         return real(descriptor)
 
     def _execute(self, real: Real, handle: int, plan: int, pack: int) -> int:
-        ids, pointers = (
-            memoryview(self._descriptors[pack][key]).cast("q") for key in (PACK_IDS, PACK_POINTERS)
-        )
-        bound, virtual = dict(zip(ids, pointers, strict=True)), dict[int, int]()
+        ids = memoryview(self._descriptors[pack][PACK_IDS]).cast("q")
+        pointers = memoryview(self._descriptors[pack][PACK_POINTERS]).cast("q")
+        bound = dict(zip(ids, pointers, strict=True))
+        virtual: dict[int, int] = {}  # Tensors inside a fusion, which have no buffer.
 
         def describe(descriptor: Descriptor) -> object:
             return {str(key): show(key, descriptor[key]) for key in sorted(descriptor, key=str)}
@@ -219,11 +251,12 @@ class Transcriber:
         return self._ran("execute", describe(self._descriptors[plan]), self.memory.sizes.get(workspace))
 
     def _create_tensor(self, real: Real, out: int) -> int:
-        c_void_p.from_address(out).value = next(self._handles)  # The null device gives all the same one.
+        # The null library gives every tensor the same handle, by which they could not be told apart.
+        c_void_p.from_address(out).value = next(self._handles)
         return 0
 
     def _set_tensor(self, real: Real, tensor: int, kind: int, rank: int, dims: int, strides: int) -> int:
-        self._descriptors[tensor] = (kind, *(list(_array(a, c_int, rank)) for a in (dims, strides)))
+        self._descriptors[tensor] = (kind, _array(dims, c_int, rank)[:], _array(strides, c_int, rank)[:])
         return 0
 
     def _add(
