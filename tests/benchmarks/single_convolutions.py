@@ -26,7 +26,7 @@ import convolutions
 TOLERANCE = 1e-5
 SEEDED = [one for one in convolutions.seeded(300) if not one.option]
 TIMED = SEEDED[:100]
-# Small enough for the CPU, and ordinary ones for which cuDNN 9.29's quick heuristic has only tensor cores.
+# Small enough for the CPU, and ordinary ones for which cuDNN 9.29's mode A has only tensor cores.
 CHECKED = [c for c in SEEDED if c.dtype == "float32" and math.prod(c.x) * math.prod(c.w[1:]) < 3e9][:48] + [
     convolutions.Convolution("Conv", "float32", (batch, width, side, side + 4), (width, width, 3, 3))
     for width in (256, 512)

@@ -35,8 +35,8 @@ _TEXTS = {
         <float[8,8,3] w = {{0}}, float zero = {{0}}, int64[2] front = {{1,8}}> {{
         c = Conv(x, w) on = Greater(c, zero) at = NonZero(on) n = Shape<start=1>(at)
         shape = Concat<axis=0>(front, n) e = ConstantOfShape(shape) y = Conv(e, w) }}""",
-    # ORT runs one of these three: it folds the constant one, and merges the twins.
-    "twins": f"""g ({_X}) => (float[1,8,?] y) <float[8,8,3] w = {{0}}, float[1,8,3] wc = {{0}}> {{
+    # ORT runs one of these three: it folds the constant one, and merges the common subexpression.
+    "common": f"""g ({_X}) => (float[1,8,?] y) <float[8,8,3] w = {{0}}, float[1,8,3] wc = {{0}}> {{
         a = Conv(x, w) b = Conv(x, w) c = Conv(wc, w) y = Sum(a, b, c) }}""",
     "stale": f"""g ({_X}) => (float[1,8,length] y) <float[8,8,3] w = {{0}}, float[1,8,9] r> {{
         r = Relu(x) y = Conv(r, w) }}""",
@@ -45,11 +45,11 @@ _TEXTS = {
     "stale_loop": f"""g ({_X}) => (float[1,8,?] y) <float[8,8,3] w = {{0}}, int64 n = {{2}}> {{
         y = Loop(n, "", x) <body = b (int64 i, bool go, float[1,8,9] v) => (bool on, float[1,8,?] c) {{
           on = Identity(go) c = Conv(v, w) }}> }}""",
-    "twin_chains": f"""g ({_X}) => (float[1,8,?] y)
+    "common_chains": f"""g ({_X}) => (float[1,8,?] y)
         <float[8,8,3] w = {{0}}, float two = {{2}}, float also = {{2}}> {{
         i = Identity(x) a = Mul(x, two) b = Mul(i, also) a1 = Conv(a, w) b1 = Conv(b, w)
         a2 = Conv(a1, w) b2 = Conv(b1, w) y = Add(a2, b2) }}""",
-    "twin_outputs": f"g ({_X}) => (float[1,8,?] a, float[1,8,?] b) {_W} {{ a = Conv(x, w) b = Conv(x, w) }}",
+    "common_outputs": f"g ({_X}) => (float[1,8,?] a, float[1,8,?] b) {_W} {{ a = Conv(x, w) b = Conv(x, w) }}",
     "alike_weights": f"""g ({_X}) => (float[1,1,?] y) {{
         n = Neg(x) a = Conv(x, x) b = Conv(x, n) y = Add(a, b) }}""",
     # The CPU has no Conv for doubles, so their probed copies use floats.

@@ -155,7 +155,7 @@ def test_each_file_compiles_alone_and_no_modules_need_each_other():
 
 def fastest_library(platform=platforms.X86_64):
     defines = {"CUDA_MAJOR": 13, "LEVEL": "FASTEST", "BY_DLSYM": 0}
-    links = [library.StandIn(cuda.CUDNN, speed.BACKEND)]
+    links = [library.LinkStub(cuda.CUDNN, speed.BACKEND)]
     return library.Library("fastest", platform, speed.source_files(), defines, links, speed.BACKEND)
 
 

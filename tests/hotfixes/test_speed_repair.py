@@ -82,28 +82,28 @@ def test_fastest_relaxes_no_numerics_on_rankings_of_the_real_cudnn(real_index):
     wheel = api.hotfix("1.32.0", fastest=True).output
     fastest = binary.open_binary(real_index.store, wheel)
     sessions = transcripts.choices(real_index.store)
-    spec, conditions = sessions["twins, TF32 off; fused bias"]
-    sessions["twins, TF32 off; fusions have no candidate"] = Scenario(
+    spec, conditions = sessions["nearly equal, TF32 off; fused bias"]
+    sessions["nearly equal, TF32 off; fusions have no engine config"] = Scenario(
         spec, replace(conditions, rank_fused=False)
     )
     by_gpu = {
         "90": {
-            "off; quick has only tensor cores": (MODE_B, 1),
-            "off; the same, in the quick search": (MODE_B, 1),
+            "off; mode A has only tensor cores": (MODE_B, 1),
+            "off; the same, in mode A": (MODE_B, 1),
             "off; both have only tensor cores": (MODE_FALLBACK, 1),
             "off; fusions fail": (MODE_A, 1),
-            "off; fusions have no candidate": (MODE_A, 1),
-            "on; quick has only tensor cores": (MODE_A, 0),
-            "on; quick has nothing": (MODE_B, 0),
-            "on; nothing in the quick search": (MODE_B, 0),
+            "off; fusions have no engine config": (MODE_A, 1),
+            "on; mode A has only tensor cores": (MODE_A, 0),
+            "on; mode A has nothing": (MODE_B, 0),
+            "on; nothing in mode A": (MODE_B, 0),
             "on; the best are suspect": (MODE_A, 2),
-            "on; suspect in the quick search": (MODE_A, 0),
+            "on; suspect in mode A": (MODE_A, 0),
             "on; the fallback search": (MODE_FALLBACK, 0),
         },
         "86": {"on; the best are suspect": (MODE_B, 0), "on; plain": (MODE_A, 0)},
     }
     for gpu, expected in by_gpu.items():
-        asked = [sessions[f"twins, TF32 {name}"] for name in expected]
+        asked = [sessions[f"nearly equal, TF32 {name}"] for name in expected]
         (calls,) = transcripts.transcribe(real_index, [(fastest, asked)], {devices.SM_VARIABLE: gpu})
         for name, transcript in zip(expected, calls, strict=True):
             configs = [config_of(call) for call in transcript if call[0] == "execute"]
@@ -196,7 +196,7 @@ def test_each_condition_of_the_proof_leads_stock_to_its_own_engine_config(real_i
     by_session = dict(zip(sessions, calls, strict=True))
 
     def transcript(tf32, condition):
-        return by_session[f"twins, TF32 {tf32}; {condition}"]
+        return by_session[f"nearly equal, TF32 {tf32}; {condition}"]
 
     def rank(tf32, condition):
         first = next(call for call in transcript(tf32, condition) if call[0] in ("execute", "failure"))
@@ -209,7 +209,7 @@ def test_each_condition_of_the_proof_leads_stock_to_its_own_engine_config(real_i
         "nine are refused": (9, 10),
         "the best has no size": (1, 1),
         "all are refused": (None, None),
-        "no candidate": (None, None),
+        "no engine config": (None, None),
     }
     assert {condition: (rank("on", condition), rank("off", condition)) for condition in expected} == expected
     assert {call[0] for call in transcript("on", "fused bias")} == {"clear", "execute"}

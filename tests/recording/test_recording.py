@@ -42,7 +42,7 @@ print(made[0].numpy(), len(plain.get_output_memory_infos()))
 branch = session("branch.onnx")
 for sr in (16000, 8000): print(branch.run(None, {"x": x(20), "sr": np.array(sr)}))
 print(session(open("loop.onnx", "rb").read()).run(None, {"x": x(9), "n": np.array(3)}))
-for name in ("twins", "stale"): print(session(name + ".onnx").run(None, {"x": x(15)}))
+for name in ("common", "stale"): print(session(name + ".onnx").run(None, {"x": x(15)}))
 print(session("scan.onnx").run(None, {"x": x(5)[None]}))
 options = ort.SessionOptions(); options.optimized_model_filepath = "saved.ort"
 session("function.onnx", options); print(session("saved.ort").run(None, {"x": x(5)}))
@@ -63,7 +63,7 @@ for name in (name for name in sys.argv[1:] if name != "cuda"):
 
 
 def test_a_program_runs_unchanged_and_its_true_shapes_are_kept(ortpatch, app):
-    command = app(EVERY_WAY_TO_RUN, "plain", "branch", "loop", "twins", "stale", "scan", "function")
+    command = app(EVERY_WAY_TO_RUN, "plain", "branch", "loop", "common", "stale", "scan", "function")
     finished = ortpatch("record", "--out", "my app", "--", *command)
     assert finished.status == 7
     assert finished.out == subprocess.run(command, capture_output=True, text=True).stdout
@@ -76,7 +76,7 @@ def test_a_program_runs_unchanged_and_its_true_shapes_are_kept(ortpatch, app):
         "plain.onnx": [[t, t - 2] for t in range(10, 16)],
         "branch.onnx": [[20, 18, 16], [20]],
         "model-in-memory.onnx": [[9, 7, 5]],
-        "twins.onnx": [[15]],
+        "common.onnx": [[15]],
         "stale.onnx": [[15]],
     }
     about_scan, about_format = recording.warnings
@@ -110,7 +110,7 @@ def test_a_replay_counts_what_the_program_itself_does(ortpatch, app):
 
 
 def test_a_replay_is_not_misled_by_declared_shapes_or_common_subexpressions(ortpatch, app):
-    names = ["stale_output", "stale_loop", "twin_chains", "twin_outputs", "alike_weights"]
+    names = ["stale_output", "stale_loop", "common_chains", "common_outputs", "alike_weights"]
     truth = dict.fromkeys(names, 4)  # Two convolutions, on two new shapes.
     command = app(THREE_LENGTHS_EACH, *truth)
     counted = ortpatch("count", "--null", "1.28.0", "--json", "--", *command, *truth, "cuda").json

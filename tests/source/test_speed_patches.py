@@ -58,7 +58,7 @@ def choose(request, real_index, tmp_path_factory):
     ("configs", "rejected"), [(1, 0), (20, 0), (20, 1), (20, 7), (20, 8), (20, 19), (5, 5), (0, 0)]
 )
 def test_lazy_heuristics_go_on_past_rejected_configs(choose, real_index, configs, rejected):
-    env = {"ORTPATCH_NULL_CANDIDATES": str(configs), "ORTPATCH_NULL_REJECTED": str(rejected)}
+    env = {"ORTPATCH_NULL_ENGINE_CONFIGS": str(configs), "ORTPATCH_NULL_REJECTED": str(rejected)}
     outcome = choose(devices.NullDevice(real_index, env), graphs=4)
     assert outcome.error is None
     if rejected < configs:

@@ -44,7 +44,7 @@ def on_this_gpu(index: Index, install: Install) -> tuple[Check, Device | None]:
     ready, libraries = readiness(install)
     if not (ready.ok and machine.gpu()):
         return ready, None
-    gpu = GpuDevice(index, own=libraries)
+    gpu = GpuDevice(index, environment_libraries=libraries)
     try:
         versions = behaviour.libraries_of_a_run(gpu, install.binary)
     except OrtpatchError as error:

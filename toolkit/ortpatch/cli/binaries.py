@@ -16,7 +16,7 @@ _ADVICE = {
     "queries": "A new shape's time goes mostly into cuDNN plans. For convolutions, add --fast or --fastest.",
     "fast": "It asked cuDNN for the same work as the unrepaired build, so it gives that build's outputs.",
     "fastest": (
-        "It takes cuDNN's quick heuristic, and no engine less exact or repeatable than ORT's own choice.\n"
+        "It takes cuDNN's heuristic mode A, and no engine less exact or repeatable than ORT's own choice.\n"
         "Outputs may differ from those of ORT's default search: by a relative 3e-4 to over 5e-1 on the\n"
         "models measured. Check yours with `ortpatch bench STOCK REPAIRED --model M`, or use --fast."
     ),
@@ -29,7 +29,7 @@ _LEVELS = {
     None: "none",
     "queries": "the queries only",
     "fast": "fast (shared plans, the same outputs)",
-    "fastest": "fastest (shared plans, the quick heuristic)",
+    "fastest": "fastest (shared plans, heuristic mode A)",
 }
 
 

@@ -37,7 +37,7 @@ def damage(binary: Binary, record: Provenance | None) -> str | None:
         return None
     copies = [helper]
     if binary.library_id:
-        copies.append(helper.with_name(repair_files.own_name(binary.library_id)))
+        copies.append(helper.with_name(repair_files.name_with_id(binary.library_id)))
     for file in copies:
         if not file.is_file():
             return f"It has lost {file.name}."
@@ -53,7 +53,7 @@ def require_sound_provider(binary: Binary) -> None:
         return
     # A run that is killed while it replaces a repair leaves the new provider with the old provenance. That
     # provider is sound, and is known by its library, which the old provenance does not describe either.
-    helper = binary.provider.with_name(repair_files.own_name(binary.library_id or ""))
+    helper = binary.provider.with_name(repair_files.name_with_id(binary.library_id or ""))
     if not helper.is_file() or digest(helper) == record.library.sha256:
         raise InputError(
             f"The provider in {binary.source} was changed after its repair.",

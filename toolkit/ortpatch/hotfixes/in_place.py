@@ -64,7 +64,7 @@ class InPlace:
         """Call `recover` first. A repair that is there works until the provider is renamed."""
         assert repaired.library_id
         is_first = not self._has_repair()
-        helper_by_id = self._folder / repair_files.own_name(repaired.library_id)
+        helper_by_id = self._folder / repair_files.name_with_id(repaired.library_id)
         if is_first:  # With no repair there, a file under one of our names is the user's.
             for path in self._added():
                 outputs.move_aside(path)

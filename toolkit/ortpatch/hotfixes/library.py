@@ -17,7 +17,7 @@ from ortpatch.support.platforms import Platform
 from ortpatch.version import __version__
 
 
-class StandIn(NamedTuple):
+class LinkStub(NamedTuple):
     """A link stub: empty functions under a real library's soname.
 
     Linking to it gives our imports that library's symbol version, so the loader binds them to no other."""
@@ -33,7 +33,7 @@ class Library:
     platform: Platform
     files: Collection[str]  # The .c files of `native/shipped`.
     defines: dict[str, object]
-    links: list[StandIn]
+    links: list[LinkStub]
     replaces: Collection[str]  # The provider's imports that are redirected to it.
 
     @property
@@ -77,7 +77,7 @@ def compiled(index: Index, library: Library) -> Helper:
         stub = compilers.library(index, library.platform, soname, stub_source, version=version or soname)
         flags.append(str(stub))
     file, compiler = compilers.portable_library(
-        index, library.platform, repair_files.own_name(library.id), translation_unit(library.files), flags
+        index, library.platform, repair_files.name_with_id(library.id), translation_unit(library.files), flags
     )
     return Helper(library, file, compiler)
 

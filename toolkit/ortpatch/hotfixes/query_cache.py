@@ -1,7 +1,7 @@
 """The hotfix: the provider's one import of the query is redirected to a cache."""
 
 from ortpatch.host import cuda
-from ortpatch.hotfixes.library import Library, StandIn, refusal
+from ortpatch.hotfixes.library import Library, LinkStub, refusal
 from ortpatch.measure.behaviour import Behaviour
 from ortpatch.ort import repair_files
 from ortpatch.ort.binary import Binary
@@ -26,7 +26,7 @@ def unrepaired_imports(binary: Binary) -> set[str]:
 def library(binary: Binary) -> Library:
     major = runtime_major(binary, unrepaired_imports(binary))
     query = [cuda.QUERY[major]]
-    links = [StandIn(cuda.runtime_soname(major), query)]
+    links = [LinkStub(cuda.runtime_soname(major), query)]
     return Library("queries", binary.platform, _FILES, {"CUDA_MAJOR": major}, links, query)
 
 

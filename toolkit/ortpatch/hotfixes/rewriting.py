@@ -98,7 +98,7 @@ def _needed(library: Library) -> list[str]:
     The first has the second's name as its soname, so the loader usually opens only that one. But it loads
     each name once, so if another repaired ORT has taken the first name, the second brings our library.
     """
-    return [repair_files.HELPER, repair_files.own_name(library.id)]
+    return [repair_files.HELPER, repair_files.name_with_id(library.id)]
 
 
 def _redirect(helper: Helper, binary: Binary, output: Path) -> None:

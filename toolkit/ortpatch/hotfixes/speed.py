@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ortpatch.formats.levels import Speed
 from ortpatch.host import cuda
 from ortpatch.hotfixes import query_cache
-from ortpatch.hotfixes.library import Library, StandIn, refusal
+from ortpatch.hotfixes.library import Library, LinkStub, refusal
 from ortpatch.measure.behaviour import Behaviour
 from ortpatch.ort import elf
 from ortpatch.ort.binary import Binary
@@ -47,14 +47,14 @@ class SpeedRepair:
         by_dlsym = _is_bound_by_dlsym(binary, imports)
         major = query_cache.runtime_major(binary, imports)
         replaces = {cuda.QUERY[major], "cudaMemset"}
-        links = [StandIn(cuda.runtime_soname(major), {cuda.QUERY[major], *_CALLED_IN_RUNTIME})]
+        links = [LinkStub(cuda.runtime_soname(major), {cuda.QUERY[major], *_CALLED_IN_RUNTIME})]
         if by_dlsym:
             replaces.add("dlsym")
             # Before glibc 2.34, dlsym is only in libdl. Later versions still serve an import from there.
-            links.append(StandIn("libdl.so.2", ["dlsym"], binary.platform.first_glibc))
+            links.append(LinkStub("libdl.so.2", ["dlsym"], binary.platform.first_glibc))
         else:
             replaces |= _CUDNN
-            links.append(StandIn(cuda.CUDNN, _CUDNN | _CALLED_IN_CUDNN))
+            links.append(LinkStub(cuda.CUDNN, _CUDNN | _CALLED_IN_CUDNN))
         defines = {"CUDA_MAJOR": major, "LEVEL": self.level.upper(), "BY_DLSYM": int(by_dlsym)}
         return Library(self.level, binary.platform, source_files(), defines, links, replaces)
 

@@ -111,7 +111,7 @@ def frontend_version(index: Index, binary: Binary) -> str | None:
     So the null device is told to offer no engine config."""
     if not elf.strings(binary.provider, b"cudnn_frontend"):
         return None
-    job = launch.prepare_ort(NullDevice(index, {"ORTPATCH_NULL_CANDIDATES": "0"}), binary)
+    job = launch.prepare_ort(NullDevice(index, {"ORTPATCH_NULL_ENGINE_CONFIGS": "0"}), binary)
     (readings,) = launch.run_sessions(job, [one_convolution(index.store)]).readings
     match = re.search(r'"cudnn_frontend_version":\s*"?([\d.]+)', readings.error or "")
     if not match:

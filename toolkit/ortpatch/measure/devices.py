@@ -37,7 +37,7 @@ class Libraries(NamedTuple):
 class Device(ABC):
     index: Index
     env: dict[str, str] = field(default_factory=dict)
-    own: dict[str, Path] = field(default_factory=dict)  # An environment's libraries. If set, no others serve.
+    environment_libraries: dict[str, Path] = field(default_factory=dict)  # If set, no others serve.
     name: ClassVar[str]
     computes: ClassVar[bool]  # If not, it gives counts alone: no times and no outputs.
 
@@ -63,7 +63,7 @@ class GpuDevice(Device):
 
     def libraries(self, binary: Path, major: int) -> Libraries:
         user_folders = cuda.loader_folders()
-        files = self.own or self._of_host_or_wheels(_gpu_sonames(binary, major), major, user_folders)
+        files = self.environment_libraries or self._of_host_or_wheels(_gpu_sonames(binary, major), major, user_folders)
         # cuDNN opens its own parts by name, so its folder comes first, or it might take another cuDNN's.
         folders = [files[cuda.CUDNN].parent, *(file.parent for file in files.values()), *user_folders]
         env = {

@@ -38,22 +38,22 @@ _FOR_WORKLOADS: _Settings = {
     "fusions fail": (_FUSED, Conditions(refuse_fused=True)),
 }
 _FOR_CHOICES = _FOR_WORKLOADS | {
-    "the quick search": ({SEARCH: "HEURISTIC"}, Conditions(tensor_core=2)),
+    "mode A": ({SEARCH: "HEURISTIC"}, Conditions(tensor_core=2)),
     "the best is refused": ({}, Conditions(tensor_core=2, refused=1)),
     "nine are refused": ({}, Conditions(engine_configs=12, tensor_core=10, refused=9)),
     "all are refused": ({}, Conditions(refused=3)),
-    "no candidate": ({}, Conditions(engine_configs=0)),
+    "no engine config": ({}, Conditions(engine_configs=0)),
     "the best has no size": ({}, Conditions(unsized=1)),
     "the best compile": ({}, Conditions(compiled=2)),
     "all compile": ({}, Conditions(compiled=3)),
     "the best are suspect": ({"cudnn_conv_use_max_workspace": "0"}, Conditions(suspect=2)),
     # The real cuDNN 9.29 gives each of these rankings for some convolution on an H100.
-    "suspect in the quick search": ({SEARCH: "HEURISTIC"}, Conditions(suspect=2)),
-    "quick has only tensor cores": ({}, Conditions(only_tensor_cores_in=("HEURISTIC",))),
-    "the same, in the quick search": ({SEARCH: "HEURISTIC"}, Conditions(only_tensor_cores_in=("HEURISTIC",))),
+    "suspect in mode A": ({SEARCH: "HEURISTIC"}, Conditions(suspect=2)),
+    "mode A has only tensor cores": ({}, Conditions(only_tensor_cores_in=("HEURISTIC",))),
+    "the same, in mode A": ({SEARCH: "HEURISTIC"}, Conditions(only_tensor_cores_in=("HEURISTIC",))),
     "both have only tensor cores": ({}, Conditions(only_tensor_cores_in=("HEURISTIC", "EXHAUSTIVE"))),
-    "quick has nothing": ({}, Conditions(empty_in=("HEURISTIC",))),
-    "nothing in the quick search": ({SEARCH: "HEURISTIC"}, Conditions(empty_in=("HEURISTIC",))),
+    "mode A has nothing": ({}, Conditions(empty_in=("HEURISTIC",))),
+    "nothing in mode A": ({SEARCH: "HEURISTIC"}, Conditions(empty_in=("HEURISTIC",))),
     "the fallback search": ({SEARCH: "DEFAULT"}, Conditions()),
 }
 
@@ -100,8 +100,8 @@ def choices(store: Store) -> Sessions:
     """A small model under every condition that could change which engine config ORT takes."""
     spec = _side_by_side(store, _NEARLY_EQUAL)
     session_specs = {
-        "twins, TF32 on": replace(spec, options={"use_tf32": "1"}),
-        "twins, TF32 off": replace(spec, options={"use_tf32": "0"}),
+        "nearly equal, TF32 on": replace(spec, options={"use_tf32": "1"}),
+        "nearly equal, TF32 off": replace(spec, options={"use_tf32": "0"}),
     }
     return _crossed(session_specs, _FOR_CHOICES)
 

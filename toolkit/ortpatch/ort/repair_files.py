@@ -25,7 +25,7 @@ _IMPORT = re.compile(rf"ortpatch_(queries|fastest|fast)_(?:({_ID})_)?(\w+)")
 _FIRST_QUERIES = {f"ortpatch_cached_properties_cu{major}": name for major, name in cuda.QUERY.items()}
 
 
-def own_name(library_id: str) -> str:
+def name_with_id(library_id: str) -> str:
     """The helper's soname, and the name of its second copy."""
     return f"{_STEM}_{library_id}.so"
 

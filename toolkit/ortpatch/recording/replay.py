@@ -190,7 +190,7 @@ class Replay:
             samples.append(graph.op("If", self._conditions[ran], **branches))
         whole = graph.op("Concat", *samples, axis=0)
         inputs = [value(tensor.name, tensor.dtype, [None] * len(tensor.shape)) for tensor in self._feeds[0]]
-        graph.write(path, inputs, [graph.named(whole, OUTPUT)])
+        graph.write(path, inputs, [graph.identity(whole, OUTPUT)])
 
     def _write_group(self, graph: GraphBuilder, numbers: list[int], pools: dict[_NoiseKind, str]) -> str:
         """Returns a sample of every node's output, since ORT would drop a node whose output is unused."""

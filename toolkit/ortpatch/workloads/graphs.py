@@ -47,7 +47,7 @@ class GraphBuilder:
         self._domains.add(self._nodes[-1].domain)
         return output
 
-    def named(self, x: str, name: str) -> str:
+    def identity(self, x: str, name: str) -> str:
         self._nodes.append(helper.make_node("Identity", [x], [name]))
         return name
 

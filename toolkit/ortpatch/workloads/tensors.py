@@ -34,7 +34,7 @@ def drawn_as(dtype: str) -> str:
     return "float32" if dtype == "bfloat16" else dtype
 
 
-def widened(array: Array) -> Array:
+def as_float32(array: Array) -> Array:
     """bfloat16 as float32, whose upper half it is. Any other array is returned as it is."""
     if array.dtype != BFLOAT16:
         return array
@@ -68,7 +68,7 @@ def fingerprint(outputs: list[Array]) -> Fingerprint:
     exact = hashlib.sha256()
     sketch = []
     random = np.random.default_rng(0)
-    for output in map(widened, outputs):
+    for output in map(as_float32, outputs):
         if output.dtype.kind not in "fiub":
             text = repr(output.tolist()).encode()
             content.update(text)

@@ -49,7 +49,7 @@ def transcribe(job: Job, attacher: str, scenarios: Sequence[Scenario]) -> list[l
         import_ort(job.site)
     for spec, conditions in scenarios:
         os.environ[CACHE_SIZE_VARIABLE] = str(conditions.cache_size)
-        os.environ["ORTPATCH_NULL_CANDIDATES"] = str(conditions.engine_configs)
+        os.environ["ORTPATCH_NULL_ENGINE_CONFIGS"] = str(conditions.engine_configs)
         os.environ["ORTPATCH_NULL_REJECTED"] = str(conditions.refused)
         transcripts.append(transcriber.start_session(conditions))
         try:

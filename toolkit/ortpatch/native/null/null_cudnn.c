@@ -1,6 +1,6 @@
 /* The null device's cuDNN: it accepts every graph and computes nothing. Define CUDA_MAJOR and CUDNN_VERSION.
  * ORTPATCH_NULL_CUDNN is another version to claim.
- * ORTPATCH_NULL_CANDIDATES is how many engine configs its heuristic offers: 1 by default, and with 0 no plan builds.
+ * ORTPATCH_NULL_ENGINE_CONFIGS is how many engine configs its heuristic offers: 1 by default, and with 0 no plan builds.
  * ORTPATCH_NULL_REJECTED is how many of the best configs fail to build: 0 by default. */
 #include <stdint.h>
 #include <stdlib.h>
@@ -99,7 +99,7 @@ API int cudnnBackendGetAttribute(struct descriptor *descriptor, int attribute, i
   struct descriptor **descriptors = values;
   int64_t answered = 0; /* Lists of notes and knobs are empty. */
   if (attribute == HEURISTIC_RESULTS) {
-    answered = setting("ORTPATCH_NULL_CANDIDATES", 1);
+    answered = setting("ORTPATCH_NULL_ENGINE_CONFIGS", 1);
     if (values && wanted < answered) answered = wanted;
     for (int64_t i = 0; values && i < answered; i++) descriptors[i]->rank = i;
   } else if (values && wanted == 1) {
