@@ -39,9 +39,12 @@ def test_builds_share_objects_and_are_keyed_by_patch_bytes(build, toy_build):
 
     again = build("--patch", "set-sm-version", "--offline")
     notes = patched.err.splitlines()
-    assert (again.json, again.err.splitlines()) == (patched.json, notes[:3] + notes[-1:])
-    assert notes[0].startswith("This build is for CUDA 13, if") and notes[0].endswith("give --cuda 12.")
-    assert ("makes nothing faster" in notes[1], "no TensorRT provider" in notes[2]) == (True, True)
+    assert again.json == patched.json
+    assert again.err.splitlines() == notes[:3] + notes[-1:]
+    assert notes[0].startswith("This build is for CUDA 13, if")
+    assert notes[0].endswith("give --cuda 12.")
+    assert "makes nothing faster" in notes[1]
+    assert "no TensorRT provider" in notes[2]
     assert "attention could not be run" in again.err  # The toy has none.
 
     Path("edited.patch").write_text(
@@ -109,7 +112,8 @@ def test_packaging_is_rerun_alone(build, toy_build):
 
 def test_architectures_are_checked_before_and_after(build, store):
     refused = build("--arch", "sm_52")
-    assert (refused.status, "cannot compile for sm_52, only for 80, 90" in refused.err) == (2, True)
+    assert refused.status == 2
+    assert "cannot compile for sm_52, only for 80, 90" in refused.err
     assert not (store.root / "work").exists()
     assert "It claims sm_80, but has no code for it" in build("--arch", "8.0").err
 
@@ -117,11 +121,13 @@ def test_architectures_are_checked_before_and_after(build, store):
 def test_what_would_fail_after_the_compile_is_refused_before_it(build, toy_build, store):
     (toy_build.source / "setup.py").write_text('setup(python_requires=">=3.99")')
     refused = build()
-    assert (refused.status, "setup.py allows only Python >=3.99" in refused.err) == (2, True)
+    assert refused.status == 2
+    assert "setup.py allows only Python >=3.99" in refused.err
     (toy_build.source / "setup.py").write_text('setup(python_requires=">=3.10")')
     (toy_build.source / "requirements.txt").write_text("numpy >= 1.21.6\nnot-to-be-had\n")
     refused = build()
-    assert (refused.status, "does not offer the packages that ORT depends on" in refused.err) == (3, True)
+    assert refused.status == 3
+    assert "does not offer the packages that ORT depends on" in refused.err
     assert not (store.root / "work").exists()
 
 
@@ -144,13 +150,15 @@ def test_a_graft_needs_an_official_wheel_of_the_same_commit(build, tmp_path):
     assert "no official wheel to graft into" in build("--graft").err
     toy_ort.wheel(tmp_path / "index", "1.28.2")
     refused = build("--graft")
-    assert (refused.status, "The graft is refused" in refused.err) == (1, True)
+    assert refused.status == 1
+    assert "The graft is refused" in refused.err
     assert "Configuring" not in refused.err
 
 
 def test_a_conflicting_patch_stops_the_build_at_once(build):
     finished = build("--patch", "fast")
-    assert (finished.status, "share-conv-plans: conflicts" in finished.err) == (1, True)
+    assert finished.status == 1
+    assert "share-conv-plans: conflicts" in finished.err
 
 
 def test_jobs_follow_cgroup_memory(tmp_path, monkeypatch):
@@ -202,7 +210,8 @@ def test_a_moved_pin_configures_again_and_stray_output_does_not(build, toy_build
 def test_check_compiles_the_patched_files_and_the_build_keeps_them(build, toy_build):
     (toy_build.source / "other.cc").write_text("")
     checked = build("--patch", "set-sm-version", "--check").json
-    assert (checked["compiled"], checked["not_compiled"]) == ([ort_tree.CONV, ort_tree.TRANSPOSE], [])
+    assert checked["compiled"] == [ort_tree.CONV, ort_tree.TRANSPOSE]
+    assert checked["not_compiled"] == []
     assert not Path("wheelhouse").exists()
     whole = build("--patch", "set-sm-version").err
     assert "Compiled 1 file(s)" in whole
@@ -247,7 +256,8 @@ def test_attention_that_still_queries_names_its_patch_each_time(build, toy_build
     assert "set-sm-version-attention" not in build().err
     toy_build.fault.write_text("attention")
     for finished in (build("--patch", "set-sm-version"), build("--patch", "set-sm-version")):
-        assert (finished.status, "add --patch set-sm-version-attention" in finished.err) == (0, True)
+        assert finished.status == 0
+        assert "add --patch set-sm-version-attention" in finished.err
         assert [patch["name"] for patch in provenance(finished)["patches"]] == ["set-sm-version"]
 
 
@@ -258,7 +268,7 @@ def test_the_key_holds_every_input(toy_build, matrix_file, store, monkeypatch):
             f"builds: {{a: {{source: s, cuda: {cuda}}}}}\nsources: {{s: {{archive: {archive}, fetch_others: {fetch_others}}}}}"
         )
         project = Project(store)
-        return Compilation.plan(project, project.matrix.builds["a"]).key()
+        return Compilation.plan(project, project.matrix.builds["a"]).key
 
     keys = [key(), key("false"), key(cuda=12)]
     for change in (

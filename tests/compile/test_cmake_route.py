@@ -44,7 +44,8 @@ def test_it_builds_with_no_driver_and_follows_main(build, mini, server, tmp_path
     assert "/dawn.tar.gz" not in server.requests
     zipfile.ZipFile(first.json["file"]).extractall("unpacked")
     linkage = elf.linkage(Path("unpacked", toy_ort.PROVIDER))
-    assert ("libcuda.so.1" in linkage.needed, "cuDeviceTotalMem_v2" in linkage.imports) == (True, True)
+    assert "libcuda.so.1" in linkage.needed
+    assert "cuDeviceTotalMem_v2" in linkage.imports
     assert linkage.runpath == []
     assert Path("unpacked/onnxruntime/capi/_ld_preload.py").read_text() == "from_the_source = 1\n"
 
@@ -59,11 +60,12 @@ def test_it_builds_with_no_driver_and_follows_main(build, mini, server, tmp_path
 
 
 @pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has NVIDIA's driver")
-def test_without_the_stub_configuring_fails(build, monkeypatch):
+def test_without_the_link_stub_configuring_fails(build, monkeypatch):
     real = arguments.build_py
     monkeypatch.setattr(arguments, "build_py", lambda *a: [w for w in real(*a) if "cuda_driver" not in w])
     finished = build("--check")
-    assert (finished.status, "CUDA::cuda_driver" in finished.err) == (3, True)
+    assert finished.status == 3
+    assert "CUDA::cuda_driver" in finished.err
 
 
 @pytest.mark.skipif(platforms.this() != platforms.X86_64, reason="only x86-64 takes such a stack by default")
@@ -73,7 +75,8 @@ def test_assembly_without_a_stack_note_gets_no_executable_stack(build, mini, mon
     assert build().status == 0
     monkeypatch.delitem(arguments._DEFINES, "CMAKE_SHARED_LINKER_FLAGS_INIT")
     refused = build()
-    assert (refused.status, "asks for an executable stack" in refused.err) == (1, True)
+    assert refused.status == 1
+    assert "asks for an executable stack" in refused.err
 
 
 def test_eigen_as_an_archive_is_patched_and_as_a_folder_is_not(build, server):
@@ -82,7 +85,8 @@ def test_eigen_as_an_archive_is_patched_and_as_a_folder_is_not(build, server):
     Path("eigen").mkdir()
     Path("eigen/eigen.h").write_text("#define PATCHED 1\n")
     finished = build("--check", "--dependency", "eigen=eigen")
-    assert (finished.status, "CMake applies them only to an archive" in finished.err) == (0, True)
+    assert finished.status == 0
+    assert "CMake applies them only to an archive" in finished.err
     assert "/eigen.tar.gz" not in server.requests
 
 
@@ -94,19 +98,18 @@ def test_check_finds_out_whether_a_patch_compiles(build, mini):
                 patch.writelines(difflib.unified_diff(old, [*old, line], f"a/{name}", f"b/{name}"))
         return build("--check", "--patch", "p.patch")
 
-    found = check("\n", "only_here.h", "VERSION_NUMBER").json
-    assert (found["compiled"], found["not_compiled"]) == (
-        ["only_here.h", ort_tree.CONV, ort_tree.TRANSPOSE],
-        ["VERSION_NUMBER"],
-    )
+    checked = check("\n", "only_here.h", "VERSION_NUMBER").json
+    assert checked["compiled"] == ["only_here.h", ort_tree.CONV, ort_tree.TRANSPOSE]
+    assert checked["not_compiled"] == ["VERSION_NUMBER"]
     for name in ("only_here.h", ort_tree.CONV):
         failed = check("no such code\n", name)
-        assert (failed.status, f"{name}:" in failed.err) == (1, True)
+        assert failed.status == 1
+        assert f"{name}:" in failed.err
     Path("p.patch").write_text(f"--- /dev/null\n+++ b/{ort_tree.NN}/new.cc\n@@ -0,0 +1 @@\n+no such code\n")
     assert build("--check", "--patch", "p.patch").status == 1
 
 
-def test_the_stub_has_every_driver_function_that_an_official_provider_imports(real_index):
+def test_the_link_stub_has_every_driver_function_that_an_official_provider_imports(real_index):
     official = binary.open_binary(real_index.store, real_index.wheel(binary.PROJECT, "1.32.0"))
     wanted = {
         name for name in elf.linkage(official.provider).imports if name[:2] == "cu" and name[2].isupper()
@@ -122,12 +125,13 @@ def test_the_stub_has_every_driver_function_that_an_official_provider_imports(re
 def as_built(index, wheel, tmp_path):
     """The wheel after what a build does to ORT's own."""
     base = binary.open_binary(index.store, wheel)
-    (provider := tmp_path / binary.PROVIDER).write_bytes(base.provider.read_bytes())
+    provider = tmp_path / binary.PROVIDER
+    provider.write_bytes(base.provider.read_bytes())
     finishing.fit_provider(provider, base, 13)
     facts = {"ortpatch": "0", "key": "k", "ort_version": "1", "provider_sha256": ""}
     record = Provenance(route="whole", toolchain={"cuda": "13.1.80"}, **facts)
     files = finishing.fit_core(base, Tree(root=tmp_path), 13, tmp_path) | {base.provider: provider}
-    return finishing.repacked(wheel, base, files, record, tmp_path)
+    return finishing.repacked(base, files, record, tmp_path)
 
 
 def prove(index, wheel, scratch):
@@ -145,7 +149,8 @@ def test_a_wheel_that_needs_cuda_on_the_loaders_path_fails_until_it_is_finished(
 ):
     monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("LD_LIBRARY_PATH", str(mini_ort.toolkit(tmp_path / "cuda") / "lib64"))
-    index, wheel = Index(Store.open()), mini_ort.wheel(tmp_path / "raw", has_preload_dlls)
+    index = Index(Store.open())
+    wheel = mini_ort.wheel(tmp_path / "raw", has_preload_dlls)
     with pytest.raises(OrtpatchError, match=fault):
         prove(index, wheel, tmp_path / "before")
     prove(index, as_built(index, wheel, tmp_path), tmp_path / "after")

@@ -47,19 +47,23 @@ def test_only_the_provider_is_compiled_and_replaced(graft, ortpatch):
         metadata = after.read(next(name for name in after.namelist() if name.endswith("METADATA"))).decode()
     assert 'Requires-Dist: nvidia-cuda-runtime~=13.0; extra == "cuda"\n' in metadata
     assert 'Requires-Dist: nvidia-cudnn-cu13~=9.0; extra == "cudnn"\n' in metadata
-    found = [ortpatch("inspect", wheel, "--json").json for wheel in (official, made.json["file"])]
-    assert [item["affected"] for item in found] == [True, False]
-    assert (found[1]["provenance"]["route"], found[1]["discrepancies"]) == ("graft", [])
+    assert ortpatch("inspect", official, "--json").json["affected"] is True
+    grafted = ortpatch("inspect", made.json["file"], "--json").json
+    assert grafted["affected"] is False
+    assert grafted["provenance"]["route"] == "graft"
+    assert grafted["discrepancies"] == []
 
 
 def test_a_provider_that_expects_another_core_is_refused_before_it_compiles(graft):
     _, refused = graft("virtual void c() = 0;")
-    assert (refused.status, "expects 3 functions of the core" in refused.err) == (1, True)
+    assert refused.status == 1
+    assert "expects 3 functions of the core" in refused.err
     assert "Compiling the CUDA provider" not in refused.err
 
 
 def test_a_core_that_links_the_other_cuda_is_refused_before_it_compiles(graft, tmp_path):
     runtime = toy_ort.library(tmp_path / "libcudart.so.12", "")
     _, refused = graft(core_links=["-Wl,--no-as-needed", runtime])
-    assert (refused.status, "core links CUDA 12, and the toolkit is CUDA 13" in refused.err) == (1, True)
+    assert refused.status == 1
+    assert "core links CUDA 12, and the toolkit is CUDA 13" in refused.err
     assert "Configuring" not in refused.err

@@ -46,13 +46,14 @@ def agrees_with_glibc(toolkit):
 
 
 def test_the_channels_headers_clash_with_a_new_glibc_until_they_are_mended(index, headers):
-    before = []
-
     def finish(folder):
-        before.append(agrees_with_glibc(folder))
+        assert not agrees_with_glibc(folder)
         own_toolkit._agree_with_glibc(folder)
+        finished.append(folder)
 
-    assert (agrees_with_glibc(conda.tools(index, "headers", headers, finish)), before) == (True, [False])
+    finished = []
+    assert agrees_with_glibc(conda.tools(index, "headers", headers, finish))
+    assert len(finished) == 1
 
 
 @pytest.mark.parametrize(("answer", "cause"), [(404, "HTTP 404"), (b"other bytes", "has the hash")])

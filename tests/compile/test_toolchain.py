@@ -5,7 +5,7 @@ import os
 import pytest
 
 from fakes import toy_compiler
-from ortpatch.compile import environment, needs, own_toolkit, toolchain, trial
+from ortpatch.compile import environment, needs, own_toolkit, toolchain, try_compile
 from ortpatch.config.settings import ToolchainSettings
 from ortpatch.fetch.index import Index
 from ortpatch.host.machine import Gpu
@@ -22,8 +22,9 @@ OF_GCC = "error: #error -- unsupported GNU version! gcc versions later than 14 a
 
 @pytest.fixture
 def notes(monkeypatch):
-    monkeypatch.setattr(progress, "note", (said := []).append)
-    return said
+    notes = []
+    monkeypatch.setattr(progress, "note", notes.append)
+    return notes
 
 
 @pytest.fixture
@@ -72,7 +73,8 @@ def test_the_cuda_that_is_asked_for_is_the_users_or_else_ours(select, tmp_path, 
     assert select(12).cuda_home == select(12, cuda_home=tmp_path / "good").cuda_home == tmp_path / "our 12"
     assert "it is CUDA 13.0.88, and CUDA 12 was asked for" in notes[0]
     first = toy_compiler.toolkit(tmp_path / "first", "12.9.86", "120")
-    assert (select(12).cuda_home, select(13).cuda_home) == (first, tmp_path / "good")
+    assert select(12).cuda_home == first
+    assert select(13).cuda_home == tmp_path / "good"
 
 
 def test_a_named_toolkit_that_cannot_compile_here_gives_way_to_ours_of_its_cuda(select, tmp_path, notes):
@@ -105,14 +107,17 @@ def test_an_older_gcc_is_taken_where_the_default_is_too_new(select, tmp_path, mo
         (tmp_path / f"bin/g++-{gcc}").chmod(0o755)
     first = toy_compiler.toolkit(tmp_path / "first", "12.9.86", "120", '[ "$2" = g++-14 ]', OF_GCC)
     chosen = select()
-    assert (chosen.cuda_home, chosen.versions["cxx"]) == (first, "14.1.0")
+    assert chosen.cuda_home == first
+    assert chosen.versions["cxx"] == "14.1.0"
     env = environment.for_build(tmp_path, chosen.older_gcc, None)
-    assert (env["CC"], env["CXX"], env["CUDAHOSTCXX"]) == ("gcc-14", "g++-14", "g++-14")
+    assert env["CC"] == "gcc-14"
+    assert env["CXX"] == "g++-14"
+    assert env["CUDAHOSTCXX"] == "g++-14"
     monkeypatch.setenv("CXX", "g++-15")
     with pytest.raises(
         OrtpatchError, match=r"takes GCC 14 at most, and this is 15\.1\.0\.\nInstall g\+\+-14"
     ):
-        trial.working_gcc(first, "12.9.86", 120)
+        try_compile.working_gcc(first, "12.9.86", 120)
 
 
 @pytest.mark.parametrize(("driver", "warned"), [("570.124.06", True), ("580.65.06", False)])
@@ -138,12 +143,11 @@ def test_fp4_kernels_need_cuda_12_8(tree, option, lean, oldest):
 
 @pytest.mark.real
 def test_the_real_frontend_needs_cuda_12_8_once_it_calls_cuda_directly(tree, real_index):
-    stock, shim = frontend.headers(real_index, "1.24.0"), "include/cudnn_frontend_shim.h"
+    stock = frontend.headers(real_index, "1.24.0")
+    shim = "include/cudnn_frontend_shim.h"
     direct = stock.changed(
         {shim: File(content=stock.read(shim).replace(b"get_cuda_symbol(CudaLibrary::", b"("))}
     )
     ort = {"cmake/onnxruntime_providers_cuda.cmake": "NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING"}
-    found = [
-        needs.read(sources(tree, ort, {"cudnn_frontend": each}), (90,), True) for each in (stock, direct)
-    ]
-    assert [each.oldest_cuda for each in found] == ["12.0", "12.8"]
+    for headers, oldest in [(stock, "12.0"), (direct, "12.8")]:
+        assert needs.read(sources(tree, ort, {"cudnn_frontend": headers}), (90,), True).oldest_cuda == oldest

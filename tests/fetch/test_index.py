@@ -51,7 +51,8 @@ def test_the_users_constraints_do_not_bind_our_tools(store, tmp_path, monkeypatc
     monkeypatch.setenv(
         "PIP_FIND_LINKS", str(toy_ort.pack(tmp_path / "index", {"tool.py": b""}, "2", "tool").parent)
     )
-    (constraints := tmp_path / "constraints.txt").write_text("tool==1\n")
+    constraints = tmp_path / "constraints.txt"
+    constraints.write_text("tool==1\n")
     if where == "variable":
         monkeypatch.setenv("PIP_CONSTRAINT", str(constraints))
     else:

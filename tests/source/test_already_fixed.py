@@ -99,9 +99,10 @@ def test_a_doubtful_call_where_the_patch_does_not_fit_is_unknown(ortpatch, tmp_p
     ("case", "affected"), [("in a chain", False), ("after check_support", True), ("under an if", None)]
 )
 def test_inspect_says_what_it_read(ortpatch, tmp_path, case, affected):
-    found = ortpatch("inspect", ort_tree.write(tmp_path / "ort", conv=CASES[case][0]), "--json").json
-    assert (found["affected"], found["patches"]) == (affected, ["set-sm-version"] * (affected is False))
-    assert "nothing was run" in found["notes"][0]
+    inspection = ortpatch("inspect", ort_tree.write(tmp_path / "ort", conv=CASES[case][0]), "--json").json
+    assert inspection["affected"] == affected
+    assert inspection["patches"] == (["set-sm-version"] if affected is False else [])
+    assert "nothing was run" in inspection["notes"][0]
 
 
 @pytest.mark.real
@@ -111,7 +112,8 @@ def test_real_source(debian_source):
     late = "  s_.workspace_bytes = s_.cudnn_fe_graph->get_workspace_size();\n"
     call = "  s_.cudnn_fe_graph->set_sm_version(90);\n"
     fast, _ = series.classify(debian_source, "1.21.0", patchfile.load(["fast"], Path()))
-    assert (fix.in_tree(debian_source).present, fix.in_tree(fast).present) == (False, True)
+    assert fix.in_tree(debian_source).present is False
+    assert fix.in_tree(fast).present is True
     assert fix.read(text.replace(made, call + made)).present is True
     assert fix.read(text.replace(late, call + late)).present is False
     assert fix.read(text.replace(made, f"#if 0\n{call}#endif\n{made}")).present is False

@@ -35,7 +35,8 @@ def test_a_commit_that_no_ref_names(ortpatch, upstream, length):
     wanted = git(upstream, "rev-parse", "main~1")
     git(upstream, "tag", "-d", "v1.28.9")
     made = ortpatch("checkout", wanted[:length], "--source", upstream, "--json").json
-    assert (made["commit"], made["cudnn_frontend"]) == (wanted, "1.24.0")
+    assert made["commit"] == wanted
+    assert made["cudnn_frontend"] == "1.24.0"
 
 
 def test_a_branch_is_fetched_again_but_offline_the_cache_answers(ortpatch, upstream):

@@ -24,7 +24,8 @@ def headers(version, body):
 
 
 def zipped(files):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
         for name, data in files.items():
             archive.writestr(f"top/{name}", data)
     return buffer.getvalue()
@@ -61,7 +62,8 @@ def test_archives_are_fetched_ahead_and_then_work_offline(store, pinned, server)
     assert len(server.requests) == 2
     again = prepared(Store(store.root, offline=True), pinned)
     archives = again.sources.archives
-    assert (archives["json"].file.read_bytes(), archives["json"].sha1) == (b"json", sha1(b"json"))
+    assert archives["json"].file.read_bytes() == b"json"
+    assert archives["json"].sha1 == sha1(b"json")
     assert archives["dawn"].file is None
     assert again.frontend == "1.24.0"
     assert again.sources.dependencies["cudnn_frontend"].text("include/cudnn_frontend.h") == "one\n2\n"
@@ -71,9 +73,8 @@ def test_all_problems_are_listed_with_both_hashes(store, pinned, server):
     server.answers |= {"/json/v1.24.0.zip": [b"changed"], "/cudnn_frontend/v1.24.0.zip": [404]}
     with pytest.raises(OrtpatchError) as error:
         prepared(store, pinned)
-    assert all(
-        part in str(error.value) for part in (sha1(b"json"), sha1(b"changed"), "cudnn_frontend: ", "HTTP 404")
-    )
+    for part in (sha1(b"json"), sha1(b"changed"), "cudnn_frontend: ", "HTTP 404"):
+        assert part in str(error.value)
 
 
 def test_offline_lists_what_is_missing_and_asks_nobody(store, pinned, server):
@@ -134,10 +135,12 @@ def test_a_supplied_dependency_is_not_fetched(store, pinned, server, tmp_path, p
 
 
 def test_a_supplied_archive_replaces_the_pin(store, pinned, server, tmp_path):
-    (tmp_path / "mine.zip").write_bytes(data := zipped(headers("1.25.0", "one\ntwo\n")))
+    data = zipped(headers("1.25.0", "one\ntwo\n"))
+    (tmp_path / "mine.zip").write_bytes(data)
     mine = DependencySettings.model_validate(str(tmp_path / "mine.zip"))
     sources = prepared(store, pinned, supplied={"json": mine, "cudnn_frontend": mine}).sources
-    assert (sources.archives["json"].sha1, server.requests) == (sha1(data), [])
+    assert sources.archives["json"].sha1 == sha1(data)
+    assert server.requests == []
     assert sources.dependencies["cudnn_frontend"].text("include/cudnn_frontend.h") == "one\n2\n"
     (tmp_path / "mine.zip").write_text("<html>Sign in</html>")
     with pytest.raises(InputError, match="is a web page"):
@@ -145,7 +148,8 @@ def test_a_supplied_archive_replaces_the_pin(store, pinned, server, tmp_path):
 
 
 def test_abseil_is_tried_as_cmake_will_patch_it(store, server, tmp_path):
-    server.answers["/abseil.zip"] = [archive := zipped({"absl/map.h": "AddPtr\n"})]
+    archive = zipped({"absl/map.h": "AddPtr\n"})
+    server.answers["/abseil.zip"] = [archive]
     root = ort_tree.write(tmp_path / "ort", deps=f"abseil_cpp;{server.url}/abseil.zip;{sha1(archive)}\n")
     assert prepared(store, root).sources.abseil.text("absl/map.h") == "AddPtr\n"
     for name, text in {

@@ -96,7 +96,9 @@ def test_it_applies_once(ortpatch, repository, case):
 def test_our_header_above_a_mail_is_read(repository):
     content = b"Versions: <1.0\n" + shell(repository, SCRIPTS["message like a header"])
     patch = patchfile.parse("p", content)
-    assert (str(patch.versions), patch.needs, patch.target) == ("<1.0", None, "onnxruntime")
+    assert str(patch.versions) == "<1.0"
+    assert patch.needs is None
+    assert patch.target == "onnxruntime"
 
 
 @pytest.mark.parametrize(
@@ -127,7 +129,8 @@ def test_a_new_file_replaces_nothing(ortpatch, repository, obstacle):
     Path("p.patch").write_bytes(shell(repository, f"mkdir new; echo 1 > new/file; {mail()}"))
     shell("tree", obstacle)
     before = snapshot(Path("tree"))
-    assert (statuses(ortpatch, 1), snapshot(Path("tree"))) == (["conflicts"], before)
+    assert statuses(ortpatch, 1) == ["conflicts"]
+    assert snapshot(Path("tree")) == before
 
 
 @pytest.mark.parametrize("failing", range(3))
@@ -135,7 +138,9 @@ def test_a_new_file_replaces_nothing(ortpatch, repository, obstacle):
 def test_a_failure_while_writing_leaves_the_tree_as_it_was(ortpatch, repository, monkeypatch, failing, error):
     script = f"git mv src lib; git mv lib/a.cc lib/z.cc; echo 9 >> a.cc; {mail()}"
     Path("p.patch").write_bytes(shell(repository, script))
-    before, replace, calls = snapshot(Path("tree")), Path.replace, iter(range(99))
+    before = snapshot(Path("tree"))
+    replace = Path.replace
+    calls = iter(range(99))
 
     def faulty(path, target):
         if path.name.startswith("new") and next(calls) == failing:
@@ -160,7 +165,8 @@ def test_owners_and_permissions_are_kept(ortpatch, repository):
 
 def test_a_build_tree_gets_the_patch_and_loses_it_again(store, repository):
     script = f"chmod +x a.cc; git mv src lib; ln -s lib src; {mail()}"
-    stock, build = Tree(root=Path("tree").absolute()), Path("build-tree")
+    stock = Tree(root=Path("tree").absolute())
+    build = Path("build-tree")
     patched, _ = series.classify(stock, "", [patchfile.parse("p", shell(repository, script))])
     for tree, wanted in [(stock, stock.root), (patched, repository), (stock, stock.root)]:
         mirror(store, tree, build)
@@ -190,9 +196,14 @@ def edited(tree, steps):
             kept = old.content.splitlines(True)
             middle = len(file.content) % (len(kept) + 1)
             tree[name] = File(content=b"".join([*kept[:middle], *added[:2], *kept[middle:]]), kind=old.kind)
-        elif verb != "edit":
-            tree |= {name: old if verb == "copy" else None} | ({} if verb == "delete" else {other: old})
-    return {name: file for name, file in tree.items() if file}
+        elif verb == "copy":
+            tree[other] = old
+        elif verb == "move":
+            del tree[name]
+            tree[other] = old
+        elif verb == "delete":
+            del tree[name]
+    return tree
 
 
 def lay_out(root, tree):
@@ -214,11 +225,13 @@ def test_generated_commits_do_what_git_apply_does(before, steps, no_prefix):
         git(repository, "init", "-q")
         commit(repository, "base")
         git(lay_out(repository, after), "add", "-A")
-        diff = shell(repository, "git diff --cached --binary -C -C" + " --no-prefix" * no_prefix)
+        prefix_flag = "--no-prefix" if no_prefix else ""
+        diff = shell(repository, f"git diff --cached --binary -C -C {prefix_flag}")
         if not diff:
             return
-        subprocess.run(["git", "apply", f"-p{int(not no_prefix)}"], input=diff, cwd=theirs, check=True)
+        subprocess.run(["git", "apply", "-p0" if no_prefix else "-p1"], input=diff, cwd=theirs, check=True)
         for status in ("applies", "already present"):
-            tree, (found,) = series.classify(Tree(root=ours), "", [patchfile.parse("p", diff)])
+            tree, (outcome,) = series.classify(Tree(root=ours), "", [patchfile.parse("p", diff)])
             in_place.write(tree)
-            assert (found.status, snapshot(ours)) == (status, snapshot(theirs))
+            assert outcome.status == status
+            assert snapshot(ours) == snapshot(theirs)

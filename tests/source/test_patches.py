@@ -94,7 +94,8 @@ def test_a_series_applies_whole_or_not_at_all(ortpatch, tree):
     write_patch("patches/mine.patch", CONV, "no such\nlines\n", "no such\nother lines\n")
     Path("patches/both.series").write_text("set-sm-version\nmine  # ours\n")
     finished = ortpatch("patch", "--source", tree, "--patch", "both", "--json")
-    assert (finished.status, statuses(finished)) == (1, ["applies", "conflicts"])
+    assert finished.status == 1
+    assert statuses(finished) == ["applies", "conflicts"]
     assert (tree / CONV).read_text() == STOCK
 
 
@@ -158,4 +159,4 @@ def test_real_source_takes_each_patch_alone_and_all_together(ortpatch, debian_so
         assert set(statuses(finished)) == {"applies"}
     fast = patchfile.load(["fast"], Path())
     patched, _ = series.classify(debian_source, "1.21.0", fast)
-    assert {found.status for found in series.classify(patched, "1.21.0", fast)[1]} == {"already present"}
+    assert {outcome.status for outcome in series.classify(patched, "1.21.0", fast)[1]} == {"already present"}

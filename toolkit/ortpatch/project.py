@@ -31,41 +31,46 @@ def _place(place: str | Path) -> str:
 
 
 Place = Annotated[str | Path, AfterValidator(_place)]
-_BESIDE = Path("matrix.yaml")
+_LOCAL_MATRIX = Path("matrix.yaml")
 
 
 @contextmanager
 def opened(file: Place | None, offline: bool) -> Iterator["Project"]:
-    """Lasts as long as one call."""
-    platforms.this()
+    """The project of one command or API call. An OSError inside it becomes an OrtpatchError."""
+    platforms.this()  # Refuses a machine that is not supported.
     with as_ours(), Store.opened(offline) as store:
         yield Project(store, Path(file) if file else None)
 
 
 class Project:
     def __init__(self, store: Store, file: Path | None = None) -> None:
-        self.store, self._file = store, file
+        self.store = store
+        self._file = file
         self.folder = file.absolute().parent if file else Path.cwd()  # For relative patches and sources.
         self.index = Index(store, lambda: self.matrix_for("remotes").remotes)
-        if file:
+        if file:  # A file that the user names must be valid, even for a command that reads none of it.
             self.matrix = reader.read(file)
 
     @cached_property
     def matrix(self) -> MatrixSettings:
-        return reader.read(_BESIDE if _BESIDE.is_file() else resources.MATRIX)
+        return reader.read(_LOCAL_MATRIX if _LOCAL_MATRIX.is_file() else resources.MATRIX)
 
     def matrix_for(self, *keys: str) -> MatrixSettings:
-        """For a command that wants only these sections, which someone else's matrix.yaml must not stop."""
+        """The matrix file, for a command that reads only these sections of it.
+
+        Other tools have files named matrix.yaml too. So one that is not valid, and has none of these
+        sections, gives way to the file that we ship.
+        """
         try:
             return self.matrix
         except InputError:
-            if _keys_beside().intersection(keys):
+            if _local_matrix_keys().intersection(keys):
                 raise
         return self._shipped
 
     @cached_property
     def _shipped(self) -> MatrixSettings:
-        progress.note(f"Passing over ./{_BESIDE}, which is not a valid matrix file of ortpatch's.")
+        progress.note(f"Passing over ./{_LOCAL_MATRIX}, which is not a valid matrix file of ortpatch's.")
         return reader.read(resources.MATRIX)
 
     def override(self, paths: Mapping[str, Place], jobs: int | None) -> None:
@@ -81,6 +86,7 @@ class Project:
         return Locations(self.index, self.folder, self.matrix_for("remotes", "sources"))
 
     def index_for(self, build: BuildSettings) -> Index:
+        """The index that this build's official wheel comes from."""
         if not build.index:
             return self.index
         return Index(self.store, lambda: RemoteSettings(index=build.index))
@@ -93,23 +99,27 @@ class Project:
         return str(Path(name).absolute()) if self._file and Path(name).exists() else name
 
     def patch_names(self, names: Place | Sequence[Place]) -> list[str]:
-        parts = (
-            p for name in many(names) for p in ([name] if Path(with_home(name)).exists() else name.split(","))
-        )
+        """Splits names such as "a,b", unless a file has that name."""
+        parts = []
+        for name in many(names):
+            parts += [name] if Path(with_home(name)).exists() else name.split(",")
         return [self.local(part.strip()) or "" for part in parts]
 
 
-def _keys_beside() -> set[str]:
+def _local_matrix_keys() -> set[str]:
     try:
-        return document.top_keys(_BESIDE)
-    except InputError as error:  # It may name the only index that is to be used.
+        return document.top_keys(_LOCAL_MATRIX)
+    except InputError as error:
+        # It cannot be read, so it may be ours and name a private index. Passing over it would use another.
         cure = f"{error.cure} If it is another tool's file, run this in another folder."
         raise InputError(error.cause, cure) from None
 
 
 def many(values: object) -> list[str]:
     """One value serves as a list, as in the matrix file."""
-    return [t for value in values for t in many(value)] if isinstance(values, list | tuple) else [str(values)]
+    if not isinstance(values, list | tuple):
+        return [str(values)]
+    return [text for value in values for text in many(value)]
 
 
 def binary_build(target: Place, **options: object) -> BuildSettings:

@@ -39,7 +39,7 @@ def bisect(kind: str, good: str, bad: str, **common: Any) -> Bisection:
             raise InputError(f"GOOD and BAD are both {start}.", "Give two different versions.")
         between = [v for v in project.index.versions(package) if min(start, end) < v < max(start, end)]
         versions = [str(version) for version in sorted([start, *between, end], reverse=start > end)]
-        return search(versions, lambda version: _remembered(project, kind, version))
+        return search(versions, lambda version: _cached_queries(project, kind, version))
 
 
 def search(versions: Sequence[str], count: Callable[[str], int]) -> Bisection:
@@ -52,28 +52,32 @@ def search(versions: Sequence[str], count: Callable[[str], int]) -> Bisection:
             "so there is no change to find.",
             "Choose ends that differ.",
         )
-    left, skipped = list(versions), {}
-    while len(left) > 2:
-        middle = len(left) // 2
+    candidates = list(versions)  # The change lies between the first and the last.
+    skipped = {}
+    while len(candidates) > 2:
+        middle = len(candidates) // 2
+        version = candidates[middle]
         try:
-            queries[left[middle]] = count(left[middle])
+            queries[version] = count(version)
         except OrtpatchError as error:
-            progress.note(f"Skipping {left[middle]}: {error.cause}")
-            skipped[left.pop(middle)] = error.cause
+            progress.note(f"Skipping {version}: {error.cause}")
+            skipped[version] = error.cause
+            del candidates[middle]
             continue
-        left = left[middle:] if queries[left[middle]] == at_start else left[: middle + 1]
-    older, newer = sorted(left, key=Version)
+        candidates = candidates[middle:] if queries[version] == at_start else candidates[: middle + 1]
+    last_good, first_bad = candidates
+    older, newer = sorted(candidates, key=Version)
     return Bisection(
-        last_good=left[0],
-        first_bad=left[1],
+        last_good=last_good,
+        first_bad=first_bad,
         change="regression" if queries[newer] > queries[older] else "fix",
         queries={version: queries[version] for version in sorted(queries, key=Version)},
         skipped=skipped,
-        undecided=list(versions[versions.index(left[0]) + 1 : versions.index(left[1])]),
+        undecided=list(versions[versions.index(last_good) + 1 : versions.index(first_bad)]),
     )
 
 
-def _remembered(project: Project, kind: str, version: str) -> int:
+def _cached_queries(project: Project, kind: str, version: str) -> int:
     def measure() -> int | None:
         if kind == "frontend":
             return screen_version(project, NullDevice(project.index), version).queries

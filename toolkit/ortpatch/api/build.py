@@ -19,6 +19,8 @@ from ortpatch.support.records import Record
 
 
 class Delivery(Record):
+    """A wheel that was built and tested."""
+
     file: Path
     sha256: str
     cuda_major: int
@@ -44,7 +46,36 @@ def build(
     file: Place | None = None,
     offline: bool = False,
 ) -> Delivery | PartialBuild:
-    """Compiles a CUDA wheel and proves that it runs. With `check`, compiles only the patched files."""
+    """Compiles a CUDA wheel of ORT, and tests that it runs.
+
+    A first build takes hours. One that was stopped resumes, and a repeated one comes from the cache.
+
+    :param ref: The tag, branch or commit to build. By default v1.28.2, unless `source` is a folder or an
+        archive.
+    :param source: A git URL, a clone, a folder, an archive, or the name of a source in the matrix file. By
+        default, the matrix file's remotes.
+    :param patches: Names or paths of patches or series, applied in order. With none, the build is stock.
+    :param frontend: The version of the cuDNN frontend to use in place of the one that ORT pins.
+    :param arch: The GPU architectures to compile for, such as 90. By default this machine's GPU's, or else
+        the matrix file's.
+    :param cuda: 12 or 13. By default that of this machine's toolkit, or else 13.
+    :param profile: "full", the default, or "lean", which leaves out attention and the contrib operators.
+    :param graft: Compile only the CUDA provider, and put it into the official wheel.
+    :param python: The Python that the wheel is for, such as "3.12". By default, the one that is running.
+    :param dependencies: An archive or a folder to use in place of a pin, by its name in ORT's deps.txt.
+    :param jobs: How many files to compile at once. By default, as many as the memory and the cores allow.
+    :param check: Stop once the patched files have compiled, and make no wheel.
+    :param out: The folder to write the wheel into. By default, `wheelhouse`.
+    :param file: The matrix file. By default `./matrix.yaml`, or else the one that ortpatch ships.
+    :param offline: Download nothing, and use only what the cache holds.
+    :returns: A `Delivery`, with the wheel's `file`, `sha256` and `cuda_major`, and a sentence on what a query
+        costs with that CUDA, `query_cost`. With `check`, a `PartialBuild`, which has the build's source,
+        patches and toolchain, and lists the patched files as `compiled` or `not_compiled`.
+    :raises InputError: If an argument or the matrix file is wrong.
+    :raises CheckFailedError: If a patch does not fit, a graft is refused, or the wheel is not what was asked
+        for. With `check`, also if a patched file does not compile.
+    :raises OrtpatchError: If something that the build needs is missing, or the compile fails.
+    """
     if check:
         refuse_flags("--check makes no wheel", {"--out": out})
     if frontend:
@@ -65,7 +96,8 @@ def build(
         )
         if check:
             return Compilation.plan(project, settings).check()
-        require_writable(out := Path(out or "wheelhouse"))
+        out = Path(out or "wheelhouse")
+        require_writable(out)
         wheel = Compilation.plan(project, settings).wheel()
         queries = _attention_queries(project, wheel)
         if queries is None and settings.profile == "full":
@@ -86,13 +118,13 @@ def build(
 
 
 def _attention_queries(project: Project, wheel: Path) -> int | None:
-    """Remembered, so that a build which is cached says the same, and as quickly."""
+    """None if attention does not run. The count is cached, so that a cached build need not run the wheel."""
 
     def measure() -> int | None:
-        # Late: numpy and onnx would double the time of a build that is cached.
+        # The import is late, since numpy and onnx would double the time of a build that is cached.
         from ortpatch.measure import behaviour, devices
 
-        found = behaviour.attention(devices.NullDevice(project.index), open_binary(project.store, wheel))
-        return found.queries if found else None
+        attention = behaviour.attention(devices.NullDevice(project.index), open_binary(project.store, wheel))
+        return attention.queries if attention else None
 
     return project.store.count(key_of("attention", project.store.digest(wheel)), measure)

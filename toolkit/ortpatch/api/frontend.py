@@ -12,6 +12,7 @@ from ortpatch.support.errors import ConflictError, InputError, OrtpatchError, Un
 from ortpatch.support.records import Versioned
 
 _STATUSES: dict[type, str] = {UnavailableError: "unavailable", ConflictError: "conflicts"}
+_EXIT_STATUSES = {"ok": 0, "conflicts": 1}  # Any other means that something was missing: 3.
 
 
 class Screenings(Versioned):
@@ -19,27 +20,33 @@ class Screenings(Versioned):
 
     @property
     def exit_status(self) -> int:
-        return overall_status({"ok": 0, "conflicts": 1}.get(item.status, 3) for item in self.results)
+        return overall_status(_EXIT_STATUSES.get(item.status, 3) for item in self.results)
 
 
 def screen_version(project: Project, device: Device, version: str, names: Sequence[str] = ()) -> Screening:
     patches = prepare.only_frontend(patchfile.load(names, project.folder))
     version = project.index.complete(frontend.PROJECT, version)
-    tree, found = series.classify(frontend.headers(project.index, version), version, patches)
-    series.require_usable(found)
+    tree, outcomes = series.classify(frontend.headers(project.index, version), version, patches)
+    series.require_usable(outcomes)
     return frontend_probe.screen(device, tree, version, [patch.name for patch in patches])
 
 
 def screen(versions: Sequence[str], patches: Sequence[str], device: str, **common: Any) -> Screenings:
-    """One that fails does not stop the rest."""
+    """Screens each version. One that fails gets a status, and does not stop the rest."""
     with opened(**common) as project:
-        chosen, names, found = choose(device, project.index), project.patch_names(patches), []
+        chosen = choose(device, project.index)
+        names = project.patch_names(patches)
+        results = []
         for version in versions:
             try:
-                found.append(screen_version(project, chosen, version, names))
+                results.append(screen_version(project, chosen, version, names))
             except InputError:
                 raise
             except OrtpatchError as error:
-                why = {"status": _STATUSES.get(type(error), "error"), "message": str(error)}
-                found.append(Screening(version=version, patches=names, device=chosen.name, **why))
-        return Screenings(results=found)
+                status = _STATUSES.get(type(error), "error")
+                results.append(
+                    Screening(
+                        version=version, patches=names, device=chosen.name, status=status, message=str(error)
+                    )
+                )
+        return Screenings(results=results)

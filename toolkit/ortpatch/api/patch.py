@@ -63,13 +63,13 @@ def patch(
     with opened(**common) as project:
         source = project.local(source)
         loaded = patchfile.load(project.patch_names(patches) or [patchfile.FIX], project.folder)
-        found = [
-            _check(project, ref, source, loaded, version)
-            if check
-            else _apply(project, ref, source, loaded, out)
-            for ref in refs or (None,)
-        ]
-        return Patchings(results=found)
+        results = []
+        for ref in refs or (None,):
+            if check:
+                results.append(_check(project, ref, source, loaded, version))
+            else:
+                results.append(_apply(project, ref, source, loaded, out))
+        return Patchings(results=results)
 
 
 def _check_out(
@@ -97,32 +97,36 @@ def _check_out(
 def _check(
     project: Project, ref: str | None, source: str | None, patches: list[patchfile.Patch], version: str | None
 ) -> Patching:
-    tree = _frontend_folder(project, ref, source)
-    if tree or not prepare.split(patches)[1]:
+    """Says what each patch would do, and writes nothing. `version` replaces the frontend that ORT pins."""
+    frontend_folder = _frontend_folder(project, ref, source)
+    to_ort, to_frontend = prepare.split(patches)
+    if frontend_folder or not to_frontend:
         refuse_flags(
             "it chooses the headers for a patch to the frontend of an ORT tree", {"--frontend": version}
         )
-    if tree:
-        return Patching(source=str(source), patches=_classify_frontend(tree, patches)[1])
+    if frontend_folder:
+        _, outcomes = _classify_frontend(frontend_folder, patches)
+        return Patching(source=str(source), patches=outcomes)
     located = origin.locate(project.locations, ref, source)
-    to_ort, to_frontend = prepare.split(patches)
     ort = located.tree()
-    found = series.classify(ort, origin.version(ort), to_ort)[1]
+    _, outcomes = series.classify(ort, origin.version(ort), to_ort)
     if to_frontend:
         wanted = project.index.complete(frontend.PROJECT, version) if version else pin.frontend_version(ort)
         if not wanted:
             raise InputError(f"{located.label} pins no frontend version.", "Name one with --frontend.")
         headers, _ = prepare.carry_over(ort, frontend.headers(project.index, wanted), must_apply=False)
-        found += _classify_frontend(headers, to_frontend)[1]
-    return Patching(source=located.label, patches=found)
+        _, of_frontend = _classify_frontend(headers, to_frontend)
+        outcomes += of_frontend
+    return Patching(source=located.label, patches=outcomes)
 
 
 def _apply(
     project: Project, ref: str | None, source: str | None, patches: list[patchfile.Patch], out: Path | None
 ) -> Patching:
     """Patches a checkout of `ref`. Without one, it patches `source`: in place, or as a copy in `out`."""
-    if headers := _frontend_folder(project, ref, source):
-        tree, found = _classify_frontend(headers, patches)
+    headers = _frontend_folder(project, ref, source)
+    if headers:
+        tree, outcomes = _classify_frontend(headers, patches)
     else:
         to_ort, to_frontend = prepare.split(patches)
         if to_frontend:
@@ -131,13 +135,13 @@ def _apply(
                 "Give it to `build`, or give a frontend folder as --source.",
             )
         ort = _tree_to_patch(project, ref, source, out)
-        tree, found = series.classify(ort, origin.version(ort), to_ort)
-    result = Patching(source=str(tree.root), patches=found)
+        tree, outcomes = series.classify(ort, origin.version(ort), to_ort)
+    result = Patching(source=str(tree.root), patches=outcomes)
     if result.failed:
         return result
     if out and not (out.exists() and out.samefile(tree.root)):
         changed = sorted(tree.changes) if _write_copy(project, tree, out) else []
-        return Patching(source=str(out), patches=found, changed=changed)
+        return Patching(source=str(out), patches=outcomes, changed=changed)
     in_place.write(tree)
     return result.model_copy(update={"changed": sorted(tree.changes)})
 
@@ -170,8 +174,10 @@ def _write_copy(project: Project, tree: Tree, out: Path) -> bool:
 
 
 def _frontend_folder(project: Project, ref: str | None, source: str | None) -> Tree | None:
-    is_frontend = source and not ref and (project.folder / source / "include/cudnn_frontend.h").is_file()
-    return Tree(root=project.folder / str(source)) if is_frontend else None
+    """`source`, if it is a folder of the cuDNN frontend and not of ORT."""
+    if source and not ref and (project.folder / source / "include/cudnn_frontend.h").is_file():
+        return Tree(root=project.folder / source)
+    return None
 
 
 def _classify_frontend(

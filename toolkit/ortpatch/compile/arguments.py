@@ -30,9 +30,11 @@ _LEAN_OFF = (
 )
 # For a tree whose CMake files do not say. Otherwise FetchContent's name is the one in deps.txt.
 _CONTENT_NAMES = {"json": "nlohmann_json", "microsoft_gsl": "gsl", "pybind11": "pybind11_project"}
-DRIVER_STUB = "stubs/libcuda.so"  # CMake keeps a folder of this name out of run paths.
+# CMake keeps a folder named `stubs` out of run paths, so the provider never looks for the driver there.
+DRIVER_STUB = "stubs/libcuda.so"
 _ALWAYS = ["--config", "Release", "--cmake_generator", "Ninja", "--skip_tests", "--skip_submodule_sync"]
 _ALWAYS += ["--enable_pybind", "--build_shared_lib", "--use_cuda"]
+# build.py refuses an option that it does not know, so these go only to the versions that have them.
 _WHERE_KNOWN = (["--nvcc_threads", "1"], ["--compile_no_warning_as_error"], ["--allow_running_as_root"])
 _DEFINES = {
     "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
@@ -40,12 +42,14 @@ _DEFINES = {
     # glibc refuses to load a library that does.
     "CMAKE_MODULE_LINKER_FLAGS_INIT": "-Wl,-z,noexecstack",
     "CMAKE_SHARED_LINKER_FLAGS_INIT": "-Wl,-z,noexecstack",
-    "onnxruntime_BUILD_CUDA_EP_AS_PLUGIN": "OFF",  # That library has the same name and another interface.
+    # The plugin has the provider's file name and another interface, so a wheel's core could not load it.
+    "onnxruntime_BUILD_CUDA_EP_AS_PLUGIN": "OFF",
     "onnxruntime_BUILD_UNIT_TESTS": "OFF",
     "onnxruntime_USE_TELEMETRY": "OFF",
 }
 _LEAN = {"onnxruntime_QUICK_BUILD": "ON"} | {f"onnxruntime_USE_{name}": "OFF" for name in _LEAN_OFF}
-FIXED = (_ALWAYS, _WHERE_KNOWN, _DEFINES, _LEAN)  # For keys. The rest follows from a build's other inputs.
+# Part of a wheel's key. The other arguments follow from inputs that the key has already.
+FIXED = (_ALWAYS, _WHERE_KNOWN, _DEFINES, _LEAN)
 
 
 @dataclass(frozen=True)
@@ -60,14 +64,15 @@ def build_py(work: Path, sources: Sources, configuration: Configuration) -> list
     """What every call takes, for a workspace at `work`."""
     arguments = ["--build_dir", f"{work}/build", *_ALWAYS, "--cuda_home", f"{work}/cuda"]
     arguments += ["--cudnn_home", f"{work}/cudnn"]
-    optional = [
-        ["--cuda_version", ".".join(configuration.cuda_version.split(".")[:2])],
-        *_WHERE_KNOWN,
-        *[["--use_cache"]] * configuration.ccache,
-        *[["--disable_contrib_ops"]] * configuration.lean,
-    ]
+    optional = [["--cuda_version", ".".join(configuration.cuda_version.split(".")[:2])], *_WHERE_KNOWN]
+    if configuration.ccache:
+        optional.append(["--use_cache"])
+    if configuration.lean:
+        optional.append(["--disable_contrib_ops"])
     scripts = "".join(sources.ort.text(f"tools/ci_build/{name}") for name in ("build.py", "build_args.py"))
-    arguments += [word for option in optional if f'"{option[0]}"' in scripts for word in option]
+    for option in optional:
+        if f'"{option[0]}"' in scripts:
+            arguments += option
     if PROTOC in sources.dependencies:
         arguments += ["--path_to_protoc_exe", f"{work}/protoc"]
     defines = _defines(work, sources, configuration)
@@ -81,12 +86,13 @@ def _defines(work: Path, sources: Sources, configuration: Configuration) -> dict
         "CMAKE_CUDA_ARCHITECTURES": ";".join(f"{arch}{suffix}" for arch in configuration.architectures),
         "CUDA_cuda_driver_LIBRARY": f"{work}/{DRIVER_STUB}",
         **_DEFINES,
-        **(_LEAN if configuration.lean else {}),
     }
+    if configuration.lean:
+        defines |= _LEAN
     if sources.prefixes:
         defines["CMAKE_PREFIX_PATH"] = ";".join(f"{work}/deps/{name}" for name in sorted(sources.prefixes))
     else:
-        # Or the host's packages replace the pinned ones.
+        # FetchContent prefers a package that is installed on this machine to the version that ORT pins.
         defines["FETCHCONTENT_TRY_FIND_PACKAGE_MODE"] = "NEVER"
     content_names = _CONTENT_NAMES | _declared_names(sources.ort)
     for name in sorted(sources.dependencies.keys() - {PROTOC}):

@@ -10,12 +10,15 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Unit:
+    """A translation unit."""
+
     source: Path
     output: str  # Ninja's name for the object.
     command: str
 
     @property
     def without_files(self) -> list[str]:
+        """The compiler and its flags. CMake puts the output and the source last."""
         words = shlex.split(self.command)
         return words[: words.index("-o")]
 
@@ -29,7 +32,10 @@ def first_includer(units: Iterable[Unit], header: Path) -> Unit | None:
     """The unit that is likeliest to include `header` by name: the one nearest to it."""
     include = re.compile(rb'#\s*include\s*["<](.*/)?%s[">]' % re.escape(bytes(Path(header.name))))
     nearest = sorted(units, key=lambda u: (u.source.parent != header.parent, u.source.stem != header.stem))
-    return next((u for u in nearest if u.source.is_file() and include.search(u.source.read_bytes())), None)
+    for unit in nearest:
+        if unit.source.is_file() and include.search(unit.source.read_bytes()):
+            return unit
+    return None
 
 
 def files_read(build: Path, listing: str) -> set[Path]:

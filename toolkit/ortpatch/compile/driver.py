@@ -1,4 +1,4 @@
-"""A library to link with in place of NVIDIA's driver, which the provider needs from ORT 1.27."""
+"""A link stub for NVIDIA's driver. From ORT 1.27 the provider links libcuda, which a machine may lack."""
 
 import re
 from pathlib import Path
@@ -11,12 +11,13 @@ from ortpatch.support.files import key_of
 
 
 def stub(index: Index, toolchain: Toolchain) -> Path:
-    """It has the driver's soname, and every function of cuda.h: the linker drops a library with none.
+    """A library with the driver's soname, and every function of cuda.h.
 
-    The file's own name is not that soname, so nothing can load it by mistake.
+    With --as-needed the linker drops a library that defines none of the functions called, and the provider
+    would then not load the driver. The stub's file is not named as its soname, so no loader finds it.
     """
     names = set(re.findall(r"\bcu[A-Z]\w*", toolchain.header("cuda.h").read_text(errors="replace")))
-    # Macros add these endings for per-thread streams.
+    # cuda.h's macros add these endings to a name when per-thread default streams are on.
     functions = sorted({name + ending for name in names for ending in ("", "_ptds", "_ptsz")})
     platform = platforms.this()
 

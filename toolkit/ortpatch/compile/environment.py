@@ -24,19 +24,23 @@ _TEMPTING = re.compile(r"AUDITWHEEL_PLAT|NIGHTLY_BUILD|CUDAARCHS|CUDACXX|CMAKE_\
 
 
 def shaping() -> dict[str, str]:
+    """The user's variables that change what is built."""
     return {name: value for name, value in sorted(os.environ.items()) if value and _SHAPING.fullmatch(name)}
 
 
 def announce() -> None:
-    if used := shaping():
-        progress.note(f"From your environment: {shlex.join(f'{name}={used[name]}' for name in used)}")
-    if ignored := sorted(filter(_TEMPTING.fullmatch, os.environ)):
+    used = [f"{name}={value}" for name, value in shaping().items()]
+    if used:
+        progress.note(f"From your environment: {shlex.join(used)}")
+    ignored = sorted(name for name in os.environ if _TEMPTING.fullmatch(name))
+    if ignored:
         progress.note(f"The build does not see {', '.join(ignored)}.")
 
 
 def for_tools() -> dict[str, str | None]:
-    kept = shaping().keys() | set(filter(_NEUTRAL.fullmatch, os.environ))
-    return {**dict.fromkeys(os.environ.keys() - kept), "LANG": "C.UTF-8"}  # Messages are read in English.
+    """Removes every other variable, and keeps the compilers' messages in English, since we match them."""
+    kept = shaping().keys() | {name for name in os.environ if _NEUTRAL.fullmatch(name)}
+    return {**dict.fromkeys(os.environ.keys() - kept), "LANG": "C.UTF-8"}
 
 
 def for_build(root: Path, older_gcc: int | None, ccache_remote: str | None) -> Environment:
@@ -44,11 +48,12 @@ def for_build(root: Path, older_gcc: int | None, ccache_remote: str | None) -> E
         "PATH": f"{root}/venv/bin:{root}/cuda/bin:{os.environ.get('PATH', '')}",
         "CUDACXX": f"{root}/cuda/bin/nvcc",
         "NINJA_STATUS": "[%f/%t] ",
-        "GIT_CEILING_DIRECTORIES": str(root),  # Or ORT stamps itself with the commit of a repository above.
+        # ORT asks git for its commit, and would get that of any repository that holds the cache.
+        "GIT_CEILING_DIRECTORIES": str(root),
         # Relative paths let other trees, and other machines, share the compiler cache.
         "CCACHE_BASEDIR": str(root),
         "CCACHE_NOHASHDIR": "1",
-        "CCACHE_DEPEND": "1",  # Or each miss runs the preprocessor a second time.
+        "CCACHE_DEPEND": "1",  # Without it, ccache runs the preprocessor a second time on each miss.
         # Fewer garbage collections in GCC and huge pages in malloc save time, and change no object.
         "CXXFLAGS": f"{os.environ.get('CXXFLAGS', '')} --param=ggc-min-heapsize=1000000".strip(),
         "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
@@ -58,7 +63,8 @@ def for_build(root: Path, older_gcc: int | None, ccache_remote: str | None) -> E
         env |= {"CC": f"gcc-{older_gcc}", "CXX": f"g++-{older_gcc}"}
     if "CXX" in os.environ or older_gcc:
         env["CUDAHOSTCXX"] = compilers.cxx_program(older_gcc)
-    if remote := ccache_remote or os.environ.get("CCACHE_REMOTE_STORAGE"):
-        # Another machine's copy of the same compiler has another date.
+    remote = ccache_remote or os.environ.get("CCACHE_REMOTE_STORAGE")
+    if remote:
+        # ccache knows a compiler by its file's date, which differs between machines, so none would hit.
         env |= {"CCACHE_REMOTE_STORAGE": remote, "CCACHE_COMPILERCHECK": "content"}
     return env

@@ -11,8 +11,9 @@ from ortpatch.ort.binary import Binary
 from ortpatch.source.trees import Tree
 from ortpatch.support.files import copy_file
 
-_PACKAGE_INFO, _PRELOAD = "build_and_package_info.py", "_ld_preload.py"
-Files = dict[Path, Path | bytes]  # By the unpacked file that each replaces.
+_PACKAGE_INFO = "build_and_package_info.py"
+_PRELOAD = "_ld_preload.py"
+Replacements = dict[Path, Path | bytes]  # New contents, by the unpacked file that each replaces.
 
 
 def fit_provider(provider: Path, base: Binary, major: int) -> None:
@@ -23,31 +24,35 @@ def fit_provider(provider: Path, base: Binary, major: int) -> None:
     _set_run_path(provider, None if is_preloaded else major)
 
 
-def fit_core(base: Binary, source: Tree, major: int, scratch: Path) -> Files:
+def fit_core(base: Binary, source: Tree, major: int, scratch: Path) -> Replacements:
     """What must change in the rest of a wheel that ORT's own build has packaged."""
-    capi, files = base.provider.parent, Files()
+    capi = base.provider.parent
+    replacements = Replacements()
     for library in set(capi.glob("*.so*")) - {base.provider}:
         # The module of ORT 1.27 links the CUDA runtime, so it needs it before preload_dlls() can run.
         copy_file(library, scratch / library.name)
         _set_run_path(scratch / library.name, major)
-        files[library] = scratch / library.name
+        replacements[library] = scratch / library.name
     if (capi / _PRELOAD).is_file():
-        # setup.py appends code that turns CUDA off unless the loader finds it by name, which pip's is not.
-        files[capi / _PRELOAD] = source.read(f"onnxruntime/python/{_PRELOAD}") or b""
-    return files
+        # setup.py appends code that turns CUDA off unless the loader finds it by name, and the loader does
+        # not find CUDA from pip. The source's file lacks that code.
+        replacements[capi / _PRELOAD] = source.read(f"onnxruntime/python/{_PRELOAD}") or b""
+    return replacements
 
 
-def repacked(wheel: Path, base: Binary, files: Files, record: Provenance, folder: Path) -> Path:
-    """With these files, and asking for the CUDA that they were built with."""
-    capi, files = base.provider.parent, dict(files)
+def repacked(base: Binary, replacements: Replacements, record: Provenance, folder: Path) -> Path:
+    """A copy of the wheel `base` in `folder`, with these files, that asks for the CUDA that built them."""
     major, minor = map(int, record.toolchain["cuda"].split(".")[:2])
-    if major != base.cuda_major and (capi / _PACKAGE_INFO).is_file():
-        text = (capi / _PACKAGE_INFO).read_text()
+    package_info = base.provider.with_name(_PACKAGE_INFO)
+    if major != base.cuda_major and package_info.is_file():
+        # preload_dlls() reads there which CUDA to load, and a graft may have changed that.
+        text = package_info.read_text()
         text = re.sub(r"(?m)^cuda_version = .*$", f"cuda_version = '{major}.{minor}'", text)
-        files[capi / _PACKAGE_INFO] = re.sub(r"(?m)^cudart_version = .*\n", "", text).encode()
-    replacements = {str(file.relative_to(base.root)): content for file, content in files.items()}
+        text = re.sub(r"(?m)^cudart_version = .*\n", "", text)
+        replacements = {**replacements, package_info: text.encode()}
+    members = {str(file.relative_to(base.root)): content for file, content in replacements.items()}
     return repack.wheel(
-        wheel, folder, replacements, record, lambda metadata: _ask_for_runtime(metadata, major, minor)
+        base.source, folder, members, record, lambda metadata: _ask_for_runtime(metadata, major, minor)
     )
 
 
@@ -55,26 +60,32 @@ def _set_run_path(library: Path, major: int | None) -> None:
     """Drops the folders of the build tree. With `major`, adds NVIDIA's wheels for the libraries it links."""
     linkage = elf.linkage(library)
     folders = [folder for folder in linkage.runpath if folder.startswith("$ORIGIN")]
-    for soname in linkage.needed:
-        if major and (folder := cuda.pip_folder(soname, major)):
-            folders.append(f"$ORIGIN/../../{folder}")
-    if folders != linkage.runpath:
-        patchelf.run(
-            *(["--set-rpath", ":".join(dict.fromkeys(folders))] if folders else ["--remove-rpath"]), library
-        )
+    if major:
+        for soname in linkage.needed:
+            pip_folder = cuda.pip_folder(soname, major)
+            if pip_folder:
+                folders.append(f"$ORIGIN/../../{pip_folder}")
+    if folders == linkage.runpath:
+        return
+    if folders:
+        patchelf.run("--set-rpath", ":".join(dict.fromkeys(folders)), library)
+    else:
+        patchelf.run("--remove-rpath", library)
 
 
 def _ask_for_runtime(metadata: Message, major: int, minor: int) -> None:
-    """Our own extras: some versions of ORT have none for this CUDA, and some name placeholder packages."""
-    kept = [line for line in metadata.get_all("Requires-Dist", []) if not line.startswith("nvidia-")]
+    """Rewrites the extras `cuda` and `cudnn`, since ORT's may be missing or name placeholder packages."""
+    requirements = [line for line in metadata.get_all("Requires-Dist", []) if not line.startswith("nvidia-")]
     extras = dict.fromkeys([*metadata.get_all("Provides-Extra", []), "cuda", "cudnn"])
     del metadata["Requires-Dist"], metadata["Provides-Extra"]
-    for project, _, version in (pin.partition("==") for pin in cuda.pins(major, "runtime")):
-        # The provider may call what only its own runtime has, as the frontend does from CUDA 12.8.
+    for pin in cuda.pins(major, "runtime"):
+        project, _, version = pin.partition("==")
+        # The provider may call functions that are new in the CUDA that built it, as the frontend does from
+        # 12.8, so CUDA's own packages must be as new. The other libraries need only the same major version.
         oldest = f"{major}.{minor}" if "-cuda-" in project else f"{version.partition('.')[0]}.0"
         extra = "cudnn" if "cudnn" in project else "cuda"
-        kept.append(f'{project}~={oldest}; extra == "{extra}"')
+        requirements.append(f'{project}~={oldest}; extra == "{extra}"')
     for extra in extras:
         metadata["Provides-Extra"] = extra
-    for line in kept:
+    for line in requirements:
         metadata["Requires-Dist"] = line

@@ -9,8 +9,8 @@ from ortpatch.source.trees import Sources, Tree
 class Needs(NamedTuple):
     architectures: tuple[int, ...]
     oldest_cuda: str = "12.0"
-    reason: str = "ORT"
-    abseil: Tree | None = None
+    reason: str = "ORT"  # What needs that CUDA, for messages.
+    abseil: Tree | None = None  # Which nvcc must be able to parse.
 
 
 def read(sources: Sources, architectures: tuple[int, ...], lean: bool) -> Needs:
@@ -25,8 +25,13 @@ def read(sources: Sources, architectures: tuple[int, ...], lean: bool) -> Needs:
 
 
 def _calls_cuda_12_8(sources: Sources) -> bool:
-    """The frontend guards cudaLibraryLoadData only where it does not use dlsym, and ORT takes dlsym away."""
-    frontend, dynamic = sources.dependencies.get("cudnn_frontend"), "NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING"
+    """Whether the frontend will call cudaLibraryLoadData directly, which CUDA has only from 12.8.
+
+    The frontend checks CUDA's version for that call only where dynamic loading is off. ORT turns dynamic
+    loading on, and then patches the dlsym out, which leaves a direct call with no check.
+    """
+    frontend = sources.dependencies.get("cudnn_frontend")
+    dynamic = "NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING"
     if not frontend or dynamic not in sources.ort.text("cmake/onnxruntime_providers_cuda.cmake"):
         return False
     by_dlsym = "get_cuda_symbol(CudaLibrary::CUDART" in frontend.text("include/cudnn_frontend_shim.h")

@@ -10,7 +10,7 @@ from ortpatch.compile.workspace import Workspace
 from ortpatch.config.settings import ToolchainSettings
 from ortpatch.fetch.index import Index
 from ortpatch.host import machine
-from ortpatch.source.trees import Sources
+from ortpatch.source.trees import Pinned, Sources
 from ortpatch.support import process
 from ortpatch.support.errors import OrtpatchError, UnavailableError
 from ortpatch.support.files import key_of, link, remove, write_text
@@ -27,7 +27,8 @@ _NO_FLASH = (
 )
 # Older tags do not configure with CMake 4.
 BUILD_TOOLS = ("cmake==3.31.10", "ninja==1.13.2", "numpy>=2,<3", "packaging", "setuptools", "wheel")
-_BRIDGE_PROBE = """#include "core/providers/shared_library/provider_api.h"
+# Adds one virtual function to ProviderHost. Its place in the table is the number of those before it.
+_SLOT_COUNTER = """#include "core/providers/shared_library/provider_api.h"
 struct Probe : onnxruntime::ProviderHost { virtual void AfterTheLast(); };
 void (Probe::*ortpatch_slot)() = &Probe::AfterTheLast;
 """
@@ -37,8 +38,9 @@ _PACKAGING_NEEDS = (
 
 
 def interpreter(python: str) -> Path:
-    if found := machine.interpreter(python):
-        return found
+    program = machine.interpreter(python)
+    if program:
+        return program
     raise UnavailableError(
         f"A whole wheel for Python {python} needs python{python} on PATH.", "Install it, or use --graft."
     )
@@ -53,30 +55,32 @@ class OrtBuild:
         configuration: arguments.Configuration,
         settings: ToolchainSettings,
     ) -> None:
-        self._workspace, self._sources = workspace, sources
-        self._tools, self._configuration = tools, configuration
+        self._workspace = workspace
+        self._sources = sources
+        self._tools = tools
+        self._configuration = configuration
         root = workspace.root
         self._python = root / "venv/bin/python"
         self._arguments = arguments.build_py(root, sources, configuration)
         self._jobs = settings.jobs or steps.jobs_for(machine.available_memory(), configuration.lean)
         self._env = environment.for_build(root, tools.older_gcc, settings.ccache_remote)
-        self.compiled = 0
+        self.compiled = 0  # How many files all steps so far have compiled.
 
-    def configure(self, index: Index, python: Path, fetch: Callable[[str], Path]) -> None:
+    def configure(self, index: Index, python: Path, fetch: Callable[[str, Pinned], Path]) -> None:
         """Checks what every later step needs, packaging included, and then configures if anything changed.
 
         `fetch` gets an archive that CMake turns out to want.
         """
-        workspace, stamp, ort = self._workspace, self._workspace.root / "configured", self._sources.ort
-        # CMake does not notice when a pin, the version or a dependency's patches change, and it notices a
-        # new source file only after its list of commands has been read.
-        listed = [name for name in ort.names("onnxruntime") if name.endswith(SOURCES)]
-        read_once = {name: ort.read(name) for name in ("VERSION_NUMBER", *ort.names("cmake"))}
-        pins = {name: pin.sha1 for name, pin in self._sources.archives.items()}
-        wanted = key_of(self._arguments, BUILD_TOOLS, read_once, pins, listed)
-        parts = (self._python, workspace.build / "build.ninja")
-        configured = all(map(Path.exists, parts)) and _holds(stamp, wanted)
-        workspace.require_space(1 if configured else 4 if self._configuration.lean else 15)
+        workspace = self._workspace
+        stamp = workspace.root / "configured"
+        key = self._configuration_key()
+        configured = (
+            self._python.exists() and (workspace.build / "build.ninja").exists() and _holds(stamp, key)
+        )
+        if configured:
+            workspace.require_space(gigabytes=1)
+        else:
+            workspace.require_space(gigabytes=4 if self._configuration.lean else 15)
         workspace.log.write_text("")
         workspace.lay_out(self._sources, self._tools, driver.stub(index, self._tools))
         if workspace.build.is_dir():
@@ -91,12 +95,25 @@ class OrtBuild:
         self._install_tools(index, python)
         with unpacked.afresh(workspace.build):
             self._run_cmake(fetch)
-        write_text(stamp, wanted)
+        write_text(stamp, key)
+
+    def _configuration_key(self) -> str:
+        """Everything whose change needs a new run of CMake.
+
+        CMake does not notice when a pin, the version or a dependency's patches change. It notices a new
+        source file only during the build, after `compile_first` has read the list of commands.
+        """
+        ort = self._sources.ort
+        source_files = [name for name in ort.names("onnxruntime") if name.endswith(SOURCES)]
+        read_by_cmake = {name: ort.read(name) for name in ("VERSION_NUMBER", *ort.names("cmake"))}
+        pins = {name: pin.sha1 for name, pin in self._sources.archives.items()}
+        return key_of(self._arguments, BUILD_TOOLS, read_by_cmake, pins, source_files)
 
     def _install_tools(self, index: Index, python: Path) -> None:
         venv = self._workspace.root / "venv"
-        stamp, wanted = venv / "installed", key_of(BUILD_TOOLS, python.resolve())
-        if self._python.exists() and _holds(stamp, wanted):
+        stamp = venv / "installed"
+        key = key_of(BUILD_TOOLS, python.resolve())
+        if self._python.exists() and _holds(stamp, key):
             return
         remove(venv)
         index.new_environment(python, venv, BUILD_TOOLS, "build tools")
@@ -106,11 +123,14 @@ class OrtBuild:
             "Install its headers (python3-dev).",
             env=self._env,
         )
-        write_text(stamp, wanted)
+        write_text(stamp, key)
 
-    def _run_cmake(self, fetch: Callable[[str], Path]) -> None:
-        archives = self._sources.archives.items()
-        unfetched = {name: self._workspace.archive(name, pin) for name, pin in archives if not pin.file}
+    def _run_cmake(self, fetch: Callable[[str, Pinned], Path]) -> None:
+        """Only CMake knows which of deps.txt's archives it needs. Each one that it fails on is fetched."""
+        archives = self._sources.archives
+        unfetched = {
+            name: self._workspace.archive(name, pin) for name, pin in archives.items() if not pin.file
+        }
         while True:
             try:
                 return self._build_py("Configuring", "--update")
@@ -119,29 +139,35 @@ class OrtBuild:
                 name = next((name for name, path in unfetched.items() if path.name in output), None)
                 if not name:
                     raise
-                link(unfetched.pop(name), fetch(name))
+                link(unfetched.pop(name), fetch(name, archives[name]))
 
     def missing(self) -> list[str]:
         """What the full profile lacks, for this source and these architectures."""
         if self._configuration.lean:
             return []
-        has_newer_gpu = max(self._configuration.architectures) > 80
-        units = commands.read(self._workspace.build) if has_newer_gpu else []
-        lacks_moe = any("-DEXCLUDE_SM_80" in unit.command.split() for unit in units)
-        cache = (self._workspace.build / "CMakeCache.txt").read_bytes()
-        return [_NO_FUSED_MOE] * lacks_moe + [_NO_FLASH] * (b"_USE_FLASH_ATTENTION:BOOL=OFF" in cache)
+        missing = []
+        if max(self._configuration.architectures) > 80:
+            units = commands.read(self._workspace.build)
+            if any("-DEXCLUDE_SM_80" in unit.command.split() for unit in units):
+                missing.append(_NO_FUSED_MOE)
+        if b"_USE_FLASH_ATTENTION:BOOL=OFF" in (self._workspace.build / "CMakeCache.txt").read_bytes():
+            missing.append(_NO_FLASH)
+        return missing
 
     def compile_first(self, names: Sequence[str]) -> list[str]:
         """Compiles these files of the build tree, a header through one source. Returns those compiled."""
-        units, paths = commands.read(self._workspace.build), {self._workspace.root / n: n for n in names}
+        units = commands.read(self._workspace.build)
+        paths = {self._workspace.root / name: name for name in names}
         read = self._compile([unit for unit in units if unit.source in paths])
-        headers = [path for path in paths if path.suffix in _HEADERS and path.resolve() not in read]
-        read |= self._compile([unit for path in headers if (unit := commands.first_includer(units, path))])
+        unread_headers = [path for path in paths if path.suffix in _HEADERS and path.resolve() not in read]
+        includers = [commands.first_includer(units, header) for header in unread_headers]
+        read |= self._compile([unit for unit in includers if unit])
         return [name for path, name in paths.items() if path.resolve() in read]
 
     def _compile(self, units: Sequence[commands.Unit]) -> set[Path]:
         """Returns every file that went into the objects."""
-        objects, build = list(dict.fromkeys(unit.output for unit in units)), self._workspace.build
+        build = self._workspace.build
+        objects = list(dict.fromkeys(unit.output for unit in units))
         if not objects:
             return set()
         self._ninja(f"Compiling {', '.join(sorted({unit.source.name for unit in units}))}", *objects)
@@ -158,9 +184,10 @@ class OrtBuild:
             for unit in commands.read(self._workspace.build)
             if f"{PROVIDER_TARGET}.dir" in unit.output and unit.source.name == "provider_bridge_provider.cc"
         )
-        source, output = self._workspace.root / "bridge.cc", self._workspace.root / "bridge.s"
-        source.write_text(_BRIDGE_PROBE)
-        launcher = ["ccache"] * self._configuration.ccache
+        source = self._workspace.root / "bridge.cc"
+        output = self._workspace.root / "bridge.s"
+        source.write_text(_SLOT_COUNTER)
+        launcher = ["ccache"] if self._configuration.ccache else []
         process.check(
             [*launcher, *bridge.without_files, "-w", "-S", source, "-o", output],
             "The provider's bridge could not be measured.",

@@ -14,11 +14,13 @@ OLDEST_GPU = {12: 50, 13: 75}
 # glibc declares sinpi and cospi from 2.41 on, and rsqrt from 2.42 on, as noexcept. CUDA declares them
 # without it, and C++ refuses the pair, so nvcc then compiles no file at all.
 NEW_IN_GLIBC = r"(?:sinpi|cospi|rsqrt)f?"
-# The declarations for the device, and those for the host with their definitions. C++ overloads have others.
+# Matches the `extern` declarations, and the `__func__` definitions for the host. It leaves out the C++
+# overloads, which do not clash with glibc.
 _SIGNATURE = re.compile(rf"^(?:extern .*|__func__\(\w+) {NEW_IN_GLIBC}\([\w ]+\)", re.MULTILINE)
 
 
 def pins(major: int) -> list[str]:
+    """Empty if ortpatch has no toolkit of this CUDA for this platform."""
     return cuda.pins(major, "toolchain")
 
 
@@ -45,6 +47,6 @@ def _finish_wheels(folder: Path) -> None:
 
 
 def _agree_with_glibc(toolkit: Path) -> None:
-    """All of CUDA's own declarations change alike, so the same headers serve an older glibc too."""
+    """Adds glibc's noexcept. An older glibc lacks these functions, so the headers serve it too."""
     for header in toolkit.glob("**/include/crt/math_functions.h*"):
         write_text(header, _SIGNATURE.sub(r"\g<0> noexcept(true)", header.read_text()))

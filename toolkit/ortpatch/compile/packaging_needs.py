@@ -1,4 +1,4 @@
-"""What ORT's setup.py will ask of Python. It runs last, so these are read before the compile."""
+"""What ORT's setup.py will ask of Python. It runs after the compile, so we read it beforehand."""
 
 import re
 

@@ -1,6 +1,7 @@
 """Runs a long build step: progress, the log, the first real error, and fewer jobs after a kill."""
 
 import re
+import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -43,12 +44,13 @@ def run(
     with progress.step(title):
         while True:
             status, lines = _stream(command(jobs), env, log)
-            compiled += sum(bool(_STEP.match(line)) and " Building " in line for line in lines)
+            compiled += sum(1 for line in lines if _STEP.match(line) and " Building " in line)
             if status == 0:
                 return compiled
             if any("No space left on device" in line for line in lines):
                 raise DiskFullError("The build will resume.")
-            if not any(map(_KILLED.search, lines)) and status != -9:
+            was_killed = status == -signal.SIGKILL or any(_KILLED.search(line) for line in lines)
+            if not was_killed:
                 raise StepFailedError(title, lines, log)
             if jobs == 1:
                 raise OrtpatchError(
@@ -62,15 +64,17 @@ def run(
 
 
 def first_error(lines: list[str]) -> str:
-    start = next(
-        (number for number, line in enumerate(lines) if _ERROR.search(line)), len(lines) - _CONTEXT_LINES
-    )
-    return process.tail("".join(lines[max(start, 0) :][:_CONTEXT_LINES]))
+    """The first error and the lines after it, or else the end of the output."""
+    for number, line in enumerate(lines):
+        if _ERROR.search(line):
+            return process.tail("".join(lines[number : number + _CONTEXT_LINES]))
+    return process.tail("".join(lines[-_CONTEXT_LINES:]))
 
 
 def _stream(command: process.Command, env: process.Environment, log: Path) -> tuple[int, list[str]]:
     lines: list[str] = []
-    recent = deque([time.monotonic()], maxlen=60)  # Early steps are far smaller than later ones.
+    # The time left is estimated from the latest steps, since early ones are far quicker than later ones.
+    recent = deque([time.monotonic()], maxlen=60)
     with (
         log.open("a", encoding="utf-8", buffering=1) as file,
         process.start(command, cwd=log.parent, env=env) as child,
@@ -78,8 +82,10 @@ def _stream(command: process.Command, env: process.Environment, log: Path) -> tu
         for line in map(redact, child.stdout or ()):
             file.write(line)
             lines.append(line)
-            if step := _STEP.match(line):
-                done, total = int(step[1]), max(int(step[2]), 1)
+            step = _STEP.match(line)
+            if step:
+                done = int(step[1])
+                total = max(int(step[2]), 1)
                 recent.append(time.monotonic())
                 left = (total - done) * (recent[-1] - recent[0]) / (len(recent) - 1)
                 progress.advance(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ortpatch.compile import own_toolkit, trial
+from ortpatch.compile import own_toolkit, try_compile
 from ortpatch.compile.needs import Needs
 from ortpatch.config.settings import ToolchainSettings
 from ortpatch.fetch.index import Index
@@ -20,6 +20,8 @@ _HEADERS = ("cuda.h", "cuda_runtime.h", "cublas_v2.h", "cufft.h", "curand.h", "c
 
 
 class Toolchain(Record):
+    """Every field is part of a build tree's key, so a new one makes each user compile from scratch."""
+
     cuda_home: Path
     cudnn_home: Path
     older_gcc: int | None  # The GCC to use where the default one is too new for this nvcc.
@@ -30,43 +32,45 @@ class Toolchain(Record):
         return Version(self.versions["cuda"]).major
 
     def header(self, name: str) -> Path:
-        found = cuda.find(name, [self.cuda_home])
-        assert found
-        return found
+        path = cuda.find(name, [self.cuda_home])
+        assert path
+        return path
 
 
 def on_offer(settings: ToolchainSettings) -> object:
-    """For keys: all that `select` chooses from. A build that is cached then needs no toolchain."""
+    """All that `select` chooses from. A wheel's key holds this, so a cached build installs no toolchain."""
     _require_named_folders(settings)
-    toolkits = (
-        [settings.cuda_home] if settings.cuda_home else [h for h in _host_toolkits() if not _lacking(h)]
-    )
-    cudnns = filter(None, [settings.cudnn_home, *(_own_cudnn(home) for home in toolkits)])
+    if settings.cuda_home:
+        toolkits = [settings.cuda_home]
+    else:
+        toolkits = [home for home in _host_toolkits() if not _lacking(home)]
+    cudnns = [settings.cudnn_home, *(_users_cudnn(home) for home in toolkits)]
     return [
         compilers.cxx_version(),
         [compilers.cxx_version(gcc) for gcc in compilers.other_gccs()],
         [own_toolkit.pins(major) for major in cuda.MAJORS],
         cuda.pins(12, "cudnn"),
         [(home, _nvcc_version(home)) for home in toolkits],
-        [(home, _cudnn_version(home)) for home in cudnns],
+        [(home, _cudnn_version(home)) for home in cudnns if home],
     ]
 
 
-def announcement(settings: ToolchainSettings, major: int | None) -> list[str]:
-    """Which CUDA a build is for, as far as that is known before its source has been fetched."""
+def announce(settings: ToolchainSettings, major: int | None) -> None:
+    """Says which CUDA a build is for, as far as that is known before its source has been fetched."""
     _require_named_folders(settings)
-    home = None if major else settings.cuda_home or host_toolkit()
-    major = major or (_nvcc_major(home) if home else _USUAL_CUDA)
+    proviso = ""
+    if not major:
+        home = settings.cuda_home or host_toolkit()
+        major = _nvcc_major(home) if home else _USUAL_CUDA
+        if home:
+            proviso = f", if the toolkit in {home} can do it"
     (other,) = set(cuda.MAJORS) - {major}
-    proviso = f", if the toolkit in {home} can do it" if home else ""
-    return [
-        f"This build is for CUDA {major}{proviso}. For CUDA {other}, give --cuda {other}.",
-        query_cost.in_words(major),
-    ]
+    progress.note(f"This build is for CUDA {major}{proviso}. For CUDA {other}, give --cuda {other}.")
+    progress.note(query_cost.in_words(major))
 
 
 def select(index: Index, settings: ToolchainSettings, needs: Needs, major: int | None) -> Toolchain:
-    """The first of the user's toolkits that passes a trial, or else ours. `major` is the CUDA asked for."""
+    """The first of the user's toolkits that compiles here, or else ours. `major` is the CUDA asked for."""
     _require_named_folders(settings)
     chosen = _of_the_user(index, settings, needs, major) or _our_own(index, settings, needs, major)
     gpu = machine.gpu()
@@ -79,8 +83,10 @@ def select(index: Index, settings: ToolchainSettings, needs: Needs, major: int |
 
 
 def _require_named_folders(settings: ToolchainSettings) -> None:
-    if settings.cuda_home and (lack := _lacking(settings.cuda_home)):
-        raise _unsuitable(settings.cuda_home, lack)
+    if settings.cuda_home:
+        why = _lacking(settings.cuda_home)
+        if why:
+            raise _unsuitable(settings.cuda_home, why)
     if settings.cudnn_home and not _cudnn_version(settings.cudnn_home):
         raise InputError(f"{settings.cudnn_home} has no cuDNN 9 headers.", "Correct or remove `cudnn_home`.")
 
@@ -91,27 +97,35 @@ def _of_the_user(
     named = settings.cuda_home
     for home in [named] if named else _host_toolkits():
         passing_over = f"Passing over the CUDA toolkit in {home}"
-        if why := _lacking(home) or _other_cuda(home, major):
-            progress.note(f"{passing_over}: {why}.")
-        elif why := _unfit(home, needs):
-            if named:
+        why = _lacking(home) or _other_cuda(home, major)
+        if not why:
+            why = _unfit(home, needs)
+            if why and named:
                 raise _unsuitable(home, why)
+        if why:
             progress.note(f"{passing_over}: {why}.")
-        else:
-            try:
-                version = _nvcc_version(home)
-                older_gcc = trial.working_gcc(home, version, needs.architectures[0])
-                if needs.abseil and not named:
-                    trial.require_abseil(index.store, home, version, older_gcc, needs.abseil)
-                return _with_cudnn(index, home, settings.cudnn_home, older_gcc)
-            except trial.MismatchError as error:
-                progress.note(f"{passing_over}: {error.cause}")
+            continue
+        version = _nvcc_version(home)
+        try:
+            older_gcc = try_compile.working_gcc(home, version, needs.architectures[0])
+            if needs.abseil and not named:
+                try_compile.require_abseil(index.store, home, version, older_gcc, needs.abseil)
+        except try_compile.MismatchError as error:
+            progress.note(f"{passing_over}: {error.cause}")
+            continue
+        cudnn_home = (
+            settings.cudnn_home
+            or _users_cudnn(home)
+            or cuda.locked(index, _nvcc_major(home), "cudnn") / "cudnn"
+        )
+        return _toolchain(home, cudnn_home, older_gcc)
     return None
 
 
 def _our_own(index: Index, settings: ToolchainSettings, needs: Needs, major: int | None) -> Toolchain:
     major = major or (_nvcc_major(settings.cuda_home) if settings.cuda_home else _USUAL_CUDA)
-    oldest, first = min(needs.architectures), own_toolkit.OLDEST_GPU[major]
+    oldest = min(needs.architectures)
+    first = own_toolkit.OLDEST_GPU[major]
     if oldest < first:
         raise InputError(
             f"No toolkit here can compile for sm_{oldest}: CUDA {major} starts at sm_{first}.",
@@ -119,18 +133,20 @@ def _our_own(index: Index, settings: ToolchainSettings, needs: Needs, major: int
         )
     progress.note(f"Using ortpatch's own toolkit for CUDA {major}.")
     home, cudnn_home = own_toolkit.install(index, major)
-    if why := _unfit(home, needs):
+    why = _unfit(home, needs)
+    if why:
         raise InputError(f"ortpatch's own CUDA toolkit cannot build this: {why}.", "Give another --arch.")
-    older_gcc = trial.working_gcc(home, _nvcc_version(home), needs.architectures[0])
-    return _with_cudnn(index, home, settings.cudnn_home or cudnn_home, older_gcc)
+    older_gcc = try_compile.working_gcc(home, _nvcc_version(home), needs.architectures[0])
+    return _toolchain(home, settings.cudnn_home or cudnn_home, older_gcc)
 
 
 def host_toolkit() -> Path | None:
+    """The first complete toolkit on this machine. It may still fail to compile."""
     return next((home for home in _host_toolkits() if not _lacking(home)), None)
 
 
 def _host_toolkits() -> list[Path]:
-    homes: dict[Path, Path] = {}
+    homes: dict[Path, Path] = {}  # By the real nvcc, so that links to one toolkit count once.
     for prefix in cuda.host_prefixes():
         if (prefix / "bin/nvcc").exists():
             homes.setdefault((prefix / "bin/nvcc").resolve(), prefix)
@@ -169,8 +185,7 @@ def _unfit(home: Path, needs: Needs) -> str | None:
     return None
 
 
-def _with_cudnn(index: Index, home: Path, cudnn_home: Path | None, older_gcc: int | None) -> Toolchain:
-    cudnn_home = cudnn_home or _own_cudnn(home) or cuda.locked(index, _nvcc_major(home), "cudnn") / "cudnn"
+def _toolchain(home: Path, cudnn_home: Path, older_gcc: int | None) -> Toolchain:
     cxx = compilers.cxx_version(older_gcc)
     if older_gcc:
         progress.note(f"Using GCC {cxx}, as GCC {compilers.cxx_version()} is too new for this nvcc.")
@@ -178,9 +193,10 @@ def _with_cudnn(index: Index, home: Path, cudnn_home: Path | None, older_gcc: in
     return Toolchain(cuda_home=home, cudnn_home=cudnn_home, older_gcc=older_gcc, versions=versions)
 
 
-def _own_cudnn(cuda_home: Path) -> Path | None:
+def _users_cudnn(cuda_home: Path) -> Path | None:
     """One that the user names, or the toolkit's. A cuDNN elsewhere on the host may be for another CUDA."""
-    return next(filter(_cudnn_version, [*cuda.named("CUDNN_HOME", "CUDNN_PATH"), cuda_home]), None)
+    homes = [*cuda.named("CUDNN_HOME", "CUDNN_PATH"), cuda_home]
+    return next((home for home in homes if _cudnn_version(home)), None)
 
 
 def _nvcc_version(home: Path) -> str:
@@ -193,6 +209,9 @@ def _nvcc_major(home: Path) -> int:
 
 
 def _cudnn_version(home: Path) -> str | None:
+    """None unless the folder has the headers of cuDNN 9."""
     header = cuda.find("cudnn_version.h", [home])
-    parts = re.findall(r"define CUDNN_(?:MAJOR|MINOR|PATCHLEVEL) (\d+)", header.read_text() if header else "")
+    if not header:
+        return None
+    parts = re.findall(r"define CUDNN_(?:MAJOR|MINOR|PATCHLEVEL) (\d+)", header.read_text())
     return ".".join(parts) if parts[:1] == ["9"] else None

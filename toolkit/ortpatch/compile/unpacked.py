@@ -14,13 +14,14 @@ from pathlib import Path
 
 from ortpatch.support.files import digest, remove, walk, write_text
 
-_SOURCES_AND_STAMPS = ("_deps/*-src", "_deps/*-subbuild", "_deps/*-tmp", "CMakeFiles/fc-*")
+_SOURCES = "_deps/*-src"
+_SOURCES_AND_STAMPS = (_SOURCES, "_deps/*-subbuild", "_deps/*-tmp", "CMakeFiles/fc-*")
 _TIMES = "ortpatch-times.json"
 
 
 @contextmanager
 def afresh(build: Path) -> Iterator[None]:
-    """Goes around a run of CMake."""
+    """Removes the unpacked dependencies before a run of CMake, and settles their times after it."""
     for pattern in _SOURCES_AND_STAMPS:
         for path in list(build.glob(pattern)):
             remove(path)
@@ -30,21 +31,23 @@ def afresh(build: Path) -> Iterator[None]:
 
 
 def _settle_times(build: Path, started: float) -> None:
-    before: dict[str, list[str]] = {}
+    before: dict[str, list[str]] = {}  # Each file's hash and time.
     with suppress(FileNotFoundError, ValueError):
         before = json.loads((build / _TIMES).read_bytes())
     after = {}
     for file in _files(build):
-        name, content = str(file.relative_to(build)), digest(file)
+        name = str(file.relative_to(build))
+        content = digest(file)
         old_content, old_time = before.get(name, ["", ""])
         if content == old_content:
             os.utime(file, ns=(int(old_time), int(old_time)))
         elif file.stat().st_mtime < started:
-            os.utime(file)  # The archive's own time may be older than the objects.
+            # It changed, but has the archive's time, so ninja could take older objects for up to date.
+            os.utime(file)
         after[name] = [content, str(file.stat().st_mtime_ns)]
     write_text(build / _TIMES, json.dumps(after))
 
 
 def _files(build: Path) -> Iterator[Path]:
-    for folder in build.glob(_SOURCES_AND_STAMPS[0]):
+    for folder in build.glob(_SOURCES):
         yield from (Path(entry.path) for _, entry in walk(folder) if entry.is_file(follow_symlinks=False))

@@ -13,6 +13,8 @@ def slots(library: Path, class_name: str) -> int | None:
         if not (strings and code and table):
             return None
         offset = strings.data().find(f"N11onnxruntime{len(class_name)}{class_name}E\0".encode())
+        if offset < 0:
+            return None
         relocations = struct.iter_unpack("<QQQ", table.data())
     relative = elf.platform(library).relative_relocation
     pointers = {where: target for where, kind, target in relocations if kind == relative}
@@ -21,8 +23,9 @@ def slots(library: Path, class_name: str) -> int | None:
     def pointers_to(address: int) -> list[int]:
         return [where for where, target in pointers.items() if target == address]
 
-    # The name is the second word of the type information, which a table points to just before its first slot.
-    for name_pointer in pointers_to(strings["sh_addr"] + offset) if offset >= 0 else ():
+    # In the Itanium C++ ABI, a class's type_info points to its name in its second word, and its virtual
+    # table points to the type_info just before the first slot. The slots end where the pointers to code do.
+    for name_pointer in pointers_to(strings["sh_addr"] + offset):
         for type_pointer in pointers_to(name_pointer - 8):
             count = 0
             while pointers.get(type_pointer + 8 * (count + 1), -1) in functions:

@@ -49,7 +49,9 @@ class Workspace:
         return self.root / "archives" / f"{name}-{pin.sha1[:12]}.zip"
 
     def lay_out(self, sources: Sources, toolchain: Toolchain, driver: Path) -> None:
-        # CMake then reads no path but this tree's own, which is plain, and never goes to the network.
+        """Makes the tree hold exactly these sources, the toolchain, and the driver's link stub."""
+        # Each line of deps.txt is pointed at a link in this tree. So CMake never goes to the network, and
+        # never meets a path with a space or an accent, which it cannot read from that file.
         pins = "".join(
             f"{name};{self.archive(name, pin)};{pin.sha1}\n" for name, pin in sources.archives.items()
         )
@@ -93,28 +95,30 @@ class Workspace:
         libraries = f"{prefix}/lib:{prefix}/lib/{platforms.this().triplet}"
         script = f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec {prefix}/bin/protoc "$@"\n'
         wrapper = self.root / "protoc"
-        if not wrapper.exists() or wrapper.read_text() != script:  # A newer one regenerates every header.
+        # Writing it again would give it a new time, and ninja would then generate every header again.
+        if not wrapper.exists() or wrapper.read_text() != script:
             write_text(wrapper, script)
         wrapper.chmod(0o755)
 
 
 @contextmanager
 def occupy(store: Store, key: str) -> Iterator[Workspace]:
+    """The build tree of this key, locked against other runs."""
     root = store.path("work", key)
     if not _PLAIN_PATH.fullmatch(str(root)):
         # ORT's CMake and nvcc break on spaces, and resolve links, so the tree itself must be elsewhere.
-        shelter = Path(with_home(os.environ.get("ORTPATCH_WORK") or f"/var/tmp/ortpatch-{os.getuid()}"))
-        require_writable(shelter, "ORTPATCH_WORK")
-        shelter.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if shelter.lstat().st_uid != os.getuid() or not _PLAIN_PATH.fullmatch(str(shelter.resolve())):
+        elsewhere = Path(with_home(os.environ.get("ORTPATCH_WORK") or f"/var/tmp/ortpatch-{os.getuid()}"))
+        require_writable(elsewhere, "ORTPATCH_WORK")
+        elsewhere.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if elsewhere.lstat().st_uid != os.getuid() or not _PLAIN_PATH.fullmatch(str(elsewhere.resolve())):
             raise InputError(
-                f"{shelter} cannot hold a build tree.", "Set ORTPATCH_WORK to a plain path that you own."
+                f"{elsewhere} cannot hold a build tree.", "Set ORTPATCH_WORK to a plain path that you own."
             )
-        real = shelter.resolve() / key_of(root)
+        real = elsewhere.resolve() / key_of(root)
         with store.lock("work", key):
             link(root, real)
         root = real
     with store.lock("work", key):
         root.mkdir(parents=True, exist_ok=True)
-        os.utime(root)
+        os.utime(root)  # Pruning the cache by age reads this.
         yield Workspace(store, root)

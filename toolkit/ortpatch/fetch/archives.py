@@ -1,5 +1,6 @@
 """Reading zip, tar and Debian archives that may be damaged or hostile."""
 
+import errno
 import io
 import lzma
 import os
@@ -25,8 +26,10 @@ else:  # Debian 12's Python 3.11.2 has no data filter.
 MAX_ARCHIVE_BYTES = 4 << 30
 MAX_UNPACKED_BYTES = 8 << 30
 MAX_MEMBERS = 200_000
-_COUNTED_FROM = 500  # A tar has no index, so only one that is this long is read ahead.
-MAX_EXPANSION = 100  # Applies above the size that follows.
+# A tar has no index, so counting its members takes a second pass. Only one that has this many gets it.
+_COUNTED_FROM = 500
+# An archive may unpack to this many times its size, or to FREELY_UNPACKED_BYTES if that is more.
+MAX_EXPANSION = 100
 FREELY_UNPACKED_BYTES = 64 << 20
 
 _DAMAGE = (
@@ -51,14 +54,16 @@ def extract(archive: Path, destination: Path, wanted: Callable[[str], bool] = la
     """Unpacks the wanted files and links. Nothing lands outside `destination`, or points outside it."""
     if archive.stat().st_size > MAX_ARCHIVE_BYTES:
         raise _refusal(archive, f"is larger than the limit of {MAX_ARCHIVE_BYTES >> 30} GB")
-    allowance, unpacked, links = _allowance(archive), 0, {}
+    allowance = _allowance(archive)
+    unpacked = 0
+    links = {}
     with reading(archive):
         for member, open_data in _members(archive):
             unpacked += member.size
             if unpacked > allowance:
                 raise _refusal(archive, f"expands past {allowance >> 20} MB")
             member.name = posixpath.normpath(member.name)
-            if member.name.startswith("/"):  # The filter would only drop the slash.
+            if member.name.startswith("/"):  # tarfile's filter would drop the slash, and not refuse it.
                 raise tarfile.AbsolutePathError(member)
             if wanted(member.name):
                 tarfile.data_filter(member, str(destination))
@@ -70,7 +75,8 @@ def extract(archive: Path, destination: Path, wanted: Callable[[str], bool] = la
                 with open_data() or io.BytesIO() as data, target.open("wb") as file:
                     shutil.copyfileobj(data, file, 1 << 20)
                 target.chmod(0o755 if member.mode & 0o100 else 0o644)
-        # Links come last, so that no file is written through one. Each may change where another leads.
+        # Links come last, so that no file is written through one. A link may change where another leads, so
+        # they are all checked again once they exist.
         for target, member in links.items():
             target.symlink_to(member.linkname)
         for member in links.values():
@@ -83,8 +89,10 @@ def holds(archive: Path, ending: str) -> bool:
     with reading(archive):
         for member, _ in _members(archive):
             unpacked += member.size
-            if member.name.endswith(ending) or unpacked > _allowance(archive):
-                return member.name.endswith(ending)
+            if member.name.endswith(ending):
+                return True
+            if unpacked > _allowance(archive):
+                break
     return False
 
 
@@ -110,7 +118,7 @@ def reading(archive: Path) -> Iterator[None]:
         raise _refusal(archive, f"holds {what}, which lies outside it") from None
     except (*_DAMAGE, OSError) as error:
         clash = isinstance(error, FileExistsError | NotADirectoryError | IsADirectoryError)
-        if isinstance(error, OSError) and error.errno not in (None, 22) and not clash:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL) and not clash:
             raise  # The disk's fault, not the archive's.
         with archive.open("rb") as file:
             start = file.read(200).lstrip()
@@ -131,11 +139,15 @@ def _members(archive: Path) -> Iterator[_Member]:
 def _zip_members(archive: Path) -> Iterator[_Member]:
     with zipfile.ZipFile(archive) as zipped:
         _require_few(archive, len(zipped.infolist()))
-        for info in (info for info in zipped.infolist() if not info.is_dir()):
+        for info in zipped.infolist():
+            if info.is_dir():
+                continue
             member = tarfile.TarInfo(info.filename)
-            member.size, member.mode = info.file_size, info.external_attr >> 16
+            member.size = info.file_size
+            member.mode = info.external_attr >> 16
             if stat.S_ISLNK(member.mode):
-                member.type, member.linkname = tarfile.SYMTYPE, zipped.open(info).read(4096).decode()
+                member.type = tarfile.SYMTYPE
+                member.linkname = zipped.open(info).read(4096).decode()
             yield member, partial(zipped.open, info)
 
 
@@ -145,7 +157,8 @@ def _tar_members(archive: Path) -> Iterator[_Member]:
         stream.seek(0)
         with tarfile.open(fileobj=stream) as tar:
             for count, member in enumerate(tar, 1):
-                _require_few(archive, count + (_ahead(archive, tar) if count == _COUNTED_FROM else 0))
+                ahead = _count_ahead(archive, tar) if count == _COUNTED_FROM else 0
+                _require_few(archive, count + ahead)
                 if member.isdir():
                     continue
                 if member.islnk():
@@ -159,15 +172,20 @@ def _tar_members(archive: Path) -> Iterator[_Member]:
                 pass
 
 
-def _ahead(archive: Path, tar: tarfile.TarFile) -> int:
+def _count_ahead(archive: Path, tar: tarfile.TarFile) -> int:
     """How many members follow, up to the limit. tarfile itself would take many seconds to count them."""
-    count, offset, allowance = 0, tar.offset, _allowance(archive)
+    count = 0
+    offset = tar.offset
+    # Beside its data, a member takes up to three blocks of 512 bytes: headers and padding.
+    last_offset = _allowance(archive) + 1536 * MAX_MEMBERS
     with suppress(ValueError):  # The end, or something that tarfile will judge.
-        while count <= MAX_MEMBERS and offset <= allowance + 1536 * MAX_MEMBERS:
+        while count <= MAX_MEMBERS and offset <= last_offset:
             tar.fileobj.seek(offset)
             header = tar.fileobj.read(512)
-            offset += 512 + (abs(int(header[124:136].strip(b" \0"), 8)) + 511) // 512 * 512
-            count += header[156:157] not in b"xgLK"  # Those describe the next member.
+            size = abs(int(header[124:136].strip(b" \0"), 8))
+            offset += 512 + (size + 511) // 512 * 512
+            if header[156:157] not in b"xgLK":  # Headers of these types only describe the next member.
+                count += 1
     return count
 
 
@@ -177,6 +195,7 @@ def _require_few(archive: Path, members: int) -> None:
 
 
 def _debian_data(file: IO[bytes]) -> IO[bytes]:
+    """A .deb is an `ar` archive, whose member data.tar.* holds the files."""
     while header := file.read(60):
         size = int(header[48:58])
         if header.startswith(b"data.tar"):

@@ -24,7 +24,8 @@ def fetch(store: Store, url: str, expected: str) -> Path:
         if store.offline:
             raise UnavailableError(f"{url} is not in the cache.", "Run once without --offline.")
         # Older CMake tells an archive's format from its name.
-        file = folder / ("archive" + "".join(re.findall(r"(?:\.tar)?\.[a-z2]{2,4}$", urlsplit(url).path)))
+        ending = re.search(r"(?:\.tar)?\.[a-z2]{2,4}$", urlsplit(url).path)
+        file = folder / (f"archive{ending[0]}" if ending else "archive")
         with progress.step(f"Downloading {url}"):
             save(url, file, expected)
 
@@ -32,6 +33,7 @@ def fetch(store: Store, url: str, expected: str) -> Path:
 
 
 def save(url: str, destination: Path, expected: str) -> None:
+    """Downloads to a file outside the cache of downloads, and checks its hash."""
     _download_with_retries(url, destination)
     verify(destination, expected, url)
 

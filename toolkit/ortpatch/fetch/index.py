@@ -1,4 +1,8 @@
-"""Packages from the user's own index, through pip and the user's pip or uv settings."""
+"""Packages from the user's own index.
+
+pip does every download, so the user's proxy, certificates and credentials apply. The index is the matrix
+file's if it names one, or else pip's, or else uv's. Wherever packages may come from is part of their key.
+"""
 
 import ast
 import os
@@ -22,41 +26,53 @@ from ortpatch.support.errors import OrtpatchError, UnavailableError
 from ortpatch.support.files import key_of
 from ortpatch.support.redact import redact
 
-PIP = (sys.executable, "-P", "-m", "pip")
-AUDIBLE = {"PIP_QUIET": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}  # A quiet pip prints no answers.
-# pip ignores a variable that is empty, and reads a blank one as an empty list, which overrides its files.
-# These are for the user's own projects, and must not bind our tools or add packages to them.
-UNBOUND = dict.fromkeys(["PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "PIP_REQUIREMENT"], " ")
-NO_OTHER_PLACES = dict.fromkeys(["PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"], " ")
-_PLACES = "index-url|extra-index-url|find-links|no-index"
+_PIP = (sys.executable, "-P", "-m", "pip")
+# We read what pip prints. A user's `quiet` would hide it, and the notice of a newer pip would add to it.
+_PLAIN_OUTPUT = {"PIP_QUIET": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+# pip ignores a variable that is empty. It reads a blank one as an empty list, which overrides its files.
+_EMPTY_LIST = " "
+_LOCATION_SETTINGS = "index-url|extra-index-url|find-links|no-index"
 
 
 @dataclass(frozen=True)
 class Index:
     store: Store
-    remotes: Callable[[], RemoteSettings] = RemoteSettings  # Asked only when a package is wanted.
-    alone: bool = False  # pip merges all its indexes, and could take a wheel of the same name from another.
+    # A function, so that a command which wants no package never reads the matrix file.
+    remotes: Callable[[], RemoteSettings] = RemoteSettings
+    # Leave out pip's extra indexes and links. pip merges them all, and could take their wheel of a name.
+    alone: bool = False
 
     @cached_property
-    def _of_pip(self) -> dict[str, list[str]]:
+    def _pip_settings(self) -> dict[str, list[str]]:
         return {} if self.alone else pip_settings()
 
     @cached_property
     def _url(self) -> str | None:
         """The index to use in place of pip's."""
-        return self.remotes().index or (None if "index-url" in self._of_pip else uv_index())
+        url = self.remotes().index
+        if url:
+            return url
+        return None if "index-url" in self._pip_settings else uv_index()
 
     @property
     def identity(self) -> str:
         """For keys. Microsoft's feeds hold CUDA 12 wheels under the same names as PyPI's CUDA 13 ones."""
-        return key_of(redact(self._url or ""), self._of_pip)
+        return key_of(redact(self._url or ""), self._pip_settings)
 
     def wheel(self, project: str, version: str, tags: Tags | None = None) -> Path:
+        """One release's wheel, in the cache."""
         tags = tags or Tags()
 
         def fill(folder: Path) -> None:
             # "===" keeps pip from taking a local version, such as one of ours, for the release.
-            request = ["download", "--no-deps", "--only-binary=:all:", "--dest", str(folder), *_flags(tags)]
+            request = [
+                "download",
+                "--no-deps",
+                "--only-binary=:all:",
+                "--dest",
+                str(folder),
+                *_platform_flags(tags),
+            ]
             with progress.step(f"Downloading {project} {version}"):
                 self._pip([*request, f"{project}==={version}"], f"{project} {version} for {tags}")
 
@@ -69,9 +85,10 @@ class Index:
             prefix = self._prefix(project, tags)
             records = (self.store.root / "packages").glob(f"{prefix}*.json")
             return sorted(Version(record.stem.removeprefix(prefix)) for record in records)
-        output = self._pip(["index", "versions", project, *_flags(tags)], f"{project} for {tags}")
+        output = self._pip(["index", "versions", project, *_platform_flags(tags)], f"{project} for {tags}")
         listed = "".join(re.findall(r"^Available versions: (.*)$", output, re.MULTILINE))
-        return sorted(v for v in map(Version, listed.replace(",", " ").split()) if not v.local)
+        versions = [Version(word) for word in listed.replace(",", " ").split()]
+        return sorted(version for version in versions if not version.local)
 
     def complete(self, project: str, version: str, tags: Tags | None = None) -> str:
         """`1.28` is the newest 1.28 release. A full version is never replaced by another."""
@@ -104,25 +121,24 @@ class Index:
         """These packages and their dependencies, for that Python. They are kept for use offline."""
         if not requirements:
             return []
-        tag = process.check([python, "-V"], f"{python} does not run.").rsplit(".", 1)[0]
+        minor_version = process.check([python, "-V"], f"{python} does not run.").rsplit(".", 1)[0]
         request = ["--python", str(python), "download", *sorted(requirements)]
-        kept = self.store.entry(
+        downloads = self.store.entry(
             "tools",
-            platforms.this().keyed(key_of(tag, sorted(requirements), self.identity)),
+            platforms.this().keyed(key_of(minor_version, sorted(requirements), self.identity)),
             lambda folder: self._pip([*request, "--dest", str(folder)], name),
         )
-        return sorted(kept.iterdir())
+        return sorted(downloads.iterdir())
 
     def new_environment(
         self, python: Path, folder: Path, requirements: Sequence[str], name: str, wheels: Sequence[Path] = ()
     ) -> Path:
-        """A virtual environment's Python."""
+        """Makes a virtual environment in `folder` with these packages and wheels, and returns its Python."""
         process.check([python, "-I", "-m", "venv", "--without-pip", folder], "venv failed.")
         python = folder / "bin/python"
-        pip = ["--python", str(python)]
         wheels = [*wheels, *self.wheels_for(python, requirements, name)]
         # Without the user's settings and PYTHONPATH, which could send files elsewhere or make pip skip them.
-        install = [*PIP, "--isolated", *pip, "install", "--ignore-installed"]
+        install = [*_PIP, "--isolated", "--python", str(python), "install", "--ignore-installed"]
         process.check(
             [*install, "--disable-pip-version-check", "--no-index", "--no-compile", *wheels],
             f"pip could not install {name}.",
@@ -131,65 +147,83 @@ class Index:
         return python
 
     def _prefix(self, project: str, tags: Tags) -> str:
+        """The key of a cached wheel, up to its version."""
         return f"{project}-{platforms.SUPPORTED[tags.platform].keyed(self.identity)}-py{tags.python}-"
 
     def _pip(self, arguments: list[str], wanted: str, scratch: Path | None = None) -> str:
-        env = {**AUDIBLE, "PIP_NO_INPUT": "1", "PIP_REQUIRE_VIRTUALENV": "0"}
-        env |= UNBOUND
-        if self.alone:
-            env |= NO_OTHER_PLACES
+        """What pip prints. `wanted` names the packages in an error, and `scratch` is pip's TMPDIR."""
+        env = self._pip_environment()
         if scratch:
             env["TMPDIR"] = str(scratch)
+        finished = process.run([*_PIP, *arguments], env=env)
+        if finished.returncode:
+            raise self._explain_failure(finished.stdout, wanted)
+        return finished.stdout
+
+    def _pip_environment(self) -> dict[str, str]:
+        env = {**_PLAIN_OUTPUT, "PIP_NO_INPUT": "1", "PIP_REQUIRE_VIRTUALENV": "0"}
+        # These are meant for the user's own projects. They would refuse our pins, or add packages to them.
+        env |= dict.fromkeys(["PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "PIP_REQUIREMENT"], _EMPTY_LIST)
+        if self.alone:
+            env |= dict.fromkeys(["PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"], _EMPTY_LIST)
         if self.store.offline:
             env["PIP_NO_INDEX"] = "1"
         elif self._url:
             env["PIP_INDEX_URL"] = self._url  # Not an argument, where other users could read its credentials.
-        finished = process.run([*PIP, *arguments], env=env)
-        if finished.returncode == 0:
-            return finished.stdout
-        errors = [line for line in finished.stdout.splitlines() if re.search("ERROR|Retrying", line)]
-        detail = process.tail("\n".join(errors) or finished.stdout, 4)
-        if "surrogates not allowed" in finished.stdout:
-            raise UnavailableError(
+        return env
+
+    def _explain_failure(self, output: str, wanted: str) -> OrtpatchError:
+        errors = [line for line in output.splitlines() if re.search("ERROR|Retrying", line)]
+        detail = process.tail("\n".join(errors) or output, 4)
+        if "surrogates not allowed" in output:
+            return UnavailableError(
                 f"pip could not get {wanted}, as a folder's name is not UTF-8.",
                 "Set ORTPATCH_CACHE to another.",
             )
-        if "No matching distribution" not in finished.stdout:
-            raise OrtpatchError(f"pip could not get {wanted}.\n{detail}", "Mend what it names and run again.")
+        if "No matching distribution" not in output:
+            return OrtpatchError(
+                f"pip could not get {wanted}.\n{detail}", "Mend what it names and run again."
+            )
         if self.store.offline:
-            raise UnavailableError(f"The cache lacks {wanted}.", "Run once without --offline.")
-        raise UnavailableError(
+            return UnavailableError(f"The cache lacks {wanted}.", "Run once without --offline.")
+        return UnavailableError(
             f"The package index does not offer {wanted}.\n{detail}",
             "Choose a version that it lists, or check pip's index setting.",
         )
 
 
-def _flags(tags: Tags) -> list[str]:
+def _platform_flags(tags: Tags) -> list[str]:
+    """Makes pip choose wheels for another Python or platform than its own."""
     if (tags.python, tags.platform) == (platforms.THIS_PYTHON, platforms.this().name):
         return []
-    # pip takes only the platforms that it is given once another Python is named.
+    # Given one manylinux platform, pip does not take the older ones too, so each is listed.
     glibcs = [*(f"manylinux_2_{minor}" for minor in range(17, 42)), "manylinux2014"]
     return ["--python-version", tags.python, *(f"--platform={glibc}_{tags.platform}" for glibc in glibcs)]
 
 
 def pip_settings() -> dict[str, list[str]]:
     """The settings that decide where `pip download` looks, without credentials."""
-    listing = process.check([*PIP, "config", "list"], "pip cannot read its settings.", env=AUDIBLE)
-    found = {}
+    listing = process.check([*_PIP, "config", "list"], "pip cannot read its settings.", env=_PLAIN_OUTPUT)
+    settings = {}
     for section in ("global", "download", ":env:"):  # Each overrides the one before.
-        for name, value in re.findall(rf"(?m)^{section}\.({_PLACES})=(.{{3,}})", listing):
-            found[name] = [_place(word) for word in ast.literal_eval(value).split()]
-    if "find-links" not in found:
-        found.pop("no-index", None)  # It can then only prevent a download, and never changes one.
-    return found
+        # A value is printed in quotes, so one that is not empty has three characters or more.
+        for name, value in re.findall(rf"(?m)^{section}\.({_LOCATION_SETTINGS})=(.{{3,}})", listing):
+            settings[name] = [_absolute(location) for location in ast.literal_eval(value).split()]
+    if "find-links" not in settings:
+        # With no other place to look, no-index can prevent a download, but never changes which file comes.
+        settings.pop("no-index", None)
+    return settings
 
 
-def _place(word: str) -> str:
-    """A relative path means another place in each working folder."""
-    return str(Path(word).absolute()) if "://" not in word and Path(word).exists() else word
+def _absolute(location: str) -> str:
+    """A relative path means another place in each working folder, so it cannot go into a key."""
+    if "://" not in location and Path(location).exists():
+        return str(Path(location).absolute())
+    return location
 
 
 def uv_index() -> str | None:
+    """uv's default index, from its variables, or else from the first of its files that names one."""
     url = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
     files = [Path("uv.toml"), Path("/etc/uv/uv.toml")]
     with suppress(RuntimeError):  # The user has no home.

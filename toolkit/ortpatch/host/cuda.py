@@ -38,23 +38,30 @@ def pip_folder(soname: str, major: int) -> str | None:
     name = library[1].lower()
     if name.startswith(("cudnn", "nccl")):
         return f"nvidia/{name.partition('_')[0]}/lib"
-    return f"nvidia/{_CUDA_12_FOLDERS.get(name, name) if major == 12 else f'cu{major}'}/lib"
+    if major == 12:  # Each library has a folder of its own. From CUDA 13 they share one.
+        return f"nvidia/{_CUDA_12_FOLDERS.get(name, name)}/lib"
+    return f"nvidia/cu{major}/lib"
 
 
 def pins(major: int, which: str) -> list[str]:
-    """One set of `cuda.lock`, for this machine."""
-    lines = (line.partition("#") for line in Path(__file__).with_name("cuda.lock").read_text().splitlines())
+    """The packages of one set of `cuda.lock`, such as "runtime" or "toolchain", for this machine."""
     wanted = {platforms.this().name, str(major), which}
-    return [pin.strip() for pin, _, sets in lines if pin and wanted <= set(sets.split())]
+    pins = []
+    for line in Path(__file__).with_name("cuda.lock").read_text().splitlines():
+        pin, _, labels = line.partition("#")
+        if pin and wanted <= set(labels.split()):
+            pins.append(pin.strip())
+    return pins
 
 
 def locked(index: Index, major: int, which: str, finish: Callable[[Path], object] | None = None) -> Path:
-    """The `nvidia` folder of that set."""
+    """Installs a set of `cuda.lock` in the cache, and returns its `nvidia` folder."""
     return index.tools(f"the CUDA {major} {which}", pins(major, which), finish) / "nvidia"
 
 
 def named(*variables: str) -> list[Path]:
-    return [Path(with_home(folder)).absolute() for name in variables if (folder := os.environ.get(name))]
+    """The folders in those of these environment variables that are set."""
+    return [Path(with_home(os.environ[name])).absolute() for name in variables if os.environ.get(name)]
 
 
 def loader_folders() -> list[Path]:
@@ -67,14 +74,16 @@ def host_prefixes() -> list[Path]:
     for site in filter(None, sys.path):
         prefixes += sorted(Path(site).glob("nvidia/*/"))
     prefixes += named("CONDA_PREFIX")
-    if nvcc := shutil.which("nvcc"):
+    nvcc = shutil.which("nvcc")
+    if nvcc:
         prefixes.append(Path(nvcc).resolve().parents[1])
     return list(dict.fromkeys([*prefixes, Path("/usr/local/cuda"), Path("/usr")]))
 
 
 def find(name: str, prefixes: Iterable[Path], first: Iterable[Path] = ()) -> Path | None:
     """A header or library in the folders `first`, or else in any of the layouts that CUDA comes in."""
-    here, kind = platforms.this(), "include" if name.endswith(".h") else "lib"
+    here = platforms.this()
+    kind = "include" if name.endswith(".h") else "lib"
     places = (f"{kind}64", kind, f"{kind}/{here.triplet}", f"targets/{here.cuda_target}/{kind}")
     folders = [*first, *(prefix / place for prefix in prefixes for place in places)]
     return next((folder / name for folder in folders if (folder / name).exists()), None)

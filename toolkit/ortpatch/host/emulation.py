@@ -11,7 +11,8 @@ from ortpatch.support.errors import UnavailableError
 from ortpatch.support.files import key_of, write_text
 from ortpatch.support.platforms import Platform
 
-PYTHON, _NUMPY = "3.11", "2.2.6"
+PYTHON = "3.11"
+_NUMPY = "2.2.6"
 # Pointer authentication and scalable vectors are slow to emulate, and nothing needs them.
 _PROCESSORS = {platforms.AARCH64: "max,pauth=off,sve=off", platforms.X86_64: "max"}
 _NEOVERSE = (
@@ -21,8 +22,9 @@ _IMPORTS = "import ctypes, dataclasses, hashlib, numpy.random, numpy.typing, pic
 
 
 def qemu(platform: Platform) -> str:
-    if found := shutil.which(f"qemu-{platform.name}") or shutil.which(f"qemu-{platform.name}-static"):
-        return found
+    program = shutil.which(f"qemu-{platform.name}") or shutil.which(f"qemu-{platform.name}-static")
+    if program:
+        return program
     raise UnavailableError(
         f"An ORT for {platform.name} cannot be run on this {platforms.this().name} machine, "
         f"as qemu-{platform.name} is not on PATH.",
@@ -31,11 +33,12 @@ def qemu(platform: Platform) -> str:
 
 
 def python(index: Index, platform: Platform) -> tuple[str, ...]:
-    """The command that starts it."""
-    program, packages = qemu(platform), _packages(platform)
+    """The command that starts Debian's Python for `platform` under qemu."""
+    program = qemu(platform)
+    packages = _packages(platform)
 
     def command(root: Path) -> tuple[str, ...]:
-        # The program itself names its loader by a link that leads out of the root.
+        # Python names its loader by an absolute link, which leads out of `root`, so we start the loader.
         loader = root / "lib" / platform.triplet / platform.loader
         emulator = (program, "-cpu", _PROCESSORS[platform], "-U", "LD_PRELOAD", "-L", str(root))
         return (*emulator, str(loader), "--inhibit-cache", str(root / f"usr/bin/python{PYTHON}"))
@@ -47,7 +50,8 @@ def python(index: Index, platform: Platform) -> tuple[str, ...]:
                 archives.extract(package, root, _is_needed)
             numpy = index.wheel("numpy", _NUMPY, Tags(python=PYTHON, platform=platform.name))
             archives.extract(numpy, root / "usr/lib/python3/dist-packages")
-            if platform == platforms.AARCH64:  # ORT crashes on the host's, which qemu shows before 8.1.
+            if platform == platforms.AARCH64:
+                # Before 8.1, qemu shows the host's /proc/cpuinfo, and an ORT for Arm crashes on reading that.
                 write_text(root / "proc/cpuinfo", cpuinfo(1))
             # This also leaves the bytecode that each worker would otherwise compile again.
             process.check([*command(root), "-I", "-c", _IMPORTS], f"{program} cannot run Python.")
@@ -56,7 +60,7 @@ def python(index: Index, platform: Platform) -> tuple[str, ...]:
 
 
 def cpuinfo(cores: int) -> str:
-    """That of an Arm server."""
+    """The /proc/cpuinfo of an Arm server."""
     return "".join(f"processor : {core}\nFeatures : fp asimd\n{_NEOVERSE}\n" for core in range(cores))
 
 

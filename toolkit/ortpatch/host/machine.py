@@ -50,7 +50,8 @@ def _gpu(chosen: str) -> Gpu | None:
         else:
             return None
         major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-        name, uuid = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle)
+        name = pynvml.nvmlDeviceGetName(handle)
+        uuid = pynvml.nvmlDeviceGetUUID(handle)
         return Gpu(name, major * 10 + minor, pynvml.nvmlSystemGetDriverVersion(), uuid)
     except pynvml.NVMLError:
         return None
@@ -60,8 +61,8 @@ def interpreter(python: str) -> Path | None:
     """The program for a version such as 3.12."""
     if python == THIS_PYTHON:
         return Path(sys.executable)
-    found = shutil.which(f"python{python}")
-    return Path(found) if found and not process.run([found, "-V"]).returncode else None
+    program = shutil.which(f"python{python}")
+    return Path(program) if program and not process.run([program, "-V"]).returncode else None
 
 
 def cores() -> int:
@@ -71,17 +72,22 @@ def cores() -> int:
 def available_memory(cgroups: Path = Path("/sys/fs/cgroup")) -> int:
     """Bytes that a build may use: what is free, within every cgroup limit above this process."""
     limits = [psutil.virtual_memory().available]
+    for group in _enclosing_cgroups():
+        in_v2 = cgroups / group / "memory.max"
+        in_v1 = cgroups / "memory" / group / "memory.limit_in_bytes"
+        for file in (in_v2, in_v1):
+            with suppress(OSError, ValueError):  # No such file, or "max".
+                limits.append(int(file.read_text()))
+    return min(limits)
+
+
+def _enclosing_cgroups() -> list[Path]:
+    groups = []
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             group = Path(line.split(":", 2)[2].lstrip("/"))
-            for level in (group, *group.parents):
-                for file in (
-                    cgroups / level / "memory.max",
-                    cgroups / "memory" / level / "memory.limit_in_bytes",
-                ):
-                    with suppress(OSError, ValueError):  # No such file, or "max".
-                        limits.append(int(file.read_text()))
-    return min(limits)
+            groups += [group, *group.parents]
+    return groups
 
 
 def described() -> Machine:

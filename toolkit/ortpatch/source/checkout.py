@@ -16,8 +16,9 @@ from ortpatch.support.errors import InputError, OrtpatchError, UnavailableError
 from ortpatch.support.files import key_of, remove
 from ortpatch.support.redact import redact
 
+# Without this variable, importing GitPython fails where there is no git, even for a command that needs none.
 _was_set = "GIT_PYTHON_REFRESH" in os.environ
-os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # A missing git is reported when it is needed.
+os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
 import git  # noqa: E402
 
 if not _was_set:
@@ -52,20 +53,26 @@ class _NoSuchRefError(InputError):
 
 def resolve(store: Store, remotes: Sequence[GitRemote], ref: str, known: Mapping[str, str]) -> str:
     """The commit that `ref` names, fetched into the cache."""
-    expected = known.get(ref) or (ref.lower() if re.fullmatch("[0-9a-fA-F]{40}", ref) else None)
-    if not expected and re.fullmatch("[0-9a-f]{7,39}", ref):
-        expected = next((commit for commit in known.values() if commit.startswith(ref)), None)
-    memory = f"refs/ortpatch/{key_of([remote.url for remote in remotes], ref)}"
+    expected = _expected_commit(ref, known)
+    cached_ref = f"refs/ortpatch/{key_of([remote.url for remote in remotes], ref)}"
     with _repository(store) as repository:
-        # A branch moves, so the cache answers for one only when offline.
-        remembered = [expected] if expected else [f"{memory}/tag", *[f"{memory}/branch"] * store.offline]
-        is_local = all(Path(remote.url, ".git").exists() for remote in remotes)
-        for name in remembered if expected or not is_local else ():
-            if commit := _commit(repository, name):
+        if expected:
+            cached_names = [expected]
+        elif all(Path(remote.url, ".git").exists() for remote in remotes):
+            cached_names = []  # A local clone can always be asked, and its owner may have moved a tag.
+        elif store.offline:
+            cached_names = [f"{cached_ref}/tag", f"{cached_ref}/branch"]
+        else:
+            cached_names = [f"{cached_ref}/tag"]  # A branch moves, so it is fetched again.
+        for name in cached_names:
+            commit = _commit(repository, name)
+            if commit:
                 return commit
         failures: list[OrtpatchError] = []
         for remote in remotes:
-            if (store.offline and not Path(remote.url).is_dir()) or not (remote.trusted or expected):
+            if store.offline and not Path(remote.url).is_dir():
+                continue
+            if not remote.trusted and not expected:
                 continue
             try:
                 with progress.step(f"Fetching {ref} from {remote.url}"):
@@ -73,7 +80,7 @@ def resolve(store: Store, remotes: Sequence[GitRemote], ref: str, known: Mapping
             except (_GitError, _NoSuchRefError) as error:
                 failures.append(error)
                 continue
-            _git(repository, "update-ref", f"{memory}/{kind}", commit)
+            _git(repository, "update-ref", f"{cached_ref}/{kind}", commit)
             return commit
     if failures and all(isinstance(failure, _NoSuchRefError) for failure in failures):
         raise failures[0]
@@ -84,6 +91,17 @@ def resolve(store: Store, remotes: Sequence[GitRemote], ref: str, known: Mapping
         else "Give a clone, folder or archive with --source, or add a remote under `remotes` "
         "in the matrix file. An untrusted remote serves only commits whose hash is known.",
     )
+
+
+def _expected_commit(ref: str, known: Mapping[str, str]) -> str | None:
+    """The full hash, where that can be told without trusting a remote."""
+    if ref in known:
+        return known[ref]
+    if re.fullmatch("[0-9a-fA-F]{40}", ref):
+        return ref.lower()
+    if re.fullmatch("[0-9a-f]{7,39}", ref):
+        return next((commit for commit in known.values() if commit.startswith(ref)), None)
+    return None
 
 
 def export(store: Store, commit: str) -> Path:
@@ -126,8 +144,11 @@ def head(folder: Path, clean: bool = True) -> str | None:
 
 
 def _fetch(repository: Path, remote: GitRemote, ref: str, expected: str | None) -> tuple[str, str]:
-    commit, kind = expected, "tag"
-    if remote.trusted and not (expected and expected.startswith(ref.lower())):
+    """The commit, and whether `ref` is a "tag", which stays, or a "branch", which may move."""
+    commit = expected
+    kind = "tag"
+    ref_is_hash = expected and expected.startswith(ref.lower())
+    if remote.trusted and not ref_is_hash:
         commit, kind = _look_up(repository, remote.url, ref)
         if expected and commit != expected:
             raise OrtpatchError(
@@ -144,12 +165,19 @@ def _fetch(repository: Path, remote: GitRemote, ref: str, expected: str | None) 
 
 def _look_up(repository: Path, url: str, ref: str) -> tuple[str, str]:
     lines = _from_remote(repository, url, "ls-remote", ["--tags", "--heads"]).splitlines()
-    refs = {name: commit for commit, tab, name in (line.partition("\t") for line in lines) if tab}
+    refs = {}
+    for line in lines:
+        listed_commit, tab, name = line.partition("\t")
+        if tab:
+            refs[name] = listed_commit
+    # An annotated tag is an object of its own. git lists the commit that it names as TAG^{}.
     for name, kind in ((f"tags/{ref}^{{}}", "tag"), (f"tags/{ref}", "tag"), (f"heads/{ref}", "branch")):
         if f"refs/{name}" in refs:
             return refs[f"refs/{name}"], kind
-    if Path(url).is_dir() and (commit := _commit(Path(url), ref)):
-        return commit, "branch"
+    if Path(url).is_dir():  # A local clone also knows short hashes, and names such as HEAD~1.
+        commit = _commit(Path(url), ref)
+        if commit:
+            return commit, "branch"
     names = [name.split("/", 2)[2] for name in refs if not name.endswith("^{}")]
     nearest = ", ".join(difflib.get_close_matches(ref, names, n=4, cutoff=0.3)) or "none"
     raise _NoSuchRefError(
@@ -176,6 +204,7 @@ def _commit(repository: Path, name: str) -> str | None:
 
 @contextmanager
 def _repository(store: Store) -> Iterator[Path]:
+    """The cache's bare repository, locked. It is made anew if git cannot read it."""
     path = store.path("git", "onnxruntime")
     with store.lock("git", path.name):
         for stale in path.rglob("*.lock"):  # Left by a killed git; ours is the only one that runs here.
@@ -196,6 +225,7 @@ class DamagedRepositoryError(OrtpatchError):
 
 @contextmanager
 def _repairing(repository: Path) -> Iterator[None]:
+    """If git fails because the repository is damaged, removes it, so that the next fetch starts afresh."""
     try:
         yield
     except _GitError:
@@ -208,14 +238,20 @@ def _repairing(repository: Path) -> Iterator[None]:
 
 
 def _git(folder: Path, *arguments: str, env: Mapping[str, str] | None = None) -> str:
-    # Inside a git hook these name the user's own repository.
-    unset = [word for name in _REPOSITORY_VARIABLES if name not in (env or {}) for word in ("-u", name)]
-    command = ["env", *unset, "git", *(word for setting in _CONFIG for word in ("-c", setting)), *arguments]
+    command = ["env"]
+    for name in _REPOSITORY_VARIABLES:
+        # Inside a git hook these name the user's own repository, and git would work on that one.
+        if name not in (env or {}):
+            command += ["-u", name]
+    command.append("git")
+    for setting in _CONFIG:
+        command += ["-c", setting]
+    command += arguments
     environment = {**_NO_PROMPTS, "GIT_CEILING_DIRECTORIES": str(folder.absolute().parent), **(env or {})}
     if not shutil.which("git"):
         raise OrtpatchError("git was not found.", "Install git.")
     process.announce(command, folder, environment)
-    # In a session of its own, ssh has no terminal to ask on.
+    # ssh asks for a password on the terminal, and would hang. In a new session it has no terminal.
     running = git.Git(folder).execute(
         command, as_process=True, env=environment, start_new_session=True, istream=subprocess.DEVNULL
     )

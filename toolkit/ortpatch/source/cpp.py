@@ -15,7 +15,8 @@ def live_code(text: str) -> str:
     """Without comments, literals, and branches such as `#if 0`. Other conditions stay, with their lines."""
     code = _COMMENT_OR_LITERAL.sub(" ", re.sub(r"\\\r?\n", "", text))
     lines = []
-    # For each open condition: whether this branch is compiled (None if that depends), and the earlier ones.
+    # A list for each open #if, with an item for each of its branches so far: True if that branch is
+    # compiled, False if it is not, and None if that depends on a macro.
     nesting: list[list[bool | None]] = []
     for line in code.splitlines():
         directive = _CONDITIONAL.match(line)
@@ -27,12 +28,13 @@ def live_code(text: str) -> str:
                 nesting.pop()
             else:
                 branches.append(False if True in branches else _value(directive[1], directive[2]))
-            is_kept = None in branches and all(
-                outer[-1] is not False for outer in nesting if outer is not branches
-            )
+            # A directive stays only if its #if depends on a macro, and is not itself in dead code.
+            enclosing = [outer for outer in nesting if outer is not branches]
+            is_kept = None in branches and all(outer[-1] is not False for outer in enclosing)
         else:
             is_kept = all(branches[-1] is not False for branches in nesting)
-        lines += [line] * is_kept
+        if is_kept:
+            lines.append(line)
     return "\n".join(lines)
 
 
@@ -40,7 +42,9 @@ def _value(directive: str, condition: str) -> bool | None:
     condition = re.sub(r"[\s()]", "", condition)
     if directive in ("ifdef", "ifndef"):
         return None
-    return False if condition.startswith("0&&") and "||" not in condition else _CONSTANTS.get(condition)
+    if condition.startswith("0&&") and "||" not in condition:
+        return False
+    return _CONSTANTS.get(condition)  # An #else has the empty condition.
 
 
 def statement_start(code: str, position: int) -> int:
@@ -53,7 +57,10 @@ def function_around(code: str, position: int) -> tuple[str, int] | None:
     """The name of the function whose body holds `position`, and where that body starts."""
     opened: list[int] = []
     for brace in re.finditer("[{}]", code[:position]):
-        opened = [*opened, brace.start()] if brace[0] == "{" else opened[:-1]
+        if brace[0] == "{":
+            opened.append(brace.start())
+        elif opened:
+            opened.pop()
     for start in opened:
         heading = re.sub(r"\btemplate\s*<[^>]*>", "", code[statement_start(code, start) : start])
         name = re.search(r"(\w+)\s*\(", heading)
@@ -64,15 +71,22 @@ def function_around(code: str, position: int) -> tuple[str, int] | None:
 
 def runs_straight(code: str) -> bool:
     """Whether the end of this stretch is in the block, and under the conditions, that its start is in."""
-    for opens, turns, closes in ((r"\{", "(?!)", r"\}"), (r"#\s*if", r"#\s*el", r"#\s*endif")):
-        depth = 0
-        for token in re.finditer(f"({opens})|{turns}|({closes})", code):
-            if not token[1] and not depth:
-                return False
-            depth += bool(token[1]) - bool(token[2])
-        if depth:
+    braces = re.findall("[{}]", code)
+    directives = re.findall(r"#\s*(if|el|endif)", code)
+    return _is_balanced(braces, "{", "}") and _is_balanced(directives, "if", "endif")
+
+
+def _is_balanced(tokens: list[str], opening: str, closing: str) -> bool:
+    """Any other token, such as an #else, must lie between an opening one and its closing one."""
+    depth = 0
+    for token in tokens:
+        if token == opening:
+            depth += 1
+        elif depth == 0:
             return False
-    return True
+        elif token == closing:
+            depth -= 1
+    return depth == 0
 
 
 def may_run(code: str, position: int) -> bool:

@@ -28,15 +28,20 @@ def gather(
 ) -> tuple[dict[str, Tree], dict[str, Pinned]]:
     """The supplied trees, and the archive of each pin. Every problem is reported at once."""
     pins = pin.read(ort)
-    if unknown := sorted(supplied.keys() - pins.keys()):
+    unknown = sorted(supplied.keys() - pins.keys())
+    if unknown:
         raise InputError(f"{pin.DEPS} has no dependency {unknown[0]!r}.", suggest(unknown[0], pins))
-    trees, pinned, problems = {}, {name: Pinned(url=p.url, sha1=p.sha1) for name, p in pins.items()}, []
-    for name, (_, url, sha1) in pins.items():
+    trees = {}
+    pinned = {}
+    problems = []
+    for name, url, sha1 in pins.values():
+        pinned[name] = Pinned(url=url, sha1=sha1)
+        settings = supplied.get(name)
         try:
-            if name in supplied and (archive := supplied[name].archive):
-                pinned[name] = _own_archive(name, archive)
-            elif name in supplied:
-                trees[name] = supply(locations, ort, name, supplied[name])
+            if settings and settings.archive:
+                pinned[name] = _supplied_archive(name, settings.archive)
+            elif settings:
+                trees[name] = supply(locations, ort, name, settings)
             elif fetch_others and _ALWAYS_USED.fullmatch(name):
                 pinned[name] = Pinned(url=url, sha1=sha1, file=locations.archive(url, sha1))
         except (InputError, ConflictError):
@@ -58,7 +63,7 @@ def fetch(locations: Locations, name: str, pinned: Pinned, allowed: bool) -> Pat
         raise OrtpatchError(f"This build also needs {name}. {error.cause}", _SUPPLY) from None
 
 
-def _own_archive(name: str, archive: Path) -> Pinned:
+def _supplied_archive(name: str, archive: Path) -> Pinned:
     if not archive.is_file():
         raise InputError(f"There is no archive {archive} for {name}.", "Correct its path.")
     archives.holds(archive, "/")  # Reads it through, and refuses what is damaged or no archive.
@@ -75,16 +80,19 @@ def unpacked(locations: Locations, archive: Path) -> Tree:
 
 def identity(locations: Locations, settings: DependencySettings) -> object:
     """Everything about a supplied dependency that can change a build."""
-    folder = settings.folder if settings.folder and settings.folder.is_dir() else None
     patches = [patch.sha256 for patch in patchfile.load(settings.patches, locations.folder)]
-    store, archive = locations.index.store, settings.archive
-    content = (
-        store.digest(archive) if archive and archive.is_file() else folder and store.folder_contents(folder)
-    )
+    store = locations.index.store
+    content: object = None  # `settings` has the hashes of `archives`, but only the path of these two.
+    if settings.archive and settings.archive.is_file():
+        content = store.digest(settings.archive)
+    elif settings.folder and settings.folder.is_dir():
+        content = store.folder_contents(settings.folder)
     return [settings, patches, content]
 
 
 def supply(locations: Locations, ort: Tree, name: str, settings: DependencySettings) -> Tree:
+    """A dependency that is given as a folder or as `archives`, with ORT's patches and the user's."""
+
     def fill(folder: Path) -> None:
         staging = folder / "all"
         staging.mkdir()
@@ -118,8 +126,8 @@ def supply(locations: Locations, ort: Tree, name: str, settings: DependencySetti
                 f"ORT's {patch} does not apply to this {name}.", "Supply the version that ORT pins."
             )
         tree = patched
-    tree, found = series.classify(
+    tree, outcomes = series.classify(
         tree, origin.version(ort), patchfile.load(settings.patches, locations.folder)
     )
-    series.require_usable(found)
+    series.require_usable(outcomes)
     return tree

@@ -11,13 +11,18 @@ from ortpatch.source.trees import Tree
 CALL = "set_sm_version"
 FILES = tuple(f"onnxruntime/core/providers/cuda/nn/{name}.cc" for name in ("conv", "conv_transpose"))
 ATTENTION_FILE = "onnxruntime/contrib_ops/cuda/bert/cudnn_fmha/cudnn_flash_attention.cc"
-_OF = r"\s*(?:\.|->)\s*"
-_CALL = re.compile(rf"{_OF}{CALL}\s*\((?!\s*(0|-\s*\d+)\s*\))")  # The frontend takes those values for unset.
+# Matches the member access in `a.b` and `a->b`.
+_DOT = r"\s*(?:\.|->)\s*"
+# The frontend takes 0 and negative versions for unset, so a call with one of those does not count.
+_CALL = re.compile(rf"{_DOT}{CALL}\s*\((?!\s*(0|-\s*\d+)\s*\))")
+# The ways of making a graph that can be followed: `name = ...graph::Graph...(...);` and `graph::Graph name;`.
 _CREATION = re.compile(
-    rf"\b(\w+(?:{_OF}\w+)*)\s*=[^;{{}}=]*\bgraph::Graph\b[\s>]*\([^;]*;|\bgraph::Graph\s+(\w+)\s*(?:\{{\}})?;"
+    rf"\b(\w+(?:{_DOT}\w+)*)\s*=[^;{{}}=]*\bgraph::Graph\b[\s>]*\([^;]*;|\bgraph::Graph\s+(\w+)\s*(?:\{{\}})?;"
 )
+# Any way of making one.
 _CONSTRUCTION = r"(?:\bnew\s+|\bmake_\w+\s*<\s*)[\w:]*graph::Graph\b|\bgraph::Graph\s+\w+\s*[={(]"
-_QUERYING = re.compile(rf"{_OF}(?:check_support|build_plans?\w*|build)\s*\(")
+# The methods in which the frontend queries the device, unless it has the SM version by then.
+_QUERYING = re.compile(rf"{_DOT}(?:check_support|build_plans?\w*|build)\s*\(")
 
 
 class Reading(NamedTuple):
@@ -33,9 +38,13 @@ def in_tree(tree: Tree, files: Iterable[str] = FILES) -> Reading:
 def read(text: str) -> Reading:
     code = cpp.live_code(text)
     graphs = list(_CREATION.finditer(code))
-    # A function that this file never calls counts only where it does all of the file's work on graphs.
-    functions = {cpp.function_around(code, found.start()) for found in (*graphs, *_QUERYING.finditer(code))}
-    graphs = [made for made in graphs if len(functions) == 1 or cpp.may_run(code, made.start())]
+    functions = {cpp.function_around(code, match.start()) for match in (*graphs, *_QUERYING.finditer(code))}
+
+    def counts(match: re.Match[str]) -> bool:
+        # A function that this file never calls counts only where it does all of the file's work on graphs.
+        return len(functions) == 1 or cpp.may_run(code, match.start())
+
+    graphs = [made for made in graphs if counts(made)]
     if not graphs:
         return Reading(None, "makes no graph in a way that ortpatch can follow")
     readings = [_follow(code, made) for made in graphs]
@@ -43,7 +52,7 @@ def read(text: str) -> Reading:
     names = "|".join(map(_name, graphs))
     for other in re.finditer(rf"{_CONSTRUCTION}|\b({names})\s*(=(?!=|\s*nullptr)|\.reset\(\s*\w)", code):
         is_followed = any(made.start() <= other.start() < made.end() for made in graphs)
-        if not is_followed and (len(functions) == 1 or cpp.may_run(code, other.start())):
+        if not is_followed and counts(other):
             readings.append(Reading(None, "also makes a graph in a way that ortpatch cannot follow"))
     return _worst(readings)
 
@@ -59,12 +68,13 @@ def _worst(readings: Iterable[Reading]) -> Reading:
 
 
 def _follow(code: str, made: re.Match[str]) -> Reading:
+    """Follows one graph from where it is made to the first method that would query the device."""
     function = cpp.function_around(code, made.start())
 
-    def is_beside(found: re.Match[str]) -> bool:
-        return cpp.function_around(code, found.start()) == function
+    def in_same_function(match: re.Match[str]) -> bool:
+        return cpp.function_around(code, match.start()) == function
 
-    deadline = next((q.start() for q in _QUERYING.finditer(code, made.end()) if is_beside(q)), None)
+    deadline = next((q.start() for q in _QUERYING.finditer(code, made.end()) if in_same_function(q)), None)
     stretch = code[made.end() : deadline]
     graph = _name(made)
     aliases = re.findall(rf"(\w+)\s*=\s*\*?\s*{graph}(?:\.get\(\))?\s*;", stretch)
@@ -73,12 +83,15 @@ def _follow(code: str, made: re.Match[str]) -> Reading:
     for call in _CALL.finditer(stretch[: handed_on.start() if handed_on else None]):
         start = cpp.statement_start(stretch, call.start())
         # A statement of the graph's own, on the straight path from where it is made.
-        receiver = rf"\s*{graph}({_OF}graph)?({_OF}set_\w+\s*\([^;]*\))?"
+        receiver = rf"\s*{graph}({_DOT}graph)?({_DOT}set_\w+\s*\([^;]*\))?"
         if re.fullmatch(receiver, stretch[start : call.start()]) and cpp.runs_straight(stretch[:start]):
             return Reading(True, f"calls {CALL} on each graph as it is made")
     for call in _CALL.finditer(code):
-        is_in_time = deadline is None or call.start() < deadline
-        if is_in_time if is_beside(call) else cpp.may_run(code, call.start()):
+        if in_same_function(call):
+            may_be_in_time = deadline is None or call.start() < deadline
+        else:
+            may_be_in_time = cpp.may_run(code, call.start())
+        if may_be_in_time:
             return Reading(None, f"calls {CALL} where reading cannot tell whether it runs in time")
     if deadline and handed_on:
         return Reading(None, f"hands its graph to other code, which may call {CALL}")

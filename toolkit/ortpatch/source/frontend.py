@@ -18,7 +18,9 @@ def headers(index: Index, version: str) -> Tree:
     def fill(folder: Path) -> None:
         try:
             wheel = index.wheel(PROJECT, version)
-        except UnavailableError:
+        except (
+            UnavailableError
+        ):  # Old versions have no wheel for a new Python, and any wheel has the headers.
             wheel = index.wheel(PROJECT, version, Tags(python=_PYTHON_OF_OLD_WHEELS))
         archives.extract(wheel, folder, lambda name: name.startswith(("include/", "cudnn/include/")))
         if (folder / "cudnn/include").is_dir() and not (folder / "include").exists():

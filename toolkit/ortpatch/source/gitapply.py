@@ -35,7 +35,7 @@ class Applied(NamedTuple):
 @dataclass(frozen=True)
 class _Commit:
     text: bytes
-    strip: int
+    strip: int  # git's -p.
     moves: list[tuple[str, str]]  # Each file's old and new name, which are mostly the same.
 
     @property
@@ -67,8 +67,9 @@ class Diff:
         """The names, in sets that apply apart from each other. Renames and copies join them."""
         groups: list[set[str]] = []
         for move in map(set, self.moves):
-            joined = move.union(*(group for group in groups if group & move))
-            groups = [*(group for group in groups if not group & move), joined]
+            touched = [group for group in groups if group & move]
+            groups = [group for group in groups if not group & move]
+            groups.append(move.union(*touched))
         return [sorted(group) for group in groups]
 
     def with_plain_line_ends(self) -> "Diff":
@@ -79,10 +80,11 @@ class Diff:
         output = ""
         with _staged(files) as stage:
             for commit in self.commits:
-                if names := commit.names & files.keys():
+                names = commit.names & files.keys()
+                if names:
                     finished = _git(commit.text, commit.strip, stage, "--verbose", *flags, *_only(names))
                     output += finished.stdout
-                    # git can exit 0 and do nothing.
+                    # git exits with 0 when it skips every file, so its output must say that it applied one.
                     if finished.returncode or "Applied patch" not in finished.stdout:
                         return Applied(None, finished.stdout)
             return Applied(_collected(stage, files), output)
@@ -105,19 +107,21 @@ class Diff:
 
 
 def _read(patch: str, text: bytes, tree: Tree) -> _Commit:
+    """One commit's diff, at the strip level whose names fit the tree best."""
     if _SUBMODULE.search(text):
         raise InputError(f"The patch {patch} changes a submodule.", "Leave that part out of it.")
-    readings, complaint = [], ""
+    readings = []
+    complaint = ""
     with _staged({}) as stage:
         for strip in _strip_levels(text):
-            listings = [_git(text, strip, stage, "--numstat", *flag) for flag in (["--reverse"], [])]
-            old, new = (re.findall(r"^[\d-]+\t[\d-]+\t(.+)$", run.stdout, re.MULTILINE) for run in listings)
-            if new and len(old) == len(new) and not listings[1].returncode:
-                pairs = zip(reversed(old), new, strict=True)
-                readings.append(
-                    _Commit(text, strip, [(_unquoted(a.encode()), _unquoted(b.encode())) for a, b in pairs])
-                )
-            complaint = complaint or listings[1].stdout
+            # --numstat lists each file's new name. With --reverse it lists the old ones, last file first.
+            backward = _git(text, strip, stage, "--numstat", "--reverse")
+            forward = _git(text, strip, stage, "--numstat")
+            old_names = _listed_names(backward.stdout)[::-1]
+            new_names = _listed_names(forward.stdout)
+            if new_names and len(old_names) == len(new_names) and not forward.returncode:
+                readings.append(_Commit(text, strip, list(zip(old_names, new_names, strict=True))))
+            complaint = complaint or forward.stdout
     if not readings:
         raise InputError(
             f"The patch {patch} is malformed.\n{process.tail(complaint, 2)}", "Make it with `git diff`."
@@ -133,14 +137,24 @@ def _read(patch: str, text: bytes, tree: Tree) -> _Commit:
     return commit
 
 
+def _listed_names(numstat: str) -> list[str]:
+    names = re.findall(r"^[\d-]+\t[\d-]+\t(.+)$", numstat, re.MULTILINE)
+    return [_unquoted(name.encode()) for name in names]
+
+
 def _strip_levels(text: bytes) -> list[int]:
     """How many leading folders the names may have that the tree has not, the likelier first."""
-    if header := re.match(rb"diff --git (.*)\n((?:(?:old|new|\w*similarity|rename|copy) .*\n)*)", text):
+    header = re.match(rb"diff --git (.*)\n((?:(?:old|new|\w*similarity|rename|copy) .*\n)*)", text)
+    if header:
+        # With --no-prefix, git's first line has the bare names: a move's two, or else one name twice.
         moved = re.findall(rb"^(?:rename|copy) (?:from|to) (.*)$", header[2], re.MULTILINE)
         half = header[1][: len(header[1]) // 2]
         return [0] if header[1] == b" ".join(moved or [half, half]) else [1]
     tops = re.findall(rb'^(?:---|\+\+\+) "?([^/\n]*)/', text, re.MULTILINE)[:2]
-    return [1, 0] if (len(set(tops)) > 1 and b"" not in tops) or {b"a", b"b"} & set(tops) else [0, 1]
+    compares_two_folders = len(set(tops)) > 1 and b"" not in tops  # As `diff -ru old new` does.
+    if compares_two_folders or b"a" in tops or b"b" in tops:
+        return [1, 0]
+    return [0, 1]
 
 
 def _fit(names: set[str], tree: Tree) -> tuple[int, int]:
@@ -148,14 +162,18 @@ def _fit(names: set[str], tree: Tree) -> tuple[int, int]:
     folders = [folder for name in names for folder in Path(name).parents[:-1]]
     if any(name.startswith("./") for name in names):
         return -1, -1  # git refuses these.
-    return sum(bool(tree.file(name)) for name in names), sum((tree.root / f).is_dir() for f in folders)
+    known_files = [name for name in names if tree.file(name)]
+    known_folders = [folder for folder in folders if (tree.root / folder).is_dir()]
+    return len(known_files), len(known_folders)
 
 
 def _unquoted(name: bytes) -> str:
+    """git writes a name with unusual bytes in quotes, with C's escapes."""
     return os.fsdecode(codecs.escape_decode(name[1:-1])[0] if name.startswith(b'"') else name)
 
 
 def _only(names: Iterable[str]) -> list[str]:
+    """Flags that keep git to these files. --include takes a glob, so the names are escaped."""
     return ["--include=" + re.sub(r"([][*?\\])", r"\\\1", name) for name in sorted(names)]
 
 

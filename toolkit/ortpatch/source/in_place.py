@@ -22,7 +22,9 @@ def write(tree: Tree) -> None:
         for number, name in enumerate(names):
             _prepare(tree, name, stage / f"new{number}", stage / f"old{number}")
         for number, name in enumerate(names):
-            path, new, old = tree.root / name, stage / f"new{number}", stage / f"old{number}"
+            path = tree.root / name
+            new = stage / f"new{number}"
+            old = stage / f"old{number}"
             if tree.changes[name]:
                 _make_folder(path.parent, undo)
                 undo.callback(_put_back, old, path, new)
@@ -35,15 +37,19 @@ def write(tree: Tree) -> None:
 
 
 def _prepare(tree: Tree, name: str, new: Path, old: Path) -> None:
-    path, file, before = tree.root / name, tree.changes[name], Tree(root=tree.root).file(name)
+    """Writes the new file to `new` and a copy of the old one to `old`, with the old one's owner and mode."""
+    path = tree.root / name
+    file = tree.changes[name]
+    before = Tree(root=tree.root).file(name)
+    # A file that is new takes the owner of the nearest folder that exists.
     like = path.lstat() if before else next(folder for folder in path.parents if folder.is_dir()).stat()
     if before:
         shutil.copy2(path, old, follow_symlinks=False)
-        _own(old, like)
+        _copy_owner(old, like)
     if not file:
         return
     file.create(new)
-    if not _own(new, like) and before:
+    if not _copy_owner(new, like) and before:
         progress.note(f"{name} now belongs to you, as only root can give it back to its owner.")
     if before and "link" not in (before.kind, file.kind):
         new.chmod(_mode(stat.S_IMODE(like.st_mode), before, file))
@@ -52,11 +58,13 @@ def _prepare(tree: Tree, name: str, new: Path, old: Path) -> None:
 def _mode(old: int, before: File, after: File) -> int:
     if before.kind == after.kind:
         return old
-    return old | (old & 0o444) >> 2 if after.kind == "executable" else old & ~0o111
+    if after.kind == "executable":
+        return old | (old & 0o444) >> 2  # Whoever may read it may run it.
+    return old & ~0o111
 
 
-def _own(path: Path, like: os.stat_result) -> bool:
-    """Gives it the owner and the group of `like`, as far as this user may."""
+def _copy_owner(path: Path, like: os.stat_result) -> bool:
+    """Gives it the owner and the group of `like`, as far as this user may. True if it has the owner."""
     for owner in (like.st_uid, -1):
         with suppress(OSError):
             os.lchown(path, owner, like.st_gid)
@@ -65,6 +73,7 @@ def _own(path: Path, like: os.stat_result) -> bool:
 
 
 def _put_back(old: Path, path: Path, still_there_if_untouched: Path) -> None:
+    """Undoes one rename or deletion. It is registered first, so that step may never have happened."""
     if os.path.lexists(still_there_if_untouched):
         return
     if os.path.lexists(old):
@@ -78,7 +87,7 @@ def _make_folder(folder: Path, undo: ExitStack) -> None:
         _make_folder(folder.parent, undo)
         folder.mkdir()
         undo.callback(folder.rmdir)
-        _own(folder, folder.parent.stat())
+        _copy_owner(folder, folder.parent.stat())
 
 
 def _remove_empty_folders(folder: Path, root: Path, undo: ExitStack) -> None:

@@ -1,6 +1,7 @@
 """Makes a folder match a patched tree."""
 
 import shutil
+import stat
 from pathlib import Path
 
 from ortpatch.cache.store import Store
@@ -11,16 +12,15 @@ from ortpatch.support.files import remove
 def mirror(store: Store, tree: Tree, destination: Path) -> None:
     """Files that are right already keep their times, so a build compiles only what differs."""
     destination.mkdir(parents=True, exist_ok=True)
-    unchanged = {
-        n: content for n, content in store.folder_contents(tree.root).items() if n not in tree.changes
-    }
+    unchanged = _unpatched_contents(store, tree, tree.root)
     changed = {name: file for name, file in tree.changes.items() if file}
     present = store.folder_contents(destination)
     for name in present.keys() - unchanged.keys() - changed.keys():
         (destination / name).unlink()
     for name, content in unchanged.items():
-        source, target = tree.root / name, destination / name
-        if present.get(name) != content or (source.lstat().st_mode ^ target.lstat().st_mode) & 0o100:
+        source = tree.root / name
+        target = destination / name
+        if present.get(name) != content or _is_executable(source) != _is_executable(target):
             remove(target)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, target, follow_symlinks=False)
@@ -32,8 +32,17 @@ def mirror(store: Store, tree: Tree, destination: Path) -> None:
 
 def is_mirror(store: Store, tree: Tree, folder: Path) -> bool:
     """Whether it has the files of the tree, and no others."""
-    present, wanted = (
-        {name: content for name, content in store.folder_contents(root).items() if name not in tree.changes}
-        for root in (folder, tree.root)
-    )
-    return present == wanted and all(File.at(folder / name) == file for name, file in tree.changes.items())
+    if _unpatched_contents(store, tree, folder) != _unpatched_contents(store, tree, tree.root):
+        return False
+    return all(File.at(folder / name) == file for name, file in tree.changes.items())
+
+
+def _unpatched_contents(store: Store, tree: Tree, folder: Path) -> dict[str, str]:
+    """The hash of each file in `folder` that the tree's patches do not touch."""
+    return {
+        name: sha256 for name, sha256 in store.folder_contents(folder).items() if name not in tree.changes
+    }
+
+
+def _is_executable(path: Path) -> bool:
+    return bool(path.lstat().st_mode & stat.S_IXUSR)

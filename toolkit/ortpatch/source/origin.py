@@ -24,9 +24,9 @@ _URL = re.compile(r"\w[\w+]*://|[\w.-]+@[\w.-]+:")
 
 @dataclass(frozen=True)
 class Origin:
-    label: str
+    label: str  # For the user.
     place: str  # Stays the same when a branch moves or a folder is edited, so that objects are reused.
-    key: str
+    key: str  # Changes whenever the content does.
     commit: str | None
     root: Callable[[], Path]  # Deferred: a build that is cached needs only the key.
     settings: SourceSettings | None = None
@@ -54,7 +54,8 @@ def may_exist(locations: Locations, source: str) -> bool:
 
 
 def locate(locations: Locations, ref: str | None, source: str | None) -> Origin:
-    store, source = locations.index.store, source and with_home(source)
+    store = locations.index.store
+    source = source and with_home(source)
     path = locations.folder / (source or "")
     named = locations.matrix.sources.get(source or "")
     if source and (named or path.is_file()):
@@ -66,6 +67,7 @@ def locate(locations: Locations, ref: str | None, source: str | None) -> Origin:
                 store, source, archive.sha256, lambda: locations.archive(archive.url, archive.sha256), named
             )
         sha256 = store.digest(path)
+        # A copy of a named source's archive gets that source's settings.
         same = next(
             (known for known in locations.matrix.sources.values() if known.archive.sha256 == sha256), None
         )
@@ -80,7 +82,10 @@ def locate(locations: Locations, ref: str | None, source: str | None) -> Origin:
     def export() -> Path:
         return with_commit(locations, wanted, source, lambda _: checkout.export(store, commit))[1]
 
-    label = f"{wanted} of {path.resolve().name if path.is_dir() else redact(source)}" if source else wanted
+    label = wanted
+    if source:
+        repository = path.resolve().name if path.is_dir() else redact(source)
+        label = f"{wanted} of {repository}"
     return Origin(label, f"{source} {wanted}", commit, commit, export)
 
 
@@ -95,10 +100,7 @@ def with_commit(locations: Locations, ref: str, source: str | None, use: Callabl
                 suggest(source, locations.matrix.sources),
             )
         remotes = [GitRemote(url=source)]
-    local = {remote.url: locations.path(remote.url) for remote in remotes}
-    remotes = [
-        r.model_copy(update={"url": str(local[r.url])}) if local[r.url].is_dir() else r for r in remotes
-    ]
+    remotes = [_with_absolute_path(locations, remote) for remote in remotes]
 
     def attempt() -> tuple[str, T]:
         # A source that the user names may be a fork with tags of its own.
@@ -111,6 +113,12 @@ def with_commit(locations: Locations, ref: str, source: str | None, use: Callabl
         return attempt()
     except checkout.DamagedRepositoryError:
         return attempt()
+
+
+def _with_absolute_path(locations: Locations, remote: GitRemote) -> GitRemote:
+    """git runs in the cache, where a relative path to a clone would lead nowhere."""
+    path = locations.path(remote.url)
+    return remote.model_copy(update={"url": str(path)}) if path.is_dir() else remote
 
 
 def _archive(

@@ -1,5 +1,6 @@
 """Patch files: finding them by name, and reading the header above the diff."""
 
+import codecs
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
@@ -14,7 +15,8 @@ from ortpatch.support.paths import with_home
 
 ORT = "onnxruntime"
 FRONTEND = "cudnn_frontend"
-FIX, ATTENTION_FIX = "set-sm-version", "set-sm-version-attention"
+FIX = "set-sm-version"
+ATTENTION_FIX = "set-sm-version-attention"
 _DIFF_START = re.compile(rb"^(diff --git |--- .*\n\+\+\+ )", re.MULTILINE)
 _NEXT_MAIL = re.compile(rb"^From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001$", re.MULTILINE)
 _TARGETS = {"ort": ORT, "frontend": FRONTEND, "cudnn-frontend": FRONTEND}
@@ -25,24 +27,28 @@ class Patch:
     name: str
     sha256: str
     commits: tuple[bytes, ...]  # One diff, or one for each mail of a mailbox.
-    target: str
-    versions: SpecifierSet
-    frontends: SpecifierSet
-    needs: re.Pattern[str] | None
-    present_when: re.Pattern[str] | None
+    target: str  # What it patches: ORT, FRONTEND, or another name in deps.txt.
+    versions: SpecifierSet  # Of the target.
+    frontends: SpecifierSet  # The frontends that have what its new code calls.
+    needs: re.Pattern[str] | None  # A tree whose files do not match this is not one that the patch is for.
+    present_when: re.Pattern[str] | None  # A file that matches this has the change already.
 
 
 def parse(name: str, content: bytes) -> Patch:
-    text = content.removeprefix(b"\xef\xbb\xbf")
+    text = content.removeprefix(codecs.BOM_UTF8)
     start = _DIFF_START.search(text)
     if not start:
         raise InputError(f"The patch {name} holds no diff.", "Make it with `git diff`, saved as UTF-8.")
-    fields, diff = _header(text[: start.start()]), text[start.start() :]
+    fields = _header(text[: start.start()])
+    diff = text[start.start() :]
     # Where the patch's own lines end in CRLF, an editor did that. Elsewhere a CR belongs to the file.
     if diff.partition(b"\n")[0].endswith(b"\r"):
         diff = diff.replace(b"\r\n", b"\n")
-    mails = map(_DIFF_START.search, _NEXT_MAIL.split(diff))
-    commits = tuple(mail.string[mail.start() :].removesuffix(b"\n") + b"\n" for mail in mails if mail)
+    commits = []
+    for mail in _NEXT_MAIL.split(diff):
+        start = _DIFF_START.search(mail)
+        if start:
+            commits.append(mail[start.start() :].removesuffix(b"\n") + b"\n")
     guessed = (
         FRONTEND if re.search(rb"^\+\+\+ ([^/\n]+/)?include/cudnn_frontend", diff, re.MULTILINE) else ORT
     )
@@ -50,7 +56,7 @@ def parse(name: str, content: bytes) -> Patch:
     return Patch(
         name=name,
         sha256=hashlib.sha256(content).hexdigest(),
-        commits=commits,
+        commits=tuple(commits),
         target=_TARGETS.get(target, target),
         versions=_range(name, "Versions", fields),
         frontends=_range(name, "Frontend", fields),
@@ -61,9 +67,11 @@ def parse(name: str, content: bytes) -> Patch:
 
 def _header(above_diff: bytes) -> dict[str, str]:
     text = "\n".join(above_diff.decode(errors="replace").splitlines())
-    # A commit's message starts at the blank line below a mail's subject, and is not ours to read.
-    if message := re.search(r"^(Subject:|commit [0-9a-f]{40}).*?\n\n", text, re.MULTILINE | re.DOTALL):
-        text = text[: message.end()]
+    # A commit's message starts at the blank line below a mail's subject. It is free text, in which a line
+    # such as "Needs: a rebuild" must not be taken for a field.
+    mail_header = re.search(r"^(Subject:|commit [0-9a-f]{40}).*?\n\n", text, re.MULTILINE | re.DOTALL)
+    if mail_header:
+        text = text[: mail_header.end()]
     lines = re.findall(r"^([\w-]+):(.*)$", re.sub(r"\n[ \t]+", " ", text), re.MULTILINE)
     return {key.lower(): value.strip() for key, value in lines}
 
@@ -97,13 +105,11 @@ def shipped() -> list[Patch]:
 
 
 def _files(name: str, folder: Path, within: Sequence[Path]) -> list[Path]:
-    shelves = (resources.PATCHES, folder / "patches", *(series.parent for series in within))
-    known = {
-        file.stem: file
-        for shelf in shelves
-        for kind in ("patch", "series")
-        for file in shelf.glob(f"*.{kind}")
-    }
+    """The patch files that a name stands for. `within` has the series that led to it."""
+    known = {}  # Of two files with one name, the later wins.
+    for place in (resources.PATCHES, folder / "patches", *(series.parent for series in within)):
+        for candidate in (*place.glob("*.patch"), *place.glob("*.series")):
+            known[candidate.stem] = candidate
     path = folder / with_home(name)
     file = path if path.suffix and path.is_file() else known.get(name.removesuffix(".patch"))
     file = file or known.get(name.lower().replace("_", "-"))

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ortpatch.config.settings import DependencySettings, SourceSettings
 from ortpatch.formats.provenance import PatchRecord
@@ -13,6 +14,7 @@ from ortpatch.source.trees import Pinned, Sources, Tree
 from ortpatch.support import progress
 from ortpatch.support.errors import ConflictError, InputError
 
+# The folders of cmake/patches that are not named as in deps.txt.
 _PATCH_FOLDERS = {"abseil_cpp": "abseil", "microsoft_gsl": "gsl", "pytorch_cpuinfo": "cpuinfo"}
 _ABSEIL = "abseil_cpp"
 APPLIES_IN_PART = "applies in part"
@@ -55,47 +57,61 @@ def prepare(
     supplied: Mapping[str, DependencySettings],
     named: SourceSettings | None,
 ) -> Prepared:
+    """`named` has the settings of a source that the matrix file names."""
     to_ort, to_frontend = split(patches)
-    patched, found = series.classify(ort, origin.version(ort), to_ort)
-    series.require_usable(found)
+    patched, outcomes = series.classify(ort, origin.version(ort), to_ort)
+    series.require_usable(outcomes)
+    changed = {ORT: _edited(ort, patched)}
+
     if FRONTEND not in pin.read(patched) and (frontend_override or to_frontend):
         raise InputError(
             f"ORT {origin.version(ort)} does not use the cuDNN frontend.", "Choose 1.20 or later."
         )
     fetch_others = not named or named.fetch_others
     if not fetch_others and FRONTEND not in supplied:
+        # The pin's URL may not be used, so the pinned version comes from the package index.
         frontend_override = frontend_override or pin.frontend_version(patched)
     if frontend_override:
         headers = frontend.headers(locations.index, frontend_override)
         supplied = {**supplied, FRONTEND: DependencySettings(folder=headers.root)}
     trees, archives = dependencies.gather(locations, patched, supplied, fetch_others)
     _note_unpatched_folders(patched, supplied)
-    version, carried, changed = None, list[PatchRecord](), {ORT: _edited(ort, patched)}
-    if FRONTEND in archives and (archive := archives[FRONTEND].file):
-        trees[FRONTEND] = dependencies.unpacked(locations, archive)
-    if tree := trees.get(FRONTEND):
-        version = frontend.version_of(tree)
+
+    # We unpack and patch the frontend in place of CMake, so that the user's patches can go on top of ORT's.
+    frontend_archive = _fetched(archives, FRONTEND)
+    if frontend_archive:
+        trees[FRONTEND] = dependencies.unpacked(locations, frontend_archive)
+    version = None
+    carried: list[PatchRecord] = []
+    if FRONTEND in trees:
+        version = frontend.version_of(trees[FRONTEND])
         if version:
-            _require_frontend(version, to_ort, found)
-        tree, carried = carry_over(patched, tree, must_apply=FRONTEND not in supplied)
-        trees[FRONTEND], more = series.classify(tree, version or "", to_frontend)
-        series.require_usable(more)
-        found += more
-        changed[FRONTEND] = _edited(tree, trees[FRONTEND])
-    is_prefix = {name for name, settings in supplied.items() if settings.prefix}
+            _require_frontend(version, to_ort, outcomes)
+        as_in_ort, carried = carry_over(patched, trees[FRONTEND], must_apply=FRONTEND not in supplied)
+        trees[FRONTEND], of_frontend = series.classify(as_in_ort, version or "", to_frontend)
+        series.require_usable(of_frontend)
+        outcomes += of_frontend
+        changed[FRONTEND] = _edited(as_in_ort, trees[FRONTEND])
+
+    prefixes = {name for name, settings in supplied.items() if settings.prefix}
     sources = Sources(
         ort=patched,
-        dependencies={name: tree for name, tree in trees.items() if name not in is_prefix},
-        prefixes={name: trees[name] for name in is_prefix},
+        dependencies={name: tree for name, tree in trees.items() if name not in prefixes},
+        prefixes={name: trees[name] for name in prefixes},
         cmake=named.cmake if named else {},
         archives=archives,
         abseil=trees.get(_ABSEIL) or _pinned_abseil(locations, patched, archives),
     )
-    return Prepared(sources, version, found, carried, changed)
+    return Prepared(sources, version, outcomes, carried, changed)
+
+
+def _fetched(archives: Mapping[str, Pinned], name: str) -> Path | None:
+    return archives[name].file if name in archives else None
 
 
 def _pinned_abseil(locations: Locations, ort: Tree, archives: Mapping[str, Pinned]) -> Tree | None:
-    archive = archives[_ABSEIL].file if _ABSEIL in archives else None
+    """Abseil as CMake will leave it. ORT's patches decide whether some versions of nvcc can parse it."""
+    archive = _fetched(archives, _ABSEIL)
     if not archive:
         return None
     tree = dependencies.unpacked(locations, archive)
@@ -117,9 +133,11 @@ def _note_unpatched_folders(ort: Tree, supplied: Mapping[str, DependencySettings
             )
 
 
-def _require_frontend(version: str, patches: Sequence[Patch], found: Sequence[series.Classification]) -> None:
+def _require_frontend(
+    version: str, patches: Sequence[Patch], outcomes: Sequence[series.Classification]
+) -> None:
     """A patch may fit ORT's text, and still call what this frontend lacks."""
-    for patch, outcome in zip(patches, found, strict=True):
+    for patch, outcome in zip(patches, outcomes, strict=True):
         if outcome.status == series.APPLIES and not patch.frontends.contains(version):
             raise ConflictError(
                 f"{patch.name} needs cuDNN frontend {patch.frontends}, and this build has {version}.",
@@ -137,13 +155,16 @@ def carry_over(ort: Tree, tree: Tree, must_apply: bool) -> tuple[Tree, list[Patc
             raise ConflictError(
                 f"ORT's {name} does not apply to the frontend that it pins.", "Give --frontend."
             )
-        status = series.APPLIES
-        if not patched and (patched := vendored.apply(tree, vendored.for_linux(diff))):
-            status = APPLIES_IN_PART
-            progress.note(f"ORT's {name} does not apply to this frontend whole. Its hunks for Linux do.")
-        if not patched:
-            status = series.CONFLICTS
-            progress.note(f"ORT's {name} does not apply to this frontend, and is left out.")
+        if patched:
+            status = series.APPLIES
+        else:
+            patched = vendored.apply(tree, vendored.for_linux(diff))
+            if patched:
+                status = APPLIES_IN_PART
+                progress.note(f"ORT's {name} does not apply to this frontend whole. Its hunks for Linux do.")
+            else:
+                status = series.CONFLICTS
+                progress.note(f"ORT's {name} does not apply to this frontend, and is left out.")
         records.append(PatchRecord(name=name, sha256=hashlib.sha256(diff).hexdigest(), status=status))
         tree = patched or tree
     return tree, records

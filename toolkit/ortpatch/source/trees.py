@@ -48,8 +48,10 @@ class Tree(Record):
         return None if beyond_link else File.at(self.root / name)
 
     def read(self, name: str) -> bytes | None:
+        """As a build would read it: unlike `file`, this follows links on disk."""
         if name in self.changes:
-            return file.content if (file := self.changes[name]) else None
+            file = self.changes[name]
+            return file.content if file else None
         return (self.root / name).read_bytes() if (self.root / name).is_file() else None
 
     def text(self, name: str) -> str:
@@ -60,7 +62,8 @@ class Tree(Record):
         on_disk = self.root / folder
         names = {f"{folder}/{name}" for name, _ in walk(on_disk)} if on_disk.is_dir() else set()
         names |= {name for name in self.changes if name.startswith(f"{folder}/")}
-        return sorted(name for name in names if self.changes.get(name, True))
+        deleted = {name for name, file in self.changes.items() if file is None}
+        return sorted(names - deleted)
 
     def changed(self, changes: Changes) -> "Tree":
         return Tree(root=self.root, changes={**self.changes, **changes})
@@ -80,6 +83,6 @@ class Sources(Record):
     ort: Tree
     dependencies: dict[str, Tree]  # Source trees, by their names in deps.txt.
     prefixes: dict[str, Tree]  # Installed packages.
-    cmake: dict[str, str]
+    cmake: dict[str, str]  # More definitions for CMake.
     archives: dict[str, Pinned] = {}  # Every line of deps.txt.
     abseil: Tree | None = None  # As CMake will leave it, for trying an nvcc on.

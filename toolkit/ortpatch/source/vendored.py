@@ -23,16 +23,16 @@ def for_frontend(ort: Tree) -> list[str]:
     """Those that ORT's CMake names, in its order."""
     script = re.sub(r"#.*", "", ort.text("cmake/external/cudnn_frontend.cmake"))
     names = re.findall(r"[\w.-]+\.patch\b", script)
-    return [
-        f"cudnn_frontend/{n}" for n in dict.fromkeys(names) if ort.read(f"cmake/patches/cudnn_frontend/{n}")
-    ]
+    paths = [f"cudnn_frontend/{name}" for name in dict.fromkeys(names)]
+    return [path for path in paths if ort.read(f"cmake/patches/{path}")]
 
 
 def for_abseil(ort: Tree) -> list[bytes]:
     """Those that ORT's CMake names, for any system. Later versions keep them outside cmake/patches."""
     script = re.sub(r"#.*", "", ort.text("cmake/external/abseil-cpp.cmake"))
     names = re.findall(r"\$\{PROJECT_SOURCE_DIR\}/([\w./-]+\.patch)\b", script)
-    return list(filter(None, (ort.read(f"cmake/{name}") for name in dict.fromkeys(names))))
+    diffs = [ort.read(f"cmake/{name}") for name in dict.fromkeys(names)]
+    return [diff for diff in diffs if diff]
 
 
 def for_linux(diff: bytes) -> bytes:
@@ -41,7 +41,8 @@ def for_linux(diff: bytes) -> bytes:
     for section in re.split(rb"(?m)^(?=--- .*\n\+\+\+ )", re.sub(rb"(?m)^(diff|index) .*\n", b"", diff)):
         heading, *hunks = re.split(rb"(?m)^(?=@@ )", section)
         hunks = [hunk for hunk in hunks if not re.search(rb"(?m)^\+\s*#.*\b(_WIN32|_MSC_VER)\b", hunk)]
-        kept += [heading, *hunks] if hunks else []
+        if hunks:
+            kept += [heading, *hunks]
     return b"".join(kept)
 
 
@@ -53,11 +54,13 @@ def apply(tree: Tree, diff: bytes) -> Tree | None:
     if not names or any(".." in Path(name).parts or name.startswith("/") for name in names):
         return None
     with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
-        stage, file = Path(scratch, "tree"), Path(scratch, "diff")
+        stage = Path(scratch, "tree")
+        file = Path(scratch, "diff")
         file.write_bytes(diff)
         for name in names:
             (stage / name).parent.mkdir(parents=True, exist_ok=True)
-            if original := tree.file(name):
+            original = tree.file(name)
+            if original:
                 original.create(stage / name)
         flags = ["--binary", "--ignore-whitespace", "--batch", "--forward", "-p1", f"--input={file}"]
         if process.run(["patch", *flags], cwd=stage).returncode:

@@ -32,12 +32,14 @@ def working_gcc(home: Path, version: str, arch: int) -> int | None:
             return gcc
         if "unsupported GNU version" not in errors:
             break
-    if newest := re.search(r"gcc versions later than (\d+)", errors):
+    newest = re.search(r"gcc versions later than (\d+)", errors)
+    if newest:
         raise MismatchError(
             f"nvcc {version} takes GCC {newest[1]} at most, and this is {compilers.cxx_version()}.",
             f"Install g++-{newest[1]}. If it has another name, set CC and CXX to it.",
         )
-    if clash := re.search(rf"exception specification.*\b({NEW_IN_GLIBC})\b", errors):
+    clash = re.search(rf"exception specification.*\b({NEW_IN_GLIBC})\b", errors)
+    if clash:
         raise MismatchError(
             f"nvcc {version} is older than this machine's glibc, and clashes with its {clash[1]}."
         )
@@ -62,7 +64,7 @@ def _compile(home: Path, gcc: int | None, program: str, *flags: str) -> str:
     """The compiler's output if it fails, and otherwise nothing."""
     with tempfile.TemporaryDirectory(prefix="ortpatch-") as scratch:
         Path(scratch, "tiny.cu").write_text(program)
-        # nvcc pastes paths into shell commands, so it gets a plain one.
+        # nvcc pastes its own path into shell commands unquoted, and would fail on a space in it.
         Path(scratch, "cuda").symlink_to(home)
         command = [f"{scratch}/cuda/bin/nvcc", "-ccbin", compilers.cxx_program(gcc), *flags, "tiny.cu"]
         finished = process.run(command, cwd=Path(scratch), env=environment.for_tools())
