@@ -1,15 +1,19 @@
 """The plumbing of `ortpatch build`, on a toy compiler. docs/building.md says what was really built."""
 
 import json
+import re
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from fakes import ort_tree, toy_compiler, toy_ort
-from ortpatch.compile import arguments, ort_build, own_toolkit, steps
+from ortpatch.compile import arguments, finishing, ort_build, own_toolkit, steps
 from ortpatch.compile.pipeline import Compilation
+from ortpatch.formats.provenance import Provenance
 from ortpatch.host import machine
+from ortpatch.ort import binary
 from ortpatch.project import Project
 from ortpatch.source.trees import File, Sources, Tree
 from ortpatch.support import resources
@@ -128,7 +132,22 @@ def test_what_would_fail_after_the_compile_is_refused_before_it(build, toy_build
     refused = build()
     assert refused.status == 3
     assert "does not offer the packages that ORT depends on" in refused.err
+    (toy_build.source / "requirements.txt").write_text("-r others.txt\n")
+    refused = build()
+    assert refused.status == 2
+    assert "requirements.txt has the line '-r others.txt'" in refused.err
     assert not (store.root / "work").exists()
+
+
+@pytest.mark.parametrize(("architectures", "allowed"), [([61, 90], ["9.10"]), ([75], ["9.10", "9.11"])])
+def test_a_wheel_asks_for_a_cudnn_that_runs_on_its_gpus(store, tmp_path, architectures, allowed):
+    base = binary.open_binary(store, toy_ort.wheel(tmp_path / "base", major=12))
+    facts = {"ortpatch": "0", "key": "k", "ort_version": "1", "provider_sha256": ""}
+    record = Provenance(route="whole", toolchain={"cuda": "12.9.86"}, architectures=architectures, **facts)
+    with zipfile.ZipFile(finishing.repacked(base, {}, record, tmp_path)) as wheel:
+        metadata = wheel.read(next(name for name in wheel.namelist() if name.endswith("METADATA"))).decode()
+    (cudnn,) = re.findall(r"Requires-Dist: (nvidia-cudnn.*)", metadata)
+    assert list(Requirement(cudnn).specifier.filter(["9.10", "9.11"])) == allowed
 
 
 def test_a_small_disk_is_named_before_compiling(build, monkeypatch):

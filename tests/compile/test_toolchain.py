@@ -83,6 +83,27 @@ def test_a_named_toolkit_that_cannot_compile_here_gives_way_to_ours_of_its_cuda(
     assert "clashes with its cospi" in notes[0]
 
 
+def test_a_toolkit_that_was_only_discovered_also_gives_way_to_ours_of_its_cuda(select, tmp_path, monkeypatch):
+    first = toy_compiler.toolkit(tmp_path / "first", "12.9.86", "120", "false", OF_GLIBC)
+    monkeypatch.setattr("ortpatch.host.cuda.host_prefixes", lambda: [first])
+    monkeypatch.setattr(own_toolkit, "pins", lambda major: ["a package"])
+    assert select().cuda_home == tmp_path / "our 12"
+    monkeypatch.setattr(own_toolkit, "pins", lambda major: ["a package"] if major == 13 else [])  # As on Arm.
+    assert select().cuda_home == tmp_path / "our 13"
+
+
+def test_cudnn_home_chooses_the_cudnn_of_any_toolkit_and_is_in_the_key(select, tmp_path, monkeypatch):
+    cudnn = toy_compiler.toolkit(tmp_path / "cudnn")
+    monkeypatch.setenv("CUDNN_HOME", str(cudnn))
+    assert select().cudnn_home == cudnn
+    monkeypatch.setattr("ortpatch.host.cuda.host_prefixes", list)
+    assert select(12).cudnn_home == cudnn
+    with_variable = toolchain.on_offer(ToolchainSettings())
+    monkeypatch.delenv("CUDNN_HOME")
+    assert select(12).cudnn_home == tmp_path / "our 12"
+    assert toolchain.on_offer(ToolchainSettings()) != with_variable
+
+
 def test_an_old_gpu_is_sent_to_cuda_12(select, tmp_path):
     with pytest.raises(InputError, match=r"CUDA 13 starts at sm_75\.\nGive --cuda 12"):
         select(arch=60)

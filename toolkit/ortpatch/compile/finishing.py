@@ -1,6 +1,7 @@
 """Puts a compiled provider into a wheel, official or just built, and fits the wheel to CUDA from pip."""
 
 import re
+from collections.abc import Sequence
 from email.message import Message
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from ortpatch.support.files import copy_file
 
 _PACKAGE_INFO = "build_and_package_info.py"
 _PRELOAD = "_ld_preload.py"
+_OLDEST_GPU_OF_CUDNN_9_11 = 75
 Replacements = dict[Path, Path | bytes]  # New contents, by the unpacked file that each replaces.
 
 
@@ -52,7 +54,11 @@ def repacked(base: Binary, replacements: Replacements, record: Provenance, folde
         replacements = {**replacements, package_info: text.encode()}
     members = {str(file.relative_to(base.root)): content for file, content in replacements.items()}
     return repack.wheel(
-        base.source, folder, members, record, lambda metadata: _ask_for_runtime(metadata, major, minor)
+        base.source,
+        folder,
+        members,
+        record,
+        lambda metadata: _ask_for_runtime(metadata, major, minor, record.architectures),
     )
 
 
@@ -73,7 +79,7 @@ def _set_run_path(library: Path, major: int | None) -> None:
         patchelf.run("--remove-rpath", library)
 
 
-def _ask_for_runtime(metadata: Message, major: int, minor: int) -> None:
+def _ask_for_runtime(metadata: Message, major: int, minor: int, architectures: Sequence[int]) -> None:
     """Rewrites the extras `cuda` and `cudnn`, since ORT's may be missing or name placeholder packages."""
     requirements = [line for line in metadata.get_all("Requires-Dist", []) if not line.startswith("nvidia-")]
     extras = dict.fromkeys([*metadata.get_all("Provides-Extra", []), "cuda", "cudnn"])
@@ -84,7 +90,10 @@ def _ask_for_runtime(metadata: Message, major: int, minor: int) -> None:
         # 12.8, so CUDA's own packages must be as new. The other libraries need only the same major version.
         oldest = f"{major}.{minor}" if "-cuda-" in project else f"{version.partition('.')[0]}.0"
         extra = "cudnn" if "cudnn" in project else "cuda"
-        requirements.append(f'{project}~={oldest}; extra == "{extra}"')
+        versions = f"~={oldest}"
+        if extra == "cudnn" and any(arch < _OLDEST_GPU_OF_CUDNN_9_11 for arch in architectures):
+            versions += ",<9.11"  # pip would take the newest, whose convolutions fail on such a GPU.
+        requirements.append(f'{project}{versions}; extra == "{extra}"')
     for extra in extras:
         metadata["Provides-Extra"] = extra
     for line in requirements:

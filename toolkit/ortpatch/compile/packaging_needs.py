@@ -2,7 +2,7 @@
 
 import re
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from ortpatch.source.trees import Tree
@@ -21,5 +21,16 @@ def require_python(ort: Tree, python: str) -> None:
 
 def requirements(ort: Tree) -> list[str]:
     """The packages that the wheel will depend on, spelt as in its metadata."""
-    lines = (line.partition("#")[0].strip() for line in ort.text("requirements.txt").splitlines())
-    return [str(Requirement(line)) for line in lines if line]
+    packages = []
+    for line in ort.text("requirements.txt").splitlines():
+        text = line.partition("#")[0].strip()
+        if not text:
+            continue
+        try:
+            packages.append(str(Requirement(text)))
+        except InvalidRequirement:
+            raise InputError(
+                f"This ORT's requirements.txt has the line {text!r}, which setup.py cannot read.",
+                "Write each line like numpy>=1.21.",
+            ) from None
+    return packages

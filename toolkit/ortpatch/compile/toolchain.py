@@ -44,7 +44,7 @@ def on_offer(settings: ToolchainSettings) -> object:
         toolkits = [settings.cuda_home]
     else:
         toolkits = [home for home in _host_toolkits() if not _lacking(home)]
-    cudnns = [settings.cudnn_home, *(_users_cudnn(home) for home in toolkits)]
+    cudnns = [settings.cudnn_home, _cudnn_in_environment(), *filter(_cudnn_version, toolkits)]
     return [
         compilers.cxx_version(),
         [compilers.cxx_version(gcc) for gcc in compilers.other_gccs()],
@@ -113,17 +113,13 @@ def _of_the_user(
         except try_compile.MismatchError as error:
             progress.note(f"{passing_over}: {error.cause}")
             continue
-        cudnn_home = (
-            settings.cudnn_home
-            or _users_cudnn(home)
-            or cuda.locked(index, _nvcc_major(home), "cudnn") / "cudnn"
-        )
+        cudnn_home = settings.cudnn_home or _cudnn_in_environment() or _cudnn_for(index, home)
         return _toolchain(home, cudnn_home, older_gcc)
     return None
 
 
 def _our_own(index: Index, settings: ToolchainSettings, needs: Needs, major: int | None) -> Toolchain:
-    major = major or (_nvcc_major(settings.cuda_home) if settings.cuda_home else _USUAL_CUDA)
+    major = major or _users_cuda(settings)
     oldest = min(needs.architectures)
     first = own_toolkit.OLDEST_GPU[major]
     if oldest < first:
@@ -132,12 +128,22 @@ def _our_own(index: Index, settings: ToolchainSettings, needs: Needs, major: int
             "Give --cuda 12." if oldest >= own_toolkit.OLDEST_GPU[12] else "Give another --arch.",
         )
     progress.note(f"Using ortpatch's own toolkit for CUDA {major}.")
-    home, cudnn_home = own_toolkit.install(index, major)
+    home, our_cudnn = own_toolkit.install(index, major)
     why = _unfit(home, needs)
     if why:
         raise InputError(f"ortpatch's own CUDA toolkit cannot build this: {why}.", "Give another --arch.")
     older_gcc = try_compile.working_gcc(home, _nvcc_version(home), needs.architectures[0])
-    return _toolchain(home, settings.cudnn_home or cudnn_home, older_gcc)
+    return _toolchain(home, settings.cudnn_home or _cudnn_in_environment() or our_cudnn, older_gcc)
+
+
+def _users_cuda(settings: ToolchainSettings) -> int:
+    """The CUDA of the user's toolkit. Their programs run on that one, even if its nvcc cannot build here."""
+    if settings.cuda_home:
+        return _nvcc_major(settings.cuda_home)
+    home = host_toolkit()
+    if home and own_toolkit.pins(_nvcc_major(home)):
+        return _nvcc_major(home)
+    return _USUAL_CUDA
 
 
 def host_toolkit() -> Path | None:
@@ -193,10 +199,15 @@ def _toolchain(home: Path, cudnn_home: Path, older_gcc: int | None) -> Toolchain
     return Toolchain(cuda_home=home, cudnn_home=cudnn_home, older_gcc=older_gcc, versions=versions)
 
 
-def _users_cudnn(cuda_home: Path) -> Path | None:
-    """One that the user names, or the toolkit's. A cuDNN elsewhere on the host may be for another CUDA."""
-    homes = [*cuda.named("CUDNN_HOME", "CUDNN_PATH"), cuda_home]
-    return next((home for home in homes if _cudnn_version(home)), None)
+def _cudnn_in_environment() -> Path | None:
+    return next((home for home in cuda.named("CUDNN_HOME", "CUDNN_PATH") if _cudnn_version(home)), None)
+
+
+def _cudnn_for(index: Index, cuda_home: Path) -> Path:
+    """The toolkit's cuDNN, or else ours. One elsewhere on this machine may be for another CUDA."""
+    if _cudnn_version(cuda_home):
+        return cuda_home
+    return cuda.locked(index, _nvcc_major(cuda_home), "cudnn") / "cudnn"
 
 
 def _nvcc_version(home: Path) -> str:
