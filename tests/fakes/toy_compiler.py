@@ -67,14 +67,15 @@ case "$1" in
 *) {status} || {{ echo '{error}'; exit 1; }} ;;
 esac
 """
-# The virtual tables that a graft compares.
-_AS_IF_COMPILED = r"""
+_VIRTUAL_TABLES = r"""
 static void nothing(void) {}
 #define CLASS(name) \
   static const void *type_##name[] = {0, "N11onnxruntime" #name "E"}; \
   __attribute__((used)) static const void *table_##name[] = {0, type_##name, nothing, nothing, 0};
 CLASS(21CUDAExecutionProvider) CLASS(15GPUDataTransfer) CLASS(22ProviderInfo_CUDA_Impl)
 """
+# Code for sm_90, and the virtual tables that a graft compares.
+_AS_IF_COMPILED = toy_ort._FATBIN % 90 + _VIRTUAL_TABLES
 
 
 class ToyBuild(NamedTuple):
@@ -105,9 +106,7 @@ def install(root, monkeypatch):
     ready, index, fault = root / "ready", root / "index", root / "fault"
     fault.touch()
     cuda = toolkit(root / "cuda", status=f'[ "$(cat {fault})" != gcc ]')
-    monkeypatch.setattr(
-        toy_ort, "_PROVIDER_SOURCE", toy_ort._PROVIDER_SOURCE + toy_ort._FATBIN % 90 + _AS_IF_COMPILED
-    )
+    monkeypatch.setattr(toy_ort, "_PROVIDER_SOURCE", toy_ort._PROVIDER_SOURCE + _AS_IF_COMPILED)
     toy_ort.provider(ready / "stock")
     toy_ort.provider(ready / "fixed", affected=False)
     toy_ort.provider(ready / "attention", affected=False, attention="queries")

@@ -24,10 +24,9 @@ class Kind(NamedTuple):
 
 
 BUILT_IN = {
-    **{name: Kind(generated.cases) for name in generated.MODELS},
-    "attention": Kind(generated.cases, needs_contrib=True),
-    "conformance": Kind(conformance.cases, needs_outputs=True, is_fixed=True),
+    name: Kind(generated.cases, needs_contrib=m.needs_contrib) for name, m in generated.MODELS.items()
 }
+BUILT_IN["conformance"] = Kind(conformance.cases, needs_outputs=True, is_fixed=True)
 
 
 def kind(name: str, settings: WorkloadSettings) -> Kind:

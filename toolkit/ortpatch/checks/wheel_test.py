@@ -18,7 +18,7 @@ _SCRIPT = Path(__file__).with_name("scripts") / "as_user.py"
 _TIMEOUT_SECONDS = 600
 
 
-def prove(project: Project, wheel: Path, python: str, scratch: Path) -> None:
+def check_wheel(project: Project, wheel: Path, python: str, scratch: Path) -> None:
     unpacked = binary.open_binary(project.store, wheel)
     libraries = binary.with_executable_stack(unpacked)
     if libraries:

@@ -177,10 +177,10 @@ class Compilation:
 
         # 9. Test the wheel. An error here keeps it out of the cache.
         # The import is late, since numpy and onnx would double the time of a build that is cached.
-        from ortpatch.checks.wheel_test import prove
+        from ortpatch.checks.wheel_test import check_wheel
 
         with _scratch_in(destination) as scratch:
-            prove(project, wheel, settings.tags.python, scratch)
+            check_wheel(project, wheel, settings.tags.python, scratch)
         return partial
 
     @cached_property

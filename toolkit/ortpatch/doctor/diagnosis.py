@@ -116,7 +116,7 @@ def _gain(project: Project, install: Install, gpu: Device | None) -> tuple[Gain 
         return None, f"The gain could not be measured. {error.cause}"
     return gain, (
         f"On this GPU a new shape of the built-in vocoder takes {gain.installed_ms:,.1f} ms now, and "
-        f"{gain.fastest_ms:,.1f} ms with --fastest: {gain.installed_ms / gain.fastest_ms:.3g} times as fast."
+        f"{gain.fastest_ms:,.1f} ms with --fastest, in one process each."
     )
 
 

@@ -40,11 +40,11 @@ class Index:
     # A function, so that a command which wants no package never reads the matrix file.
     remotes: Callable[[], RemoteSettings] = RemoteSettings
     # Leave out pip's extra indexes and links. pip merges them all, and could take their wheel of a name.
-    alone: bool = False
+    exclusive: bool = False
 
     @cached_property
     def _pip_settings(self) -> dict[str, list[str]]:
-        return {} if self.alone else pip_settings()
+        return {} if self.exclusive else pip_settings()
 
     @cached_property
     def _url(self) -> str | None:
@@ -164,7 +164,7 @@ class Index:
         env = {**_PLAIN_OUTPUT, "PIP_NO_INPUT": "1", "PIP_REQUIRE_VIRTUALENV": "0"}
         # These are meant for the user's own projects. They would refuse our pins, or add packages to them.
         env |= dict.fromkeys(["PIP_CONSTRAINT", "PIP_BUILD_CONSTRAINT", "PIP_REQUIREMENT"], _EMPTY_LIST)
-        if self.alone:
+        if self.exclusive:
             env |= dict.fromkeys(["PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS"], _EMPTY_LIST)
         if self.store.offline:
             env["PIP_NO_INDEX"] = "1"

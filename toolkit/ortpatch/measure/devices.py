@@ -63,7 +63,9 @@ class GpuDevice(Device):
 
     def libraries(self, binary: Path, major: int) -> Libraries:
         user_folders = cuda.loader_folders()
-        files = self.environment_libraries or self._of_host_or_wheels(_gpu_sonames(binary, major), major, user_folders)
+        files = self.environment_libraries or self._of_host_or_wheels(
+            _gpu_sonames(binary, major), major, user_folders
+        )
         # cuDNN opens its own parts by name, so its folder comes first, or it might take another cuDNN's.
         folders = [files[cuda.CUDNN].parent, *(file.parent for file in files.values()), *user_folders]
         env = {

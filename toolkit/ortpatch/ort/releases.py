@@ -24,7 +24,7 @@ def wheel(usual: Index, settings: BuildSettings, version: str, cuda: int | None)
     progress.note(f"{usual_cause.splitlines()[0]} Trying the feed for CUDA {cuda}.")
     try:
         return _for_cuda(
-            Index(usual.store, lambda: RemoteSettings(index=url), alone=True), version, tags, cuda
+            Index(usual.store, lambda: RemoteSettings(index=url), exclusive=True), version, tags, cuda
         )
     except UnavailableError as error:
         cure = f"Choose another release, or name an index that has it as `remotes: cuda{cuda}_index`."

@@ -21,6 +21,7 @@ class Generated(NamedTuple):
     dtype: str = "float32"
     # ORT's default search takes a second for each new shape, which would make every benchmark slow.
     options: tuple[tuple[str, str], ...] = ((SEARCH, "HEURISTIC"),)
+    needs_contrib: bool = False  # It uses ORT's contrib operators, which a lean build lacks.
     revision: int = 1  # Raise it when the model changes, or the cached one is used.
 
 
@@ -68,7 +69,7 @@ def _attention(graph: GraphBuilder, path: Path) -> None:
 MODELS = {
     "fastconformer": Generated(_fastconformer, 640, 1112, 8),
     "vocoder": Generated(_vocoder, 100, 400, 1),
-    "attention": Generated(_attention, 32, 256, 1, "float16", options=()),
+    "attention": Generated(_attention, 32, 256, 1, "float16", options=(), needs_contrib=True),
 }
 
 
