@@ -49,7 +49,7 @@ _TEXTS = {
         <float[8,8,3] w = {{0}}, float two = {{2}}, float also = {{2}}> {{
         i = Identity(x) a = Mul(x, two) b = Mul(i, also) a1 = Conv(a, w) b1 = Conv(b, w)
         a2 = Conv(a1, w) b2 = Conv(b1, w) y = Add(a2, b2) }}""",
-    "common_outputs": f"g ({_X}) => (float[1,8,?] a, float[1,8,?] b) {_W} {{ a = Conv(x, w) b = Conv(x, w) }}",
+    "common_output": f"g ({_X}) => (float[1,8,?] a, float[1,8,?] b) {_W} {{ a = Conv(x, w) b = Conv(x, w) }}",
     "alike_weights": f"""g ({_X}) => (float[1,1,?] y) {{
         n = Neg(x) a = Conv(x, x) b = Conv(x, n) y = Add(a, b) }}""",
     # The CPU has no Conv for doubles, so their probed copies use floats.

@@ -3,6 +3,7 @@
 import pytest
 
 from fakes import installs, samples, toy_ort
+from ortpatch.host.machine import Gpu
 from ortpatch.report.verdicts import judge
 
 COSTS = {12: "a query costs about 1 ms", 13: "removing the queries makes nothing faster"}
@@ -31,6 +32,15 @@ def test_each_command_says_the_cost_of_its_own_cuda(ortpatch, tmp_path, major):
     for command in (("inspect", wheel), ("hotfix", wheel), ("doctor", "--env", "env"), bench):
         assert costs_in(ortpatch(*command).out) == [major], command
         assert costs_in(ortpatch(*command, "--json").out) == [major], command
+
+
+def test_a_cost_measured_without_an_ort_names_its_cuda(ortpatch, monkeypatch):
+    monkeypatch.setattr("ortpatch.host.machine.gpu", lambda: Gpu("a GPU", 90, "580", "GPU-0"))
+    monkeypatch.setattr("ortpatch.doctor.diagnosis._start", lambda device, major: 1.3)
+    installs.environment()
+    printed = ortpatch("doctor", "--env", "env").out
+    assert "1.3 \u00b5s with CUDA 13" in printed
+    assert costs_in(printed) == [12, 13]
 
 
 def test_source_code_is_for_either_cuda(ortpatch, tree):

@@ -84,6 +84,13 @@ def test_a_builds_own_index_is_its_only_one(ortpatch, publish, server):
     assert not any(path.startswith("/12/") for path in server.requests)
 
 
+def test_the_flag_does_not_turn_a_build_into_one_for_the_other_cuda(ortpatch, publish, server):
+    refused = ortpatch("matrix", "twelve", "--cuda", "13", *QUICK)
+    assert refused.status == 2
+    assert "twelve is for CUDA 12" in refused.err
+    assert server.requests == []
+
+
 def test_a_file_is_held_to_the_cuda_that_is_asked_for(ortpatch, tmp_path):
     wheel = toy_ort.wheel(tmp_path, major=13)
     assert ortpatch("inspect", wheel, "--cuda", "CUDA 13").status == 0

@@ -110,7 +110,7 @@ def test_a_replay_counts_what_the_program_itself_does(ortpatch, app):
 
 
 def test_a_replay_is_not_misled_by_declared_shapes_or_common_subexpressions(ortpatch, app):
-    names = ["stale_output", "stale_loop", "common_chains", "common_outputs", "alike_weights"]
+    names = ["stale_output", "stale_loop", "common_chains", "common_output", "alike_weights"]
     truth = dict.fromkeys(names, 4)  # Two convolutions, on two new shapes.
     command = app(THREE_LENGTHS_EACH, *truth)
     counted = ortpatch("count", "--null", "1.28.0", "--json", "--", *command, *truth, "cuda").json

@@ -45,14 +45,15 @@ def doctor(accept: bool, env: Path | None, file: Path | None, offline: bool, **g
     if not output.as_json(diagnosis):
         checks = (diagnosis.compile, diagnosis.null_device, diagnosis.gpu)
         rows = {check.name: f"{output.word(check.ok)}: {check.detail}" for check in checks}
+        cost = "not measured."
         if diagnosis.query_us:
             lost_ms = 100 * diagnosis.query_us / 1000
-            cost = f"{diagnosis.query_us:,.1f} \u00b5s"
-            cost += f", so 100 convolutions lose {lost_ms:,.2f} ms on each new shape"
-        elif diagnosis.installed:
-            cost = f"not measured. {diagnosis.installed.query_cost}"
-        else:
-            cost = f"not measured. {query_cost.in_words()}"
+            cost = f"{diagnosis.query_us:,.1f} \u00b5s with CUDA {diagnosis.query_cuda}"
+            cost += f", so 100 convolutions lose {lost_ms:,.2f} ms on each new shape."
+        if not diagnosis.installed:
+            cost += f" {query_cost.in_words()}"
+        elif not diagnosis.query_us:
+            cost += f" {diagnosis.installed.query_cost}"
         rows |= {"One query": cost, "Installed ORT": diagnosis.installed_detail}
         rows["Its libraries"] = diagnosis.loads.detail if diagnosis.loads else ""
         output.fields(rows | {"Conclusion": "\n".join(diagnosis.conclusion), "Next": diagnosis.next})

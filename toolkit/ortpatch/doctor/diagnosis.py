@@ -40,6 +40,7 @@ class Diagnosis(_OfOrt):
     null_device: Check
     gpu: Check
     query_us: float | None
+    query_cuda: int | None  # The CUDA with which that was measured.
 
 
 def doctor(env: Path | None, file: Path | None, offline: bool) -> Diagnosis:
@@ -47,9 +48,14 @@ def doctor(env: Path | None, file: Path | None, offline: bool) -> Diagnosis:
         of_ort, device = _installed(project, env)
         can_compile = _check("Compile", lambda: _compile(project))
         null_device = _check("Null device", lambda: _null_device(project))
-        gpu, query_us = _gpu(project, of_ort.installed, device)
+        gpu, query_us, query_cuda = _gpu(project, of_ort.installed, device)
         return Diagnosis(
-            compile=can_compile, null_device=null_device, gpu=gpu, query_us=query_us, **dict(of_ort)
+            compile=can_compile,
+            null_device=null_device,
+            gpu=gpu,
+            query_us=query_us,
+            query_cuda=query_cuda,
+            **dict(of_ort),
         )
 
 
@@ -140,25 +146,27 @@ def _null_device(project: Project) -> str:
 
 def _gpu(
     project: Project, inspection: Inspection | None, device: Device | None
-) -> tuple[Check, float | None]:
-    """The check of the GPU, and what one query costs on it, in microseconds.
+) -> tuple[Check, float | None, int | None]:
+    """The check of the GPU, what one query costs on it in microseconds, and with which CUDA.
 
     That cost depends on the CUDA, so beside an installed ORT it is measured only with that ORT's libraries.
     """
     gpu = machine.gpu()
     if not gpu:
-        return Check(name="GPU", status="fail", detail="no NVIDIA GPU was found"), None
-    query_us = None
+        return Check(name="GPU", status="fail", detail="no NVIDIA GPU was found"), None, None
+    query_us = major = None
     try:
         if device:
             assert inspection and inspection.cuda_major
-            query_us = _start(device, inspection.cuda_major)
+            major = inspection.cuda_major
+            query_us = _start(device, major)
         elif not inspection:
-            query_us = _start(GpuDevice(project.index), gpu.newest_cuda)
+            major = gpu.newest_cuda
+            query_us = _start(GpuDevice(project.index), major)
     except OrtpatchError as error:
-        return Check(name="GPU", status="fail", detail=str(error)), None
+        return Check(name="GPU", status="fail", detail=str(error)), None, None
     detail = f"{gpu.name} (sm_{gpu.arch}), driver {gpu.driver}"
-    return Check(name="GPU", status="pass", detail=detail), query_us
+    return Check(name="GPU", status="pass", detail=detail), query_us, major
 
 
 def _compile(project: Project) -> str:

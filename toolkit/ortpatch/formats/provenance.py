@@ -1,8 +1,8 @@
 """How a binary was made."""
 
-from typing import Literal, get_args
+from typing import Literal
 
-from ortpatch.formats.levels import Level, hotfix_name
+from ortpatch.formats.levels import LEVELS, hotfix_name
 from ortpatch.support.records import Record, Versioned
 
 
@@ -14,7 +14,7 @@ class PatchRecord(Record):
     @property
     def is_hotfix(self) -> bool:
         """For a hotfix, `sha256` is that of the library that it added, and not of a patch file."""
-        return self.name in map(hotfix_name, get_args(Level))
+        return self.name in map(hotfix_name, LEVELS)
 
 
 class Facts(Record):

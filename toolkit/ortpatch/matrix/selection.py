@@ -43,6 +43,9 @@ def _tagged(chosen: Builds, tags: Tags) -> Builds:
     --python cannot change a local file. It is refused if it acts on no build, or if a wheel's name says that
     it is for another Python. A file that names no Python, such as a C API archive, is exempt from it.
     """
+    for name, build in chosen.items():
+        if build.cuda not in (None, tags.cuda):
+            refuse_flags(f"the matrix file says that {name} is for CUDA {build.cuda}", {"--cuda": tags.cuda})
     flags = tags.model_dump(exclude_unset=True)
     tagged = {name: build.model_copy(update=flags) for name, build in chosen.items()}
     if "python" not in flags:

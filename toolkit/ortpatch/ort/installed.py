@@ -105,7 +105,7 @@ class Install:
         return f"--env {quoted(prefix if environments.is_top(prefix) else self.environment.python)}"
 
     def how_to_repair(self, level: Level | None) -> str:
-        if level in ("fast", "fastest"):
+        if level and level != "queries":
             return f"ortpatch hotfix --install --{level} {self.where}"
         return f"ortpatch hotfix --install {self.where}"
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import cast
 
-from ortpatch.formats.levels import Level
+from ortpatch.formats.levels import LEVELS, Level
 from ortpatch.host import cuda
 
 # Build scripts that copy `libonnxruntime*` take these along.
@@ -21,7 +21,7 @@ JOURNAL = ".ortpatch-undo.json"
 ID_LENGTH = 10
 _ID = f"[0-9a-f]{{{ID_LENGTH}}}"
 # Providers that ortpatch 0.1.0 repaired have no id in their imports, or at the first level, other names.
-_IMPORT = re.compile(rf"ortpatch_(queries|fastest|fast)_(?:({_ID})_)?(\w+)")
+_IMPORT = re.compile(rf"ortpatch_({'|'.join(LEVELS)})_(?:({_ID})_)?(\w+)")
 _FIRST_QUERIES = {f"ortpatch_cached_properties_cu{major}": name for major, name in cuda.QUERY.items()}
 
 

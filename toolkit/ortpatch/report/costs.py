@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
+from ortpatch.formats.levels import LEVELS, hotfix_name
 from ortpatch.formats.results import BuildRecord, Counts, Invocation, Result
 from ortpatch.ort import query_cost
 from ortpatch.report import attention, expectations
@@ -181,7 +182,7 @@ def _cure(after: _Measured, builds: list[_Measured], in_part: bool) -> str | Non
 
 def _named(patches: Iterable[str]) -> Iterator[str]:
     for name in sorted(patches):
-        is_repair = name in ("hotfix", "hotfix-fast", "hotfix-fastest")
+        is_repair = name in map(hotfix_name, LEVELS)
         yield f"`ortpatch {name.replace('-', ' --')}`" if is_repair else f"the patch {name}"
 
 
