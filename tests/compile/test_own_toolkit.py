@@ -1,6 +1,7 @@
-"""The CUDA 12 toolkit that ortpatch installs, with real packages."""
+"""The toolkits that ortpatch installs, with real packages."""
 
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -38,22 +39,38 @@ def index(tmp_path_factory, monkeypatch):
 
 
 def agrees_with_glibc(toolkit):
-    (header,) = toolkit.glob("targets/*/include/crt/math_functions.h")
+    (header,) = toolkit.glob("**/include/crt/math_functions.h")
     declarations = re.findall(r"(?m)^extern .*__ +(\w+ +(?:sinpi|cospi|rsqrt)f?\(.*;)", header.read_text())
     assert len(declarations) == 6
     source = 'extern "C" {' + "\n".join(declarations) + "}\n" + GLIBC
-    return not subprocess.run(["g++", "-fsyntax-only", "-xc++", "-"], input=source, text=True).returncode
+    # CUDA 13 defines this macro so from glibc 2.41 on.
+    command = [
+        "g++",
+        "-fsyntax-only",
+        "-D__NV_IEC_60559_FUNCS_EXCEPTION_SPECIFIER=noexcept(true)",
+        "-xc++",
+        "-",
+    ]
+    return not subprocess.run(command, input=source, text=True).returncode
 
 
 def test_the_channels_headers_clash_with_a_new_glibc_until_they_are_mended(index, headers):
     def finish(folder):
         assert not agrees_with_glibc(folder)
-        own_toolkit._agree_with_glibc(folder)
+        own_toolkit._agree_with_glibc(folder, 12)
         finished.append(folder)
 
     finished = []
     assert agrees_with_glibc(conda.tools(index, "headers", headers, finish))
     assert len(finished) == 1
+
+
+def test_cuda_13_gets_only_the_noexcept_that_it_lacks(index, tmp_path):
+    pins = [pin for pin in own_toolkit.pins(13) if pin.startswith("nvidia-cuda-crt")]
+    toolkit = shutil.copytree(index.tools("headers", pins), tmp_path / "toolkit")
+    assert not agrees_with_glibc(toolkit)
+    own_toolkit._agree_with_glibc(toolkit, 13)
+    assert agrees_with_glibc(toolkit)
 
 
 @pytest.mark.parametrize(("answer", "cause"), [(404, "HTTP 404"), (b"other bytes", "has the hash")])

@@ -14,9 +14,8 @@ OLDEST_GPU = {12: 50, 13: 75}
 # glibc declares sinpi and cospi from 2.41 on, and rsqrt from 2.42 on, as noexcept. CUDA declares them
 # without it, and C++ refuses the pair, so nvcc then compiles no file at all.
 NEW_IN_GLIBC = r"(?:sinpi|cospi|rsqrt)f?"
-# Matches the `extern` declarations, and the `__func__` definitions for the host. It leaves out the C++
-# overloads, which do not clash with glibc.
-_SIGNATURE = re.compile(rf"^(?:extern .*|__func__\(\w+) {NEW_IN_GLIBC}\([\w ]+\)", re.MULTILINE)
+# CUDA 13.0 follows glibc for sinpi and cospi by itself, and a second noexcept is an error.
+_WITHOUT_NOEXCEPT = {12: NEW_IN_GLIBC, 13: "rsqrtf?"}
 
 
 def pins(major: int) -> list[str]:
@@ -34,7 +33,7 @@ def install(index: Index, major: int) -> tuple[Path, Path]:
             f"ortpatch has no CUDA 12 toolkit of its own for {platforms.this().name}.",
             "Install NVIDIA's or conda-forge's, and set CUDA_HOME.",
         )
-    toolkit = conda.tools(index, "the CUDA 12 toolchain", pins(12), _agree_with_glibc)
+    toolkit = conda.tools(index, "the CUDA 12 toolchain", pins(12), lambda to: _agree_with_glibc(to, 12))
     return toolkit, cuda.locked(index, 12, "cudnn") / "cudnn"
 
 
@@ -43,10 +42,12 @@ def _finish_wheels(folder: Path) -> None:
     (folder / "nvidia/cu13/lib64").symlink_to("lib")
     for library in sorted(folder.glob("nvidia/*/lib/lib*.so.*")):
         library.with_name(library.name.partition(".so.")[0] + ".so").symlink_to(library.name)
-    _agree_with_glibc(folder / "nvidia/cu13")
+    _agree_with_glibc(folder / "nvidia/cu13", 13)
 
 
-def _agree_with_glibc(toolkit: Path) -> None:
+def _agree_with_glibc(toolkit: Path, major: int) -> None:
     """Adds glibc's noexcept. An older glibc lacks these functions, so the headers serve it too."""
+    # The `extern` declarations, and the `__func__` definitions for the host. C++ overloads do not clash.
+    signature = re.compile(rf"(?m)^(?:extern .*|__func__\(\w+) {_WITHOUT_NOEXCEPT[major]}\([\w ]+\)")
     for header in toolkit.glob("**/include/crt/math_functions.h*"):
-        write_text(header, _SIGNATURE.sub(r"\g<0> noexcept(true)", header.read_text()))
+        write_text(header, signature.sub(r"\g<0> noexcept(true)", header.read_text()))

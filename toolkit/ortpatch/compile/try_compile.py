@@ -45,7 +45,7 @@ def working_gcc(home: Path, version: str, arch: int) -> int | None:
         )
     raise MismatchError(
         f"nvcc {version} with C++ compiler {compilers.cxx_version(gcc)} cannot build a tiny program.\n"
-        + process.tail(errors),
+        + steps.first_error(errors.splitlines(keepends=True)),
         "Set CC and CXX to a GCC that this nvcc supports.",
     )
 
