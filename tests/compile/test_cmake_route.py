@@ -73,7 +73,7 @@ def test_assembly_without_a_stack_note_gets_no_executable_stack(build, mini, mon
     (mini / "like_mlas.S").write_text(".text\n")
     ort_tree.commit(mini, "Add assembly")
     assert build().status == 0
-    monkeypatch.delitem(arguments._DEFINES, "CMAKE_SHARED_LINKER_FLAGS_INIT")
+    monkeypatch.setitem(arguments._DEFINES, "CMAKE_SHARED_LINKER_FLAGS_INIT", "")
     refused = build()
     assert refused.status == 1
     assert "asks for an executable stack" in refused.err

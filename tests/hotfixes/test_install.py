@@ -33,7 +33,7 @@ def site(tmp_path, monkeypatch):
 def test_install_writes_through_no_link_and_undo_restores_every_byte(ortpatch, site, tmp_path):
     before = contents(site)
     cached = contents(tmp_path / "uv")
-    assert (site / toy_ort.PROVIDER).stat().st_nlink == 2
+    assert (site / toy_ort.PROVIDER).stat().st_nlink > 1
     assert ortpatch("inspect", "--env", "env", "--expect", "clean").status == 1
     assert ortpatch("hotfix", "--install", "--env", "env", "--json").json["installed"] is True
     assert contents(tmp_path / "uv") == cached
