@@ -24,7 +24,8 @@ def ortpatch(session: nox.Session, *arguments: str) -> None:
 def check(session: nox.Session, *command: str) -> None:
     # Only what is imported gets compiled, and the tests' many processes share it.
     session.install("--no-compile", "-e", ".[dev]")
-    session.run(*command, env={"PYTHONDONTWRITEBYTECODE": None})
+    # The tests keep every core busy, and the idle threads of numpy's OpenBLAS would spin beside them.
+    session.run(*command, env={"PYTHONDONTWRITEBYTECODE": None, "OPENBLAS_NUM_THREADS": "1"})
 
 
 def install_from_debian(session: nox.Session, packages: dict[str, str]) -> None:
