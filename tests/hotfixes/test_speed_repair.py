@@ -43,6 +43,7 @@ def mode_of(config):
 
 
 @real
+@pytest.mark.slow
 def test_a_cuda_12_wheel_that_imports_cudnn(ortpatch):
     """Its frontend is 1.7.0, and its provider looks up the driver's functions as it loads."""
     done = ortpatch("hotfix", "1.22.0", "--fast", "--json").json
