@@ -97,6 +97,55 @@ def test_a_passing_lack_of_memory_leaves_no_trace(play, level):
     assert play(level, "short_of_memory", level) == ""
 
 
+@pytest.mark.parametrize("level", LEVELS)
+def test_a_failure_at_any_call_to_cudnn_is_not_remembered(play, level):
+    assert play(level, "a_failure_at_every_call", level) == ""
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_a_choice_is_made_once_for_each_device(play, level):
+    assert play(level, "second_time", level) == ""
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_each_search_and_filter_has_its_own_choice(play, level):
+    assert play(level, "one_graph_in_every_search", level) == ""
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_threads_on_two_devices_share_choices_while_handles_close(play, level):
+    assert play("races", "a_handle_for_each_request", level, ORTPATCH_SPEED=level) == ""
+    assert play(level, "a_handle_for_each_request", level) == ""
+
+
+def test_choices_stay_within_their_memory(play):
+    assert play("fast", "full_memory", "fast", ORTPATCH_CHOICE_CACHE_MB="1") == ""
+    assert play("fast", "no_memory", "fast", ORTPATCH_CHOICE_CACHE_MB="0") == ""
+
+
+@pytest.mark.parametrize("build", ["races", "fastest"])
+def test_threads_share_a_full_memory(play, build):
+    settings = {"ORTPATCH_CHOICE_CACHE_MB": "1", "ORTPATCH_LOG": "1"}
+    totals = play(build, "full_memory_on_many_threads", "fastest", **settings).splitlines()[-1]
+    assert re.search(r"the process ends.* [1-9]\d* reused, [1-9]\d* forgotten", totals)
+
+
+@pytest.mark.parametrize("scenario", ["failed_rebuild", "too_many_knobs"])
+@pytest.mark.parametrize("level", LEVELS)
+def test_what_cannot_be_built_again_is_searched_for(play, level, scenario):
+    assert play(level, scenario, level) == ""
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_earlier_sizes_say_how_many_configs_to_fetch(play, level):
+    assert play(level, "fetches_follow_earlier_sizes", level) == ""
+
+
+@pytest.mark.parametrize("build", ["races", "fastest"])
+def test_a_session_that_waits_for_its_stream_holds_up_no_other(play, build):
+    assert play(build, "a_busy_stream", "fastest") == ""
+
+
 def test_a_fused_convolution_is_cleared_in_order_with_its_stream(play):
     assert play("fast", "ordered_clear", "fast") == ""
 
@@ -106,7 +155,15 @@ def test_the_log_names_the_repair_once_and_counts_each_handles_plans(play, level
     assert play(level, "counted", level, 1, ORTPATCH_LOG="0") == ""
     assert play(level, "counted", level, 1, ORTPATCH_LOG="1").splitlines()[:2] == [
         f"ortpatch 1.2.3: the repair is loaded. Level: {level}. cuDNN: 9.29.1.",
-        "ortpatch 1.2.3: a cuDNN handle closed. Plans: 3 built, 1 shared, 2 dropped, 1 passed through.",
+        "ortpatch 1.2.3: a cuDNN handle closed. Plans: 3 built, 1 shared, 2 dropped, 1 passed through. "
+        "Choices: 0 remembered, 3 reused, 0 forgotten.",
+    ]
+
+
+def test_the_log_gives_totals_even_if_no_handle_closes(play):
+    assert play("fast", "exit_with_a_live_cache", "fast", ORTPATCH_LOG="1").splitlines()[1:] == [
+        "ortpatch 1.2.3: the process ends. Plans: 1 built, 0 shared, 0 dropped, 0 passed through. "
+        "Choices: 1 remembered, 0 reused, 0 forgotten."
     ]
 
 
@@ -131,9 +188,9 @@ def test_a_bad_level_turns_the_repair_off_with_one_warning(play):
 
 
 @pytest.mark.parametrize("size", ["-1", "9" * 30])
-def test_a_bad_cache_size_gives_one_warning(play, size):
-    printed = play("fast", "sequences", "fast", ORT_CUDA_CONV_PLAN_CACHE_SIZE=size)
-    assert printed.count("ORT_CUDA_CONV_PLAN_CACHE_SIZE") == 1
+@pytest.mark.parametrize("variable", ["ORT_CUDA_CONV_PLAN_CACHE_SIZE", "ORTPATCH_CHOICE_CACHE_MB"])
+def test_a_bad_cache_size_gives_one_warning(play, variable, size):
+    assert play("fast", "one_graph_in_every_search", "fast", **{variable: size}).count(variable) == 1
 
 
 def test_each_file_compiles_alone_and_no_modules_need_each_other():

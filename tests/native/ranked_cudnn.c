@@ -5,15 +5,17 @@
 #include <stdlib.h>
 
 enum { ENGINE = 2, PLAN = 5, PACK = 16, DEVICE = 38 };
-enum { TYPE_HANDLE = 0, TYPE_INT64 = 3, TYPE_NUMERICAL_NOTE = 11, TYPE_DESCRIPTOR = 15, TYPE_CHAR = 24 };
-enum { HEURISTIC_GRAPH = 201, HEURISTIC_DEVICE = 204, CONFIG_ENGINE = 300, CONFIG_KNOBS = 302 };
-enum { PLAN_CONFIG = 401, KNOB_VALUE = 601, ENGINE_INDEX = 1301, NUMERICAL_NOTES = 1303, DEVICE_JSON = 2702 };
+enum { TYPE_HANDLE = 0, TYPE_INT64 = 3, TYPE_KNOB_TYPE = 9, TYPE_NUMERICAL_NOTE = 11, TYPE_DESCRIPTOR = 15, TYPE_CHAR = 24 };
+enum { HEURISTIC_GRAPH = 201, HEURISTIC_DEVICE = 204, CONFIG_ENGINE = 300, CONFIG_KNOBS = 302, CONFIG_WORKSPACE = 303 };
+enum { PLAN_CONFIG = 401, KNOB_TYPE = 600, KNOB_VALUE = 601, DEVICE_JSON = 2702 };
+enum { ENGINE_GRAPH = 1300, ENGINE_INDEX = 1301, NUMERICAL_NOTES = 1303, ENGINE_DEVICE = 1307 };
 enum { KNOB = 7, MOST = 64, FAKE = 2 /* This bit of an address marks a faked descriptor. */ };
 
 /* tests/rankings/ranked_ort.py declares the same fields. */
 struct choice {
-  int64_t engine, knobs, notes;
+  int64_t engine, knobs, notes, workspace;
 } executed;
+int64_t heuristics; /* How many have been asked. */
 
 static void *device;
 static int (*real_create)(int, void **), (*real_destroy)(void *), (*real_finalize)(void *);
@@ -40,9 +42,13 @@ static struct choice examine(void *config) {
   real_destroy(engine);
   for (int i = 0; i < MOST; i++) real_create(KNOB, &knobs[i]);
   for (int64_t i = read_all(config, CONFIG_KNOBS, TYPE_DESCRIPTOR, MOST, knobs), value; i--;) {
+    int type;
+    read_all(knobs[i], KNOB_TYPE, TYPE_KNOB_TYPE, 1, &type);
     read_all(knobs[i], KNOB_VALUE, TYPE_INT64, 1, &value);
-    choice.knobs = (choice.knobs * 1009 + value + 1) % 1000000007;
+    choice.knobs = (choice.knobs * 1009 + value * MOST + type + 1) % 1000000007;
   }
+  int64_t count;
+  if (real_get(config, CONFIG_WORKSPACE, TYPE_INT64, 1, &count, &choice.workspace)) choice.workspace = -1;
   for (int i = 0; i < MOST; i++) real_destroy(knobs[i]);
   return choice;
 }
@@ -62,7 +68,9 @@ static int destroy(void *descriptor) {
 static int set(void *descriptor, int attribute, int type, int64_t count, const void *values) {
   if (attribute == PLAN_CONFIG) *fake(descriptor) = examine(*(void *const *)values);
   if (fake(descriptor) || type == TYPE_HANDLE) return 0;
+  if (attribute == HEURISTIC_GRAPH) heuristics++;
   if (attribute == HEURISTIC_GRAPH && real_set(descriptor, HEURISTIC_DEVICE, TYPE_DESCRIPTOR, 1, &device)) abort();
+  if (attribute == ENGINE_GRAPH && real_set(descriptor, ENGINE_DEVICE, TYPE_DESCRIPTOR, 1, &device)) abort();
   return real_set(descriptor, attribute, type, count, values);
 }
 

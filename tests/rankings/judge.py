@@ -24,6 +24,7 @@ from ortpatch.host import compilers
 from ortpatch.hotfixes import speed
 from ortpatch.measure import devices, launch
 from ortpatch.measure.devices import NullDevice
+from ortpatch.measure.job import CHOICE_CACHE_VARIABLE
 from ortpatch.ort.binary import open_binary
 from ortpatch.support import platforms, process
 from ortpatch.workloads.sessions import SEARCH
@@ -77,6 +78,13 @@ def faults(options, stock, fast, fastest):
             yield f"--fastest is {name}, and stock is not"
 
 
+def faults_of_memory(level, fresh, again):
+    if again.choice != fresh.choice:
+        yield f"--{level} remembers another choice than it made"
+    if fresh.choice and again.heuristics:
+        yield f"--{level} asks a heuristic for a convolution that it has seen"
+
+
 def judge(index, builds, bridge, cases, version, files, gpu):
     """Prints what it finds, and returns whether all is well."""
     sessions = [
@@ -89,16 +97,24 @@ def judge(index, builds, bridge, cases, version, files, gpu):
     }
 
     def choices(level):
-        device = NullDevice(index, {SPEED_VARIABLE: level, **claim})
+        """A repair runs every session twice. Each has a new handle, so it can reuse only a choice."""
+        device = NullDevice(index, {SPEED_VARIABLE: level, CHOICE_CACHE_VARIABLE: "", **claim})
         job = launch.prepare_ort(device, builds[level], needs_module=True)
-        return launch.call(job, "ranked_ort:choices", str(bridge), files, GPUS[gpu].described(), sessions)[0]
+        asked = sessions if level == "off" else 2 * sessions
+        return launch.call(job, "ranked_ort:choices", str(bridge), files, GPUS[gpu].described(), asked)[0]
 
     with process.pool(len(builds)) as pool:
-        chosen = list(zip(*pool.map(choices, builds), strict=True))
+        plans = dict(zip(builds, pool.map(choices, builds), strict=True))
+    chosen = [[plans[level][number].choice for level in builds] for number in range(len(cases))]
     failures = defaultdict(list)
-    for ((convolution, _), options), (stock, fast, fastest) in zip(cases, chosen, strict=True):
+    for number, ((convolution, _), options) in enumerate(cases):
+        stock, fast, fastest = chosen[number]
         for fault in faults(options, stock, fast, fastest):
             failures[fault].append(f"{convolution} with {options}: stock {stock}, --fastest {fastest}")
+        for level in ("fast", "fastest"):
+            fresh, again = plans[level][number :: len(cases)]
+            for fault in faults_of_memory(level, fresh, again):
+                failures[fault].append(f"{convolution} with {options}: first {fresh}, then {again}")
     planned = sum(stock is not None for stock, _, _ in chosen)
     other = sum(stock != fastest for stock, _, fastest in chosen)
     print(f"cuDNN {version}, {gpu}: stock plans {planned} of {len(cases)}; --fastest differs in {other}")

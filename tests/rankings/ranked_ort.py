@@ -14,6 +14,12 @@ class Choice(NamedTuple):
     engine: int
     knobs: int  # A hash of them.
     notes: int  # A bit for each numerical note.
+    workspace: int
+
+
+class Planned(NamedTuple):
+    choice: Choice | None  # None if ORT found no plan.
+    heuristics: int  # How many were asked.
 
 
 def load(job, bridge_file, real_files, gpu):
@@ -28,8 +34,10 @@ def load(job, bridge_file, real_files, gpu):
 
 
 def choices(job, bridge_file, real_files, gpu, sessions):
-    """What each session executed, or None if ORT found no plan. A session is a model, options and shapes."""
-    executed = (ctypes.c_int64 * 3).in_dll(load(job, bridge_file, real_files, gpu), "executed")
+    """What each session planned. A session is a model, options and shapes."""
+    bridge = load(job, bridge_file, real_files, gpu)
+    executed = (ctypes.c_int64 * len(Choice._fields)).in_dll(bridge, "executed")
+    heuristics = ctypes.c_int64.in_dll(bridge, "heuristics")
     import onnxruntime as ort
 
     settings = ort.SessionOptions()
@@ -41,13 +49,14 @@ def choices(job, bridge_file, real_files, gpu, sessions):
             model, settings, [("CUDAExecutionProvider", options)], enable_fallback=0
         )
         executed[0] = -1
+        heuristics.value = 0
         try:
             session.run(None, {name: np.zeros(shape, dtype) for name, shape in shapes.items()})
         except Exception as error:
             if "CUDNN_FE" not in str(error):
                 raise
-            chosen.append(None)
+            chosen.append(Planned(None, heuristics.value))
         else:
             assert executed[0] >= 0, f"{shapes} did not reach cuDNN"
-            chosen.append(Choice(*executed))
+            chosen.append(Planned(Choice(*executed), heuristics.value))
     return chosen

@@ -8,6 +8,7 @@ from ortpatch.workloads.sessions import SessionSpec
 from ortpatch.workloads.tensors import Array, Fingerprint
 
 CACHE_SIZE_VARIABLE = "ORT_CUDA_CONV_PLAN_CACHE_SIZE"
+CHOICE_CACHE_VARIABLE = "ORTPATCH_CHOICE_CACHE_MB"
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,10 @@ def stress(device: Device, binary: Binary, checks: Sequence[str]) -> list[Stress
     results = []
     for check in checks:
         with progress.step(f"Checking {check} on the {device.name} device"):
-            (tallies, executions), _ = launch.call(job, f"{launch.WORKER}.stress:check", check, spec)
+            arguments = [spec]
+            if check == "threads":
+                arguments.append(launch.call(job, f"{launch.WORKER}.stress:alone", spec)[0])
+            (tallies, executions), _ = launch.call(job, f"{launch.WORKER}.stress:{check}", *arguments)
         if not executions:
             raise NotObservableError("No convolution went to cuDNN, so agreement would mean nothing.")
         for title, (wrong, runs) in tallies.items():

@@ -16,7 +16,7 @@ from ortpatch.fetch.index import Index
 from ortpatch.formats.levels import SPEED_VARIABLE
 from ortpatch.measure import launch
 from ortpatch.measure.devices import NullDevice
-from ortpatch.measure.job import Conditions, Job, Scenario
+from ortpatch.measure.job import CHOICE_CACHE_VARIABLE, Conditions, Job, Scenario
 from ortpatch.ort.binary import Binary
 from ortpatch.support import process
 from ortpatch.support.errors import InputError, NotObservableError, OrtpatchError
@@ -158,7 +158,8 @@ def transcribe(
 ) -> list[list[Transcript]]:
     """For each build, the calls of each of its sessions. `claims` are the null device's variables."""
     builds = [build for build, _ in asked]
-    device = NullDevice(index, {SPEED_VARIABLE: "", **claims, **conformance.FILLED_HEAP})
+    defaults = {SPEED_VARIABLE: "", CHOICE_CACHE_VARIABLE: ""}
+    device = NullDevice(index, {**defaults, **claims, **conformance.FILLED_HEAP})
     jobs = [launch.prepare_ort(device, build) for build in builds]
     # The Python package and the C API allocate differently, so their transcripts would never agree.
     if not all(job.site for job in jobs):

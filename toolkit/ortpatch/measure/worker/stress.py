@@ -1,4 +1,6 @@
-"""Looks for races in a build's plans. A check gives, by title, its wrong runs and all its runs."""
+"""Looks for races in a build's plans.
+
+A check gives, by title, its wrong runs and all its runs. It also gives how many convolutions cuDNN ran."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from ortpatch.measure.job import CACHE_SIZE_VARIABLE, Job
+from ortpatch.measure.job import CACHE_SIZE_VARIABLE, CHOICE_CACHE_VARIABLE, Job
 from ortpatch.measure.worker.counter import Counter
 from ortpatch.measure.worker.python_api import PythonSession, import_ort
 from ortpatch.workloads.sessions import SessionSpec
@@ -25,11 +27,14 @@ def load(job: Job) -> Counter:
     return counter
 
 
-def check(job: Job, name: str, spec: SessionSpec) -> tuple[Tallies, int]:
-    """Also returns the number of convolutions that cuDNN ran."""
-    counter = load(job)
-    tallies = {"threads": _threads, "busy": _busy}[name](spec)
-    return tallies, counter.read().executions
+def alone(job: Job, spec: SessionSpec) -> dict[int, bytes]:
+    """Outputs by length, from one thread that shares no plan. In the process of `threads`, this would make
+    every choice before the threads could race for it."""
+    os.environ[CACHE_SIZE_VARIABLE] = "0"
+    os.environ[CHOICE_CACHE_VARIABLE] = "0"
+    load(job)
+    session = open_session(spec)
+    return {length: run(session, length).tobytes() for length in range(200, 212)}
 
 
 def open_session(spec: SessionSpec, **options: str) -> PythonSession:
@@ -41,10 +46,8 @@ def run(session: PythonSession, length: int) -> Array:
     return session.run({"x": np.resize(_NOISE[length % 1000 :][: 64 * length], (1, 64, length))})[0]
 
 
-def _threads(spec: SessionSpec) -> Tallies:
-    os.environ[CACHE_SIZE_VARIABLE] = "0"
-    alone = open_session(spec)
-    expected = {length: run(alone, length).tobytes() for length in range(200, 212)}
+def threads(job: Job, spec: SessionSpec, expected: dict[int, bytes]) -> tuple[Tallies, int]:
+    counter = load(job)
 
     def work(shared: PythonSession | None, number: int) -> int:
         wrong = 0
@@ -61,11 +64,12 @@ def _threads(spec: SessionSpec) -> Tallies:
             with ThreadPoolExecutor(_THREADS) as pool:
                 wrong = sum(pool.map(partial(work, shared), range(_THREADS)))
             tallies[f"{_THREADS} threads, {kind}, a cache of {size}"] = wrong, _THREADS * 200
-    return tallies
+    return tallies, counter.read().executions
 
 
-def _busy(spec: SessionSpec) -> Tallies:
+def busy(job: Job, spec: SessionSpec) -> tuple[Tallies, int]:
     """Inputs so long that the GPU falls behind the host, which exposes work issued on the wrong stream."""
+    counter = load(job)
     plain = open_session(spec)
     fused = open_session(spec, fuse_conv_bias="1")
     feeds = [{"x": np.resize(_NOISE, (1, 64, length))} for length in (400_000, 400_008)]
@@ -75,4 +79,4 @@ def _busy(spec: SessionSpec) -> Tallies:
         error = np.linalg.norm(fused.run(feed)[0] - expected)
         if not error <= _ROUNDING * np.linalg.norm(expected):  # So that NaN is wrong too.
             wrong += 1
-    return {"Fused bias on a busy GPU": (wrong, len(pairs))}
+    return {"Fused bias on a busy GPU": (wrong, len(pairs))}, counter.read().executions

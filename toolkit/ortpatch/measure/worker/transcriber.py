@@ -18,14 +18,17 @@ from ortpatch.workloads.tensors import materialize
 # From cudnn_graph.h. The types of attributes:
 HANDLE, POINTER, DESCRIPTOR = 0, 6, 15
 WIDTHS = {HANDLE: 8, 2: 1, 3: 8, 5: 8, POINTER: 8, DESCRIPTOR: 8, 24: 1}  # The other types take 4 bytes.
+# Descriptors:
+HEURISTIC = 4
 # Attributes:
 HEURISTIC_MODE, HEURISTIC_GRAPH, HEURISTIC_RESULTS = 200, 201, 202
-CONFIG_ENGINE, CONFIG_WORKSPACE = 300, 303
+CONFIG_ENGINE, CONFIG_KNOBS, CONFIG_WORKSPACE = 300, 302, 303
 PLAN_CONFIG, PLAN_WORKSPACE = 401, 402
+KNOB_TYPE, KNOB_VALUE = 600, 601
 OPERATIONS = 801
 TENSOR_DIMS, TENSOR_ID = 902, 906
 PACK_IDS, PACK_POINTERS, PACK_WORKSPACE = 1000, 1001, 1003
-NUMERICAL_NOTES, BEHAVIOUR_NOTES = 1303, 1305
+ENGINE_GRAPH, ENGINE_INDEX, NUMERICAL_NOTES, BEHAVIOUR_NOTES = 1300, 1301, 1303, 1305
 # Values:
 NOT_SUPPORTED = 3000  # A status.
 TENSOR_CORE = 0  # A numerical note.
@@ -45,9 +48,14 @@ def transcribe(job: Job, attacher: str, scenarios: Sequence[Scenario]) -> list[l
     """The calls of each session."""
     transcriber = Transcriber(job, attacher)
     transcripts = []
+    # A real cuDNN never changes its answers for one GPU, and a repair relies on that. So each set of
+    # conditions is a GPU of its own.
+    devices = list(dict.fromkeys(conditions for _, conditions in scenarios))
+    os.environ["ORTPATCH_NULL_DEVICES"] = str(len(devices))
     if job.site:
         import_ort(job.site)
-    for spec, conditions in scenarios:
+    for anywhere, conditions in scenarios:
+        spec = replace(anywhere, options=anywhere.options | {"device_id": str(devices.index(conditions))})
         os.environ[CACHE_SIZE_VARIABLE] = str(conditions.cache_size)
         os.environ["ORTPATCH_NULL_ENGINE_CONFIGS"] = str(conditions.engine_configs)
         os.environ["ORTPATCH_NULL_REJECTED"] = str(conditions.refused)
@@ -83,6 +91,15 @@ def _search(heuristic: Descriptor) -> str:
 
 def _is_fused(heuristic: Descriptor) -> bool:
     return len(heuristic[HEURISTIC_GRAPH][0][OPERATIONS]) > 1
+
+
+def _as_if_ranked(config: Descriptor) -> None:
+    """Makes a config that was put together from an engine and knobs read as the heuristic's that it is."""
+    (engine,) = config.pop(CONFIG_ENGINE)
+    (knob,) = config.pop(CONFIG_KNOBS)
+    mode = knob[KNOB_VALUE][: ctypes.sizeof(c_int)]
+    heuristic = {"kind": HEURISTIC, HEURISTIC_GRAPH: engine[ENGINE_GRAPH], HEURISTIC_MODE: mode}
+    config.update(heuristic=[heuristic], rank=int.from_bytes(engine[ENGINE_INDEX], "little"))
 
 
 def _sum_of_dims(descriptor: Descriptor) -> int:
@@ -198,6 +215,14 @@ class Transcriber:
                 self._descriptors[config].update(heuristic=[owner], rank=rank)
         elif attribute == CONFIG_ENGINE:
             self._descriptors[_pointer(values)].update(rank=owner["rank"], heuristic=owner["heuristic"])
+        elif attribute == CONFIG_KNOBS:  # An engine's index is its rank, and its one knob is its mode.
+            c_int64.from_address(count).value = min(wanted, 1)  # As the real cuDNN counts them.
+            if wanted:
+                self._descriptors[_pointer(values)][KNOB_VALUE] = owner["heuristic"][0][HEURISTIC_MODE]
+        elif attribute == KNOB_TYPE:
+            c_int.from_address(values).value = 0
+        elif attribute == KNOB_VALUE:
+            c_int64.from_address(values).value = int.from_bytes(owner[KNOB_VALUE], "little")
         elif attribute == PLAN_WORKSPACE:
             c_int64.from_address(values).value = 256 * _sum_of_dims(owner)
         elif attribute == CONFIG_WORKSPACE:
@@ -225,6 +250,8 @@ class Transcriber:
         return notes
 
     def _finalize(self, real: Real, descriptor: int) -> int:
+        if CONFIG_ENGINE in self._descriptors[descriptor]:
+            _as_if_ranked(self._descriptors[descriptor])
         for config in self._descriptors[descriptor].get(PLAN_CONFIG, ()):
             if self.conditions.refuse_fused and _is_fused(config["heuristic"][0]):
                 return NOT_SUPPORTED

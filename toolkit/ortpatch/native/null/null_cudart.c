@@ -1,5 +1,5 @@
 /* The null device's CUDA runtime: one device that computes nothing. Define CUDA_MAJOR and SM_VERSION.
- * ORTPATCH_NULL_SM is another compute capability to claim.
+ * ORTPATCH_NULL_SM is another compute capability to claim, and ORTPATCH_NULL_DEVICES another number of devices.
  * measure/devices.py adds a function that returns success for every import without an API line here. */
 #include <stdlib.h>
 #include <string.h>
@@ -32,10 +32,17 @@ static int value_of(size_t property) {
   return attribute == MAJOR ? version / 10 : version % 10;
 }
 
+static __thread int current_device;
+
+static int device_count(void) {
+  const char *claimed = getenv("ORTPATCH_NULL_DEVICES");
+  return claimed ? atoi(claimed) : 1;
+}
+
 static int describe(char *out, int device) {
   const size_t memory = DEVICE_BYTES;
   if (!out) return INVALID_VALUE;
-  if (device != 0) return INVALID_DEVICE;
+  if (device < 0 || device >= device_count()) return INVALID_DEVICE;
   memset(out, 0, CUDA_MAJOR == 12 ? 1032 : 1008);
   strcpy(out, "ortpatch null device");
   memcpy(out + 288, &memory, sizeof memory);
@@ -83,9 +90,9 @@ API int cudaDeviceGetAttribute(int *out, int attribute) {
   return give(out, 0);
 }
 
-API int cudaGetDeviceCount(int *out) { return give(out, 1); }
-API int cudaGetDevice(int *out) { return give(out, 0); }
-API int cudaSetDevice(void) { return 0; }
+API int cudaGetDeviceCount(int *out) { return give(out, device_count()); }
+API int cudaGetDevice(int *out) { return give(out, current_device); }
+API int cudaSetDevice(int device) { return give(&current_device, device); }
 API int __cudaPopCallConfiguration(void) { return 0; }
 API int cudaRuntimeGetVersion(int *out) { return give(out, CUDA_MAJOR * 1000); }
 API int cudaDriverGetVersion(int *out) { return give(out, CUDA_MAJOR * 1000); }

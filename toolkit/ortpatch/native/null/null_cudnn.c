@@ -85,7 +85,8 @@ API int cudnnBackendCreateDescriptor(int type, struct descriptor **out) {
 API int cudnnBackendDestroyDescriptor(struct descriptor *descriptor) { return free(descriptor), 0; }
 
 API int cudnnBackendSetAttribute(struct descriptor *descriptor, int attribute, int type, int64_t count, void *values) {
-  if (attribute == PLAN_CONFIG) descriptor->rank = (*(struct descriptor **)values)->rank;
+  if (attribute == PLAN_CONFIG || attribute == CONFIG_ENGINE) descriptor->rank = (*(struct descriptor **)values)->rank;
+  if (attribute == ENGINE_INDEX) descriptor->rank = *(int64_t *)values;
   return 0;
 }
 

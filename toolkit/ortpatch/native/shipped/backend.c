@@ -34,6 +34,11 @@ int backend_finalize_heuristic(void *heuristic, int mode) {
   return status;
 }
 
+int backend_read_number(void *descriptor, int attribute, int64_t *number) {
+  int64_t count;
+  return cudnn.get(descriptor, attribute, TYPE_INT64, 1, &count, number);
+}
+
 void backend_discard(void *descriptor) {
   if (descriptor) cudnn.destroy(descriptor);
 }

@@ -35,11 +35,16 @@ enum attribute {
   PLAN_HANDLE = 400,
   PLAN_CONFIG = 401,
   PLAN_WORKSPACE = 402,
+  KNOB_TYPE = 600,
+  KNOB_VALUE = 601,
+  FORWARD_WEIGHTS = 703,
   BACKWARD_WEIGHTS = 709,
   BACKWARD_OUTPUT = 710,
   GRAPH_HANDLE = 800,
   GRAPH_OPERATIONS = 801,
   TENSOR_DIMENSIONS = 902,
+  TENSOR_STRIDES = 903,
+  ENGINE_GRAPH = 1300,
   ENGINE_INDEX = 1301,
   ENGINE_NUMERICAL_NOTES = 1303,
   ENGINE_BEHAVIOUR_NOTES = 1305,
@@ -54,6 +59,7 @@ enum type {
   TYPE_DOUBLE = 5,
   TYPE_CONVOLUTION_MODE = 7,
   TYPE_HEURISTIC_MODE = 8,
+  TYPE_KNOB_TYPE = 9,
   TYPE_NAN_PROPAGATION = 10,
   TYPE_NUMERICAL_NOTE = 11,
   TYPE_POINTWISE_MODE = 14,
@@ -116,6 +122,8 @@ struct backend backend_bind(void *library);
 /* cuDNN's frontend holds a lock around mode B, so cuDNN never runs it on two threads at once. We finalise
  * heuristics outside that lock, so this takes one of its own. */
 int backend_finalize_heuristic(void *heuristic, int mode);
+
+int backend_read_number(void *descriptor, int attribute, int64_t *number);
 
 /* Destroys a descriptor of cuDNN's, unless it is NULL. */
 void backend_discard(void *descriptor);

@@ -4,18 +4,18 @@
 #include "shipped/plan_cache.h"
 #include "shipped/runtime.h"
 
-static __thread void *fused_handle;
+static __thread uint64_t fused_on;
 
 static int wait_for(void *handle) {
   void *stream;
   return cudnn.get_stream(handle, &stream) == OK ? cudaStreamSynchronize(stream) : 0;
 }
 
-void clearing_expect(void *handle) { fused_handle = handle; }
+void clearing_expect(uint64_t serial) { fused_on = serial; }
 
 int clearing_memset(void *address, int value, size_t bytes) {
-  if (!fused_handle) return cudaMemset(address, value, bytes);
-  int status = plan_cache_if_open(fused_handle, wait_for);
+  if (!fused_on) return cudaMemset(address, value, bytes);
+  int status = plan_cache_if_open(fused_on, wait_for);
   if (!status) status = cudaMemset(address, value, bytes);
   return status ? status : cudaStreamSynchronize(NULL);
 }

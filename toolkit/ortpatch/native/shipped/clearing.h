@@ -8,9 +8,11 @@
 #define ORTPATCH_CLEARING_H
 
 #include <stddef.h>
+#include <stdint.h>
 
-/* Notes that this thread has built a fused plan on that handle. Pass NULL once it runs a plan. */
-void clearing_expect(void *handle);
+/* Notes that this thread has built a fused plan, on the plan cache with that serial. Pass 0 once it runs a
+ * plan. */
+void clearing_expect(uint64_t serial);
 
 int clearing_memset(void *address, int value, size_t bytes);
 

@@ -215,4 +215,54 @@ bool description_equal(const struct description *one, const struct description *
   return true;
 }
 
+uint64_t description_layer_hash(const struct description *description) {
+  uint64_t hash = 0;
+  EACH_ENTRY (entry, description) {
+    int attribute = entry->attribute;
+    if (attribute == GRAPH_HANDLE || attribute == TENSOR_DIMENSIONS || attribute == TENSOR_STRIDES) continue;
+    bool is_weights = attribute == FORWARD_WEIGHTS || attribute == BACKWARD_WEIGHTS;
+    for (int i = 0; i < entry->words; i++) {
+      uint64_t word = values_of(entry)[i];
+      if (parts(entry)) word = is_weights ? part(entry, i)->hash : description_layer_hash(part(entry, i));
+      hash = hash_mix(hash + attribute, word);
+    }
+  }
+  return hash;
+}
+
+/* LEB128, in which most of a description's numbers take one byte. Bytes that do not fit are only counted. */
+static void append(struct serialized *serialized, uint64_t number) {
+  do {
+    uint8_t byte = number & 0x7f;
+    number >>= 7;
+    if (serialized->length < sizeof serialized->bytes)
+      serialized->bytes[serialized->length] = number ? byte | 0x80 : byte;
+    serialized->length++;
+  } while (number);
+}
+
+static void append_description(struct serialized *serialized, const struct description *description) {
+  append(serialized, description->proxy.kind);
+  append(serialized, description->length);
+  EACH_ENTRY (entry, description) {
+    append(serialized, entry->attribute);
+    append(serialized, entry->type);
+    append(serialized, entry->count);
+    if (entry->attribute == GRAPH_HANDLE && entry->type == TYPE_HANDLE) continue;
+    for (int i = 0; i < entry->words; i++) {
+      if (parts(entry)) {
+        append_description(serialized, part(entry, i));
+      } else {
+        append(serialized, values_of(entry)[i]);
+      }
+    }
+  }
+}
+
+bool description_serialize(const struct description *graph, struct serialized *serialized) {
+  serialized->length = 0;
+  append_description(serialized, graph);
+  return serialized->length <= sizeof serialized->bytes;
+}
+
 struct operations description_operations(const struct description *graph) { return graph->operations; }

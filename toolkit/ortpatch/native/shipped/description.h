@@ -4,6 +4,7 @@
 #define ORTPATCH_DESCRIPTION_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 struct description;
@@ -30,6 +31,20 @@ void description_release(struct description *description);
 
 uint64_t description_hash(const struct description *description);
 bool description_equal(const struct description *one, const struct description *other);
+
+/* A hash that leaves out the handle, and the sizes of all tensors but the weights. So it is the same for one
+ * layer of a model, whatever the model's input. */
+uint64_t description_layer_hash(const struct description *graph);
+
+/* All that a graph says but its handle, as bytes that are equal only if all of that is. */
+struct serialized {
+  size_t length;
+  uint8_t bytes[2048];
+};
+
+/* Returns false if it does not fit. */
+bool description_serialize(const struct description *graph, struct serialized *serialized);
+
 struct operations description_operations(const struct description *graph);
 
 #endif

@@ -6,12 +6,15 @@
 #define ORTPATCH_HASHES_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 static inline uint64_t hash_mix(uint64_t hash, uint64_t word) {
   hash = (hash ^ word) * 0x9e3779b97f4a7c15u;
   return hash ^ hash >> 32;
 }
+
+uint64_t hash_bytes(const uint8_t *bytes, size_t length);
 
 bool hash_was_accepted(uint64_t hash);
 void hash_accept(uint64_t hash);

@@ -63,9 +63,13 @@ static int heuristic_proxy_finalize(struct proxy *proxy) {
   return status == OK ? backend_finalize_heuristic(real, heuristic->mode) : status;
 }
 
+/* No heuristic runs before this. The frontend finalises mode B under a lock of the whole process, so one that
+ * ran then would hold up every other thread's convolutions, even the remembered ones. */
 static int offer_placeholders(struct proxy *proxy, const struct question *question) {
   struct search *search = ((struct heuristic *)proxy)->search;
   if (!search || !asks(question, HEURISTIC_RESULTS, TYPE_DESCRIPTOR)) return NOT_UNDERSTOOD;
+  if (search_results(search) == LEFT_TO_CUDNN) return NOT_UNDERSTOOD;
+  if (search_results(search) == NO_CONFIGS) return answer_count(question, 0);
   if (!wants_values(question)) return answer_count(question, PLACEHOLDERS);
   void **blanks = question->values;
   int64_t count = question->room < PLACEHOLDERS ? question->room : PLACEHOLDERS;

@@ -71,7 +71,7 @@ int REPLACING(cudnnBackendGetAttribute)(void *descriptor, int attribute, int typ
 }
 
 int REPLACING(cudnnBackendExecute)(void *handle, void *plan, void *pack) {
-  clearing_expect(NULL);
+  clearing_expect(0);
   return plan_proxy_execute(handle, plan, pack);
 }
 

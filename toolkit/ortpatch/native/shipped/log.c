@@ -17,7 +17,7 @@ bool log_is_on(void) { return is_on; }
 
 void log_line(const char *format, ...) {
   if (!is_on) return;
-  char line[200];
+  char line[256];
   va_list values;
   va_start(values, format);
   vsnprintf(line, sizeof line, format, values);

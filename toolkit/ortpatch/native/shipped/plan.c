@@ -12,21 +12,17 @@ struct plan {
   struct plan_facts facts;
 };
 
-static int read_number(void *descriptor, int attribute, int64_t *number) {
-  int64_t count;
-  return cudnn.get(descriptor, attribute, TYPE_INT64, 1, &count, number);
-}
-
 static int build_real(struct plan_facts *facts, struct plan_recipe recipe) {
   void *config = facts->chosen.descriptor;
-  int status = recipe.asks_workspace ? read_number(config, CONFIG_WORKSPACE, &facts->workspace_bytes) : OK;
+  int status =
+      recipe.asks_workspace ? backend_read_number(config, CONFIG_WORKSPACE, &facts->workspace_bytes) : OK;
   if (status == OK) status = cudnn.create(PLAN, &facts->real);
   if (status == OK) status = cudnn.set(facts->real, PLAN_CONFIG, TYPE_DESCRIPTOR, 1, &config);
   if (status == OK && recipe.handle)
     status = cudnn.set(facts->real, PLAN_HANDLE, TYPE_HANDLE, 1, &recipe.handle);
   if (status == OK) status = cudnn.finalize(facts->real);
-  if (status == OK) status = read_number(facts->chosen.engine, ENGINE_INDEX, &facts->engine_index);
-  if (status == OK) status = read_number(facts->real, PLAN_WORKSPACE, &facts->workspace_bytes);
+  if (status == OK) status = backend_read_number(facts->chosen.engine, ENGINE_INDEX, &facts->engine_index);
+  if (status == OK) status = backend_read_number(facts->real, PLAN_WORKSPACE, &facts->workspace_bytes);
   return status == OK && facts->workspace_bytes < 0 ? NOT_SUPPORTED : status;
 }
 
@@ -53,8 +49,7 @@ void plan_retain(struct plan *plan) { retain(&plan->references); }
 void plan_release(struct plan *plan) {
   if (!let_go(&plan->references)) return;
   cudnn.destroy(plan->facts.real);
-  cudnn.destroy(plan->facts.chosen.engine);
-  cudnn.destroy(plan->facts.chosen.descriptor);
+  engine_config_discard(&plan->facts.chosen);
   description_release(plan->facts.graph);
   pthread_mutex_destroy(&plan->in_use);
   free(plan);

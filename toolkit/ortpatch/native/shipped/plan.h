@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 #include "shipped/description.h"
-#include "shipped/ranking.h"
+#include "shipped/engine_config.h"
 
 struct plan;
 

@@ -6,6 +6,7 @@
 
 #include "shipped/log.h"
 #include "shipped/references.h"
+#include "shipped/runtime.h"
 
 enum { BUCKETS = 512 };
 
@@ -20,15 +21,19 @@ struct kept {
 struct plan_cache {
   int references;
   void *handle;
+  int device;
   uint64_t serial;
+  struct counts counts;
   LIST_ENTRY(plan_cache) among_open;
+  pthread_mutex_t closing; /* Held to use the handle from outside ORT's calls, or to set `is_closed`. */
+  bool is_closed;
   pthread_mutex_t lock; /* Guards the fields below. */
   size_t size, capacity;
-  size_t built, shared, dropped, passed_through;
   LIST_HEAD(, kept) buckets[BUCKETS];
   TAILQ_HEAD(, kept) oldest_first;
 };
 
+/* Every search takes this lock, so it is held only to walk or change the list. */
 static pthread_mutex_t open_caches_lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, plan_cache) open_caches;
 
@@ -42,7 +47,6 @@ static void trim(struct plan_cache *cache) {
       TAILQ_REMOVE(&cache->oldest_first, oldest, by_age);
       LIST_REMOVE(oldest, in_bucket);
       cache->size--;
-      cache->dropped++;
     }
     pthread_mutex_unlock(&cache->lock);
     if (!oldest) return;
@@ -53,11 +57,15 @@ static void trim(struct plan_cache *cache) {
 
 void plan_cache_open(void *handle, size_t capacity) {
   static uint64_t opened;
+  int device;
+  if (cudaGetDevice(&device)) return;
   struct plan_cache *cache = calloc(1, sizeof *cache);
   if (!cache) return;
+  cache->device = device;
   cache->references = 1;
   cache->handle = handle;
   cache->capacity = capacity;
+  pthread_mutex_init(&cache->closing, NULL);
   pthread_mutex_init(&cache->lock, NULL);
   TAILQ_INIT(&cache->oldest_first);
   pthread_mutex_lock(&open_caches_lock);
@@ -80,12 +88,14 @@ void plan_cache_close(void *handle) {
   if (cache) LIST_REMOVE(cache, among_open);
   pthread_mutex_unlock(&open_caches_lock);
   if (!cache) return;
+  pthread_mutex_lock(&cache->closing);
+  cache->is_closed = true;
+  pthread_mutex_unlock(&cache->closing);
   pthread_mutex_lock(&cache->lock);
-  log_line("a cuDNN handle closed. Plans: %zu built, %zu shared, %zu dropped, %zu passed through.",
-           cache->built, cache->shared, cache->dropped, cache->passed_through);
   cache->capacity = 0;
   pthread_mutex_unlock(&cache->lock);
   trim(cache);
+  counts_log("a cuDNN handle closed", &cache->counts);
   plan_cache_release(cache);
 }
 
@@ -99,18 +109,31 @@ struct plan_cache *plan_cache_of(void *handle) {
 
 void plan_cache_release(struct plan_cache *cache) {
   if (!let_go(&cache->references)) return;
+  pthread_mutex_destroy(&cache->closing);
   pthread_mutex_destroy(&cache->lock);
   free(cache);
 }
 
-int plan_cache_if_open(void *handle, int (*use)(void *handle)) {
+int plan_cache_if_open(uint64_t serial, int (*use)(void *handle)) {
+  struct plan_cache *cache;
   pthread_mutex_lock(&open_caches_lock);
-  int result = find_open(handle) ? use(handle) : 0;
+  LIST_FOREACH (cache, &open_caches, among_open)
+    if (cache->serial == serial) break;
+  if (cache) retain(&cache->references);
   pthread_mutex_unlock(&open_caches_lock);
+  if (!cache) return 0;
+  pthread_mutex_lock(&cache->closing);
+  int result = cache->is_closed ? 0 : use(cache->handle);
+  pthread_mutex_unlock(&cache->closing);
+  plan_cache_release(cache);
   return result;
 }
 
 uint64_t plan_cache_serial(const struct plan_cache *cache) { return cache->serial; }
+
+int plan_cache_device(const struct plan_cache *cache) { return cache->device; }
+
+struct counts *plan_cache_counts(struct plan_cache *cache) { return &cache->counts; }
 
 struct plan *plan_cache_find(struct plan_cache *cache, struct plan_key key) {
   uint64_t hash = description_hash(key.graph);
@@ -124,24 +147,22 @@ struct plan *plan_cache_find(struct plan_cache *cache, struct plan_key key) {
     TAILQ_INSERT_TAIL(&cache->oldest_first, kept, by_age);
     plan = kept->plan;
     plan_retain(plan);
-    cache->shared++;
+    counts_add(&cache->counts, PLAN_SHARED);
     break;
   }
   pthread_mutex_unlock(&cache->lock);
   return plan;
 }
 
-void plan_cache_add(struct plan_cache *cache, struct plan_key key, struct plan *plan, bool lasting) {
-  struct kept *kept = lasting ? malloc(sizeof *kept) : NULL;
+void plan_cache_add(struct plan_cache *cache, struct plan_key key, struct plan *plan) {
+  struct kept *kept = malloc(sizeof *kept);
+  if (!kept) return;
+  *kept = (struct kept){.key = key, .hash = description_hash(key.graph), .plan = plan};
+  plan_retain(plan);
   pthread_mutex_lock(&cache->lock);
-  cache->built++;
-  if (kept) {
-    *kept = (struct kept){.key = key, .hash = description_hash(key.graph), .plan = plan};
-    plan_retain(plan);
-    LIST_INSERT_HEAD(&cache->buckets[kept->hash % BUCKETS], kept, in_bucket);
-    TAILQ_INSERT_TAIL(&cache->oldest_first, kept, by_age);
-    cache->size++;
-  }
+  LIST_INSERT_HEAD(&cache->buckets[kept->hash % BUCKETS], kept, in_bucket);
+  TAILQ_INSERT_TAIL(&cache->oldest_first, kept, by_age);
+  if (++cache->size > cache->capacity) counts_add(&cache->counts, PLAN_DROPPED);
   pthread_mutex_unlock(&cache->lock);
   trim(cache);
 }
@@ -149,8 +170,6 @@ void plan_cache_add(struct plan_cache *cache, struct plan_key key, struct plan *
 void plan_cache_note_passed_through(void *handle) {
   struct plan_cache *cache = log_is_on() ? plan_cache_of(handle) : NULL;
   if (!cache) return;
-  pthread_mutex_lock(&cache->lock);
-  cache->passed_through++;
-  pthread_mutex_unlock(&cache->lock);
+  counts_add(&cache->counts, PLAN_PASSED_THROUGH);
   plan_cache_release(cache);
 }

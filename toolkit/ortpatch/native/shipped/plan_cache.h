@@ -5,10 +5,10 @@
 #ifndef ORTPATCH_PLAN_CACHE_H
 #define ORTPATCH_PLAN_CACHE_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
+#include "shipped/counts.h"
 #include "shipped/description.h"
 #include "shipped/plan.h"
 
@@ -20,7 +20,8 @@ struct plan_key {
   int mode, filter;
 };
 
-/* If there is no memory for a cache, the handle's graphs are left to cuDNN. */
+/* For a handle that was just made, on the thread's current device. If that fails, the handle's graphs are
+ * left to cuDNN. */
 void plan_cache_open(void *handle, size_t capacity);
 void plan_cache_close(void *handle);
 
@@ -28,19 +29,21 @@ void plan_cache_close(void *handle);
 struct plan_cache *plan_cache_of(void *handle);
 void plan_cache_release(struct plan_cache *cache);
 
-/* Calls `use` and returns its result, or returns 0 if the handle is closed. It cannot close meanwhile. */
-int plan_cache_if_open(void *handle, int (*use)(void *handle));
-
 /* A number for this cache alone. A handle's address will not do, as a later handle may get the same. */
 uint64_t plan_cache_serial(const struct plan_cache *cache);
+int plan_cache_device(const struct plan_cache *cache);
+struct counts *plan_cache_counts(struct plan_cache *cache);
+
+/* Calls `use` with the handle of the cache that has this serial, and returns its result. Returns 0 if that
+ * handle is closed. It cannot close meanwhile, and no other handle waits. */
+int plan_cache_if_open(uint64_t serial, int (*use)(void *handle));
 
 /* A new reference, or NULL. */
 struct plan *plan_cache_find(struct plan_cache *cache, struct plan_key key);
 
-/* `plan` must have been built from `key.graph` itself, since only the plan keeps that graph alive. A plan
- * that is not `lasting` is counted for the log, and not kept. A full cache drops the plan that was used
- * longest ago. */
-void plan_cache_add(struct plan_cache *cache, struct plan_key key, struct plan *plan, bool lasting);
+/* `plan` must have been built from `key.graph` itself, since only the plan keeps that graph alive. A full
+ * cache drops the plan that was used longest ago. */
+void plan_cache_add(struct plan_cache *cache, struct plan_key key, struct plan *plan);
 
 /* Counts, for the log, a graph that is left to cuDNN. */
 void plan_cache_note_passed_through(void *handle);

@@ -39,7 +39,7 @@ static int plan_proxy_finalize(struct proxy *proxy) {
     return NOT_UNDERSTOOD;
   int status = search_resolve(plan->holder.placeholder, plan->handle, &plan->shared);
   if (status == OK && description_operations(plan_facts(plan->shared)->graph).fused)
-    clearing_expect(search_handle(search));
+    clearing_expect(search_cache_serial(search));
   return status;
 }
 

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "shipped/choice.h"
-#include "shipped/hashes.h"
 #include "shipped/plan_cache.h"
 #include "shipped/references.h"
 #include "shipped/settings.h"
@@ -12,7 +11,8 @@ struct search {
   int references;
   struct request request;
   struct plan_cache *cache;
-  bool workspace_asked;
+  bool knows_results, workspace_asked;
+  enum results results;
   int failure;
   struct plan *plans[2]; /* By `without_tensor_cores`. */
 };
@@ -24,13 +24,11 @@ static bool watches_for_retry(const struct search *search) {
   return settings_level() == FASTEST && description_operations(search->request.graph).fused;
 }
 
-static bool has_any_config(struct search *search) {
-  uint64_t hash = hash_mix(description_hash(search->request.graph), plan_cache_serial(search->cache));
-  hash = hash_mix(hash, (uint64_t)search->request.mode);
-  if (hash_was_accepted(hash)) return true;
-  if (!choice_exists(&search->request)) return false;
-  hash_accept(hash);
-  return true;
+enum results search_results(struct search *search) {
+  if (watches_for_retry(search)) return SOME_CONFIGS;
+  if (!search->knows_results) search->results = planning_results(search->cache, &search->request);
+  search->knows_results = true;
+  return search->results;
 }
 
 struct search *search_begin(struct description *graph, int mode) {
@@ -40,16 +38,19 @@ struct search *search_begin(struct description *graph, int mode) {
   *search = (struct search){.references = 1, .request = {.graph = graph, .mode = mode}};
   description_retain(graph);
   search->cache = plan_cache_of(search_handle(search));
-  if (search->cache && (watches_for_retry(search) || has_any_config(search))) return search;
-  search_release(search);
-  return NULL;
+  if (!search->cache) {
+    search_release(search);
+    return NULL;
+  }
+  search->request.device = plan_cache_device(search->cache);
+  return search;
 }
 
 void search_retain(struct search *search) { retain(&search->references); }
 
 void search_release(struct search *search) {
   if (!let_go(&search->references)) return;
-  choice_forget(&search->request);
+  choice_close_rankings(&search->request);
   for (int i = 0; i < 2; i++)
     if (search->plans[i]) plan_release(search->plans[i]);
   description_release(search->request.graph);
@@ -61,18 +62,9 @@ void *search_handle(const struct search *search) {
   return description_handle(description_descriptor(search->request.graph));
 }
 
-void search_note_workspace_question(struct search *search) { search->workspace_asked = true; }
+uint64_t search_cache_serial(const struct search *search) { return plan_cache_serial(search->cache); }
 
-static int find_or_build(struct search *search, enum filter filter, void *handle, struct plan **plan) {
-  struct plan_key key = {search->request.graph, search->request.mode, filter};
-  *plan = plan_cache_find(search->cache, key);
-  if (*plan) return OK;
-  bool lasting;
-  struct plan_recipe recipe = {search->workspace_asked, handle};
-  int status = choice_build(&search->request, filter, recipe, plan, &lasting);
-  if (status == OK) plan_cache_add(search->cache, key, *plan, lasting);
-  return status;
-}
+void search_note_workspace_question(struct search *search) { search->workspace_asked = true; }
 
 /* The serial of the cache on which this thread's last search found no fused plan without tensor cores, or 0.
  * The thread's next search on that cache is ORT's retry. */
@@ -89,8 +81,9 @@ int search_resolve(struct placeholder placeholder, void *handle, struct plan **p
   /* A failure holds for both placeholders. Otherwise the frontend would go on from the first to the second,
    * and try configs again that have just failed. */
   if (!*slot && search->failure == OK) {
-    search->failure = find_or_build(search, filter_of(placeholder), handle, slot);
-    choice_forget(&search->request);
+    struct plan_recipe recipe = {search->workspace_asked, handle};
+    search->failure = planning_get(search->cache, &search->request, filter_of(placeholder), recipe, slot);
+    choice_close_rankings(&search->request);
     bool drops_filter = !*slot && placeholder.without_tensor_cores && watches_for_retry(search);
     retrying_on = drops_filter ? plan_cache_serial(search->cache) : 0;
   }

@@ -9,9 +9,11 @@
 #define ORTPATCH_SEARCH_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "shipped/description.h"
 #include "shipped/plan.h"
+#include "shipped/planning.h"
 
 struct search;
 
@@ -20,13 +22,16 @@ struct placeholder {
   bool without_tensor_cores;
 };
 
-/* NULL if the graph is left to cuDNN: it is not exactly one convolution, its handle has no cache, or cuDNN
- * has no config for it and must report that itself. */
+/* NULL if the graph is left to cuDNN: it is not exactly one convolution, or its handle has no cache. */
 struct search *search_begin(struct description *graph, int mode);
 void search_retain(struct search *search);
 void search_release(struct search *search);
 
+/* Only the first call may run a heuristic. */
+enum results search_results(struct search *search);
+
 void *search_handle(const struct search *search);
+uint64_t search_cache_serial(const struct search *search);
 void search_note_workspace_question(struct search *search);
 
 /* Finds the plan that a placeholder stands for, which its search keeps. `handle` is NULL unless the frontend

@@ -6,8 +6,9 @@
 
 enum level { OFF, FAST, FASTEST };
 
-/* As it was when the library loaded. */
+/* These two are as they were when the library loaded. */
 enum level settings_level(void);
+size_t settings_choice_bytes(void); /* The most that remembered choices may take. */
 
 /* How many plans a new handle keeps. */
 size_t settings_capacity(void);
