@@ -55,6 +55,13 @@ for name, lengths in (("plain", (20, 30, 30, 20)), ("plain", (20, 40)), ("functi
 made = session("computed_weight.onnx")
 for k in (2, 3, 3): made.run(None, {"x": x(9), "v": np.ones((8, 4, k), "f")})
 """
+THREAD_FOR_EACH_REQUEST = """
+import time
+made = session("plain.onnx")
+for t in (9, 20, 9):
+    thread = threading.Thread(target=made.run, args=(None, {"x": x(t)}))
+    thread.start(); thread.join(); time.sleep(0.02)
+"""
 THREE_LENGTHS_EACH = """
 for name in (name for name in sys.argv[1:] if name != "cuda"):
     made = session(name + ".onnx")
@@ -85,6 +92,13 @@ def test_a_program_runs_unchanged_and_its_true_shapes_are_kept(ortpatch, app):
     assert Path("my app", schema.FILE).stat().st_size < 3000  # The weights alone take more.
     results = replayed(ortpatch, "my app")["results"]
     assert [(r["startup"]["plans"], r["plans"]) for r in results] == [(2, 10), (3, 1), (3, 0), (1, 0), (1, 0)]
+
+
+def test_a_thread_for_each_request_is_warned_of(ortpatch, app):
+    """Such threads live one after another, so Python gives them all one `get_ident`."""
+    assert ortpatch("record", "--", *app(THREAD_FOR_EACH_REQUEST, "plain")).status == 0
+    (warning,) = schema.read(Path("recording")).warnings
+    assert warning.startswith("Several threads ran plain.onnx")
 
 
 def test_a_replay_counts_what_the_program_itself_does(ortpatch, app):

@@ -59,10 +59,11 @@ class Draft:
         if trace not in self._traces[model]:
             self._traces[model].add(trace)
             self._size += len(trace) + 1
-        first_thread = self._first_threads.setdefault(session, thread)
-        has_attention = isinstance(model.nodes[-1], Attention)  # Convolutions come first.
-        if thread != first_thread and has_attention:
-            self.warn(f"Several threads ran {model.name}. Each plans attention anew, and a replay has one.")
+        if thread != self._first_threads.setdefault(session, thread):
+            self.warn(
+                f"Several threads ran {model.name}, and a replay has one. Each thread may build its own "
+                "plans, so the program can build more than its replay."
+            )
         has_room = (
             self._size <= schema.MAX_BYTES
             and len(self._first_threads) <= schema.MAX_SESSIONS

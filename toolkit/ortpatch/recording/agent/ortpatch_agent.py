@@ -359,7 +359,7 @@ def _run_message(session: Any, read_inputs: Callable[..., Any], arguments: Any) 
         "kind": "run",
         "id": session.id,
         "pid": os.getpid(),
-        "thread": _thread.get_ident(),
+        "thread": _thread.get_native_id(),  # A new thread often has the `get_ident` of one that has ended.
         "inputs": inputs,
         "is_late": is_late,
     }
