@@ -14,9 +14,10 @@ from ortpatch.config.settings import WorkloadSettings
 from ortpatch.hotfixes import speed
 from ortpatch.measure import devices, launch, transcripts
 from ortpatch.measure.devices import NullDevice
-from ortpatch.measure.job import Conditions, Scenario
+from ortpatch.measure.job import CHOICE_CACHE_VARIABLE, Conditions, Scenario
 from ortpatch.ort import binary, elf, provenance
 from ortpatch.support import resources
+from ortpatch.workloads import generated
 from ortpatch.workloads.graphs import GraphBuilder
 from ortpatch.workloads.sessions import SessionSpec, Tensor
 
@@ -70,6 +71,10 @@ def test_fastest_and_its_two_variables(ortpatch, real_index, monkeypatch):
         assert counted(ortpatch, done.output, *default_search) == ([plans] * 2, [mode])
     monkeypatch.setenv("ORT_CUDA_CONV_PLAN_CACHE_SIZE", "0")
     assert counted(ortpatch, done.output, *default_search) == ([NODES] * 2, ["A"])
+    monkeypatch.delenv("ORT_CUDA_CONV_PLAN_CACHE_SIZE")
+    (recurring,) = ortpatch("bench", done.output, *VOCODER, "--pattern", "recurring").json["results"]
+    (sample,) = recurring["samples"]
+    assert (recurring["status"], sample["plans"], sample["new_shape"]["plans"]) == ("ok", [0, 0], SIGNATURES)
 
     provider = binary.open_binary(real_index.store, done.output).provider
     needed = elf.linkage(provider.with_name("libonnxruntime_providers_cuda_hotfix.so")).needed
@@ -137,6 +142,21 @@ def test_fastest_leaves_to_mode_b_what_mode_a_ranks_badly(real_index):
 
 
 @real
+def test_with_a_thread_for_each_request_no_shape_asks_a_heuristic_twice(real_index):
+    """Up to ORT 1.31 each thread has a handle of its own, so it must build its own plans."""
+    repaired = binary.open_binary(real_index.store, api.hotfix("1.28.0", fast=True).output)
+    spec = generated.few_signatures(real_index.store)
+
+    def served(megabytes):
+        job = launch.prepare_ort(NullDevice(real_index, {CHOICE_CACHE_VARIABLE: megabytes}), repaired)
+        return launch.call(job, "fakes.serving:serve", spec, [16, 17, 16, 17, 18, 16])[0]
+
+    new, seen = (3, 3), (0, 3)
+    assert served("") == [new, new, seen, seen, new, seen]
+    assert served("0") == [new] * 6
+
+
+@real
 def test_a_repaired_process_says_so_when_asked(real_index):
     def printed(level, log):
         wheel = api.hotfix("1.32.0", **level).output
@@ -149,7 +169,8 @@ def test_a_repaired_process_says_so_when_asked(real_index):
     loaded, *closed = printed({"fastest": True}, "1")
     assert loaded == "the repair is loaded. Level: fastest. cuDNN: 9.29.0."
     counts = f"{SIGNATURES} built, {NODES - SIGNATURES} shared, 0 dropped, 0 passed through"
-    assert f"a cuDNN handle closed. Plans: {counts}." in closed
+    choices = f"{SIGNATURES} remembered, 0 reused, 0 forgotten"
+    assert f"a cuDNN handle closed. Plans: {counts}. Choices: {choices}." in closed
     assert printed({"fastest": True}, "") == []
     assert printed({}, "1") == ["the repair is loaded. Level: queries."]
 

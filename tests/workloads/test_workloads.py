@@ -53,6 +53,37 @@ def test_patterns(store, speech, pattern, distinct, changes):
     assert 100 <= min(lengths) <= max(lengths) <= 400
 
 
+@pytest.mark.parametrize(
+    ("settings", "shapes"),
+    [
+        ({}, 50),
+        ({"runs": 20}, 20),
+        ({"shape": "phonemes=1..7"}, 7),
+        *(({"runs": 2, "seed": s}, 2) for s in range(4)),
+    ],
+)
+def test_recurring_shapes_are_met_once_and_then_measured(store, speech, settings, shapes):
+    given = WorkloadSettings(
+        **{"model": speech, "patterns": ["recurring"], "shape": "phonemes=1..400"} | settings
+    )
+    (spec,) = catalogue.cases(store, "w", given)[0].session_specs
+    assert len(spec.warmup) == len(spec.runs) == len(set(spec.warmup)) == shapes
+    assert set(spec.runs) == set(spec.warmup)
+    assert spec.runs[0] != spec.warmup[-1]
+    assert spec.runs != spec.warmup or shapes == 2
+
+
+def test_recurring_runs_only_if_it_is_named_and_changes_no_other_pattern(store, speech):
+    def keys(**settings):
+        cases = catalogue.cases(
+            store, "w", WorkloadSettings(model=speech, shape="phonemes=1..400", **settings)
+        )
+        return {case.pattern: case.key for case in cases}
+
+    assert list(keys()) == ["fixed", "alternating", "unique"]
+    assert keys(patterns=["recurring", "unique"])["unique"] == keys()["unique"]
+
+
 @pytest.mark.parametrize("separator", [" ", ", ", ";", "\n"])
 def test_integer_constant_and_length_inputs(store, speech, separator):
     made = feeds(

@@ -73,11 +73,11 @@ def bench(*targets: Place | Sequence[Place], **given: Unpack[Options]) -> Report
     :param recording: A folder that `ortpatch record` wrote, in place of `workloads`.
     :param shape: Dimensions and inputs, such as `t=100..400`: one for all models, or one for each.
     :param inputs: Saved inputs of a model, one .npz file for each run.
-    :param patterns: `fixed`, `alternating` or `unique`. The default is all three.
+    :param patterns: `fixed`, `alternating`, `unique` or `recurring`. The default is the first three.
     :param options: CUDA provider options, each with one value or a list. Every combination is run.
     :param optimization: `none`, `basic`, `extended` or `all`. The default is `basic`, or `all` for a `model`.
     :param deterministic: Ask ORT for repeatable kernels, so that outputs compare more sharply.
-    :param runs: Measured runs in each process. The default is 20.
+    :param runs: Measured runs in each process. The default is 20, and 50 for `recurring`.
     :param rounds: Processes for each benchmark case. The default is 5, or 1 on the null device.
     :param cpu: Also time the first build on the CPU. This needs a GPU.
     :param breakdown: Time each phase of cuDNN's work, at some cost to the totals. This needs a GPU.

@@ -17,7 +17,9 @@ _measurement = options.together(
     repeated("--model", "FILE", "Your own ONNX model. May repeat.", options.PATH),
     repeated("--shape", "SPEC", "Its dimensions and inputs: see below. One for all models, or one for each."),
     repeated("--inputs", "NPZ", "Recorded inputs, one file for each run.", options.PATH),
-    repeated("--pattern patterns", "NAME", "fixed, alternating or unique. [default: all]"),
+    repeated(
+        "--pattern patterns", "NAME", "fixed, alternating, unique or recurring. [default: the first three]"
+    ),
     repeated("--option", "NAME=A,B", "A CUDA provider option, and its values.", options.PAIR),
     click.option(
         "--optimization",
@@ -25,7 +27,7 @@ _measurement = options.together(
         help="none, basic, extended or all. [default: basic; all for a --model]",
     ),
     flag("--deterministic", "Ask ORT for repeatable kernels, so that outputs compare more sharply."),
-    click.option("--runs", type=int, help="Measured runs in a process. [default: 20]"),
+    click.option("--runs", type=int, help="Measured runs in a process. [default: 20; 50 if recurring]"),
     click.option("--rounds", type=int, help="Processes for each case. [default: 5; 1 on the null device]"),
     flag("--cpu", "Also time the first build on the CPU."),
     flag("--breakdown", "Time each phase of cuDNN's work, at some cost to the totals."),

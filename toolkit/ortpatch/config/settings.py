@@ -17,7 +17,7 @@ from pydantic import (
 
 from ortpatch.config import spelling
 from ortpatch.formats.levels import Speed
-from ortpatch.formats.results import PATTERNS, Expectation, Pattern
+from ortpatch.formats.results import DEFAULT_PATTERNS, Expectation, Pattern
 from ortpatch.support import platforms
 from ortpatch.support.paths import with_home
 from ortpatch.support.records import Record
@@ -167,7 +167,7 @@ class WorkloadSettings(Settings):
     recording: LocalPath | None = Field(None, description="A folder that `ortpatch record` wrote.")
     shape: Annotated[str, BeforeValidator(_joined)] = ""
     inputs: Many[LocalPath] = Field([], description="Recorded inputs: one .npz file for each run.")
-    patterns: Many[Annotated[Pattern, _LOWER]] = Field(list(PATTERNS), min_length=1)
+    patterns: Many[Annotated[Pattern, _LOWER]] = Field(list(DEFAULT_PATTERNS), min_length=1)
     runs: int = Field(20, ge=1, le=100_000)
     seed: int = Field(0, ge=0)
     options: dict[str, Annotated[Many[Annotated[str, AfterValidator(_option)]], Field(min_length=1)]] = {}
@@ -178,7 +178,7 @@ class WorkloadSettings(Settings):
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
         others = [name for name in ("builtin", "model", "shape", "inputs") if getattr(self, name)]
-        if self.patterns != list(PATTERNS):
+        if self.patterns != list(DEFAULT_PATTERNS):
             others.append("patterns")
         if self.recording and others:
             raise ValueError(f"a recording has its own models and shapes; remove {others[0]}")

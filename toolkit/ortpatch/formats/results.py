@@ -8,14 +8,14 @@ from ortpatch.formats.levels import Speed
 from ortpatch.formats.provenance import Provenance
 from ortpatch.support.records import Record, Versioned
 
-Pattern = Literal["fixed", "alternating", "unique"]
+Pattern = Literal["fixed", "alternating", "unique", "recurring"]
 Expectation = Literal["clean", "regressed"]
 Status = Literal["ok", "error", "unavailable", "not-observable"]
 # "trace" and "recording" replay only a model's convolutions and attention. A trace is taken on the CPU.
 Source = Literal["model", "trace", "recording"]
 Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 Milliseconds = Annotated[float, Field(ge=0, lt=1e15)]
-PATTERNS: tuple[Pattern, ...] = ("fixed", "alternating", "unique")
+DEFAULT_PATTERNS: tuple[Pattern, ...] = ("fixed", "alternating", "unique")
 ROUNDING = 5e-3  # Two versions of ORT may choose other kernels, and TF32 rounds at 5e-4 in each layer.
 CASES = "cases"  # The pattern of a workload of conformance cases, whose right outputs are known.
 RECORDED = "recorded"  # The pattern of a recorded model whose shapes change.

@@ -75,8 +75,8 @@ def _packed(settings: WorkloadSettings, folder: Path, place: Path) -> dict[str, 
         schema.read(settings.recording)  # Refuses a damaged one.
         outputs.copy(schema.file_of(settings.recording), folder / place / schema.FILE)
         fields["recording"] = str(place)
-        if "runs" in settings.model_fields_set:  # Even at its default value, it shortens a replay.
-            fields["runs"] = settings.runs
+    if "runs" in settings.model_fields_set:  # Even at its default value, it shortens a replay or `recurring`.
+        fields["runs"] = settings.runs
     if settings.inputs:
         fields["inputs"] = [str(place / f"inputs-{digest(file)[:8]}.npz") for file in settings.inputs]
         for file, name in zip(settings.inputs, fields["inputs"], strict=True):

@@ -17,6 +17,7 @@ from ortpatch.matrix.outcomes import Outcome, Variant, result_of
 from ortpatch.matrix.resuming import Journal, open_journal
 from ortpatch.measure import devices, on_cpu, sampling
 from ortpatch.measure.devices import Device
+from ortpatch.measure.job import CHOICE_CACHE_VARIABLE
 from ortpatch.project import Project
 from ortpatch.support import process, progress
 from ortpatch.support.errors import OrtpatchError
@@ -28,7 +29,7 @@ from ortpatch.workloads.sessions import ATTENTION_VARIABLE
 
 TIMED_ROUNDS = 5
 # Variables with these prefixes choose the libraries that a worker loads, or change what they do.
-_VARIABLE_PREFIXES = ("LD_", "CUDA", "CUDNN", "ORT_", SPEED_VARIABLE)
+_VARIABLE_PREFIXES = ("LD_", "CUDA", "CUDNN", "ORT_", SPEED_VARIABLE, CHOICE_CACHE_VARIABLE)
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ def _slots(method: Method, admitted: Sequence[Admitted], case: BenchmarkCase) ->
     cpu_build = _cpu_build(method, admitted, case)
     if cpu_build:
         variants.append(Variant(cpu_build.record.name, on_cpu=True))
-    if case.attention and case.pattern != "alternating":
+    if case.attention and case.pattern not in ("alternating", "recurring"):
         variants += [Variant(name, own_kernels=True) for name in names]
     lineup = [(variant, False) for variant in variants]  # Each with whether it is a control.
     if method.device.computes:

@@ -37,7 +37,8 @@ def sample(
     if readings.error:
         computes_shapes = case.source == "model" and case.depends_on_values
         raise failures.explained(case.workload, readings.error, not job.computes, computes_shapes)
-    new_shape = _new_shape_in_warm_up(readings) if case.pattern in ("alternating", RECORDED) else None
+    shapes_recur = case.pattern in ("alternating", "recurring", RECORDED)
+    new_shape = _new_shape_in_warm_up(readings) if shapes_recur else None
     left_on_cpu = []
     if not on_cpu:
         left_on_cpu = _left_on_cpu(job, case, readings, is_first)

@@ -14,6 +14,7 @@ _TERMS = {
     "fixed": "Every run has the same shape.",
     "alternating": "Two shapes take turns.",
     "unique": "Every run has a shape that was not seen before.",
+    "recurring": "Each of many shapes was met once before, and comes again in another order.",
     "recorded": "The shapes are a real program's, in its order. Builds are compared by their mean time.",
     "clean": "The build's convolutions make no query when a shape changes.",
     "regressed": "The build's convolutions make queries when a shape changes.",

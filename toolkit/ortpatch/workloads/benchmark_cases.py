@@ -7,7 +7,7 @@ from typing import Protocol
 
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
-from ortpatch.formats.results import ConformanceCase, Source
+from ortpatch.formats.results import ConformanceCase, Pattern, Source
 from ortpatch.support.errors import InputError
 from ortpatch.support.files import key_of
 from ortpatch.workloads import feeds, model, shapes
@@ -55,11 +55,8 @@ def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Benchm
             f"{settings.model.name} has no Conv or ConvTranspose, and no attention in fp16 or bf16.",
             "Only those build cuDNN plans, so there is nothing to count in it.",
         )
-    count = settings.runs + feeds.WARMUP_RUNS
-    must_vary = settings.patterns != ["fixed"]
-    distinct = feeds.distinct_feeds(described, settings.shape, settings.inputs, count, must_vary)
+    schedules = _schedules(described, settings)
     contents = [store.digest(file) for file in (described.path, *described.weight_files, *settings.inputs)]
-    schedules = {p: feeds.schedule(distinct, p, settings.runs, settings.seed) for p in settings.patterns}
     cases = []
     for options, pattern in itertools.product(option_sets(settings), schedules):
         schedule = schedules[pattern]
@@ -88,6 +85,25 @@ def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Benchm
         )
         cases.append(case)
     return cases
+
+
+def _schedules(described: model.Model, settings: WorkloadSettings) -> dict[Pattern, feeds.Schedule]:
+    must_vary = settings.patterns != ["fixed"]
+    distinct = {}  # By how many were wanted. Saved inputs are read each time, so patterns share them.
+    schedules = {}
+    for pattern in settings.patterns:
+        if pattern != "recurring":
+            count = settings.runs + feeds.WARMUP_RUNS
+        elif "runs" in settings.model_fields_set:
+            count = max(settings.runs, 2)
+        else:
+            count = feeds.RECURRING_SHAPES
+        if count not in distinct:
+            distinct[count] = feeds.distinct_feeds(
+                described, settings.shape, settings.inputs, count, must_vary
+            )
+        schedules[pattern] = feeds.schedule(distinct[count], pattern, settings.runs, settings.seed)
+    return schedules
 
 
 def _shapes_in_words(spec: SessionSpec) -> str:

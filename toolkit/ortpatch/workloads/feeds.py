@@ -19,6 +19,7 @@ from ortpatch.workloads.shapes import Item, Numbers, Range, Shape, SizeOf
 from ortpatch.workloads.tensors import drawn_as
 
 WARMUP_RUNS = 2
+RECURRING_SHAPES = 50  # Unless the number of runs is given.
 MAX_DIMENSION = 1 << 25
 MAX_INPUT_ELEMENTS = 1 << 28
 MAX_INPUT_BYTES = 4 << 30
@@ -47,7 +48,7 @@ class Schedule:
 
 
 def schedule(feeds: Sequence[Feed], pattern: Pattern, runs: int, seed: int) -> Schedule:
-    """`feeds` are distinct and sorted by size. Too few of them shorten `unique`."""
+    """`feeds` are distinct and sorted by size. Too few of them shorten `unique` and `recurring`."""
     middle = len(feeds) // 2
     if pattern == "fixed":
         order = [feeds[middle]] * (WARMUP_RUNS + runs)
@@ -59,12 +60,26 @@ def schedule(feeds: Sequence[Feed], pattern: Pattern, runs: int, seed: int) -> S
     elif pattern == "alternating":
         pair = (feeds[middle - 1], feeds[min(middle + 1, len(feeds) - 1)])  # On average, as large as `fixed`.
         order = [pair[run % 2] for run in range(WARMUP_RUNS + runs)]
+    elif pattern == "recurring":
+        order = _twice(feeds, seed)
     else:
         order = random.Random(seed).sample(list(feeds), min(len(feeds), WARMUP_RUNS + runs))
     size = sum(math.prod(t.shape) * np.dtype(drawn_as(t.dtype)).itemsize for feed in set(order) for t in feed)
     _require_room(size, f"The inputs of the {pattern} pattern")
     warmup = WARMUP_RUNS if len(order) == WARMUP_RUNS + runs else 1
+    if pattern == "recurring":
+        warmup = len(feeds)
     return Schedule(tuple(order[:warmup]), tuple(order[warmup:]))
+
+
+def _twice(feeds: Sequence[Feed], seed: int) -> list[Feed]:
+    """In two random orders. No shape follows itself, as that run would not change the shape."""
+    draw = random.Random(seed)
+    first = draw.sample(list(feeds), len(feeds))
+    second = draw.sample(list(feeds), len(feeds))
+    if second[0] == first[-1]:
+        second.reverse()
+    return first + second
 
 
 def distinct_feeds(
