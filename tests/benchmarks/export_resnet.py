@@ -1,9 +1,11 @@
-"""Writes resnet50.onnx: torchvision's ResNet-50 with seeded weights, for batches of 224 x 224 images."""
+"""Writes torchvision's ResNet-50 with seeded weights, as resnet50.onnx and as resnet50-fp16.onnx."""
 
 import torch
 import torchvision
 
 torch.manual_seed(0)
-model, example = torchvision.models.resnet50().eval(), (torch.zeros(1, 3, 224, 224),)
-axes = {"x": {0: "batch"}}
-torch.onnx.export(model, example, "resnet50.onnx", input_names=["x"], dynamic_axes=axes, dynamo=False)
+model = torchvision.models.resnet50().eval()
+axes = {"x": {0: "batch", 2: "side", 3: "side"}}
+for file, dtype in (("resnet50.onnx", torch.float32), ("resnet50-fp16.onnx", torch.float16)):
+    example = (torch.zeros(1, 3, 224, 224, dtype=dtype),)
+    torch.onnx.export(model.to(dtype), example, file, input_names=["x"], dynamic_axes=axes, dynamo=False)

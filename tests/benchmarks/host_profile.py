@@ -1,6 +1,6 @@
 """Where a workload's runs spend their wall time, by the call that ORT is in. Needs a GPU.
 
-python tests/benchmarks/host_profile.py WHEEL [MATRIX_FILE WORKLOAD]
+python tests/benchmarks/host_profile.py WHEEL [MATRIX_FILE WORKLOAD [OPTION=VALUE...]]
 
 The default is the built-in fastconformer.
 """
@@ -29,8 +29,9 @@ from ortpatch.support import platforms
 from ortpatch.workloads.tensors import materialize
 
 SAMPLER = Path(__file__).parents[1] / "native" / "sampler.c"
-PATTERNS = ("unique", "alternating", "fixed")  # `unique` first, while the process has seen no shape.
-PROCESSES = 8
+PATTERNS = ("unique", "recurring", "fixed")  # `unique` first, while the process has seen no shape.
+PROCESSES = 2
+RUNS = 50
 INTERVAL_NS = 500_000
 DEPTH = 128
 NVIDIA = re.compile(r"libcu(dnn|dart|da|blas)")
@@ -85,9 +86,11 @@ def sample(job, sampler_file, session_specs):
     return found
 
 
-def profile(device, wheel, file=None, name="fastconformer"):
+def profile(device, wheel, file=None, name="fastconformer", *options):
     settings = reader.read(Path(file)).workloads[name] if file else WorkloadSettings()
-    cases = catalogue.cases(device.index.store, name, settings.model_copy(update={"patterns": PATTERNS}))
+    values = {option: [value] for option, value in (option.split("=") for option in options)}
+    changes = {"patterns": PATTERNS, "runs": RUNS, "options": settings.options | values}
+    cases = catalogue.cases(device.index.store, name, settings.model_copy(update=changes))
     session_specs = [case.session_specs[0] for case in cases]
     sampler = compilers.library(device.index, platforms.this(), "sampler.so", SAMPLER.read_text(), ["-lrt"])
     job = launch.prepare_ort(device, open_binary(device.index.store, Path(wheel)), needs_module=True)
@@ -107,6 +110,6 @@ def show(processes):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 4):
+    if len(sys.argv) in (1, 3):
         sys.exit(__doc__)
     show(profile(devices.choose("gpu", Index(Store.open())), *sys.argv[1:]))

@@ -16,7 +16,7 @@ from torch.nn import functional
 from ortpatch import catalogue
 from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
-from ortpatch.formats.results import PATTERNS
+from ortpatch.formats.results import DEFAULT_PATTERNS
 from ortpatch.workloads import tensors
 
 
@@ -76,10 +76,10 @@ def resnet_ms():
 
 if sys.argv[1:] == ["--once"]:
     with torch.inference_mode():
-        print(*map(median_ms, PATTERNS), resnet_ms())
+        print(*map(median_ms, DEFAULT_PATTERNS), resnet_ms())
 else:
     processes = [subprocess.check_output([sys.executable, __file__, "--once"]).split() for _ in range(3)]
-    cases = [*(f"fastconformer, {pattern}" for pattern in PATTERNS), "ResNet-50, unique"]
+    cases = [*(f"fastconformer, {pattern}" for pattern in DEFAULT_PATTERNS), "ResNet-50, unique"]
     for case, medians in zip(cases, zip(*processes, strict=True), strict=True):
         low, middle, high = sorted(map(float, medians))
         print(f"PyTorch {torch.__version__}, {case}: {middle:.2f} ms ({low:.2f}-{high:.2f})")

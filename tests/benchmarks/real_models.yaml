@@ -25,4 +25,19 @@ workloads:
   resnet:
     <<: *usual
     model: resnet50.onnx
-    shape: batch=1..16
+    shape: batch=1..16 side=224
+
+  # `detector` and `resnet` have fewer than the 50 shapes of the pattern `recurring`.
+  detector-pages:
+    <<: *usual
+    optional: true
+    model: ch_PP-OCRv4_det_infer.onnx
+    shape: x=[1,3,h,w] h=any:640..992:32 w=any:640..992:32
+  resnet-images: &images
+    <<: *usual
+    optional: true
+    model: resnet50.onnx
+    shape: batch=any:1..16 side=any:160..288:32
+  resnet-fp16:
+    <<: *images
+    model: resnet50-fp16.onnx
