@@ -97,9 +97,10 @@ def test_a_passing_lack_of_memory_leaves_no_trace(play, level):
     assert play(level, "short_of_memory", level) == ""
 
 
+@pytest.mark.parametrize("scenario", ["a_failure_at_every_call", "a_library_that_loads_later"])
 @pytest.mark.parametrize("level", LEVELS)
-def test_a_failure_at_any_call_to_cudnn_is_not_remembered(play, level):
-    assert play(level, "a_failure_at_every_call", level) == ""
+def test_nothing_is_remembered_after_a_passing_failure(play, level, scenario):
+    assert play(level, scenario, level) == ""
 
 
 @pytest.mark.parametrize("level", LEVELS)

@@ -127,6 +127,16 @@ static void a_failure_at_every_call(void) {
     }
 }
 
+static void a_library_that_loads_later(void) {
+  passing_status = SUBLIBRARY_UNAVAILABLE;
+  for (int number = 0; number < 100; number++) {
+    node_pair pair = {0};
+    void *handle = open_handle(LIBRARY, 0);
+    build_unchecked(pair, handle, some_request(number), PLAN), drop(pair), library.close(handle);
+    heuristics_for(some_request(number), 0);
+  }
+}
+
 /* The hint for one layer's fetches is always that of another size. */
 static void fetches_follow_earlier_sizes(void) {
   fit_rank = 9;
@@ -139,6 +149,8 @@ static void fetches_follow_earlier_sizes(void) {
     fit_rank = 1 + scramble(size, 0) % (MOST_CONFIGS - 1);
     heuristics_for((struct request){PLAIN, 1, .length = size, .mode = MODE_A, .without_tensor_cores = 1}, 0);
   }
+  fit_rank = 2, longest_fetch = 3; /* A hint that is too long for cuDNN. */
+  CHECK(heuristics_for((struct request){PLAIN, 1, .length = 60, .mode = MODE_A, .without_tensor_cores = 1}, 0) == 1);
 }
 
 static sem_t is_waiting, may_go_on;

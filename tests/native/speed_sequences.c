@@ -140,6 +140,7 @@ int main(int count, char **arguments) {
   SCENARIO(second_time) SCENARIO(one_graph_in_every_search) SCENARIO(a_handle_for_each_request) SCENARIO(full_memory)
   SCENARIO(full_memory_on_many_threads) SCENARIO(no_memory) SCENARIO(failed_rebuild) SCENARIO(too_many_knobs)
   SCENARIO(a_failure_at_every_call) SCENARIO(fetches_follow_earlier_sizes) SCENARIO(a_busy_stream)
+  SCENARIO(a_library_that_loads_later)
   CHECK(!"a known scenario");
   library.close(common_handle);
   for (int i = 0; i < SLOTS; i++) drop(slots[i].pair);

@@ -9,7 +9,7 @@
 #define COUNT(counter, step) __atomic_add_fetch(&counter, step, __ATOMIC_RELAXED) /* A lock would order the threads, and hide races. */
 
 /* The numbers are from cudnn_graph.h. */
-enum { OK, BAD_PARAM = 2000, NOT_SUPPORTED = 3000, NO_DEVICE_MEMORY = 4004 };
+enum { OK, BAD_PARAM = 2000, NOT_SUPPORTED = 3000, SUBLIBRARY_UNAVAILABLE = 3009, NO_DEVICE_MEMORY = 4004 };
 enum { POINTWISE, CONVOLUTION, ENGINE, CONFIG, HEURISTIC, PLAN, KNOB = 7, FORWARD_OPERATION = 10,
        BACKWARD_OPERATION = 12, POINTWISE_OPERATION, GRAPH = 15, PACK, TENSOR, MATMUL_OPERATION = 19 };
 enum { HANDLE, DATA_TYPE, BOOLEAN, INT64, FLOAT, DOUBLE, POINTER, CONVOLUTION_MODE, MODE, KNOB_TYPE, NUMERICAL_NOTE = 11,
@@ -38,7 +38,8 @@ static pthread_mutex_t handles_lock = PTHREAD_MUTEX_INITIALIZER;
 static int live_descriptors, unloaded, mode_b_runs, property_queries;
 static int plans_built[3], configs_fetched[3]; /* By `side`. */
 static int fit_rank; /* If it is set, rankings are full, and start with so many configs that use tensor cores. */
-static int extra_knobs, refuses_made_configs, misreads_made_configs;
+static int longest_fetch; /* If it is set, the library is refused any longer one. */
+static int passing_status = NO_DEVICE_MEMORY, extra_knobs, refuses_made_configs, misreads_made_configs;
 static void (*during_synchronize)(void);
 static __thread int side, current_device, last_error, heuristics_run;
 static __thread int out_of_memory_for = -1; /* The kind of the next descriptor to fail. */
@@ -149,7 +150,7 @@ int cudnnBackendFinalize(void *descriptor) {
   CHECK(!d->finalized && (!d->handle || d->handle->open));
   if (d->invalid) return fail(BAD_PARAM);
   if (d->kind == PLAN && IS_REFUSED(source)) return fail(NOT_SUPPORTED);
-  if (d->kind == out_of_memory_for) return out_of_memory_for = -1, fail(NO_DEVICE_MEMORY);
+  if (d->kind == out_of_memory_for) return out_of_memory_for = -1, fail(passing_status);
   if (runs_out()) return fail(NO_DEVICE_MEMORY);
   if (d->kind == CONFIG && refuses_made_configs) return fail(NOT_SUPPORTED);
   if (d->kind == ENGINE || d->kind == CONFIG) CHECK(source->kind == GRAPH && source->handle->open);
@@ -192,6 +193,7 @@ int cudnnBackendGetAttribute(void *descriptor, int attribute, int type, int64_t 
   int64_t answered = 1, answers[2] = {config_of(d) % 1000};
   check_whole(d);
   if (runs_out()) return fail(NO_DEVICE_MEMORY);
+  if (attribute == RESULTS && side == LIBRARY && longest_fetch && room > longest_fetch) return fail(NOT_SUPPORTED);
   if (attribute == ENGINE_INDEX) answers[0] = d->engine;
   if (attribute == KNOB_NAME || attribute == KNOB_VALUE) answers[0] = attribute == KNOB_NAME ? d->knobs->type : d->knobs->value;
   /* The real cuDNN counts only the knobs that it has room for, even if that is none. */

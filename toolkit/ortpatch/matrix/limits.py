@@ -6,6 +6,7 @@ from ortpatch import catalogue
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.matrix.selection import Workloads
 from ortpatch.support.errors import InputError
+from ortpatch.workloads.benchmark_cases import measured_runs
 from ortpatch.workloads.sessions import SEARCH
 
 MAX_RUNS = 10_000  # In one process.
@@ -25,7 +26,7 @@ def require_within(builds: int, workloads: Workloads, rounds: int) -> None:
         cases += its_cases
         if not settings.recording:  # A recording is limited when it is read, and `runs` only shortens it.
             _require(settings.runs, MAX_RUNS, f"runs of {name} in one process", "Lower --runs.")
-            runs += its_cases * settings.runs
+            runs += its_cases * max(measured_runs(settings, pattern) for pattern in settings.patterns)
     cure = "Each build, workload, pattern and combination of --option values is one case. Give fewer."
     _require(cases, MAX_CASES, "cases", cure)
     _require(cases * rounds, MAX_SAMPLES, "processes", "Lower --rounds, or give fewer cases.")

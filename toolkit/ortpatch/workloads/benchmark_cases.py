@@ -87,22 +87,24 @@ def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Benchm
     return cases
 
 
+def measured_runs(settings: WorkloadSettings, pattern: Pattern) -> int:
+    if pattern != "recurring":
+        return settings.runs
+    return max(settings.runs, 2) if "runs" in settings.model_fields_set else feeds.RECURRING_SHAPES
+
+
 def _schedules(described: model.Model, settings: WorkloadSettings) -> dict[Pattern, feeds.Schedule]:
     must_vary = settings.patterns != ["fixed"]
     distinct = {}  # By how many were wanted. Saved inputs are read each time, so patterns share them.
     schedules = {}
     for pattern in settings.patterns:
-        if pattern != "recurring":
-            count = settings.runs + feeds.WARMUP_RUNS
-        elif "runs" in settings.model_fields_set:
-            count = max(settings.runs, 2)
-        else:
-            count = feeds.RECURRING_SHAPES
+        runs = measured_runs(settings, pattern)
+        count = runs if pattern == "recurring" else runs + feeds.WARMUP_RUNS
         if count not in distinct:
             distinct[count] = feeds.distinct_feeds(
                 described, settings.shape, settings.inputs, count, must_vary
             )
-        schedules[pattern] = feeds.schedule(distinct[count], pattern, settings.runs, settings.seed)
+        schedules[pattern] = feeds.schedule(distinct[count], pattern, runs, settings.seed)
     return schedules
 
 

@@ -16,6 +16,8 @@ from ortpatch.workloads.sessions import SessionSpec
 from ortpatch.workloads.tensors import Array
 
 _THREADS = 8
+_LENGTHS = range(200, 248)
+_LENGTHS_IN_A_TALLY = 12  # Each has its own, so that its threads race to choose their engines.
 _ROUNDING = 5e-3  # A fused convolution runs in another kernel, so its output is close and not equal.
 _NOISE = np.random.default_rng(0).standard_normal(1 << 20, dtype=np.float32)
 Tallies = dict[str, tuple[int, int]]
@@ -34,7 +36,7 @@ def alone(job: Job, spec: SessionSpec) -> dict[int, bytes]:
     os.environ[CHOICE_CACHE_VARIABLE] = "0"
     load(job)
     session = open_session(spec)
-    return {length: run(session, length).tobytes() for length in range(200, 212)}
+    return {length: run(session, length).tobytes() for length in _LENGTHS}
 
 
 def open_session(spec: SessionSpec, **options: str) -> PythonSession:
@@ -49,20 +51,21 @@ def run(session: PythonSession, length: int) -> Array:
 def threads(job: Job, spec: SessionSpec, expected: dict[int, bytes]) -> tuple[Tallies, int]:
     counter = load(job)
 
-    def work(shared: PythonSession | None, number: int) -> int:
+    def work(shared: PythonSession | None, lengths: range, number: int) -> int:
         wrong = 0
         for _ in range(2):  # Separate sessions come and go while the others run.
             session = shared or open_session(spec)
-            order = np.random.default_rng(number).choice(list(expected), 100).tolist()
+            order = np.random.default_rng(number).choice(lengths, 100).tolist()
             wrong += sum(run(session, length).tobytes() != expected[length] for length in order)
         return wrong
 
-    tallies = {}
+    tallies: Tallies = {}
     for size in (512, 2):
         os.environ[CACHE_SIZE_VARIABLE] = str(size)
         for kind, shared in (("one session", open_session(spec)), ("separate sessions", None)):
+            lengths = _LENGTHS[len(tallies) * _LENGTHS_IN_A_TALLY :][:_LENGTHS_IN_A_TALLY]
             with ThreadPoolExecutor(_THREADS) as pool:
-                wrong = sum(pool.map(partial(work, shared), range(_THREADS)))
+                wrong = sum(pool.map(partial(work, shared, lengths), range(_THREADS)))
             tallies[f"{_THREADS} threads, {kind}, a cache of {size}"] = wrong, _THREADS * 200
     return tallies, counter.read().executions
 

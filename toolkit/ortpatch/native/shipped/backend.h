@@ -6,7 +6,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum status { OK = 0, BAD_PARAM = 2000, NOT_SUPPORTED = 3000, INTERNAL_ERROR = 4000, OUT_OF_MEMORY = 4003 };
+enum status {
+  OK = 0,
+  BAD_PARAM = 2000,
+  NOT_SUPPORTED = 3000,
+  PREREQUISITE_MISSING = 3008,
+  SUBLIBRARY_UNAVAILABLE = 3009,
+  INTERNAL_ERROR = 4000,
+  OUT_OF_MEMORY = 4003,
+};
 
 enum kind {
   POINTWISE = 0,

@@ -70,33 +70,35 @@ static int config_at(struct request *request, struct walk walk, int64_t rank, st
   return status == OK ? ranking_at(*ranking, rank, config) : status;
 }
 
-/* Only cuDNN's BAD_PARAM and NOT_SUPPORTED families of statuses are sure to recur for the same graph. */
-static int noting_failure(int status, bool *lasting) {
-  if (status < BAD_PARAM || status >= INTERNAL_ERROR) *lasting = false;
+/* Only cuDNN's BAD_PARAM and NOT_SUPPORTED families of statuses recur for the same graph. */
+static int noting_failure(int status, enum lifetime *lifetime) {
+  bool lacks_library = status == PREREQUISITE_MISSING || status == SUBLIBRARY_UNAVAILABLE;
+  if (lacks_library && *lifetime == WHOLE_PROCESS) *lifetime = ONE_HANDLE;
+  if (status < BAD_PARAM || status >= INTERNAL_ERROR) *lifetime = ONE_NODE;
   return status;
 }
 
-bool choice_exists(struct request *request, bool *lasting) {
-  *lasting = true;
+bool choice_exists(struct request *request, enum lifetime *lifetime) {
+  *lifetime = WHOLE_PROCESS;
   for (int i = 0; i < WALKS; i++) {
     if (!applies(walks[i], request, ANY_ENGINE)) continue;
     struct engine_config *best;
     int status = config_at(request, walks[i], 0, &best);
     if (status == OK && best) return true;
-    if (status != OK) noting_failure(status, lasting);
+    if (status != OK) noting_failure(status, lifetime);
   }
   return false;
 }
 
 static int build_first(struct request *request, struct walk walk, enum filter filter,
-                       struct plan_recipe recipe, struct plan **plan, bool *lasting) {
+                       struct plan_recipe recipe, struct plan **plan, enum lifetime *lifetime) {
   bool bars_tensor_cores = filter != ANY_ENGINE && !walk.drops_filter;
   bool is_stocks = walk.mode == ASKED && walk.drops_filter == (filter == DROPPED_FILTER);
   int status = NOT_SUPPORTED;
   for (int64_t rank = 0;; rank++) {
     struct engine_config *next;
     int fetched = config_at(request, walk, rank, &next);
-    if (fetched != OK) return noting_failure(fetched, lasting);
+    if (fetched != OK) return noting_failure(fetched, lifetime);
     if (!next) return status;
     if (bars_tensor_cores && next->notes.numerical & TENSOR_CORES) continue;
     bool relaxes_numerics = !is_stocks && next->notes.numerical & RELAXED_NUMERICS;
@@ -109,17 +111,17 @@ static int build_first(struct request *request, struct walk walk, enum filter fi
     }
     status = plan_build(request->graph, next, recipe, plan);
     if (status == OK) return OK;
-    noting_failure(status, lasting);
+    noting_failure(status, lifetime);
   }
 }
 
 int choice_build(struct request *request, enum filter filter, struct plan_recipe recipe, struct plan **plan,
-                 bool *lasting) {
+                 enum lifetime *lifetime) {
   int status = NOT_SUPPORTED;
-  *lasting = true;
+  *lifetime = WHOLE_PROCESS;
   for (int i = 0; status != OK && i < WALKS; i++)
     if (applies(walks[i], request, filter))
-      status = build_first(request, walks[i], filter, recipe, plan, lasting);
+      status = build_first(request, walks[i], filter, recipe, plan, lifetime);
   return status;
 }
 

@@ -26,14 +26,19 @@ struct request {
   struct ranking *rankings[MODES]; /* By mode, from when cuDNN is asked until `choice_close_rankings`. */
 };
 
-/* In both of these, `lasting` is false if something failed for a reason that may pass, such as a lack of
- * memory. Such a result must not be kept, or later nodes would get a worse engine than stock gives them. */
+/* How long a result may be kept. If one that followed a passing failure were kept, later nodes would get a
+ * worse engine than stock gives them. */
+enum lifetime {
+  ONE_NODE,   /* Something failed for a reason that may pass, such as a lack of memory. */
+  ONE_HANDLE, /* A library was missing. It mostly stays so, but the program may yet load it. */
+  WHOLE_PROCESS,
+};
 
 /* Whether cuDNN offers any engine config, in a mode that the choice would look in. */
-bool choice_exists(struct request *request, bool *lasting);
+bool choice_exists(struct request *request, enum lifetime *lifetime);
 
 int choice_build(struct request *request, enum filter filter, struct plan_recipe recipe, struct plan **plan,
-                 bool *lasting);
+                 enum lifetime *lifetime);
 
 void choice_close_rankings(struct request *request);
 

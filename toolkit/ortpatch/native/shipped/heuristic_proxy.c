@@ -63,8 +63,8 @@ static int heuristic_proxy_finalize(struct proxy *proxy) {
   return status == OK ? backend_finalize_heuristic(real, heuristic->mode) : status;
 }
 
-/* No heuristic runs before this. The frontend finalises mode B under a lock of the whole process, so one that
- * ran then would hold up every other thread's convolutions, even the remembered ones. */
+/* A search runs no heuristic before this. The frontend finalises mode B under a lock of the whole process, so
+ * one that ran then would hold up every other thread's convolutions, even the remembered ones. */
 static int offer_placeholders(struct proxy *proxy, const struct question *question) {
   struct search *search = ((struct heuristic *)proxy)->search;
   if (!search || !asks(question, HEURISTIC_RESULTS, TYPE_DESCRIPTOR)) return NOT_UNDERSTOOD;

@@ -6,7 +6,8 @@
 #include "shipped/proxy.h"
 
 /* If a graph is fused or filtered and gets no plan, ORT tries again with neither. So that failure is a step
- * to a plan, and is remembered. Any other ends the run, and is left to recur with cuDNN's own message. */
+ * to a plan, and is remembered. Any other ends the run, and is left to recur with cuDNN's own message. Older
+ * ORTs also end the run on a fused graph's empty ranking, and then show that message only the first time. */
 static void remember_failure(struct choice_key key, struct choice failure, struct counts *counts) {
   if (key.filter == NO_TENSOR_CORES || description_operations(key.request->graph).fused)
     choice_cache_add(key, &failure, counts);
@@ -25,17 +26,18 @@ enum results planning_results(struct plan_cache *cache, struct request *request)
 
   struct counts *counts = plan_cache_counts(cache);
   struct choice choice;
-  bool is_known = choice_cache_find_any(request, &choice), lasting;
+  enum lifetime lifetime;
+  bool is_known = choice_cache_find_any(request, &choice);
   if (is_known && choice.is_ranking_empty) {
     counts_add(counts, CHOICE_REUSED);
     return NO_CONFIGS;
   }
-  if (is_known || choice_exists(request, &lasting)) {
+  if (is_known || choice_exists(request, &lifetime)) {
     hash_accept(hash);
     return SOME_CONFIGS;
   }
   struct choice empty = {.status = NOT_SUPPORTED, .is_ranking_empty = true};
-  if (lasting) remember_failure((struct choice_key){.request = request}, empty, counts);
+  if (lifetime == WHOLE_PROCESS) remember_failure((struct choice_key){.request = request}, empty, counts);
   counts_add(counts, PLAN_PASSED_THROUGH);
   return LEFT_TO_CUDNN;
 }
@@ -60,10 +62,14 @@ static bool rebuild(struct choice_key key, const struct choice *choice, struct p
 }
 
 static int search_and_remember(struct choice_key key, struct counts *counts, struct plan **plan,
-                               bool *lasting) {
-  int status = choice_build(key.request, key.filter, key.recipe, plan, lasting);
-  if (*lasting && status == OK) remember_plan(key, *plan, counts);
-  if (*lasting && status != OK) remember_failure(key, (struct choice){.status = status}, counts);
+                               enum lifetime *lifetime) {
+  int status = choice_build(key.request, key.filter, key.recipe, plan, lifetime);
+  if (*lifetime != WHOLE_PROCESS) return status;
+  if (status == OK) {
+    remember_plan(key, *plan, counts);
+  } else {
+    remember_failure(key, (struct choice){.status = status}, counts);
+  }
   return status;
 }
 
@@ -76,16 +82,16 @@ int planning_get(struct plan_cache *cache, struct request *request, enum filter 
   struct counts *counts = plan_cache_counts(cache);
   struct choice_key key = {request, filter, recipe};
   struct choice choice;
-  bool lasting = true;
+  enum lifetime lifetime = WHOLE_PROCESS;
   int status;
   if (choice_cache_find(key, &choice) && (choice.status != OK || rebuild(key, &choice, plan))) {
     counts_add(counts, CHOICE_REUSED);
     status = choice.status;
   } else {
-    status = search_and_remember(key, counts, plan, &lasting);
+    status = search_and_remember(key, counts, plan, &lifetime);
   }
   if (status != OK) return status;
   counts_add(counts, PLAN_BUILT);
-  if (lasting) plan_cache_add(cache, plan_key, *plan);
+  if (lifetime != ONE_NODE) plan_cache_add(cache, plan_key, *plan);
   return OK;
 }

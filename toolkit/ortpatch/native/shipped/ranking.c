@@ -75,6 +75,8 @@ int ranking_at(struct ranking *ranking, int64_t rank, struct engine_config **con
   while (rank >= ranking->count && ranking->prefix < ranking->length) {
     int64_t prefix = prefix_after(ranking->layer, ranking->prefix);
     int status = fetch(ranking, prefix < ranking->length ? prefix : ranking->length);
+    /* The prefix is a guess, so it must not decide whether this rank is reached. */
+    if (status != OK) status = fetch(ranking, ranking->prefix + 1);
     if (status != OK) return status;
   }
   int64_t needed = rank + 1 + ranking->prefix - ranking->count;
