@@ -116,6 +116,73 @@ def test_a_bad_file_is_refused_with_its_cause(ortpatch, matrix_file, text, messa
     assert message in finished.err
 
 
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("  b: {release: 1.28.0, expect:clean}", "put a space after `expect:`"),
+        ("  b: {release: 1.28.0, max_plans: {vocoder:8}}", "put a space after `vocoder:`"),
+        ("  b: {release: 1.28.0, max_plans: {vocoder: 1,000}}", "'000' has no value"),
+        ("  b: {release: 1.28.0, max_plans: {vocoder: }}", "builds.b.max_plans.vocoder: this has no value"),
+        ("  b: {release: 1.28.0, hotfix}", "'hotfix' has no value"),
+        ("  b: {release: 1.28.0, expect clean}", "'expect clean' has no value"),
+        ("  b: {release: 1.28.0, expect=clean}", "'expect=clean' has no value"),
+        ("  b: {ref: main, patches: fast, mine.patch}", "'mine.patch' has no value"),
+        ("  b: {release: 1.28.0, expct: }", "builds.b.expct: unknown key. Did you mean 'expect'?"),
+        ("  b: {release: 1.28.0, index: !ENV FEED}", "YAML reads !ENV as a tag"),
+        ("  b: {<<: {release: 1.28.0, expect: clean}, <<: {expect: regressed}}", "<< is repeated"),
+        ("  expect:clean\n\n  b: {}", "while scanning a simple key"),
+        ("workloads: {vocoder: {shape: t=120,340}}", "'340' has no value"),
+        ("workloads: {vocoder: {patterns: fixed, unique}}", "'unique' has no value"),
+        ("workloads: {vocoder: {options: {use_tf32: 0,1}}}", "'1' has no value"),
+        ("workloads: {vocoder: {options: {use_tf32:0}}}", "put a space after `use_tf32:`"),
+        ("remotes: {index:https://feed.invalid/simple}", "put a space after `index:`"),
+        (
+            f"remotes: {{commits: {{1.2.3: {'a' * 40}, v1.2.3: {'b' * 40}}}}}",
+            "remotes.commits: one tag has two",
+        ),
+        ("dependencies: {eigen: }", "dependencies.eigen: this has no value"),
+        ("worklods:", "worklods: unknown key"),
+    ],
+)
+def test_nothing_is_dropped_in_silence(ortpatch, matrix_file, line, message):
+    matrix_file(f"builds:\n  a: {{release: 1.28.0}}\n{line}\n")
+    finished = ortpatch("matrix", "--list")
+    assert finished.status == 2
+    assert f"matrix.yaml:3: {message}" in finished.err
+
+
+def test_what_is_left_out_on_purpose_still_opens(ortpatch, matrix_file):
+    file = matrix_file(
+        "builds:\n"
+        "  a: &a {release: 1.28.0, expect: clean, max_plans: &limits {vocoder: 8, attention: 2}}\n"
+        "  b: {<<: *a, expect: ~, max_plans: {<<: *limits, attention: null}}\n"
+        "  c: {release: 1.28.0, expect: }\n"
+        "workloads: {vocoder, attention: {shape: 't=120,340'}}\n"
+        "toolchain:\n"
+    )
+    matrix = reader.read(file)
+    assert (matrix.builds["b"].expect, matrix.builds["b"].max_plans) == (None, {"vocoder": 8})
+    assert [workload.shape for workload in matrix.workloads.values()] == ["", "t=120,340"]
+    warning = "warning: `expect` at matrix.yaml:4 is not used: it has no value."
+    assert ortpatch("matrix", "--list").err.splitlines() == [warning]
+
+
+def test_a_build_does_not_hide_a_group_of_its_name(ortpatch, matrix_file):
+    matrix_file("builds: {a: {ref: main}, b: {ref: main}}\ngroups: {a: [a, b], b: b}")
+    assert "'a' is both a build and a group" in ortpatch("matrix", "a", "--list").err
+    assert ortpatch("matrix", "b", "--list").status == 0
+
+
+def test_a_file_with_the_other_ending_is_named(ortpatch):
+    Path("matrix.yml").write_text(CLEAN)
+    assert "Passing over ./matrix.yml" in ortpatch("matrix", "--list").err
+
+
+def test_a_slip_in_the_remotes_does_not_make_the_file_another_tools(ortpatch, matrix_file):
+    matrix_file(f"{CLEAN}remotes:{{index: https://feed.invalid/simple}}")
+    assert ortpatch("inspect", "1.28.0").status == 2
+
+
 def test_paths_are_relative_to_the_file(tmp_path):
     (tmp_path / "m.yaml").write_text("builds: {a: {wheel: wheels/a.whl}}")
     assert reader.read(tmp_path / "m.yaml").builds["a"].wheel == tmp_path / "wheels/a.whl"

@@ -1,8 +1,9 @@
-"""A `shape` that the saved inputs leave nothing to decide."""
+"""Settings that a run leaves nothing to decide."""
 
 import numpy as np
 import pytest
 
+from fakes import toy_ort
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.matrix import preflight
 from ortpatch.project import Project
@@ -27,6 +28,15 @@ def test_an_idle_key_only_warns(store, vocoder, monkeypatch):
     cases = preflight.benchmark_cases(Project(store), {"saved": vocoder}, shape_flag=False)
     assert [case.pattern for case in cases] == ["fixed"]
     assert notes == ["warning: `shape` for t is not used: the saved inputs decide that."]
+
+
+def test_a_limit_for_a_workload_that_is_left_out_is_named(ortpatch, matrix_file, tmp_path):
+    matrix_file(f"builds: {{a: {{wheel: {toy_ort.wheel(tmp_path)}, max_plans: {{attention: 8}}}}}}")
+    flags = ("--workload", "vocoder", "--pattern", "unique", "--runs", "1")
+    ran = ortpatch("matrix", *flags, "--device", "null")
+    assert ran.status == 1
+    assert "a cannot pass: it has max_plans for attention" in ran.err
+    assert "`max_plans` of a for attention is not used" in ortpatch("matrix", *flags, "--export", "out").err
 
 
 def test_a_flag_that_acts_on_another_workload_is_taken(store, vocoder):

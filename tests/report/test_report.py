@@ -44,7 +44,8 @@ def test_folders_merge_but_times_never_cross_runs(ortpatch):
     merged = ortpatch("report", "all", "all/here", "--out", "merged", "--json")
     assert [result["run"] for result in merged.json["results"]] == ["here", "there"]
     assert merged.json["comparisons"] == []
-    assert merged.status == 3
+    assert "its baseline stock gave no count" in merged.json["verdicts"][-1]["reasons"][0]
+    assert merged.status == 1  # Each run lacks a build, whose expectation is therefore unmet.
     assert ortpatch("report", "merged", "--json").json == merged.json
 
 

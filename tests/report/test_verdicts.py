@@ -47,7 +47,7 @@ def test_queries_must_grow_with_shape_changes():
     assert judge(document(replanning, STOCK)).verdicts[0].observed == "regressed"
     assert judge(document(steady, STOCK)).verdicts[0].observed == "clean"
     (only_fixed,) = judge(document(steady[:1], {"name": "stock", "expect": "clean"})).verdicts
-    assert only_fixed.verdict == "measured"
+    assert only_fixed.verdict == "fail"
     assert only_fixed.observed is None
 
 
@@ -77,8 +77,8 @@ def test_a_limit_on_plans_needs_its_baselines_count_of_that_workload():
 @pytest.mark.parametrize(
     ("expectation", "new_shape", "verdict"),
     [
-        ({"expect": "clean"}, None, "measured"),
-        ({"max_plans": {"fastconformer": 8}}, None, "measured"),
+        ({"expect": "clean"}, None, "fail"),
+        ({"max_plans": {"fastconformer": 8}}, None, "fail"),
         ({"max_plans": {"fastconformer": 8}}, {"queries": 0, "plans": 77}, "fail"),
         ({"max_plans": {"fastconformer": 8}}, {"queries": 0, "plans": 8}, "pass"),
         ({"max_plans": {"fastconformer": 0}}, None, "pass"),
@@ -87,6 +87,15 @@ def test_a_limit_on_plans_needs_its_baselines_count_of_that_workload():
 def test_kept_plans_say_nothing_of_new_shapes(expectation, new_shape, verdict):
     kept = result("a", [sample(plans=0, new_shape=new_shape)], pattern="alternating")
     assert judge(document([kept], {"name": "a", **expectation})).verdicts[0].verdict == verdict
+
+
+def test_one_expectation_that_holds_does_not_excuse_another_that_was_not_tested():
+    for expected in ({"expect": "clean"}, {"max_plans": {"fastconformer": 8, "vocoder": 8}}):
+        build = {"name": "a", "max_plans": {"vocoder": 8}} | expected
+        judged = judge(document([result("a", [sample(plans=8)])], build))
+        assert (judged.verdicts[0].verdict, judged.exit_status) == ("fail", 1)
+        (reason,) = judged.verdicts[0].reasons
+        assert "max_plans for vocoder was not tested" in reason
 
 
 def test_a_build_that_keeps_some_plans_is_held_to_what_a_new_shape_built():

@@ -53,7 +53,11 @@ class Project:
 
     @cached_property
     def matrix(self) -> MatrixSettings:
-        return reader.read(_LOCAL_MATRIX if _LOCAL_MATRIX.is_file() else resources.MATRIX)
+        if _LOCAL_MATRIX.is_file():
+            return reader.read(_LOCAL_MATRIX)
+        if _LOCAL_MATRIX.with_suffix(".yml").is_file():
+            progress.note(f"Passing over ./matrix.yml. To use it, name it {_LOCAL_MATRIX}, or give --file.")
+        return reader.read(resources.MATRIX)
 
     def matrix_for(self, *keys: str) -> MatrixSettings:
         """The matrix file, for a command that reads only these sections of it.

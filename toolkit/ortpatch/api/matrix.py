@@ -138,6 +138,7 @@ def _run(function: Literal["bench", "run_matrix"], names: list[str], given: Opti
             refuse_flags("only a GPU gives times", {"--cpu": method.cpu, "--breakdown": method.breakdown})
         limits.require_within(len(chosen), workloads, method.rounds)
         preflight.check_names(project, chosen, workloads)
+        preflight.warn_of_untested_limits(chosen, workloads)
         cases = preflight.benchmark_cases(
             project,
             workloads,

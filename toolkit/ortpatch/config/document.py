@@ -1,6 +1,7 @@
 """YAML as plain data in which every scalar is text and every place keeps its line."""
 
 from pathlib import Path
+from typing import Literal
 
 import yaml
 
@@ -9,14 +10,21 @@ from ortpatch.support.errors import InputError
 MAX_BYTES = 256 << 10
 MAX_VALUES = 50_000  # After aliases are expanded.
 MAX_DEPTH = 20
+_SYNTAX_CURE = (
+    "Check the indentation and the brackets. Put a space after each key's colon, "
+    "and quotes around a value that holds any of , [ ] { } ? #"
+)
 
 Place = tuple[str | int, ...]
+# How a key came to have no value: `{key}`, `key:` or `key: ~`. YAML reads all three as null.
+Absence = Literal["no colon", "blank", "null"]
 
 
 class Document:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.problems: list[tuple[int, str]] = []  # Each with its line.
+        self.absences: dict[Place, Absence] = {}
         self._lines: dict[Place, int] = {}
         self._values = 0
         roots = _roots(path)
@@ -30,11 +38,14 @@ class Document:
             )
         self.data = self._convert(roots[0], ())
 
-    def complain(self, place: Place, text: str) -> None:
-        """Notes a problem at this place's line. A missing key has none, so its parent's is taken."""
+    def line(self, place: Place) -> int:
+        """A missing key has none, so its parent's is taken."""
         while place and place not in self._lines:
             place = place[:-1]
-        self.problems.append((self._lines.get(place, 1), text))
+        return self._lines.get(place, 1)
+
+    def complain(self, place: Place, text: str) -> None:
+        self.problems.append((self.line(place), text))
 
     def raise_problems(self) -> None:
         if self.problems:
@@ -50,6 +61,10 @@ class Document:
                 self.path, node.start_mark.line + 1, cause, "Check for an alias that repeats itself."
             )
         self._lines.setdefault(place, node.start_mark.line + 1)
+        if node.tag.startswith("!"):
+            self.complain(
+                place, f"YAML reads {node.tag[:70]} as a tag, which ortpatch has none of; remove it"
+            )
         if isinstance(node, yaml.SequenceNode):
             return [
                 self._convert(item, (*place, number), depth + 1) for number, item in enumerate(node.value)
@@ -64,11 +79,15 @@ class Document:
         for key, value in node.value:
             line = key.start_mark.line + 1
             if key.tag.endswith(":merge"):
+                earlier = merged
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     inherited = self._convert(source, place, depth)
                     if not isinstance(inherited, dict):
                         raise _error(self.path, line, "<< takes a mapping", "Point its alias at one.")
                     merged = inherited | merged
+                    # YAML readers disagree on which of two `<<` wins.
+                    if any(earlier.get(name, item) != item for name, item in inherited.items()):
+                        self.problems.append((line, "<< is repeated; write one, like <<: [*first, *second]"))
             elif not isinstance(key, yaml.ScalarNode):
                 self.problems.append((line, "a key must be plain text"))
             else:
@@ -79,13 +98,24 @@ class Document:
                 else:
                     self._lines[*place, name] = line
                     written[name] = self._convert(value, (*place, name), depth)
+                    if written[name] is None:
+                        self.absences[*place, name] = _absence(key, value)
         return merged | written
+
+
+def _absence(key: yaml.Node, value: yaml.Node) -> Absence:
+    if value.value:
+        return "null"
+    # PyYAML puts an empty value right after its colon, or else at whatever follows the key.
+    between = str(key.end_mark.buffer)[key.end_mark.pointer : value.start_mark.pointer]
+    return "blank" if between.lstrip().startswith(":") else "no colon"
 
 
 def top_keys(path: Path) -> set[str]:
     """The top-level keys of any YAML file, even one that is no matrix file of ours."""
     mappings = (root.value for root in _roots(path) if isinstance(root, yaml.MappingNode))
-    return {str(key.value).strip() for mapping in mappings for key, _ in mapping}
+    # With no space after it, the colon of `remotes:{index: x}` is part of the key.
+    return {str(key.value).partition(":")[0].strip() for mapping in mappings for key, _ in mapping}
 
 
 class _Decoder(yaml.reader.Reader):
@@ -111,8 +141,10 @@ def _roots(path: Path) -> list[yaml.Node]:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         if "'\\t'" in str(error.problem):
             raise _error(path, line, "YAML does not allow a tab here", "Use spaces.") from None
+        if error.context_mark and "simple key" in str(error.context):  # The problem's mark is a later line.
+            line = error.context_mark.line + 1
         cause = " ".join(filter(None, (error.context, error.problem)))
-        raise _error(path, line, cause, "Check the indentation, quotes and brackets.") from None
+        raise _error(path, line, cause, _SYNTAX_CURE) from None
     except yaml.reader.ReaderError as error:
         # If decoding failed there is no text, and the position counts bytes.
         line = 1 + (text.count("\n", 0, error.position) if text else raw.count(b"\n", 0, error.position))

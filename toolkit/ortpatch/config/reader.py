@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from ortpatch.config.document import Document
+from ortpatch.config.document import Document, Place
 from ortpatch.config.settings import MatrixSettings, Settings
+from ortpatch.support import progress
 from ortpatch.support.errors import InputError, suggest
 
 S = TypeVar("S", bound=Settings)
@@ -18,14 +19,13 @@ _NAMED_SECTIONS = ("builds", "groups", "workloads")
 
 def read(path: Path) -> MatrixSettings:
     document = Document(path)
-    data = _without_blanks(document.data)
+    data = _without_absent(document, document.data)
     _check_names(document, data)
     try:
         matrix = MatrixSettings.model_validate(data, context={"folder": path.absolute().parent})
     except ValidationError as invalid:
         for error in invalid.errors():
-            where = ".".join(str(part) for part in error["loc"][:4] if part != "[key]")
-            document.complain(error["loc"], f"{where[:100]}: {_explain(MatrixSettings, error)}")
+            document.complain(error["loc"], f"{_dotted(error['loc'])}: {_explain(MatrixSettings, error)}")
     document.raise_problems()
     return matrix
 
@@ -43,14 +43,44 @@ def from_options(kind: type[S], **options: object) -> S:
         raise InputError("\n".join(lines)) from None
 
 
-def _without_blanks(value: Any, place: tuple[str, ...] = ()) -> Any:
-    """A key with no value takes its default. A name with no value is an empty entry."""
+def _without_absent(document: Document, value: Any, place: Place = ()) -> Any:
+    """Leaves out each key that has no value, so that it takes its default. A name alone is an empty entry."""
     if not isinstance(value, dict):
         return value
-    if len(place) == 1 and place[0] in _NAMED_SECTIONS:
-        blank: object = [] if place[0] == "groups" else {}
-        value = {name: blank if entry is None else entry for name, entry in value.items()}
-    return {key: _without_blanks(item, (*place, key)) for key, item in value.items() if item is not None}
+    kept = {}
+    for key, item in value.items():
+        if item is not None:
+            kept[key] = _without_absent(document, item, (*place, key))
+        elif len(place) == 1 and place[0] in _NAMED_SECTIONS and ":" not in key:
+            kept[key] = [] if place[0] == "groups" else {}
+        else:
+            _check_absent(document, place, key)
+    return kept
+
+
+def _check_absent(document: Document, place: Place, key: str) -> None:
+    """To YAML, many a slip is a key with no value. So only `~`, or an empty section, passes in silence."""
+    here = (*place, key)
+    absence = document.absences[here]
+    known = _keys_at(MatrixSettings, place)
+    if absence == "no colon" and ":" in key:
+        document.complain(here, f"put a space after `{key.partition(':')[0][:70]}:`")
+    elif absence == "no colon":
+        document.complain(
+            here,
+            f"{key[:70]!r} has no value. Write KEY: VALUE. Between braces a comma ends a value, "
+            "so put a list in [ ], and text that has commas in quotes",
+        )
+    elif known and key not in known:
+        document.complain(here, f"{_dotted(here)}: unknown key. {suggest(key, known)}")
+    elif absence == "blank" and not known:
+        document.complain(here, f"{_dotted(here)}: this has no value; give one, or remove it")
+    elif absence == "blank" and place:
+        progress.idle_key(f"`{key}` at {document.path}:{document.line(here)}", "it has no value")
+
+
+def _dotted(place: Place) -> str:
+    return ".".join(str(part) for part in place[:4] if part != "[key]")[:100]
 
 
 def _check_names(document: Document, data: dict[str, Any]) -> None:
@@ -107,21 +137,23 @@ def _explain(kind: type[BaseModel], error: ErrorDetails) -> str:
         choices = error["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
         return f"{str(value)[:70]!r} is not allowed. {suggest(str(value), choices)}"
     if error["type"] in ("model_type", "dict_type"):
-        return "should be a mapping, like {key: value}"
+        return "should be a mapping, like {key: value}, with a space after the colon"
     return error["msg"].removeprefix("Value error, ")
 
 
-def _keys_at(kind: type[BaseModel], place: tuple[str | int, ...]) -> list[str]:
-    """The keys that are allowed at this place in the file."""
+def _keys_at(kind: type[BaseModel], place: Place) -> list[str]:
+    """The keys that are allowed at this place in the file. There are none where the user gives names."""
     in_container = False
     for part in place:
         if in_container:  # This part is an entry's name or a list's index, and no field.
             in_container = False
             continue
+        if part not in kind.model_fields:
+            return []
         annotation = kind.model_fields[str(part)].annotation
         in_container = typing.get_origin(annotation) in (dict, list)
         kind = _model_in(annotation) or kind
-    return list(kind.model_fields)
+    return [] if in_container else list(kind.model_fields)
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:

@@ -12,6 +12,8 @@ from pydantic import (
     Field,
     TypeAdapter,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
     model_validator,
 )
 
@@ -209,6 +211,14 @@ class RemoteSettings(Settings):
     conda: str | None = Field(None, description="A mirror of the conda-forge channel.")
     cuda12_index: str = Field(_FEED.format(12), description="Has the releases for CUDA 12 that yours lacks.")
     cuda13_index: str = Field(_FEED.format(13), description="The same for CUDA 13.")
+
+    @field_validator("commits", mode="wrap")
+    @classmethod
+    def _names_each_tag_once(cls, written: Any, read: ValidatorFunctionWrapHandler) -> Any:
+        commits = read(written)
+        if any(commits[spelling.ref(tag)] != commit.lower() for tag, commit in written.items()):
+            raise ValueError("one tag has two hashes, with and without its v; remove one")
+        return commits
 
     def feed_for(self, cuda: int) -> str:
         return self.cuda12_index if cuda == 12 else self.cuda13_index

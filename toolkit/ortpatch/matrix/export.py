@@ -42,6 +42,8 @@ def export(project: Project, chosen: Builds, workloads: Workloads, folder: Path)
         outputs.copy(path, folder / place / path.name)
         kept = settings.model_dump(include={"baseline", "expect"}, exclude_defaults=True)
         limits = {workload: most for workload, most in settings.max_plans.items() if workload in workloads}
+        for workload in sorted(settings.max_plans.keys() - limits.keys()):
+            progress.idle_key(f"`max_plans` of {name} for {workload}", "that workload is not exported")
         if limits:
             kept["max_plans"] = limits
         entries[name] = {"wheel": str(place / path.name), **kept}

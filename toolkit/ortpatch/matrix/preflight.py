@@ -29,6 +29,13 @@ def check_names(project: Project, chosen: Builds, workloads: Workloads) -> None:
                 )
 
 
+def warn_of_untested_limits(chosen: Builds, workloads: Workloads) -> None:
+    """Says so at once, as the verdict may be hours away."""
+    for name, settings in chosen.items():
+        for workload in sorted(settings.max_plans.keys() - workloads.keys()):
+            progress.note(f"warning: {name} cannot pass: it has max_plans for {workload}, which is not run.")
+
+
 def benchmark_cases(
     project: Project, workloads: Workloads, *, shape_flag: bool, suggest_with: Iterable[Binary] = ()
 ) -> list[BenchmarkCase]:

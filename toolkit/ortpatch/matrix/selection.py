@@ -79,6 +79,8 @@ def explain_groups(matrix: MatrixSettings, names: Sequence[str], tags: Tags) -> 
 
 def _members(matrix: MatrixSettings, name: str) -> list[str]:
     for spelt in (name, name.lstrip("vV")):
+        if spelt in matrix.builds and matrix.groups.get(spelt, [spelt]) != [spelt]:
+            raise InputError(f"{spelt!r} is both a build and a group in the matrix.", "Rename one of them.")
         if spelt in matrix.builds:
             return [spelt]
         if spelt in matrix.groups:

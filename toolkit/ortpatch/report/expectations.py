@@ -47,7 +47,8 @@ def _of_queries(build: BuildRecord, observed: Expectation | None, baseline: Expe
         return Check(
             name="expect",
             status="skipped",
-            detail="no convolution was planned for a new shape, so its expectation was not tested",
+            detail="`expect` was not tested, as no convolution was planned for a new shape; "
+            "run a workload that has convolutions, with the pattern unique",
         )
     if observed != build.expect:
         return Check(
@@ -73,7 +74,8 @@ def _of_plans(
         return Check(
             name="max_plans",
             status="skipped",
-            detail=f"max_plans for {workload} was not tested on a new shape",
+            detail=f"max_plans for {workload} was not tested on a new shape; "
+            "run that workload with changing shapes, or remove the limit",
         )
     if most > limit:
         why = f"it built {most} plans in one run of {workload}, and at most {limit} were expected"

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from ortpatch.formats.results import CASES, BuildRecord, Expectation, Invocation, Result, Results
+from ortpatch.formats.results import CASES, BuildRecord, Check, Expectation, Invocation, Result, Results
 from ortpatch.report import acceptance, answers, attention, costs, expectations
 from ortpatch.report.comparisons import Comparison, against_baseline
 from ortpatch.report.conclusion import conclude
@@ -65,10 +65,12 @@ def judge(results: Results) -> Report:
                 against_baseline(of_build, baseline, build, builds.get(build.baseline or "", build))
             )
             comparisons += compared
-            verdict = _verdict(run, build, of_build, baseline, compared)
-            verdicts.append(verdict)
+            checks = list(expectations.checks(build, of_build, baseline))
+            verdict = _verdict(run, build, of_build, baseline, compared, checks)
             if EXIT_STATUS[verdict.verdict] == 0:
-                sound += of_build
+                sound += of_build  # What it measured stands, even if it now fails for what it did not.
+                verdict = _failed_if_untested(verdict, checks)
+            verdicts.append(verdict)
         if run.checks:
             of_run = [result for result in results.results if result.run == run.id]
             acceptances[run.id] = acceptance.judge(run, of_run, [c for c in comparisons if c.run == run.id])
@@ -100,8 +102,8 @@ def _verdict(
     results: list[Result],
     baseline: list[Result],
     compared: list[Comparison],
+    checks: list[Check],
 ) -> Verdict:
-    checks = list(expectations.checks(build, results, baseline))
     failures = [
         *dict.fromkeys(result.message for result in results if result.conflict),
         *_output_failures(compared, baseline),
@@ -111,15 +113,13 @@ def _verdict(
     broken = [result.message for result in results if result.status != "ok" and not result.conflict]
     broken += [check.detail for check in checks if check.status == "unproved"]
     broken = list(dict.fromkeys(broken))
-    notes = [check.detail for check in checks if check.status == "skipped"]
+    notes = []
     is_fastest = "fastest" in {b.speed for b in run.builds if b.name in (build.name, build.baseline)}
     if is_fastest and any(c.outputs == "other engines" and not bars_tf32(c.options) for c in compared):
         notes.append(
             f"`fastest` rounds differently here; to check its outputs, add --option {SEARCH}=HEURISTIC"
         )
-    # An `expect` that was not tested must not pass on the strength of a limit on plans.
-    deciding = checks[:1] if build.expect else checks
-    outcome: Ruling = "pass" if any(check.ok for check in deciding) else "measured"
+    outcome: Ruling = "pass" if checks else "measured"
     if failures:
         outcome = "fail"
     elif broken:
@@ -133,6 +133,12 @@ def _verdict(
         verdict=outcome,
         reasons=(failures + broken) or notes,
     )
+
+
+def _failed_if_untested(verdict: Verdict, checks: list[Check]) -> Verdict:
+    """An expectation that no run could test is unmet."""
+    untested = [check.detail for check in checks if check.status == "skipped"]
+    return verdict.model_copy(update={"verdict": "fail", "reasons": untested}) if untested else verdict
 
 
 def _conformance_failures(results: list[Result]) -> list[str]:
