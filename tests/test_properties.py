@@ -155,7 +155,8 @@ def test_any_shape_spec(spec):
 def test_any_patch_header(header):
     has_no_field = ":" not in header
     with may_be_refused(unless=has_no_field or header == "Versions: >=1.20,<1.32"):
-        assert patchfile.parse("p", f"{header}\n".encode() + DIFF).commits == (DIFF,)
+        ((diff,),) = patchfile.parse("p", f"{header}\n".encode() + DIFF).commits
+        assert diff.text == DIFF
 
 
 @given(

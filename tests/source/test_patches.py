@@ -40,7 +40,8 @@ def test_fast_is_all_three_and_names_are_not_repeated():
 def test_check_classifies_each_ref(ortpatch, upstream):
     finished = ortpatch("patch", "v1.19.0", "v1.28.9", "main", "--source", upstream, "--check", "--json")
     assert statuses(finished) == ["not for this version", "applies", "already present"]
-    assert finished.status == 0
+    assert finished.status == 1
+    assert ortpatch("patch", "v1.28.9", "main", "--source", upstream, "--check").status == 0
     assert list(Path().iterdir()) == []
 
 
@@ -96,6 +97,13 @@ def test_a_series_applies_whole_or_not_at_all(ortpatch, tree):
     finished = ortpatch("patch", "--source", tree, "--patch", "both", "--json")
     assert finished.status == 1
     assert statuses(finished) == ["applies", "conflicts"]
+    assert (tree / CONV).read_text() == STOCK
+
+
+def test_a_patch_for_another_version_fails_the_whole_series(ortpatch, tree):
+    write_patch("patches/old.patch", CONV, STOCK, STOCK.replace("// top", "// mine"), "Versions: <1.0\n")
+    finished = ortpatch("patch", "--source", tree, "--patch", "set-sm-version,old", "--json")
+    assert (finished.status, statuses(finished)) == (1, ["applies", "not for this version"])
     assert (tree / CONV).read_text() == STOCK
 
 

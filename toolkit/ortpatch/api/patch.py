@@ -31,7 +31,7 @@ class Patching(Record):
 
     @property
     def failed(self) -> bool:
-        return any(patch.status in (series.CONFLICTS, series.UNKNOWN) for patch in self.patches)
+        return any(patch.status not in (series.APPLIES, series.PRESENT) for patch in self.patches)
 
 
 class Patchings(Versioned):

@@ -5,12 +5,13 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from ortpatch.source.diffs import FileDiff, Hunk
 from ortpatch.source.patchfile import Patch
 from ortpatch.source.trees import Changes, File, Tree
 from ortpatch.support import process
@@ -34,9 +35,25 @@ class Applied(NamedTuple):
 
 @dataclass(frozen=True)
 class _Commit:
-    text: bytes
+    files: Sequence[FileDiff]
     strip: int  # git's -p.
     moves: list[tuple[str, str]]  # Each file's old and new name, which are mostly the same.
+
+    @property
+    def text(self) -> bytes:
+        return b"".join(file.text for file in self.files)
+
+    def bare_hunks(self, names: Iterable[str]) -> list[Hunk]:
+        """Those with no context, in these files."""
+        files = [file for file, (_, new) in zip(self.files, self.moves, strict=True) if new in names]
+        return [hunk for file in files for hunk in file.hunks if b" " not in hunk.signs]
+
+    def flags(self, names: set[str]) -> list[str]:
+        """git puts a hunk with no context at the file's end, wherever it says that it is. One that replaces
+        lines can go elsewhere, since those lines show both its place and whether it was applied."""
+        bare = self.bare_hunks(names)
+        replace_lines = bare and all(hunk.signs == {b"-", b"+"} for hunk in bare)
+        return ["--unidiff-zero", *_only(names)] if replace_lines else _only(names)
 
     @property
     def names(self) -> set[str]:
@@ -53,7 +70,7 @@ class Diff:
 
     @classmethod
     def read(cls, patch: Patch, tree: Tree) -> "Diff":
-        return cls([_read(patch.name, text, tree) for text in patch.commits])
+        return cls([_read(patch.name, files, tree) for files in patch.commits])
 
     @property
     def moves(self) -> list[tuple[str, str]]:
@@ -72,8 +89,12 @@ class Diff:
             groups.append(move.union(*touched))
         return [sorted(group) for group in groups]
 
-    def with_plain_line_ends(self) -> "Diff":
-        return Diff([replace(commit, text=commit.text.replace(b"\r\n", b"\n")) for commit in self.commits])
+    def with_lines(self, edit: Callable[[bytes], bytes]) -> "Diff":
+        """As if `edit` had changed each line of the files that were compared."""
+        return Diff([replace(c, files=[file.with_lines(edit) for file in c.files]) for c in self.commits])
+
+    def lacks_context(self, names: Iterable[str]) -> bool:
+        return any(commit.bare_hunks(names) for commit in self.commits)
 
     def apply(self, files: Changes, *flags: str) -> Applied:
         """The part of the diff that concerns `files`."""
@@ -82,11 +103,15 @@ class Diff:
             for commit in self.commits:
                 names = commit.names & files.keys()
                 if names:
-                    finished = _git(commit.text, commit.strip, stage, "--verbose", *flags, *_only(names))
+                    finished = _git(
+                        commit.text, commit.strip, stage, "--verbose", *flags, *commit.flags(names)
+                    )
                     output += finished.stdout
                     # git exits with 0 when it skips every file, so its output must say that it applied one.
                     if finished.returncode or "Applied patch" not in finished.stdout:
                         return Applied(None, finished.stdout)
+                    if not _is_in_place(commit.bare_hunks(names), finished.stdout):
+                        return Applied(None, f"error: {min(names)} does not fit for certain")
             return Applied(_collected(stage, files), output)
 
     def undo(self, files: Changes) -> Changes | None:
@@ -99,15 +124,24 @@ class Diff:
                         return None
                     (stage / name).unlink()
                 names = (commit.names - commit.copies) & files.keys()
-                sections = re.split(rb"(?m)^(?=diff --git )", commit.text)
-                text = b"".join(section for section in sections if b"\ncopy to " not in section)
-                if names and text and _git(text, commit.strip, stage, "--reverse", *_only(names)).returncode:
+                text = b"".join(file.text for file in commit.files if b"\ncopy to " not in file.heading)
+                flags = ["--reverse", *commit.flags(names)]
+                if names and text and _git(text, commit.strip, stage, *flags).returncode:
                     return None
             return _collected(stage, files)
 
 
-def _read(patch: str, text: bytes, tree: Tree) -> _Commit:
+def _is_in_place(bare_hunks: list[Hunk], output: str) -> bool:
+    """With no context, only its line number shows a hunk's place. One that removes a part of a file and adds
+    nothing leaves no sign, so it could be applied twice."""
+    if any(b"+" not in hunk.signs and b" +0,0 " not in hunk.header for hunk in bare_hunks):
+        return False
+    return not bare_hunks or "(offset " not in output
+
+
+def _read(patch: str, files: Sequence[FileDiff], tree: Tree) -> _Commit:
     """One commit's diff, at the strip level whose names fit the tree best."""
+    text = b"".join(file.text for file in files)
     if _SUBMODULE.search(text):
         raise InputError(f"The patch {patch} changes a submodule.", "Leave that part out of it.")
     readings = []
@@ -119,8 +153,8 @@ def _read(patch: str, text: bytes, tree: Tree) -> _Commit:
             forward = _git(text, strip, stage, "--numstat")
             old_names = _listed_names(backward.stdout)[::-1]
             new_names = _listed_names(forward.stdout)
-            if new_names and len(old_names) == len(new_names) and not forward.returncode:
-                readings.append(_Commit(text, strip, list(zip(old_names, new_names, strict=True))))
+            if len(old_names) == len(new_names) == len(files) and not forward.returncode:
+                readings.append(_Commit(files, strip, list(zip(old_names, new_names, strict=True))))
             complaint = complaint or forward.stdout
     if not readings:
         raise InputError(
@@ -128,6 +162,8 @@ def _read(patch: str, text: bytes, tree: Tree) -> _Commit:
         )
     commit = max(readings, key=lambda reading: _fit(reading.names, tree))
     for name in sorted(commit.names):
+        if "\\" in name:
+            raise InputError(f"The patch {patch} names {name}, with a backslash.", "Write its paths with /.")
         folder = Path(os.path.realpath((tree.root / name).parent))
         if ".." in PurePosixPath(name).parts or not folder.is_relative_to(tree.root.resolve()):
             raise InputError(

@@ -1,14 +1,18 @@
 """Patch files: finding them by name, and reading the header above the diff."""
 
 import codecs
+import email
 import hashlib
+import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from ortpatch.source import diffs
 from ortpatch.support import resources
 from ortpatch.support.errors import InputError, suggest
 from ortpatch.support.paths import with_home
@@ -17,8 +21,12 @@ ORT = "onnxruntime"
 FRONTEND = "cudnn_frontend"
 FIX = "set-sm-version"
 ATTENTION_FIX = "set-sm-version-attention"
-_DIFF_START = re.compile(rb"^(diff --git |--- .*\n\+\+\+ )", re.MULTILINE)
-_NEXT_MAIL = re.compile(rb"^From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001$", re.MULTILINE)
+_NEXT_COMMIT = re.compile(rb"^(?=From \S+ +\w{3} \w{3} +\d+ \d\d:|commit [0-9a-f]{40})", re.MULTILINE)
+_ENCODED = re.compile(
+    rb"^Content-(Transfer-Encoding: *(quoted|base64)|Type: *(multipart/|(.|\n[ \t])*flowed))",
+    re.MULTILINE | re.IGNORECASE,
+)
+_FIELD = re.compile(rb"^(Target|Versions|Frontend|Needs|Present-When):", re.MULTILINE | re.IGNORECASE)
 _TARGETS = {"ort": ORT, "frontend": FRONTEND, "cudnn-frontend": FRONTEND}
 
 
@@ -26,7 +34,7 @@ _TARGETS = {"ort": ORT, "frontend": FRONTEND, "cudnn-frontend": FRONTEND}
 class Patch:
     name: str
     sha256: str
-    commits: tuple[bytes, ...]  # One diff, or one for each mail of a mailbox.
+    commits: tuple[tuple[diffs.FileDiff, ...], ...]  # One, or one for each mail of a mailbox.
     target: str  # What it patches: ORT, FRONTEND, or another name in deps.txt.
     versions: SpecifierSet  # Of the target.
     frontends: SpecifierSet  # The frontends that have what its new code calls.
@@ -35,23 +43,27 @@ class Patch:
 
 
 def parse(name: str, content: bytes) -> Patch:
-    text = content.removeprefix(codecs.BOM_UTF8)
-    start = _DIFF_START.search(text)
-    if not start:
-        raise InputError(f"The patch {name} holds no diff.", "Make it with `git diff`, saved as UTF-8.")
-    fields = _header(text[: start.start()])
-    diff = text[start.start() :]
-    # Where the patch's own lines end in CRLF, an editor did that. Elsewhere a CR belongs to the file.
-    if diff.partition(b"\n")[0].endswith(b"\r"):
-        diff = diff.replace(b"\r\n", b"\n")
-    commits = []
-    for mail in _NEXT_MAIL.split(diff):
-        start = _DIFF_START.search(mail)
-        if start:
-            commits.append(mail[start.start() :].removesuffix(b"\n") + b"\n")
-    guessed = (
-        FRONTEND if re.search(rb"^\+\+\+ ([^/\n]+/)?include/cudnn_frontend", diff, re.MULTILINE) else ORT
-    )
+    text = content.removeprefix(codecs.BOM_UTF8).removesuffix(b"\n") + b"\n"
+    commits: list[tuple[diffs.FileDiff, ...]] = []
+    above_diff = b""
+    for commit in _NEXT_COMMIT.split(text):
+        files, gaps = diffs.read(name, _decoded(name, commit))
+        if not commits:
+            above_diff += gaps[0]
+        late_field = _FIELD.search(b"".join(gaps[1:]))
+        if late_field:
+            raise InputError(
+                f"The patch {name} has a {late_field[1].decode()} line below a diff, where it cannot act.",
+                "Move it to the top. If these are several patches, list them in a series.",
+            )
+        if files:
+            commits.append(tuple(files))
+    if not commits:
+        cure = "Make it with `git diff`, and save it as UTF-8 with LF or CRLF line ends."
+        raise InputError(f"The patch {name} holds no diff.", cure)
+    fields = _header(above_diff)
+    headings = b"".join(file.heading for commit in commits for file in commit)
+    guessed = FRONTEND if re.search(rb"(?m)^\+\+\+ ([^/\n]+/)?include/cudnn_frontend", headings) else ORT
     target = fields.get("target", "").lower() or guessed
     return Patch(
         name=name,
@@ -65,14 +77,37 @@ def parse(name: str, content: bytes) -> Patch:
     )
 
 
+def _decoded(name: str, text: bytes) -> bytes:
+    """A mail program may have encoded the body, or attached the patch. Any other text stays as it is."""
+    if not _ENCODED.search(text):
+        return text
+    mail = email.message_from_bytes(text)
+    if "Content-Type" not in mail and "Content-Transfer-Encoding" not in mail:
+        raise InputError(
+            f"The patch {name} holds an encoded mail, below other text.", "Save the mail alone, as it came."
+        )
+    bodies = ["\n".join(f"{key}: {value}" for key, value in mail.items()).encode(errors="replace")]
+    for part in mail.walk():
+        body = part.get_payload(decode=True)
+        if not isinstance(body, bytes) or part.get_content_type() == "text/html":
+            continue
+        if part.get_param("format") == "flowed" and diffs.HEADING.search(body):
+            raise InputError(
+                f"The patch {name} is in a mail with format=flowed, which changes spaces and line breaks.",
+                "Have it sent as an attachment.",
+            )
+        bodies.append(body.removesuffix(b"\n"))
+    return b"\n\n".join(bodies) + b"\n"
+
+
 def _header(above_diff: bytes) -> dict[str, str]:
-    text = "\n".join(above_diff.decode(errors="replace").splitlines())
+    text = "\n".join(line.rstrip() for line in above_diff.decode(errors="replace").splitlines())
     # A commit's message starts at the blank line below a mail's subject. It is free text, in which a line
     # such as "Needs: a rebuild" must not be taken for a field.
     mail_header = re.search(r"^(Subject:|commit [0-9a-f]{40}).*?\n\n", text, re.MULTILINE | re.DOTALL)
     if mail_header:
         text = text[: mail_header.end()]
-    lines = re.findall(r"^([\w-]+):(.*)$", re.sub(r"\n[ \t]+", " ", text), re.MULTILINE)
+    lines = re.findall(r"^ *([\w-]+) *:(.*)$", re.sub(r"\n[ \t]+", " ", text), re.MULTILINE)
     return {key.lower(): value.strip() for key, value in lines}
 
 
@@ -95,7 +130,8 @@ def _pattern(name: str, text: str | None) -> re.Pattern[str] | None:
 
 
 def load(names: Iterable[str], folder: Path) -> list[Patch]:
-    """Each name is a path, or a `.patch` or `.series` under `folder`/patches or among those shipped."""
+    """Each name is a path, or a `.patch` or `.series` under `folder`/patches or among those shipped.
+    A series finds its own beside itself, or among those shipped."""
     files = dict.fromkeys(file.resolve() for name in names for file in _files(name, folder, ()))
     return [parse(file.stem, file.read_bytes()) for file in files]
 
@@ -106,18 +142,42 @@ def shipped() -> list[Patch]:
 
 def _files(name: str, folder: Path, within: Sequence[Path]) -> list[Path]:
     """The patch files that a name stands for. `within` has the series that led to it."""
-    known = {}  # Of two files with one name, the later wins.
-    for place in (resources.PATCHES, folder / "patches", *(series.parent for series in within)):
-        for candidate in (*place.glob("*.patch"), *place.glob("*.series")):
-            known[candidate.stem] = candidate
-    path = folder / with_home(name)
-    file = path if path.suffix and path.is_file() else known.get(name.removesuffix(".patch"))
-    file = file or known.get(name.lower().replace("_", "-"))
-    if not file:
-        raise InputError(f"There is no patch {name!r}.", suggest(name, known))
-    if file.suffix != ".series":
+    file = _find(name, folder, within[-1] if within else None)
+    if file.suffix.lower() != ".series" and file.name != "series":  # The second is quilt's name.
         return [file]
-    if file in within:
+    if any(map(file.samefile, within)):
         raise InputError(f"The series {file.name} includes itself.", "Remove that line.")
-    lines = (line.partition("#")[0].strip() for line in file.read_text("utf-8-sig", "replace").splitlines())
-    return [member for line in lines if line for member in _files(line, folder, (*within, file))]
+    return [member for line in _listed(file) for member in _files(line, folder, (*within, file))]
+
+
+def _find(name: str, folder: Path, series: Path | None) -> Path:
+    path = folder / with_home(name)
+    if not series and (path.suffix or "/" in name) and path.is_file():
+        return path
+    places = (series.parent if series else folder / "patches", resources.PATCHES)
+    for spelling in (with_home(name), name.lower().replace("_", "-")):
+        for place, suffix in itertools.product(places, (".series", ".patch", "")):
+            candidate = place / f"{spelling}{suffix}"
+            if candidate.is_file():
+                return candidate
+    known = {file.stem for place in places for file in (*place.glob("*.patch"), *place.glob("*.series"))}
+    if series:
+        raise InputError(
+            f"There is no patch {name!r} beside the series {series}, which lists it.",
+            f"Give its path from the series' folder. {suggest(name, known)}",
+        )
+    raise InputError(f"There is no patch {name!r}.", suggest(name, known))
+
+
+def _listed(series: Path) -> list[str]:
+    text = series.read_text("utf-8-sig", "surrogateescape")
+    if "\0" in text:
+        raise InputError(f"The series {series} is not UTF-8 text.", "Save it as UTF-8.")
+    lines = (re.split(r"(?<!\S)#", line)[0].strip() for line in text.splitlines())
+    names = [line.replace("\\", "/") for line in lines if line]
+    if not names:
+        raise InputError(f"The series {series} lists no patch.", "Write one patch on each line.")
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"The series {series} lists {name} again.", "A patch applies once. Remove one.")
+    return names

@@ -8,7 +8,7 @@ without regard to line ends.
 import difflib
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 
@@ -71,8 +71,9 @@ def _classify(tree: Tree, version: str, patch: Patch) -> tuple[str, str, Changes
         readings = {name: _has_it_in_other_words(patch, tree, name) for name in names}
         if all(reading.present for reading in readings.values()):
             continue
+        files = {name: tree.file(name) for name in names}
         try:
-            changed = _changes(diff, {name: tree.file(name) for name in names})
+            changed = _changes(diff, files)
         except _MisfitError as conflict:
             pending += names
             unsure = [
@@ -81,7 +82,7 @@ def _classify(tree: Tree, version: str, patch: Patch) -> tuple[str, str, Changes
             if unsure:
                 doubts += unsure
             else:
-                conflicts.append(str(conflict))
+                conflicts.append(f"{conflict}{_likely_cause(diff, files)}")
             continue
         if changed:
             pending += names
@@ -112,10 +113,10 @@ def _changes(diff: Diff, files: Changes) -> Changes:
         results = _patched(diff, files)
     except _MisfitError:
         # git refuses a diff whose line ends differ from the file's, so try again with LF in both.
-        plain = {name: _with_plain_line_ends(file) for name, file in files.items()}
+        plain = _edited(files, _with_plain_line_ends)
         if plain == files and b"\r\n" not in diff.text:
             raise
-        diff = diff.with_plain_line_ends()
+        diff = diff.with_lines(_with_plain_line_ends)
         if diff.apply(plain).files == plain:
             raise  # The diff changes only line ends, so without them it would seem to be present.
         before_move = {new: files.get(old) for old, new in diff.moves}
@@ -126,8 +127,16 @@ def _changes(diff: Diff, files: Changes) -> Changes:
     return {name: new for name, new in results.items() if new != files[name]}
 
 
-def _with_plain_line_ends(file: File | None) -> File | None:
-    return file and File(content=file.content.replace(b"\r\n", b"\n"), kind=file.kind)
+def _edited(files: Changes, edit: Callable[[bytes], bytes]) -> Changes:
+    return {name: file and File(content=edit(file.content), kind=file.kind) for name, file in files.items()}
+
+
+def _with_plain_line_ends(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n")
+
+
+def _without_spaces(text: bytes) -> bytes:
+    return re.sub(rb"[ \t\r]|\xc2\xa0", b"", text)  # The last is the no-break space of a web page.
 
 
 def _with_line_ends_restored(new: File | None, old: File | None) -> File | None:
@@ -219,6 +228,18 @@ def _why_not_for(patch: Patch, tree: Tree, version: str, names: list[str]) -> st
     if patch.needs and not any(patch.needs.search(cpp.live_code(tree.text(name))) for name in names):
         return f"{PurePosixPath(names[0]).name} has no {patch.needs.pattern}"
     return None
+
+
+def _likely_cause(diff: Diff, files: Changes) -> str:
+    """What to add to a conflict that comes from how the patch was made or saved."""
+    refusal = diff.apply(files)
+    if refusal.files is not None or "does not" not in refusal.output or not any(files.values()):
+        return ""
+    if diff.with_lines(_without_spaces).apply(_edited(files, _without_spaces)).files is not None:
+        return ", but only in spaces or tabs, which an editor or a mail program may have changed"
+    if diff.lacks_context(files) or diff.apply(files, "--unidiff-zero").files is not None:
+        return ", and the patch has too little context to place it; make it with `git diff -U3`"
+    return ""
 
 
 def _explain(diff: Diff, output: str) -> str:
