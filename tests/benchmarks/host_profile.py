@@ -23,7 +23,7 @@ from ortpatch.fetch.index import Index
 from ortpatch.host import compilers
 from ortpatch.measure import devices, launch
 from ortpatch.measure.worker import stress
-from ortpatch.measure.worker.python_api import PythonSession
+from ortpatch.measure.worker.opening import open_session
 from ortpatch.ort.binary import open_binary
 from ortpatch.support import platforms
 from ortpatch.workloads.tensors import materialize
@@ -72,7 +72,7 @@ def sample(job, sampler_file, session_specs):
     stress.load(job)
     sampler, found = ctypes.CDLL(sampler_file), []
     for spec in session_specs:
-        session, rows = PythonSession(spec), np.zeros((20_000, DEPTH), np.uintp)
+        session, rows = open_session(job, spec), np.zeros((20_000, DEPTH), np.uintp)
         for feed in spec.warmup:
             session.run(materialize(feed, spec.seed))
         feeds = [materialize(feed, spec.seed) for feed in spec.runs]
@@ -93,7 +93,7 @@ def profile(device, wheel, file=None, name="fastconformer", *options):
     cases = catalogue.cases(device.index.store, name, settings.model_copy(update=changes))
     session_specs = [case.session_specs[0] for case in cases]
     sampler = compilers.library(device.index, platforms.this(), "sampler.so", SAMPLER.read_text(), ["-lrt"])
-    job = launch.prepare_ort(device, open_binary(device.index.store, Path(wheel)), needs_module=True)
+    job = launch.prepare_ort(device, open_binary(device.index.store, Path(wheel)))
     return [launch.call(job, "host_profile:sample", str(sampler), session_specs)[0] for _ in range(PROCESSES)]
 
 

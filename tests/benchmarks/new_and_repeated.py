@@ -18,7 +18,7 @@ from ortpatch.config import reader
 from ortpatch.fetch.index import Index
 from ortpatch.measure import devices, launch
 from ortpatch.measure.worker import stress
-from ortpatch.measure.worker.python_api import PythonSession
+from ortpatch.measure.worker.opening import open_session
 from ortpatch.ort.binary import open_binary
 from ortpatch.workloads.tensors import materialize
 
@@ -33,7 +33,7 @@ class Medians(NamedTuple):
 
 def medians_ms(job, spec):
     stress.load(job)
-    session = PythonSession(spec)
+    session = open_session(job, spec)
     arrays = {feed: materialize(feed, spec.seed) for feed in spec.runs}
 
     def run_ms(feed):
@@ -67,7 +67,7 @@ def main():
     asked = parser.parse_args()
     store = Store.open()
     device = devices.choose("gpu", Index(store))
-    jobs = {w: launch.prepare_ort(device, open_binary(store, w), needs_module=True) for w in asked.wheels}
+    jobs = {w: launch.prepare_ort(device, open_binary(store, w)) for w in asked.wheels}
     workloads = reader.read(asked.file).workloads
     options = dict(option.split("=") for option in asked.option)
     rounds = defaultdict(list)

@@ -31,7 +31,7 @@ def show(job, what):
 
 def shapes(job, spec):
     stress.load(job)
-    session = stress.open_session(spec)
+    session = stress.session_for(job, spec)
     for done, length in enumerate(np.random.default_rng(0).permutation(SHAPES) + 16, 1):
         stress.run(session, int(length))
         if done % (SHAPES // 10) == 0:
@@ -41,7 +41,7 @@ def shapes(job, spec):
 def sessions(job, spec):
     stress.load(job)
     for done in range(1, SESSIONS + 1):
-        stress.run(stress.open_session(spec), 200 + done)
+        stress.run(stress.session_for(job, spec), 200 + done)
         if done % (SESSIONS // 10) == 0:
             show(job, f"{done} sessions")
 
@@ -51,7 +51,7 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     store = Store.open()
     device = devices.choose("auto", Index(store))
-    job = launch.prepare_ort(device, open_binary(store, Path(sys.argv[1])), needs_module=True)
+    job = launch.prepare_ort(device, open_binary(store, Path(sys.argv[1])))
     print(f"On the {device.name} device", flush=True)
     for soak in sys.argv[2:] or ("shapes", "sessions"):
         print(launch.call(job, f"plan_memory:{soak}", generated.few_signatures(store))[1], end="")

@@ -91,7 +91,7 @@ if __name__ == "__main__":
         devices.choose("gpu", Index(store)),
         (attention_model(), generated.few_signatures(store).model),
     )
-    jobs = (launch.prepare_ort(device, open_binary(store, Path(w)), needs_module=True) for w in sys.argv[1:])
+    jobs = (launch.prepare_ort(device, open_binary(store, Path(w))) for w in sys.argv[1:])
     stock, *repaired = (launch.call(job, "same_as_stock:hashes", *models)[0] for job in jobs)
     for wheel, found in zip(sys.argv[2:], repaired, strict=True):
         for check, wanted in stock.items():

@@ -88,7 +88,7 @@ def main(wheels):
     device = devices.choose("gpu", Index(store))
     for wheel in wheels:
         print(Path(wheel).name)
-        job = launch.prepare_ort(device, open_binary(store, Path(wheel)), needs_module=True)
+        job = launch.prepare_ort(device, open_binary(store, Path(wheel)))
         for search, found in launch.call(job, "single_convolutions:errors")[0].items():
             over = sum(not error <= TOLERANCE for error in found)
             print(

@@ -8,7 +8,7 @@ from ortpatch.measure.worker import stress
 def serve(job, spec, lengths):
     """For each request, how many heuristics cuDNN was asked and how many plans it built."""
     counter = stress.load(job)
-    session = stress.open_session(spec)
+    session = stress.session_for(job, spec)
     counts, threads = [], []
     finished = threading.Event()
 

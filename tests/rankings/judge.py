@@ -99,7 +99,7 @@ def judge(index, builds, bridge, cases, version, files, gpu):
     def choices(level):
         """A repair runs every session twice. Each has a new handle, so it can reuse only a choice."""
         device = NullDevice(index, {SPEED_VARIABLE: level, CHOICE_CACHE_VARIABLE: "", **claim})
-        job = launch.prepare_ort(device, builds[level], needs_module=True)
+        job = launch.prepare_ort(device, builds[level])
         asked = sessions if level == "off" else 2 * sessions
         return launch.call(job, "ranked_ort:choices", str(bridge), files, GPUS[gpu].described(), asked)[0]
 

@@ -60,12 +60,17 @@ def prepare(device: Device, binary: Path, major: int) -> Job:
     )
 
 
-def prepare_ort(device: Device, binary: Binary, needs_module: bool = False) -> Job:
+def prepare_ort(device: Device, binary: Binary) -> Job:
     """A job that loads ORT's Python package if some Python can, and else its C API."""
-    if binary.cuda_major is None or binary.cuda_major not in cuda.QUERY:
+    if binary.cuda_major is None:
         raise NotObservableError(
-            "The provider links no shared CUDA 12 or 13 runtime, so its queries are not observable.",
+            "The provider links no shared CUDA runtime, so its queries are not observable.",
             "Use a build that links libcudart dynamically, as the official ones do.",
+        )
+    if binary.cuda_major not in cuda.QUERY:
+        raise NotObservableError(
+            f"This ORT is for CUDA {binary.cuda_major}, and ortpatch runs only those for CUDA 12 and 13.",
+            "The slow plans and their repairs begin with ORT 1.20. Its releases up to 1.26 are for CUDA 12.",
         )
     if len(binary.provider.parents) > 2:  # In a package, it is at SITE/onnxruntime/capi.
         overwriting.require_whole(binary.provider.parents[2])
@@ -89,22 +94,12 @@ def prepare_ort(device: Device, binary: Binary, needs_module: bool = False) -> J
             f"{binary.root} has ORT's module without its Python files, as a frozen application does.",
             FREEZE_AGAIN,
         )
-    if needs_module:
-        raise InputError(
-            f"This needs ORT's Python package, either installed or as a wheel for Python {version}.",
-            "Give one, or a release number.",
-        )
     if not binary.c_api:
         raise NotObservableError(
             f"{binary.root} has neither a module for Python {version} nor libonnxruntime.so, "
             "so it cannot run.",
             "Put the libonnxruntime.so of the same release beside the provider. "
             "For a wheel of another Python, install it, and name that environment with --env.",
-        )
-    if device.computes and module:
-        raise InputError(
-            f"{module.name} is not for Python {THIS_PYTHON}.",
-            "Install it and give its environment's folder, or use --device null.",
         )
     if conda:  # Its libraries need conda's libstdc++. A copy of them has lost its relative path to that.
         before = job.env.get("LD_LIBRARY_PATH") or os.environ.get("LD_LIBRARY_PATH")

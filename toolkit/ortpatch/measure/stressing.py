@@ -18,7 +18,7 @@ class Stressed(Record):
 
 
 def stress(device: Device, binary: Binary, checks: Sequence[str]) -> list[Stressed]:
-    job = launch.prepare_ort(device, binary, needs_module=True)
+    job = launch.prepare_ort(device, binary)
     spec = generated.few_signatures(device.index.store)
     results = []
     for check in checks:

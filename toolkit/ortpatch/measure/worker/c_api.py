@@ -1,11 +1,15 @@
-"""A session through ORT's C API: for archives, and for wheels of another Python. It returns no outputs."""
+"""A session through ORT's C API: for archives, and for wheels of another Python."""
 
 import ctypes
+import itertools
+import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import weakref
+from collections.abc import Iterable, Sequence
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 from typing import Any
+
+import numpy as np
 
 from ortpatch.workloads.sessions import SessionSpec
 from ortpatch.workloads.tensors import BFLOAT16, BFLOAT16_TYPE, Array
@@ -18,13 +22,25 @@ _FUNCTIONS = {
     "CreateSession": 7,
     "Run": 9,
     "CreateSessionOptions": 10,
+    "DisableMemPattern": 17,
     "SetSessionGraphOptimizationLevel": 23,
+    "SetIntraOpNumThreads": 24,
     "CreateTensorWithDataAsOrtValue": 49,
     "GetTensorMutableData": 51,
-    "GetTensorShapeElementCount": 64,
+    "GetStringTensorDataLength": 53,
+    "GetStringTensorContent": 54,
+    "GetTensorElementType": 60,
+    "GetDimensionsCount": 61,
+    "GetDimensions": 62,
     "GetTensorTypeAndShape": 65,
+    "GetValueType": 67,
     "CreateCpuMemoryInfo": 69,
+    "GetAllocatorWithDefaultOptions": 78,
+    "GetValue": 80,
+    "GetValueCount": 81,
+    "ReleaseSession": 95,
     "ReleaseValue": 96,
+    "ReleaseTensorTypeAndShapeInfo": 99,
     "SessionOptionsAppendExecutionProvider_CUDA_V2": 204,
     "CreateCUDAProviderOptions": 205,
     "UpdateCUDAProviderOptions": 206,
@@ -33,6 +49,9 @@ _FUNCTIONS = {
 _LEVELS = {"none": 0, "basic": 1, "extended": 2, "all": 99}
 _TYPES = {"float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7, "bool": 9}
 _TYPES |= {"float16": 10, "float64": 11, "uint32": 12, "uint64": 13}
+_DTYPES = {number: np.dtype(name) for name, number in _TYPES.items()} | {BFLOAT16_TYPE: BFLOAT16}
+_STRING = 8
+_SEQUENCE, _MAP = 2, 3  # Kinds of value, beside tensors.
 _LOG_ERRORS = 3
 
 
@@ -47,7 +66,14 @@ def _strings(texts: Iterable[str]) -> Any:
 
 
 class CApiSession:
-    def __init__(self, library: str, spec: SessionSpec, on_cpu: bool, is_verbose: bool = False) -> None:
+    def __init__(
+        self,
+        library: str,
+        spec: SessionSpec,
+        on_cpu: bool,
+        memory_patterns: bool = True,
+        is_verbose: bool = False,
+    ) -> None:
         get_base = ctypes.CDLL(library).OrtGetApiBase
         get_base.restype = c_void_p
         self._api = _function(get_base(), 0)(_API_VERSION)
@@ -59,31 +85,68 @@ class CApiSession:
         self._check("SetDeterministicCompute", options, ctypes.c_bool(spec.deterministic))
         keys, values = _strings(spec.options), _strings(spec.options.values())
         self._check("UpdateCUDAProviderOptions", cuda, keys, values, c_size_t(len(spec.options)))
+        if not memory_patterns:
+            self._check("DisableMemPattern", options)
         if not on_cpu:
+            self._check("SetIntraOpNumThreads", options, 1)  # As in `PythonSession`.
             self._check("SessionOptionsAppendExecutionProvider_CUDA_V2", options, cuda)
         self._session = self._create("CreateSession", environment, os.fsencode(spec.model), options)
+        release = _function(self._api, _FUNCTIONS["ReleaseSession"])
+        weakref.finalize(self, release, self._session).atexit = False
         self._memory = self._create("CreateCpuMemoryInfo", 0, 0)
 
     def run(self, feed: dict[str, Array]) -> list[Array]:
-        with self._running(feed, self._outputs):
-            return []
+        return [np.asarray(output) for output in self._run(feed, self._outputs)]
 
     def integers(self, feed: dict[str, Array], output: str) -> list[int]:
-        with self._running(feed, [output]) as (value,):
-            count = self._create("GetTensorShapeElementCount", self._create("GetTensorTypeAndShape", value))
-            data = ctypes.cast(self._create("GetTensorMutableData", value), ctypes.POINTER(ctypes.c_int64))
-            return data[: count.value or 0]
+        return list(map(int, self._run(feed, [output])[0]))
 
-    @contextmanager
-    def _running(self, feed: dict[str, Array], names: Sequence[str]) -> Iterator[list[c_void_p]]:
+    def _run(self, feed: dict[str, Array], names: Sequence[str]) -> list[Any]:
         inputs = (c_void_p * len(feed))(*map(self._tensor, feed.values()))
         outputs = (c_void_p * len(names))()
         input_arguments = (_strings(feed), inputs, c_size_t(len(feed)))
         output_arguments = (_strings(names), c_size_t(len(names)), outputs)
         self._check("Run", self._session, None, *input_arguments, *output_arguments)
-        yield list(map(c_void_p, outputs))
-        for value in (*inputs, *outputs):
+        for value in inputs:
             self._call("ReleaseValue", c_void_p(value))
+        return [self._take(c_void_p(value)) for value in outputs]
+
+    def _take(self, value: c_void_p) -> Any:
+        """Releases a value, and gives what ORT's Python package would have given for it."""
+        kind = self._number("GetValueType", value)
+        taken: Any
+        if kind in (_SEQUENCE, _MAP):
+            allocator = self._create("GetAllocatorWithDefaultOptions")
+            positions = range(self._number("GetValueCount", value))
+            taken = [self._take(self._create("GetValue", value, i, allocator)) for i in positions]
+            if kind == _MAP:  # Its two parts are the keys and the values.
+                taken = dict(zip(*(part.tolist() for part in taken), strict=True))
+        else:
+            taken = self._array(value)
+        self._call("ReleaseValue", value)
+        return taken
+
+    def _array(self, tensor: c_void_p) -> Array:
+        description = self._create("GetTensorTypeAndShape", tensor)
+        element = self._number("GetTensorElementType", description)
+        sizes = (ctypes.c_int64 * self._number("GetDimensionsCount", description))()
+        self._check("GetDimensions", description, sizes, c_size_t(len(sizes)))
+        self._call("ReleaseTensorTypeAndShapeInfo", description)
+        if element == _STRING:
+            return np.array(self._texts(tensor, math.prod(sizes)), object).reshape(list(sizes))
+        if element not in _DTYPES:
+            raise RuntimeError(f"An output has ONNX's element type {element}, which numpy lacks.")
+        array = np.empty(list(sizes), _DTYPES[element])
+        if array.size:
+            ctypes.memmove(array.ctypes.data, self._create("GetTensorMutableData", tensor), array.nbytes)
+        return array
+
+    def _texts(self, tensor: c_void_p, count: int) -> list[str]:
+        size = self._number("GetStringTensorDataLength", tensor)
+        joined, starts = ctypes.create_string_buffer(size + 1), (c_size_t * count)()
+        self._check("GetStringTensorContent", tensor, joined, c_size_t(size), starts, c_size_t(count))
+        content = joined.raw
+        return [content[start:end].decode() for start, end in itertools.pairwise([*starts, size])]
 
     def _tensor(self, array: Array) -> c_void_p:
         data = (c_void_p(array.ctypes.data), c_size_t(array.nbytes))
@@ -99,6 +162,10 @@ class CApiSession:
         if status:
             message = ctypes.string_at(self._call("GetErrorMessage", c_void_p(status)))
             raise RuntimeError(message.decode(errors="replace"))
+
+    def _number(self, name: str, *arguments: object) -> int:
+        """For an answer that is a size_t or an enum. Both platforms are little-endian, so either fits."""
+        return self._create(name, *arguments).value or 0
 
     def _create(self, name: str, *arguments: object) -> c_void_p:
         created = c_void_p()

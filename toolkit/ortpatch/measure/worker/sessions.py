@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from ortpatch.measure.job import Job, Readings, Reply
-from ortpatch.measure.worker.c_api import CApiSession
 from ortpatch.measure.worker.counter import PHASES, SEARCH_MODES, Counter
 from ortpatch.measure.worker.memory import Peaks, resident_mb
-from ortpatch.measure.worker.python_api import PythonSession, import_ort
+from ortpatch.measure.worker.opening import Session, load_ort, open_session
 from ortpatch.workloads.sessions import SessionSpec
 from ortpatch.workloads.tensors import Array, fingerprint, materialize
 
@@ -43,9 +42,8 @@ def _run_session(
     feeds = {feed: materialize(feed, spec.seed) for feed in {*spec.warmup, *spec.runs}}
     readings = Readings()
     at_start = counter.read()
-    if job.site:
-        import_ort(job.site)
-    session, readings.session_ms = _timed(lambda: _session(job, spec, on_cpu))
+    load_ort(job)
+    session, readings.session_ms = _timed(lambda: open_session(job, spec, on_cpu))
     if spec.keep_outputs:
         _sessions.append(session)
 
@@ -82,25 +80,23 @@ def _run_session(
     return readings
 
 
-def _in_turns(session: PythonSession | CApiSession, feeds: list[dict[str, Array]]) -> list[Array]:
+def _in_turns(session: Session, feeds: list[dict[str, Array]]) -> list[Array]:
     return [output for feed in feeds for output in session.run(feed)]
 
 
 def place(job: Job, spec: SessionSpec) -> None:
     """Only makes a session, and has ORT print where it put each node."""
     Counter(job)
-    if job.site:
-        import_ort(job.site)
-    _session(job, spec, on_cpu=False, is_verbose=True)
+    load_ort(job)
+    open_session(job, spec, on_cpu=False, is_verbose=True)
 
 
 def trace(job: Job, spec: SessionSpec) -> list[list[int]] | str:
     """On the CPU: each run's last output, which holds integers, or else ORT's error."""
     Counter(job)  # Some builds link the device's libraries even so.
     try:
-        if job.site:
-            import_ort(job.site)
-        session = _session(job, spec, on_cpu=True)
+        load_ort(job)
+        session = open_session(job, spec, on_cpu=True)
         return [session.integers(materialize(feed, spec.seed), spec.outputs[-1]) for feed in spec.runs]
     except Exception as error:  # ORT's exceptions share no other base.
         return str(error) or type(error).__name__
@@ -125,14 +121,6 @@ def probe(job: Job, path: str, graphs: int) -> Reply:
     if failed:
         readings = [Readings(error=error.value.decode(errors="replace"))]
     return Reply(readings, counter.read().queries > 0, counter.libraries())
-
-
-def _session(
-    job: Job, spec: SessionSpec, on_cpu: bool, is_verbose: bool = False
-) -> PythonSession | CApiSession:
-    if job.site:
-        return PythonSession(spec, on_cpu, is_verbose=is_verbose)
-    return CApiSession(str(job.c_api), spec, on_cpu, is_verbose)
 
 
 def _timed(action: Callable[[], T]) -> tuple[T, float]:

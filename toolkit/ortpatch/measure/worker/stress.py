@@ -11,7 +11,7 @@ import numpy as np
 
 from ortpatch.measure.job import CACHE_SIZE_VARIABLE, CHOICE_CACHE_VARIABLE, Job
 from ortpatch.measure.worker.counter import Counter
-from ortpatch.measure.worker.python_api import PythonSession, import_ort
+from ortpatch.measure.worker.opening import Session, load_ort, open_session
 from ortpatch.workloads.sessions import SessionSpec
 from ortpatch.workloads.tensors import Array
 
@@ -25,7 +25,7 @@ Tallies = dict[str, tuple[int, int]]
 
 def load(job: Job) -> Counter:
     counter = Counter(job)
-    import_ort(str(job.site))
+    load_ort(job)
     return counter
 
 
@@ -35,26 +35,26 @@ def alone(job: Job, spec: SessionSpec) -> dict[int, bytes]:
     os.environ[CACHE_SIZE_VARIABLE] = "0"
     os.environ[CHOICE_CACHE_VARIABLE] = "0"
     load(job)
-    session = open_session(spec)
+    session = session_for(job, spec)
     return {length: run(session, length).tobytes() for length in _LENGTHS}
 
 
-def open_session(spec: SessionSpec, **options: str) -> PythonSession:
+def session_for(job: Job, spec: SessionSpec, **options: str) -> Session:
     # ORT keeps a memory pattern for every shape, without a bound.
-    return PythonSession(replace(spec, options=spec.options | options), memory_patterns=False)
+    return open_session(job, replace(spec, options=spec.options | options), memory_patterns=False)
 
 
-def run(session: PythonSession, length: int) -> Array:
+def run(session: Session, length: int) -> Array:
     return session.run({"x": np.resize(_NOISE[length % 1000 :][: 64 * length], (1, 64, length))})[0]
 
 
 def threads(job: Job, spec: SessionSpec, expected: dict[int, bytes]) -> tuple[Tallies, int]:
     counter = load(job)
 
-    def work(shared: PythonSession | None, lengths: range, number: int) -> int:
+    def work(shared: Session | None, lengths: range, number: int) -> int:
         wrong = 0
         for _ in range(2):  # Separate sessions come and go while the others run.
-            session = shared or open_session(spec)
+            session = shared or session_for(job, spec)
             order = np.random.default_rng(number).choice(lengths, 100).tolist()
             wrong += sum(run(session, length).tobytes() != expected[length] for length in order)
         return wrong
@@ -62,7 +62,7 @@ def threads(job: Job, spec: SessionSpec, expected: dict[int, bytes]) -> tuple[Ta
     tallies: Tallies = {}
     for size in (512, 2):
         os.environ[CACHE_SIZE_VARIABLE] = str(size)
-        for kind, shared in (("one session", open_session(spec)), ("separate sessions", None)):
+        for kind, shared in (("one session", session_for(job, spec)), ("separate sessions", None)):
             lengths = _LENGTHS[len(tallies) * _LENGTHS_IN_A_TALLY :][:_LENGTHS_IN_A_TALLY]
             with ThreadPoolExecutor(_THREADS) as pool:
                 wrong = sum(pool.map(partial(work, shared, lengths), range(_THREADS)))
@@ -73,8 +73,8 @@ def threads(job: Job, spec: SessionSpec, expected: dict[int, bytes]) -> tuple[Ta
 def busy(job: Job, spec: SessionSpec) -> tuple[Tallies, int]:
     """Inputs so long that the GPU falls behind the host, which exposes work issued on the wrong stream."""
     counter = load(job)
-    plain = open_session(spec)
-    fused = open_session(spec, fuse_conv_bias="1")
+    plain = session_for(job, spec)
+    fused = session_for(job, spec, fuse_conv_bias="1")
     feeds = [{"x": np.resize(_NOISE, (1, 64, length))} for length in (400_000, 400_008)]
     pairs = 10 * [(feed, plain.run(feed)[0]) for feed in feeds]
     wrong = 0

@@ -11,8 +11,7 @@ from functools import partial
 from typing import Any
 
 from ortpatch.measure.job import CACHE_SIZE_VARIABLE, Conditions, Job, Scenario
-from ortpatch.measure.worker.c_api import CApiSession
-from ortpatch.measure.worker.python_api import PythonSession, import_ort
+from ortpatch.measure.worker.opening import load_ort, open_session
 from ortpatch.workloads.tensors import materialize
 
 # From cudnn_graph.h. The types of attributes:
@@ -52,8 +51,7 @@ def transcribe(job: Job, attacher: str, scenarios: Sequence[Scenario]) -> list[l
     # conditions is a GPU of its own.
     devices = list(dict.fromkeys(conditions for _, conditions in scenarios))
     os.environ["ORTPATCH_NULL_DEVICES"] = str(len(devices))
-    if job.site:
-        import_ort(job.site)
+    load_ort(job)
     for anywhere, conditions in scenarios:
         spec = replace(anywhere, options=anywhere.options | {"device_id": str(devices.index(conditions))})
         os.environ[CACHE_SIZE_VARIABLE] = str(conditions.cache_size)
@@ -61,12 +59,11 @@ def transcribe(job: Job, attacher: str, scenarios: Sequence[Scenario]) -> list[l
         os.environ["ORTPATCH_NULL_REJECTED"] = str(conditions.refused)
         transcripts.append(transcriber.start_session(conditions))
         try:
-            session: PythonSession | CApiSession
             if job.site:
-                session = PythonSession(replace(spec, options=spec.options | transcriber.memory.options))
+                session = open_session(job, replace(spec, options=spec.options | transcriber.memory.options))
                 feeds = list(spec.runs)
             else:
-                session = CApiSession(str(job.c_api), spec, on_cpu=False)
+                session = open_session(job, spec)
                 # On a repeated shape, ORT's fused node reads the buffer of the run before. Under the arena
                 # that may since have become any other, which differs between processes. So none repeats.
                 feeds = [feed for feed, _ in itertools.groupby(spec.runs)]
