@@ -8,7 +8,7 @@ from ortpatch.formats.results import Check
 from ortpatch.host import cuda, machine
 from ortpatch.measure import behaviour
 from ortpatch.measure.devices import Device, GpuDevice
-from ortpatch.ort import binary, environments
+from ortpatch.ort import binary, environments, official_code
 from ortpatch.ort.installed import Install
 from ortpatch.support import platforms
 from ortpatch.support.errors import OrtpatchError
@@ -64,6 +64,8 @@ def _judge(install: Install, major: int, loaded: loading.Loading) -> Check:
     gpu = machine.gpu()
     provider = install.binary.provider
     lacks = [f"It cannot find {', '.join(loaded.missing)}."] if loaded.missing else []
+    if gpu and binary.lacks_code_for(provider, gpu.arch):  # First, as no library would mend that.
+        return _without_code(install, gpu)
     if loaded.other_cuda:
         detail = f"It needs CUDA {major}, and this environment has CUDA {loaded.other_cuda}."
         command = _ort_for(install, loaded.other_cuda) or _libraries_for(install, major)
@@ -74,6 +76,8 @@ def _judge(install: Install, major: int, loaded: loading.Loading) -> Check:
         )
         if not gpu:
             return unproved(f"{detail} It needs them wherever it is to use a GPU.")
+        if not install.environment:  # Its program may well bring them, as by a run path of its own.
+            return unproved(f"{detail} To have it run here, put their folders in LD_LIBRARY_PATH.")
         flags = ["--force-reinstall"] if loaded.broken else []
         return _failed(f"{detail} So it runs on the CPU.", _libraries_for(install, major, *flags))
     if gpu and gpu.newest_cuda < major:
@@ -81,16 +85,24 @@ def _judge(install: Install, major: int, loaded: loading.Loading) -> Check:
         return _failed(
             f"{detail} Upgrade the driver, or take an ORT for that.", _ort_for(install, gpu.newest_cuda)
         )
-    if gpu and binary.lacks_code_for(provider, gpu.arch):
-        built = ", ".join(f"sm_{arch}" for arch in binary.architectures(provider))
-        detail = f"It has no code for this GPU, sm_{gpu.arch}, but only for {built}."
-        return _failed(detail, f"ortpatch build --arch {gpu.arch}")
     detail = f"CUDA {major} and cuDNN load in this environment."
     if loaded.is_from_pip:
         detail += f" {_PRELOAD}"
     if gpu:
         detail += " It has code for this GPU."
     return Check(name=_NAME, status="pass", detail=detail)
+
+
+def _without_code(install: Install, gpu: machine.Gpu) -> Check:
+    built = ", ".join(f"sm_{arch}" for arch in binary.architectures(install.binary.provider))
+    detail = f"It has no code for this GPU, sm_{gpu.arch}, but only for {built}."
+    wanted = official_code.requirements_for(gpu)
+    if not wanted:
+        return _failed(detail, f"ortpatch build --arch {gpu.arch}")
+    detail += f" An official release has: {' with '.join(wanted)}."
+    if install.environment and install.is_imported and not install.is_from_conda:
+        return _failed(detail, environments.pip(install.environment, "install", *wanted))
+    return _failed(detail)
 
 
 def _ort_for(install: Install, major: int) -> str:
@@ -113,4 +125,7 @@ def _libraries_for(install: Install, major: int, *flags: str) -> str:
     for pin in cuda.pins(major, "runtime"):
         package, _, version = pin.partition("==")
         requirements.append(f"{package}=={version.partition('.')[0]}.*")  # Any of the same major version.
+    gpu = machine.gpu()
+    if gpu:
+        requirements += official_code.cudnn_for(gpu)
     return environments.pip(install.environment, "install", *flags, *requirements)

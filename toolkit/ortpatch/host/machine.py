@@ -1,5 +1,6 @@
 """Facts about this machine."""
 
+import json
 import os
 import platform
 import re
@@ -17,6 +18,8 @@ from ortpatch.support import process
 from ortpatch.support.files import key_of
 from ortpatch.support.platforms import THIS_PYTHON
 
+_FIRST_GPU = Path(__file__).with_name("first_gpu.py")
+
 
 class Gpu(NamedTuple):
     name: str
@@ -31,30 +34,28 @@ class Gpu(NamedTuple):
 
 
 def gpu() -> Gpu | None:
-    """The first GPU that CUDA_VISIBLE_DEVICES allows."""
-    return _gpu(os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip())
+    """The GPU that a program started from here would use."""
+    return _gpu(os.environ.get("CUDA_VISIBLE_DEVICES"), os.environ.get("CUDA_DEVICE_ORDER"))
 
 
 @cache
-def _gpu(chosen: str) -> Gpu | None:
+def _gpu(*_settings: str | None) -> Gpu | None:
+    """NVML lists every card by its bus, and CUDA puts the fastest visible one first. So CUDA is asked.
+
+    That takes a process of its own, as CUDA reads its settings only once, and does not survive a fork."""
     import pynvml
 
     try:
         pynvml.nvmlInit()
-        if chosen.isdigit():
-            handle = pynvml.nvmlDeviceGetHandleByIndex(int(chosen))
-        elif chosen.startswith("GPU-"):
-            handle = pynvml.nvmlDeviceGetHandleByUUID(chosen)
-        elif chosen.startswith("MIG-"):
-            handle = pynvml.nvmlDeviceGetHandleByIndex(0)
-        else:
-            return None
-        major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-        name = pynvml.nvmlDeviceGetName(handle)
-        uuid = pynvml.nvmlDeviceGetUUID(handle)
-        return Gpu(name, major * 10 + minor, pynvml.nvmlSystemGetDriverVersion(), uuid)
+        driver = pynvml.nvmlSystemGetDriverVersion()
     except pynvml.NVMLError:
         return None
+    printed = process.run([sys.executable, "-I", "-B", _FIRST_GPU], timeout=120).stdout
+    answer = re.search(r'^\[".*\]$', printed, re.MULTILINE)
+    if not answer:
+        return None
+    name, arch, uuid = json.loads(answer[0])
+    return Gpu(name, arch, driver, uuid)
 
 
 def interpreter(python: str) -> Path | None:

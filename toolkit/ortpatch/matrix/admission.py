@@ -12,7 +12,7 @@ from ortpatch.hotfixes import condition
 from ortpatch.measure import behaviour, launch
 from ortpatch.measure.devices import Device
 from ortpatch.ort import binary as binaries
-from ortpatch.ort import provenance
+from ortpatch.ort import official_code, provenance
 from ortpatch.ort.binary import Binary
 from ortpatch.project import Project
 from ortpatch.support import progress
@@ -53,7 +53,9 @@ def admit(project: Project, device: Device, record: BuildRecord, binary: Binary)
         )
     gpu = machine.gpu() if device.computes else None
     if gpu and binaries.lacks_code_for(binary.provider, gpu.arch):
-        raise OrtpatchError(f"{path.name} has no code for this GPU.", f"Build it with --arch {gpu.arch}.")
+        fitting = official_code.requirements_for(gpu)
+        cure = f"Take {' with '.join(fitting)}, or build it" if fitting else "Build it"
+        raise OrtpatchError(f"{path.name} has no code for this GPU.", f"{cure} with --arch {gpu.arch}.")
     speed_setting = os.environ.get(SPEED_VARIABLE)
     if binary.speed and speed_setting:
         progress.note(f"{record.name} runs with {SPEED_VARIABLE}={speed_setting}, which may lower its level.")

@@ -68,10 +68,7 @@ class GpuDevice(Device):
         )
         # cuDNN opens its own parts by name, so its folder comes first, or it might take another cuDNN's.
         folders = [files[cuda.CUDNN].parent, *(file.parent for file in files.values()), *user_folders]
-        env = {
-            "LD_LIBRARY_PATH": ":".join(map(str, dict.fromkeys(folders))),
-            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # As NVML numbers GPUs, or we would describe another one.
-        }
+        env = {"LD_LIBRARY_PATH": ":".join(map(str, dict.fromkeys(folders)))}
         return Libraries({**files, cuda.DRIVER: Path(cuda.DRIVER)}, env | self.env)
 
     def _of_host_or_wheels(self, sonames: list[str], major: int, user_folders: list[Path]) -> dict[str, Path]:
