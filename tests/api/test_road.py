@@ -52,7 +52,7 @@ def test_from_affected_to_a_repair_that_stays_and_back(
     assert ortpatch("inspect", "--env", ".venv", "--expect", "clean").status == 1
     assert ortpatch(*step.split()[1:]).status == 0
     assert on_shape_changes() == {"queries": 0, "plans": 28}
-    assert ortpatch("inspect", "--env", ".venv", "--expect", "fastest").status == 0
+    assert ortpatch("inspect", "--env", ".venv", "--expect", "fast").status == 0
     accepted = ortpatch("doctor", "--accept", "--env", ".venv", "--json")
     ((verdict, checks),) = (found.values() for found in accepted.json["acceptances"].values())
     statuses = {check["name"]: check["status"] for check in checks}

@@ -74,10 +74,11 @@ def test_the_installed_ort_is_the_default_and_doctor_says_what_to_run(ortpatch, 
     assert ortpatch("inspect", "--json").json["affected"] is True
     diagnosis = ortpatch("doctor", "--json").json
     assert diagnosis["null_device"]["ok"]
-    assert diagnosis["next"] == f"ortpatch hotfix --install --fastest {tmp_path}/site-packages/onnxruntime"
+    assert diagnosis["next"] == f"ortpatch hotfix --install --fast {tmp_path}/site-packages/onnxruntime"
     assert "4 device queries" in diagnosis["conclusion"][0]
     assert diagnosis["gain"] is None
-    assert "counts only" in diagnosis["conclusion"][-2]
+    assert diagnosis["gain"] is None
+    assert "On the null device" in diagnosis["conclusion"][0]
 
 
 def test_a_pin_whose_name_and_hash_disagree(ortpatch, tmp_path):

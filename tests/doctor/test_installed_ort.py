@@ -53,7 +53,7 @@ def test_pythonpath_is_followed_but_never_repaired_for_an_environment(ortpatch, 
     assert ortpatch(*CLEAN).status == 0
     monkeypatch.setenv("PYTHONPATH", os.path.relpath(other))
     assert ortpatch(*CLEAN).status == 1
-    assert doctor(ortpatch)["next"].endswith(f"--fastest {other}/onnxruntime")
+    assert doctor(ortpatch)["next"].endswith(f"--fast {other}/onnxruntime")
     assert "Python imports another ORT" in ortpatch("hotfix", "--install", "--env", "env").err
     assert installs.contents(other) == before
 
@@ -95,7 +95,7 @@ def test_a_bundled_ort_is_named_judged_and_repaired(ortpatch, site, tmp_path):
     (site / toy_ort.PROVIDER).unlink()  # Now it is the CPU package.
     diagnosis = doctor(ortpatch)
     assert "bundled by somepkg 1.0: its convolutions are affected" in diagnosis["installed_detail"]
-    assert diagnosis["next"] == f"ortpatch hotfix --install --fastest {folder}"
+    assert diagnosis["next"] == f"ortpatch hotfix --install --fast {folder}"
     assert ortpatch("hotfix", "--install", "--env", "env").status == 0
     assert ortpatch(*CLEAN).status == 1
     shutil.rmtree(site / "onnxruntime")
@@ -165,6 +165,7 @@ def test_only_the_environments_own_libraries_count(ortpatch, site, tmp_path, mon
         (2, 90, "580", "no code for this GPU, sm_90"),
         (1, 90, "580", None),
         (1, 75, "580", "no code for this GPU, sm_75"),
+        (2, 70, "580", "install onnxruntime-gpu==1.26.0 'nvidia-cudnn-cu12<9.11'"),
         (2, 86, "550", "driver 550 runs only CUDA 12"),
     ],
 )

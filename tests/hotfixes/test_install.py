@@ -60,6 +60,7 @@ def test_an_active_environment_without_ort_never_stands_for_another(ortpatch, si
     assert ortpatch("hotfix", "--install", "--env", "env").status == 0
     before = contents(site)
     monkeypatch.setenv("PATH", str(Path("env/bin").absolute()), prepend=":")
+    monkeypatch.setenv("PATH", str(Path("empty/bin").absolute()), prepend=":")
     monkeypatch.setenv("VIRTUAL_ENV", str(Path("empty").absolute()))
     for command in (["hotfix", "--undo"], ["inspect", "--expect", "clean"]):
         finished = ortpatch(*command)

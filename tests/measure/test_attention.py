@@ -173,7 +173,7 @@ def test_doctor_says_whether_this_gpu_is_touched(ortpatch, tmp_path, monkeypatch
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
     monkeypatch.setattr("ortpatch.host.machine.gpu", lambda: arch and Gpu("a GPU", arch, "580", "GPU-0"))
-    monkeypatch.setattr("ortpatch.doctor.diagnosis._gain", lambda *_: (None, ""))
+    monkeypatch.setattr("ortpatch.doctor.diagnosis.measure_gain", lambda *_: None)
     monkeypatch.setattr("ortpatch.checks.readiness.readiness", lambda _: (Check(name="", status="pass"), {}))
     monkeypatch.setattr(
         "ortpatch.checks.readiness.GpuDevice", lambda index, **_: NullAsGpu(index, {"POSES_AS_GPU": "1"})

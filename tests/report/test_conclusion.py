@@ -40,6 +40,8 @@ def concluded(times, pattern="recorded", wrong="", **more):
             "--install --fastest`. They then take 40 ms, which is 50 times",
         ),
         ({"stock": 100, "fast": 50, "fastest": 2}, "--fast keeps their bytes, and takes 1,000 ms"),
+        ({"stock": 100, "fast": 50, "fastest": 49}, "--install --fast`. They then take 1,000 ms"),
+        ({"stock DEFAULT": 100}, "slow fallback engines, which no repair leaves. Remove that option."),
         ({"stock": 100, "newer": 70}, "is to move to ORT 1.32.0."),
         (
             {"stock EXHAUSTIVE": 100, "stock HEURISTIC": 10},

@@ -8,7 +8,7 @@ from ortpatch.formats.levels import Level
 from ortpatch.hotfixes import installing
 from ortpatch.hotfixes.repairing import Hotfix, repaired
 from ortpatch.matrix import build_kinds
-from ortpatch.ort import environments, installed
+from ortpatch.ort import environments, installed, packagings
 from ortpatch.ort.binary import open_binary
 from ortpatch.ort.installed import Install
 from ortpatch.project import Place, opened
@@ -115,15 +115,17 @@ def _in_place(target: Place | None, env: Place | None) -> Install:
     """The install that --install or --undo is to change."""
     if target:
         refuse_flags(f"{target} is given as the place to change", {"--env": env})
-    if target and not Path(target).is_dir():
+    if target and not (Path(target).is_dir() or packagings.is_program(Path(target))):
         raise InputError(
-            f"{target} is not a folder, so it cannot be changed in place.",
-            "Give --env alone for a Python environment, or a folder alone.",
+            f"{target} is not a folder or a program, so it cannot be changed in place.",
+            "Give --env alone for a Python environment, or a folder or a program alone.",
         )
     if target and not environments.is_top(Path(target)):
-        return installed.at(Path(target))
+        return installed.named(Path(target), as_run=False)
     named = target or env
-    install = installed.in_environment(Path(named) if named else environments.activated(), as_run=False)
+    install = installed.in_environment(
+        Path(named) if named else environments.surely_activated(), as_run=False
+    )
     environment = install.environment
     assert environment
     if environment.is_virtual and not install.folder.resolve().is_relative_to(environment.prefix.resolve()):

@@ -76,4 +76,4 @@ def _why_not(inspection: Inspection, expected: Expected) -> str | None:
         return "it builds a plan for every convolution on each new shape"
     if expected == "fastest" and inspection.hotfix != "fastest":
         return "it is only fast"
-    return inspection.lowered if inspection.in_force != expected else None
+    return inspection.lowered if inspection.in_force != expected or inspection.caches_off else None

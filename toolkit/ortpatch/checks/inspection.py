@@ -1,6 +1,7 @@
 """The truth about a binary, read or measured, and checked against what it claims."""
 
 import os
+import re
 
 from ortpatch.formats.levels import SPEED_VARIABLE, Level, hotfix_name
 from ortpatch.formats.provenance import Provenance
@@ -10,8 +11,9 @@ from ortpatch.hotfixes.repairs import REPAIRS
 from ortpatch.measure import behaviour
 from ortpatch.measure.behaviour import Behaviour
 from ortpatch.measure.failures import RunFailedError
+from ortpatch.measure.job import CACHE_SIZE_VARIABLE, CHOICE_CACHE_VARIABLE
 from ortpatch.ort import binary as binaries
-from ortpatch.ort import provenance, query_cost
+from ortpatch.ort import overwriting, provenance, query_cost
 from ortpatch.ort.binary import Binary
 from ortpatch.ort.installed import Install
 from ortpatch.project import Project
@@ -64,21 +66,40 @@ class Inspection(Record):
         return self.outdated or bool(was_repaired and self.discrepancies)
 
     @property
+    def caches_off(self) -> list[str]:
+        """The variables that leave its speed repair, or its `fast` patches, no room for what they keep."""
+        variables = [CACHE_SIZE_VARIABLE] if self.shares_plans else []
+        if self.hotfix in ("fast", "fastest"):
+            variables.append(CHOICE_CACHE_VARIABLE)
+        return [name for name in variables if re.fullmatch("0+", os.environ.get(name, ""))]
+
+    @property
+    def weakening(self) -> list[str]:
+        """All the variables that take something from its repair here."""
+        return self.caches_off if self.in_force == self.hotfix else [SPEED_VARIABLE, *self.caches_off]
+
+    @property
     def lowered(self) -> str | None:
-        """How ORTPATCH_SPEED weakens the repair here, in words, if it does."""
-        if self.in_force == self.hotfix:
-            return None
-        does = "lowers the repair to fast" if self.in_force == "fast" else "turns the speed repair off"
-        return f"{SPEED_VARIABLE}={os.environ.get(SPEED_VARIABLE)} {does} here"
+        """How those weaken it, in words, if any do."""
+        effects = {
+            SPEED_VARIABLE: "lowers the repair to fast"
+            if self.in_force == "fast"
+            else "turns the speed repair off",
+            CACHE_SIZE_VARIABLE: "turns the sharing of plans off",
+            CHOICE_CACHE_VARIABLE: "turns the memory of choices off",
+        }
+        clauses = [f"{name}={os.environ.get(name)} {effects[name]} here" for name in self.weakening]
+        return ", and ".join(clauses) or None
 
 
 def inspect_install(project: Project, install: Install, label: str = "") -> Inspection:
     ort = install.binary
     with install.naming_undo():
-        inspection = inspect_binary(project, ort, label or str(install.folder))
+        inspection = inspect_binary(project, ort, label or install.place)
     notes = [f"{install.in_words()}."] if install.bundler else []
     notes += [f"{other.in_words()}." for other in install.others]
-    if inspection.is_mended_by_install:
+    notes += overwriting.threats(ort)
+    if inspection.is_mended_by_install and not install.archive:
         notes.append(f"To put a new repair in its place, run: {install.how_to_repair(inspection.hotfix)}")
     return inspection.model_copy(update={"notes": inspection.notes + notes})
 

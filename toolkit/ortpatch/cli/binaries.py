@@ -34,10 +34,10 @@ _LEVELS = {
 
 
 @click.command(cls=Command)
-@click.argument("target", metavar="[VERSION|WHEEL|ARCHIVE|DIR]", required=False)
+@click.argument("target", metavar="[VERSION|WHEEL|ARCHIVE|DIR|PROGRAM]", required=False)
 @options.flag("--fast", "Also speed up convolutions on new shapes. Outputs stay the same, byte for byte.")
 @options.flag("--fastest", "Speed them up most. Outputs may be rounded differently.")
-@options.flag("--install", "Repair the installed ORT, or the folder DIR, in place.")
+@options.flag("--install", "Repair the installed ORT, the folder DIR, or the ORT of PROGRAM, in place.")
 @options.flag("--no-backup", "With --install, keep no copy of the original, and so give up --undo.")
 @options.flag("--undo", "Restore what --install changed.")
 @options.env
@@ -105,8 +105,9 @@ def hotfix(**given: Any) -> None:
 def inspect(**given: Any) -> int:
     """Say what an ORT is, and what a new shape costs it.
 
-    TARGET is a release number, a wheel, an archive, a folder or a source tree. The default is the installed
-    ORT. The exit status is 1 if it claims something that is not so, or is less than was expected.
+    TARGET is a release number, a wheel, an archive, a folder, a program or a source tree. The default is
+    the installed ORT. The exit status is 1 if it claims something that is not so, or is less than was
+    expected.
 
     \b
     Examples:

@@ -12,7 +12,11 @@ from ortpatch.support.errors import refuse_flags
 
 
 @click.command(cls=Command)
+@click.argument("target", required=False)
 @options.env
+@options.python
+@options.platform
+@options.cuda
 @options.flag("--accept", "Compare the repaired install with stock on this GPU, and give one verdict.")
 @options.repeated("--model", "FILE", "With --accept: your own ONNX model.", options.PATH)
 @options.repeated("--inputs", "NPZ", "Its recorded inputs, one file for each run.", options.PATH)
@@ -21,8 +25,11 @@ from ortpatch.support.errors import refuse_flags
     "--recording", type=options.PATH, metavar="DIR", help="With --accept: what `ortpatch record` wrote."
 )
 @click.option("--out", type=options.FOLDER, help="Where the report of --accept goes. [default: results/TIME]")
-def doctor(accept: bool, env: Path | None, file: Path | None, offline: bool, **given: Any) -> int:
+def doctor(accept: bool, file: Path | None, offline: bool, **given: Any) -> int:
     """Say what is slow in your ORT, and what to run next.
+
+    TARGET is a program, a folder, a release number, a wheel, an archive or a source tree. The default is the
+    installed ORT.
 
     With --accept, the exit status is 0 if the repair is accepted, 1 if it is rejected, and 3 if something is
     left unproved, as it is with no GPU.
@@ -30,18 +37,24 @@ def doctor(accept: bool, env: Path | None, file: Path | None, offline: bool, **g
     \b
     Examples:
       ortpatch doctor --env .venv
+      ortpatch doctor /opt/app/bin/server
       ortpatch doctor --accept --model asr.onnx --inputs a.npz --inputs b.npz --inputs c.npz
     """
     from ortpatch.doctor.acceptance import accept as check
     from ortpatch.doctor.diagnosis import doctor
+    from ortpatch.matrix.targets import Target
 
+    tags = {name: given.pop(name) for name in ("env", "python", "platform", "cuda")}
+    target = Target(place=given.pop("target"), **tags)
     if not accept:
         refuse_flags("it goes with --accept", options.typed_flags(*given))
     if not given["model"]:
         refuse_flags("it goes with --model", options.typed_flags("inputs", "shape"))
     if accept:
-        return output.report(check(env, file=file, offline=offline, command=options.command_line(), **given))
-    diagnosis = doctor(env, file=file, offline=offline)
+        return output.report(
+            check(target, file=file, offline=offline, command=options.command_line(), **given)
+        )
+    diagnosis = doctor(target, file=file, offline=offline)
     if not output.as_json(diagnosis):
         checks = (diagnosis.compile, diagnosis.null_device, diagnosis.gpu)
         rows = {check.name: f"{output.word(check.ok)}: {check.detail}" for check in checks}

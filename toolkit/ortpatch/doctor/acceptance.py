@@ -16,6 +16,7 @@ from ortpatch.hotfixes import installing
 from ortpatch.hotfixes.in_place import InPlace
 from ortpatch.matrix import admission, limits, preflight, rounds, selection
 from ortpatch.matrix.selection import Workloads
+from ortpatch.matrix.targets import Target
 from ortpatch.measure import behaviour
 from ortpatch.measure.devices import NullDevice
 from ortpatch.ort import environments, installed
@@ -26,19 +27,20 @@ from ortpatch.report import folders
 from ortpatch.report.acceptance import REPAIRED, STOCK
 from ortpatch.report.statistics import MIN_ROUNDS
 from ortpatch.report.verdicts import Report, judge
-from ortpatch.support.errors import CheckFailedError
+from ortpatch.support.errors import CheckFailedError, InputError
 from ortpatch.support.paths import require_writable
 from ortpatch.workloads import precision
 from ortpatch.workloads.feeds import OneShapeError, UnsizedError
 
 
 def accept(
-    env: Path | None, out: Path | None, command: str, file: Path | None, offline: bool, **flags: Any
+    target: Target, out: Path | None, command: str, file: Path | None, offline: bool, **flags: Any
 ) -> Report:
     """`flags` are `model`, `inputs`, `shape` and `recording`, which give the user's workloads."""
+    target.refuse_idle_flags()
     with opened(file, offline) as project:
         require_writable(out or Path("results"))
-        install = installed.in_environment(env or environments.activated(), as_run=True)
+        install = _install(project, target)
         workloads = user_workloads(project, flags)
 
         behaviour.prepare(project.index, install.binary)
@@ -60,6 +62,18 @@ def accept(
         invocation = results.invocations[0].model_copy(update={"checks": checks})
         report = judge(results.model_copy(update={"invocations": [invocation]}))
         return folders.write(out or Path("results", invocation.id), report)
+
+
+def _install(project: Project, target: Target) -> Install:
+    if not target.place:
+        place = Path(target.env) if target.env else environments.activated()
+        return installed.in_environment(place, as_run=True)
+    subject = target.open(project)
+    if not isinstance(subject, Install):
+        raise InputError(
+            f"{target.place} is source code, which cannot be run.", "Give the wheel that was built from it."
+        )
+    return subject
 
 
 def user_workloads(project: Project, flags: Mapping[str, Any]) -> Workloads:

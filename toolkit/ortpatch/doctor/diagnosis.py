@@ -6,18 +6,22 @@ from pathlib import Path
 
 from ortpatch.checks.inspection import Inspection, inspect_install
 from ortpatch.checks.readiness import on_this_gpu, readiness
+from ortpatch.checks.source_inspection import inspect_source
 from ortpatch.compile import steps, toolchain
-from ortpatch.doctor.advice import Advice, Attention, about_attention, advise
+from ortpatch.doctor.advice import Advice, Attention, about_attention, advise, obstacle
 from ortpatch.doctor.gain import Gain, measure_gain
 from ortpatch.formats.results import Check
 from ortpatch.host import compilers, machine
+from ortpatch.matrix.targets import Target
 from ortpatch.measure import devices, launch
 from ortpatch.measure.devices import Device, GpuDevice, NullDevice
-from ortpatch.ort import environments, installed
+from ortpatch.ort import environments, installed, overwriting
 from ortpatch.ort.installed import Install
 from ortpatch.project import Project, opened
+from ortpatch.source.origin import Origin
 from ortpatch.support import platforms
 from ortpatch.support.errors import OrtpatchError
+from ortpatch.support.printable import typed
 from ortpatch.support.records import Record
 
 _NEEDED_GB = 7
@@ -43,9 +47,10 @@ class Diagnosis(_OfOrt):
     query_cuda: int | None  # The CUDA with which that was measured.
 
 
-def doctor(env: Path | None, file: Path | None, offline: bool) -> Diagnosis:
+def doctor(target: Target, file: Path | None, offline: bool) -> Diagnosis:
+    target.refuse_idle_flags()
     with opened(file, offline) as project:
-        of_ort, device = _installed(project, env)
+        of_ort, device = _of_target(project, target)
         can_compile = _check("Compile", lambda: _compile(project))
         null_device = _check("Null device", lambda: _null_device(project))
         gpu, query_us, query_cuda = _gpu(project, of_ort.installed, device)
@@ -59,33 +64,51 @@ def doctor(env: Path | None, file: Path | None, offline: bool) -> Diagnosis:
         )
 
 
-def _installed(project: Project, env: Path | None) -> tuple[_OfOrt, Device | None]:
-    """Diagnoses the installed ORT. If that runs on the GPU, this also returns the GPU on its libraries."""
-    if env:
-        environments.named(env)  # Outside the `try`, as a wrong --env is bad input and no finding.
-    gpu = None
+def _of_target(project: Project, target: Target) -> tuple[_OfOrt, Device | None]:
+    """If the ORT runs on the GPU, this also returns the GPU on its libraries."""
+    # Outside the `try`, as a wrong TARGET or --env is bad input and no finding.
+    subject = target.open(project) if target.place else None
+    if target.env:
+        environments.named(Path(target.env))
+    if isinstance(subject, Origin):
+        return _of_source(project, subject, str(target.place)), None
     try:
-        install = installed.in_environment(env, as_run=True)
-        inspection = inspect_install(project, install)
-        is_sound = inspection.queries is not None and not inspection.discrepancies
-        if is_sound:
-            ready, gpu = on_this_gpu(project.index, install)
-        else:
-            ready, _ = readiness(install)
+        install = subject or installed.in_environment(Path(target.env) if target.env else None, as_run=True)
+        return _of_install(project, install)
     except OrtpatchError as error:
         step = error.command or "ortpatch matrix"
         return _OfOrt(installed_detail=error.cause, conclusion=[error.cure], next=step), None
-    advice = advise(install, inspection)
-    attention = None
-    gain = None
-    if is_sound and ready.ok is False:
+
+
+def _of_source(project: Project, source: Origin, label: str) -> _OfOrt:
+    inspection = inspect_source(project, source, label)
+    return _OfOrt(
+        installed=inspection,
+        installed_detail=f"none, as {label} is the source code of {inspection.ort_version or 'an ORT'}",
+        conclusion=[*inspection.discrepancies, *inspection.notes],
+        next=typed(["ortpatch", "build", "--source", label, "--check"]),
+    )
+
+
+def _of_install(project: Project, install: Install) -> tuple[_OfOrt, Device | None]:
+    inspection = inspect_install(project, install)
+    is_sound = inspection.queries is not None and not inspection.discrepancies
+    ready, gpu = on_this_gpu(project.index, install) if is_sound else (readiness(install)[0], None)
+    attention = gain = None
+    if not is_sound:
+        advice = advise(install, inspection)
+    elif ready.ok is False:
         advice = Advice([ready.detail], ready.command or f"ortpatch inspect {install.where}")
-    elif is_sound:
+    else:
+        caveats = overwriting.threats(install.binary)
+        if gpu and inspection.hotfix != "fastest" and not obstacle(install, inspection):
+            try:
+                gain = measure_gain(project, install, gpu)
+            except OrtpatchError as error:
+                caveats.append(f"The gain could not be measured. {error.cause}")
         attention, attention_in_words = about_attention(install.binary, inspection, gpu)
-        if advice.would_gain:
-            gain, gain_in_words = _gain(project, install, gpu)
-            advice.conclusion.append(gain_in_words)
-        advice.conclusion.append(attention_in_words)
+        conclusion, step = advise(install, inspection, gain)
+        advice = Advice([*conclusion, *caveats, attention_in_words], step)
     of_ort = _OfOrt(
         installed=inspection,
         installed_detail=_in_words(install, inspection),
@@ -104,26 +127,13 @@ def _in_words(install: Install, inspection: Inspection) -> str:
         False: "its convolutions make no queries",
         None: "it could not be run, so it is unknown",
     }
-    line = f"{inspection.ort_version} in {install.folder}"
+    line = f"{inspection.ort_version} in {install.place}"
     if install.bundler:
         line += f", bundled by {install.bundler}"
     line += f": {state[inspection.affected]}"
     if inspection.hotfix:
         line += f", with the hotfix ({inspection.hotfix})"
     return "\n".join([line, *(f"Also, {other.in_words()}." for other in install.others)])
-
-
-def _gain(project: Project, install: Install, gpu: Device | None) -> tuple[Gain | None, str]:
-    if not gpu:
-        return None, "With no GPU here, these are counts only."
-    try:
-        gain = measure_gain(project, install, gpu)
-    except OrtpatchError as error:
-        return None, f"The gain could not be measured. {error.cause}"
-    return gain, (
-        f"On this GPU a new shape of the built-in vocoder takes {gain.installed_ms:,.1f} ms now, and "
-        f"{gain.fastest_ms:,.1f} ms with --fastest, in one process each."
-    )
 
 
 def _check(name: str, attempt: Callable[[], str]) -> Check:

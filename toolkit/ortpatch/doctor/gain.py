@@ -1,14 +1,17 @@
-"""What `--fastest` would gain an installed ORT on this GPU."""
+"""What each speed repair would gain an installed ORT on this GPU."""
+
+from typing import get_args
 
 from ortpatch import catalogue
 from ortpatch.config.settings import WorkloadSettings
+from ortpatch.formats.levels import Speed
 from ortpatch.hotfixes import installing
 from ortpatch.matrix import admission, rounds
 from ortpatch.measure.devices import Device
 from ortpatch.ort.binary import open_folder
 from ortpatch.ort.installed import Install
 from ortpatch.project import Project
-from ortpatch.report.statistics import median_ms
+from ortpatch.report.statistics import MIN_ROUNDS, compare, median_ms, observations
 from ortpatch.support.errors import OrtpatchError
 from ortpatch.support.records import Record
 from ortpatch.workloads.sessions import SEARCH
@@ -18,22 +21,35 @@ DEFAULT_SEARCH = {SEARCH: ["EXHAUSTIVE"]}  # ORT's default, which the built-in w
 
 
 class Gain(Record):
-    """The built-in vocoder's median time for a new shape, in one process each, with ORT's default search."""
+    """The built-in vocoder's median time for a new shape, with ORT's default search."""
 
     installed_ms: float
+    fast_ms: float
     fastest_ms: float
+    level: Speed  # The one to take: `fast`, which keeps every byte, unless `fastest` is clearly faster.
 
 
 def measure_gain(project: Project, install: Install, gpu: Device) -> Gain:
-    """The repair is made on a copy in the cache, so the install is left as it is."""
-    copy = installing.proven_copy(project, install, "fastest").output
-    assert copy
-    binaries = {"installed": install.binary, "fastest": open_folder(copy, install.environment)}
+    """The repairs are made on copies in the cache, so the install is left as it is."""
+    binaries = {"installed": install.binary}
+    for level in get_args(Speed):
+        copy = installing.proven_copy(project, install, level).output
+        if copy:  # Otherwise the install is at that level already.
+            binaries[level] = open_folder(copy, install.environment)
     workload = WorkloadSettings(patterns=["unique"], runs=TIMED_SHAPES, options=DEFAULT_SEARCH)
     cases = catalogue.cases(project.store, "vocoder", workload)
     builds = admission.admit_opened(project, gpu, binaries)
-    installed, fastest = rounds.measure(project, rounds.Method(gpu, rounds=1), builds, cases).results
-    for result in (installed, fastest):
+    results = {}
+    for result in rounds.measure(project, rounds.Method(gpu, MIN_ROUNDS), builds, cases).results:
         if result.status != "ok":
             raise OrtpatchError(result.message)
-    return Gain(installed_ms=median_ms(installed), fastest_ms=median_ms(fastest))
+        results[result.build] = result
+    installed = results["installed"]
+    fast, fastest = (results.get(level, installed) for level in get_args(Speed))
+    change = compare(observations(fastest, fastest.samples), observations(fast, fast.samples), control=[])
+    return Gain(
+        installed_ms=median_ms(installed),
+        fast_ms=median_ms(fast),
+        fastest_ms=median_ms(fastest),
+        level="fastest" if change.outcome == "faster" else "fast",
+    )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
 
 from ortpatch.cache.manifest import Hashes
 from ortpatch.cache.store import Store
@@ -155,6 +156,14 @@ def ort_version(binary: Binary) -> str | None:
         if match:
             return match[1]
     return c_api_version(binary.c_api) if binary.c_api else None
+
+
+def is_before(version: str | None, release: str) -> bool:
+    """False if the version is unknown."""
+    try:
+        return Version(version or "").release < Version(release).release
+    except InvalidVersion:
+        return False
 
 
 def c_api_version(library: Path) -> str | None:

@@ -56,22 +56,55 @@ def named(place: Path, as_run: bool = False) -> Environment:
 
 
 def at_hand() -> Iterator[Environment]:
-    """The active environment, that of the `python3` on PATH, and the one that ortpatch runs in."""
-    commands = ["python3", sys.executable]
-    active = activated()
-    if active:
-        commands.insert(0, f"{active}/bin/python")
-    for command in commands:
-        python = shutil.which(command)
-        environment = _describe(Path(python), as_run=True) if python else None
+    """The active environment, a project's .venv, the shell's Python, and the one that ortpatch runs in."""
+    for place in filter(None, (activated(), Path(".venv"))):
+        environment = _describe(_python_in(place) or place, as_run=True)
         if environment:
             yield environment
+    yield from filter(None, (_of_the_shell(), _describe(Path(sys.executable), as_run=True)))
 
 
 def activated() -> Path | None:
-    """The environment that the shell has entered. A venv that was entered within conda's comes first."""
+    """The environment that the shell has entered. PATH decides which Python runs, so it comes first."""
+    announced = _announced()
+    shell = _of_the_shell()
+    if not shell:
+        return announced
+    if shell.is_virtual or (announced and (shell.is_conda or shell.ort)):
+        return shell.prefix if is_top(shell.prefix) else shell.python
+    return announced
+
+
+def surely_activated() -> Path | None:
+    """The same, for a command that changes it, and so may not guess."""
+    active, announced = activated(), _announced()
+    if active and announced and active.resolve() != announced.resolve():
+        raise InputError(
+            f"{announced} is the active environment, but `python` on PATH is that of {active}.",
+            "Name the one that you mean with --env.",
+        )
+    return active
+
+
+def _announced() -> Path | None:
+    """A venv that was entered within conda's environment comes first."""
     folder = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     return Path(folder) if folder else None
+
+
+def _of_the_shell() -> Environment | None:
+    for folder in os.get_exec_path():
+        python = shutil.which("python", path=folder) or shutil.which("python3", path=folder)
+        environment = _describe(Path(python), as_run=True) if python else None
+        if environment and not _is_only_ours(environment):
+            return environment
+    return None
+
+
+def _is_only_ours(environment: Environment) -> bool:
+    """uvx puts the venv that it made for ortpatch first on PATH. The user's shell does not have it there."""
+    is_ours = environment.is_virtual and environment.prefix == Path(sys.prefix)
+    return is_ours and not environment.ort and environment.prefix != _announced()
 
 
 def is_top(folder: Path) -> bool:

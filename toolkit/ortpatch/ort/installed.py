@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
 
 from ortpatch.cache.manifest import Hashes
 from ortpatch.formats.levels import Level
-from ortpatch.ort import binary, environments, packagings, record_files, repair_files
+from ortpatch.ort import binary, environments, packagings, programs, record_files, repair_files
 from ortpatch.ort.binary import Binary
 from ortpatch.ort.environments import Environment
 from ortpatch.ort.record_files import RecordFile
@@ -25,12 +26,18 @@ class NoOrtError(UnavailableError):
     """The environment has no ORT."""
 
 
+class Archive(NamedTuple):
+    arguments: str  # Those that name it, or its release, to a command.
+    binary: Binary
+
+
 @dataclass(frozen=True)
 class Install:
     folder: Path  # The package `onnxruntime`, or a folder of libraries.
     environment: Environment | None
     bundler: str | None = None  # The package, and its version, that brought this ORT along.
     others: list["Install"] = field(default_factory=list)  # A program there might use one of these instead.
+    archive: Archive | None = None  # Set if it is only unpacked in our cache, where it is never changed.
     hashes: Hashes = field(default_factory=Hashes, compare=False, repr=False)
 
     @cached_property
@@ -52,6 +59,8 @@ class Install:
 
     @cached_property
     def binary(self) -> Binary:
+        if self.archive:
+            return self.archive.binary
         with self.naming_undo():
             if not self.provider.exists():
                 raise InputError(f"{self.provider} is gone.")
@@ -98,16 +107,24 @@ class Install:
 
     @property
     def where(self) -> str:
-        """The arguments that name it to `hotfix --install` and `inspect`."""
+        """The arguments that name it to `hotfix` and `inspect`."""
+        if self.archive:
+            return self.archive.arguments
         if not self.environment or not self.is_imported:
             return quoted(self.folder)
         prefix = self.environment.prefix
         return f"--env {quoted(prefix if environments.is_top(prefix) else self.environment.python)}"
 
+    @property
+    def place(self) -> str:
+        """Where a user would say that it is."""
+        return self.archive.binary.source.name if self.archive else str(self.folder)
+
     def how_to_repair(self, level: Level | None) -> str:
+        flags = [] if self.archive else ["--install"]
         if level and level != "queries":
-            return f"ortpatch hotfix --install --{level} {self.where}"
-        return f"ortpatch hotfix --install {self.where}"
+            flags.append(f"--{level}")
+        return " ".join(["ortpatch hotfix", *flags, self.where])
 
     def how_to_reinstall(self) -> str:
         if not self.environment or not self.is_imported:
@@ -139,7 +156,7 @@ def in_environment(place: Path | None, as_run: bool) -> Install:
                 return _preferred(installs)
         raise NoOrtError(
             "No onnxruntime is installed here.",
-            "Activate its environment, or name that with --env .venv. Or name a target, such as 1.28.0.",
+            "Activate its environment, or name that with --env .venv. Or give your program, or ORT's folder.",
         )
     environment = environments.named(place, as_run)
     installs = _all_in(environment)
@@ -152,6 +169,17 @@ def in_environment(place: Path | None, as_run: bool) -> Install:
     # `place` may be a folder inside one of several ORTs, and then means that one.
     meant = [install for install in installs if place.resolve().is_relative_to(install.folder.resolve())]
     return _preferred(meant or installs)
+
+
+def named(path: Path, as_run: bool) -> Install:
+    """The ORT of an environment, of any other folder, or of a program."""
+    if not path.is_dir():
+        return at(programs.ort_folder(path))
+    return in_environment(path, as_run) if environments.is_top(path) else at(path)
+
+
+def unpacked(ort: Binary, arguments: str) -> Install:
+    return Install(_package_of(ort.provider.parent), None, archive=Archive(arguments, ort))
 
 
 def at(folder: Path) -> Install:

@@ -4,6 +4,7 @@ import csv
 from pathlib import Path
 
 from ortpatch.ort import environments
+from ortpatch.ort.binary import Binary
 from ortpatch.support.errors import NotObservableError
 from ortpatch.support.printable import quoted, typed
 
@@ -28,12 +29,27 @@ def require_whole(site: Path) -> None:
         )
     else:
         return
-    raise NotObservableError(
-        cause, _cure(site, "YOUR_WHEEL" if "+" in version else f"onnxruntime-gpu=={version}")
-    )
+    raise NotObservableError(cause, _cure(site, version))
 
 
-def _cure(site: Path, wanted: str) -> str:
+def threats(ort: Binary) -> list[str]:
+    """For an install where the GPU package won. Installers promise no order, so next time it may lose."""
+    if not ort.python_module:
+        return []
+    site = ort.provider.parent.parent.parent
+    cpu = next(site.glob("onnxruntime-*.dist-info"), None)
+    gpu = max(site.glob("onnxruntime_gpu-*.dist-info"), default=None)
+    if not (cpu and gpu):
+        return []
+    return [
+        f"The CPU package, onnxruntime {_version(cpu)}, is installed here too, and has the same files. "
+        "onnxruntime-gpu came last this time, but the next install may leave everything on the CPU.\n"
+        + _cure(site, _version(gpu))
+    ]
+
+
+def _cure(site: Path, version: str) -> str:
+    wanted = "YOUR_WHEEL" if "+" in version else f"onnxruntime-gpu=={version}"
     environment = environments.containing(site)
     if not environment or not site.is_relative_to(environment.prefix):
         return f"Install it there again: {typed(['pip', 'install', '--upgrade', '--target', site, wanted])}"

@@ -14,15 +14,28 @@ _IN_A_JAR = "ai/onnxruntime/native/"
 _INSTALL_IN_CONDA = "Install it, then run: ortpatch hotfix --install --env ENVIRONMENT"
 
 
+def is_program(path: Path) -> bool:
+    return ".so" not in path.suffixes and _is_elf(path)
+
+
+def _is_elf(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(4) == b"\x7fELF"
+
+
 def require_archive(file: Path) -> None:
-    with file.open("rb") as stream:
-        is_elf = stream.read(4) == b"\x7fELF"
     if file.suffix == ".conda":
         raise InputError(f"{file} is a conda package, which runs only in its environment.", _INSTALL_IN_CONDA)
-    if is_elf and ".so" in file.suffixes:
+    if is_program(file):
+        raise InputError(
+            f"{file} is a program, and no ORT.",
+            "Give the folder of its ORT, which `ortpatch doctor` finds.\n"
+            f"If it is a frozen application: {FREEZE_AGAIN}",
+        )
+    if _is_elf(file):
         raise InputError(f"{file} is a single library.", "Give the folder that holds it and ORT's others.")
-    if is_elf:
-        raise InputError(f"{file} is a program, such as an application frozen into one file.", FREEZE_AGAIN)
 
 
 def require_repairable(archive: Path, root: Path, provider: Path) -> None:

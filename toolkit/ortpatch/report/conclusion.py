@@ -139,8 +139,8 @@ def _what_is_slow(present: _Choice) -> str:
 
 
 def _timed_step(present: _Choice, choices: list[_Choice], some_left_out: bool) -> Iterator[str]:
-    def is_faster(choice: _Choice) -> bool:
-        return compare(choice.totals(), present.totals(), present.totals(control=True)).outcome == "faster"
+    def is_faster(choice: _Choice, than: _Choice = present) -> bool:
+        return compare(choice.totals(), than.totals(), than.totals(control=True)).outcome == "faster"
 
     def gain(choice: _Choice) -> str:
         return f"{number(choice.ms)} ms, which is {present.ms / choice.ms:.3g} times as fast"
@@ -150,8 +150,10 @@ def _timed_step(present: _Choice, choices: list[_Choice], some_left_out: bool) -
     rounds = len(present.totals())
     if faster:
         best = min(faster, key=lambda choice: choice.ms)
-        yield f"The best step is to {_step(present, best)}. They then take {gain(best)}."
         exact = [c for c in faster if c.build.speed == "fast" and c.options == present.options]
+        if exact and best.build.speed == "fastest" and not is_faster(best, than=exact[0]):
+            best = exact[0]
+        yield f"The best step is to {_step(present, best)}. They then take {gain(best)}."
         if exact and best.build.speed == "fastest":
             yield f"That rounds outputs differently. --fast keeps their bytes, and takes {gain(exact[0])}."
     elif others and rounds < MIN_ROUNDS:
@@ -167,12 +169,14 @@ def _timed_step(present: _Choice, choices: list[_Choice], some_left_out: bool) -
 
 
 def _counted_step(present: _Choice, choices: list[_Choice]) -> Iterator[str]:
-    # `fastest` builds the plans that `fast` does, and finds each more quickly.
-    best = min(choices, key=lambda choice: (choice.costly_counts, choice.build.speed != "fastest"))
+    # `fastest` builds the plans that `fast` does, so counts cannot show that its rounding is worth it.
+    best = min(choices, key=lambda c: (c.costly_counts, c is not present, c.build.speed == "fastest"))
     if best is not present:
         yield f"The best step is to {_step(present, best)}. They then cost {best.counts_in_words}."
-    if best.build.speed == "fastest":
-        yield "--fastest also finds each plan more quickly. If outputs must keep their bytes, take --fast."
+    if best.build.speed == "fast":
+        yield "--fastest rounds outputs differently, and gains much more on GPUs like the A100 and H100."
+    elif best.build.speed == "fastest" and best is not present:
+        yield "That rounds outputs differently. If they must keep their bytes, take --fast."
     yield "These are counts only: replay it on a GPU to measure the gain."
 
 

@@ -98,6 +98,15 @@ def of_fused_convolutions(results: _Results) -> Iterator[str]:
         )
 
 
+def of_the_fallback_search(results: _Results) -> Iterator[str]:
+    workloads = dict.fromkeys(r.workload for r in results if r.options.get(SEARCH) == "DEFAULT")
+    if workloads:
+        yield (
+            f"{listed(workloads)} ran with {SEARCH}=DEFAULT. That is not ORT's default, but cuDNN's slow "
+            "fallback engines, which no repair leaves. Remove that option."
+        )
+
+
 def _rank(counts: dict[str, int]) -> tuple[int, int]:
     return sum(n for cost, n in counts.items() if cost.startswith("queries")), sum(counts.values())
 

@@ -92,6 +92,7 @@ def _conclusion(run: Invocation, results: list[Result]) -> Iterator[str]:
     yield from costs.explain(run, results)
     yield from costs.of_a_query(run, results)
     yield from costs.of_fused_convolutions(results)
+    yield from costs.of_the_fallback_search(results)
     yield from attention.advise(results)
     yield from conclude(run, [result for result in results if result.source == "recording"])
 
