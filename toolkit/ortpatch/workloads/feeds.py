@@ -2,9 +2,10 @@
 
 import math
 import random
+import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from ortpatch.formats.results import Pattern
 from ortpatch.support.errors import InputError, suggest
-from ortpatch.workloads import shapes
+from ortpatch.workloads import expressions, shapes
 from ortpatch.workloads.model import Input, Model
 from ortpatch.workloads.sessions import Feed, Tensor
 from ortpatch.workloads.shapes import Item, Numbers, Range, Shape, SizeOf
@@ -87,16 +88,18 @@ def distinct_feeds(
 ) -> list[Feed]:
     """Up to `count` feeds of different shapes, spread over what the spec allows, smallest first."""
     inputs, spec_dims, fills = bind(model, shapes.parse(spec))
-    symbols = {dim for item in inputs for dim in item.dims or () if isinstance(dim, str)}
-    dims = {name: Numbers((1,)) for name in sorted(symbols) if is_batch(name)} | spec_dims
+    deciding = deciding_names(item.dims or () for item in inputs)
+    names = sorted({name for names in deciding.values() for name in names})
+    dims = {name: Numbers((1,)) for name in names if is_batch(name)} | spec_dims
+    dims |= {dim: Numbers((1,)) for dim in deciding if is_batch(dim) and not _has_size(dim, dims)}
     saved = [_saved(path, model) for path in npz_files] or [{}]
     generated = [item for item in inputs if not all(item.name in tensors for tensors in saved)]
     for name, fill in fills.items():
-        if isinstance(fill, SizeOf) and fill.dim not in dims:
+        if isinstance(fill, SizeOf) and not _has_size(fill.dim, dims):
             raise InputError(
                 f"{name}={fill.dim} names no dimension that has a size.", suggest(fill.dim, dims)
             )
-    if not all(isinstance(dim, int) or dim in dims for i in generated for dim in open_dims(i)):
+    if not all(_has_size(dim, dims) for i in generated for dim in open_dims(i)):
         raise UnsizedError("has dimensions with no size", model, spec, npz_files)
     feeds = {}
     for tensors, sizes in _combinations(saved, dims, count):
@@ -113,12 +116,46 @@ def idle_items(model: Model, spec: str, feeds: Sequence[Feed]) -> list[str]:
     made = {tensor.name for feed in feeds for tensor in feed if not tensor.npz_file}
     used = {dim for item in inputs if item.name in made for dim in open_dims(item)}
     used |= {fill.dim for name, fill in fills.items() if name in made and isinstance(fill, SizeOf)}
+    used |= {
+        name for dim in used - dims.keys() if isinstance(dim, str) for name in expressions.variables(dim)
+    }
     return sorted([*(dims.keys() - used), *(fills.keys() - made)])
 
 
 def is_batch(name: str) -> bool:
     """Such a dimension is 1 unless the spec sets it."""
     return "batch" in name.lower() or name in ("N", "B")
+
+
+def deciding_names(input_dims: Iterable[Sequence[int | str | None]]) -> dict[str, tuple[str, ...]]:
+    """For each symbolic dimension, the names that give it a size: its own, or those in its expression."""
+    symbols = dict.fromkeys(dim for dims in input_dims for dim in dims if isinstance(dim, str))
+    deciding = {}
+    for dim in symbols:
+        names = expressions.variables(dim)
+        # `num-frames` is a name, and `t-1` an expression only beside a `t`.
+        is_name = re.fullmatch(r"[\w-]+", dim) and not all(name in symbols for name in names)
+        deciding[dim] = (dim,) if is_name or not names else names
+    return deciding
+
+
+def _has_size(dim: int | str | None, sized: Collection[str]) -> bool:
+    if not isinstance(dim, str):
+        return dim is not None
+    return dim in sized or all(name in sized for name in expressions.variables(dim) or [dim])
+
+
+def _size(dim: str, sizes: dict[str, int]) -> int:
+    if dim in sizes:
+        return sizes[dim]
+    size = expressions.size(dim, sizes)
+    if size is None or not 0 <= size <= MAX_DIMENSION:
+        given = " ".join(f"{name}={sizes[name]}" for name in expressions.variables(dim))
+        raise InputError(
+            f"With {given}, the dimension {dim} is not a number from 0 to {MAX_DIMENSION:,}.",
+            "Give other sizes, or give its input a shape, like x=[1,3,h,w].",
+        )
+    return size
 
 
 def open_dims(item: Input) -> tuple[int | str | None, ...]:
@@ -159,7 +196,8 @@ def bind(model: Model, items: list[tuple[str, Item]]) -> tuple[list[Input], Size
     for name, item in items:
         if isinstance(item, Shape) and name in inputs:
             inputs[name] = replace(inputs[name], dims=item.dims)
-    symbols = {dim for item in inputs.values() for dim in item.dims or () if isinstance(dim, str)}
+    deciding = deciding_names(item.dims or () for item in inputs.values())
+    symbols = set(deciding).union(*deciding.values())
     dims: Sizes = {}
     fills: dict[str, Item] = {}
     for name, item in items:
@@ -194,7 +232,7 @@ def _sizes(name: str, item: Range | Numbers, count: int) -> list[int]:
 
 
 def _tensor(item: Input, sizes: dict[str, int], fill: Item | None) -> Tensor:
-    shape = tuple(sizes[dim] if isinstance(dim, str) else dim or 0 for dim in item.dims or ())
+    shape = tuple(_size(dim, sizes) if isinstance(dim, str) else dim or 0 for dim in item.dims or ())
     if math.prod(shape) > MAX_INPUT_ELEMENTS:
         raise InputError(
             f"{item.name} would have the shape {shape}, which is too large.",
@@ -204,8 +242,9 @@ def _tensor(item: Input, sizes: dict[str, int], fill: Item | None) -> Tensor:
         _require_fit(item, (fill.low, fill.high) if isinstance(fill, Range) else fill.values)
     tensor = Tensor(item.name, item.dtype, shape)
     if isinstance(fill, SizeOf):
-        _require_fit(item, [sizes[fill.dim]])
-        return replace(tensor, values=(sizes[fill.dim],))
+        size = _size(fill.dim, sizes)
+        _require_fit(item, [size])
+        return replace(tensor, values=(size,))
     if isinstance(fill, Range):
         return replace(tensor, bounds=(fill.low, fill.high))
     if isinstance(fill, Numbers):

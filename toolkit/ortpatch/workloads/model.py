@@ -9,6 +9,7 @@ import onnx.inliner
 from google.protobuf.message import DecodeError, Message
 
 from ortpatch.support.errors import InputError
+from ortpatch.workloads import expressions
 
 CONVOLUTIONS = {"Conv", "ConvTranspose", "FusedConv", "NhwcConv"}
 # The operators that ORT may send to cuDNN. "Attention" names both a contrib operator and that of opset 23.
@@ -171,7 +172,9 @@ def _input(value: onnx.ValueInfoProto) -> Input:
 
 
 def _symbol(name: str) -> str | None:
-    """A dimension's name, if a shape spec can spell it."""
+    """A dimension's name, if a shape spec can spell it or the names that it is an expression of."""
+    if expressions.variables(name):
+        return name
     return name if name not in ("", "?", "-1", "None") and not set(name) & set(" ,;=[]") else None
 
 

@@ -32,7 +32,7 @@ def candidates(model: Model, spec: str) -> Iterator[str]:
             for item in inputs
             if None in feeds.open_dims(item)
         ]
-        input_dims = list(named.values())
+        input_dims = _without_expressions(list(named.values()), sized)
         leading, inner = _unsized(input_dims, sized)
         length = [None, *sized, *inner][-1]
         contents: list[str] = []
@@ -41,6 +41,17 @@ def candidates(model: Model, spec: str) -> Iterator[str]:
                 contents += _contents(item, length)
         choices = _size_choices(input_dims, leading, inner)
         yield from dict.fromkeys(" ".join([*spec.split(), *shaped, *sizes, *contents]) for sizes in choices)
+
+
+def _without_expressions(input_dims: list[list[int | str]], sized: Collection[str]) -> list[list[int | str]]:
+    """Each expression that has no size of its own gives way to the names in it."""
+    deciding = feeds.deciding_names(input_dims)
+    plain: list[list[int | str]] = []
+    for dims in input_dims:
+        plain.append([])
+        for dim in dims:
+            plain[-1] += deciding[dim] if isinstance(dim, str) and dim not in sized else [dim]
+    return plain
 
 
 def _unsized(input_dims: list[list[int | str]], sized: Collection[str]) -> tuple[list[str], list[str]]:
