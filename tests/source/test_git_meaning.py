@@ -76,6 +76,7 @@ SCRIPTS = {
     "binary": f"printf 'a\\0\\r\\nb' > src/blob; {mail()}",
     "odd names": f"echo 1 > 'src/é [*].cc'; echo 2 > $'src/\\xe9'; {mail()}",
     "two mails": f"echo 99 >> src/b.cc; git commit -qam One; git mv src/b.cc src/z.cc; {mail()}",
+    "attached": f"echo 99 >> src/a.cc; {mail()} --attach",
     "no prefix": "git mv src/b.cc src/z.cc; echo 99 >> src/a.cc; git diff --no-prefix HEAD",
     "no prefix, rename alone": "git mv src/b.cc src/z.cc; git diff --no-prefix HEAD",
     "diff -u": "cp src/a.cc src/a.cc.orig; echo 99 >> src/a.cc; diff -u src/a.cc.orig src/a.cc; rm src/*.orig",

@@ -109,6 +109,7 @@ HARMFUL = {
         "only names",
     ),
     "two patches joined": (EDIT + b"Versions: <1.0\n\n" + CREATION, "Versions line below a diff"),
+    "a field twice": (b"Versions: <1.0\nVersions: >0.1\n" + PATCH, "two Versions lines"),
     "Windows paths": (b"--- /dev/null\n+++ src\\n.h\n@@ -0,0 +1 @@\n+a\n", "backslash"),
 }
 

@@ -61,7 +61,7 @@ def parse(name: str, content: bytes) -> Patch:
     if not commits:
         cure = "Make it with `git diff`, and save it as UTF-8 with LF or CRLF line ends."
         raise InputError(f"The patch {name} holds no diff.", cure)
-    fields = _header(above_diff)
+    fields = _header(name, above_diff)
     headings = b"".join(file.heading for commit in commits for file in commit)
     guessed = FRONTEND if re.search(rb"(?m)^\+\+\+ ([^/\n]+/)?include/cudnn_frontend", headings) else ORT
     target = fields.get("target", "").lower() or guessed
@@ -100,7 +100,7 @@ def _decoded(name: str, text: bytes) -> bytes:
     return b"\n\n".join(bodies) + b"\n"
 
 
-def _header(above_diff: bytes) -> dict[str, str]:
+def _header(name: str, above_diff: bytes) -> dict[str, str]:
     text = "\n".join(line.rstrip() for line in above_diff.decode(errors="replace").splitlines())
     # A commit's message starts at the blank line below a mail's subject. It is free text, in which a line
     # such as "Needs: a rebuild" must not be taken for a field.
@@ -108,7 +108,12 @@ def _header(above_diff: bytes) -> dict[str, str]:
     if mail_header:
         text = text[: mail_header.end()]
     lines = re.findall(r"^ *([\w-]+) *:(.*)$", re.sub(r"\n[ \t]+", " ", text), re.MULTILINE)
-    return {key.lower(): value.strip() for key, value in lines}
+    fields: dict[str, str] = {}
+    for key, value in lines:
+        if key.lower() in fields and _FIELD.match(f"{key}:".encode()):
+            raise InputError(f"The patch {name} has two {key} lines.", "Join them into one.")
+        fields[key.lower()] = value.strip()
+    return fields
 
 
 def _range(name: str, field: str, fields: dict[str, str]) -> SpecifierSet:
