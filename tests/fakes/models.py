@@ -9,6 +9,7 @@ from onnx import numpy_helper, parser
 # Every initializer whose name starts with w gets random values.
 _X, _W = "float[1,8,t] x", "<float[8,8,3] w = {0}>"
 _SLICING = "float[8,8,3] w = {0}, int64[1] start = {0}, int64[1] axes = {2}"
+_QUANTISING = "uint8[8,8,1] wq = {0}, float s = {1}, uint8 z = {0}"
 _TEXTS = {
     "plain": f"g ({_X}) => (float[1,8,?] y) {_W} {{ c = Conv(x, w) y = Conv(c, w) }}",
     "lstm": f"""g ({_X}) => (float[?,1,1,8] y) <float[8,8,3] w = {{0}}, float[1,32,8] wi = {{0}}> {{
@@ -60,6 +61,23 @@ _TEXTS = {
         y = Conv(r, w) }""",
     "uneven": f"""g ({_X}) => (float[1,8,?] y) {_W} {{
         c = Conv(x, w) y = ConvTranspose<pads=[0,1]>(c, w) }}""",
+    "twice": f"""g ({_X}, float[1,8,"t + t"] high) => (float[1,8,?] y) <float[8,8,2] w = {{0}}> {{
+        up = ConvTranspose<strides=[2]>(x, w) y = Add(up, high) }}""",
+    "quantised": f"""g ({_X}) => (int32[1,8,?] y) <float[8,8,3] w = {{0}}, {_QUANTISING}> {{
+        c = Conv(x, w) q = QuantizeLinear(c, s, z) l = QLinearConv(q, s, z, wq, s, z, s, z)
+        y = local.ConvBlock(l, wq) }}
+        <domain: "local", opset_import: ["": 17]> ConvBlock (a, b) => (c) {{ c = ConvInteger(a, b) }}""",
+    "quantised_loop": f"""g ({_X}, int64 n) => (float[1,8,?] y) <float[8,8,3] w = {{0}}, {_QUANTISING}> {{
+        y = Loop(n, "", x) <body = b (int64 i, bool go, float[1,8,?] v) => (bool on, float[1,8,?] f) {{
+          on = Identity(go) c = Conv(v, w) q = QuantizeLinear(c, s, z) k = ConvInteger(q, wq)
+          f = Cast<to=1>(k) }}> }}""",
+    "quantised_alone": f"g (uint8[1,8,t] x) => (int32[1,8,?] y) <{_QUANTISING}> {{ y = ConvInteger(x, wq) }}",
+    "uneven_alone": f"g ({_X}) => (float[1,8,?] y) {_W} {{ y = ConvTranspose<pads=[0,1]>(x, w) }}",
+    "uneven_scan": f"""g (float[n,1,8,t] x) => (float[n,1,8,?] y) {_W} {{
+        y = Scan(x) <num_scan_inputs=1, body = b (float[1,8,t] v) => (float[1,8,?] u) {{
+          c = Conv(v, w) u = ConvTranspose<pads=[0,1]>(c, w) }}> }}""",
+    "dynamic_pads": f"""g ({_X}) => (float[1,8,?] y) <float[8,8,3] w = {{0}}, int64[2] pads = {{0,0}}> {{
+        y = com.microsoft.ConvTransposeWithDynamicPads(x, w, pads) }}""",
     "bfloat16_edges": f"""g (bfloat16[1,8,t] x) => (bfloat16[1,8,?] y) {_W} {{
         f = Cast<to=1>(x) c = Conv(f, w) y = Cast<to=16>(c) }}""",
     "bfloat16_loop": """g (bfloat16[1,8,t] x, int64 n) => (bfloat16[1,8,?] y) <float[8,8,3] w = {0}> {
@@ -94,7 +112,10 @@ _TEXTS = {
 
 
 def write(name, external=False, opset=17):
-    model = parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}, "local": 1]> {_TEXTS[name]}')
+    opsets = f'"": {opset}, "local": 1'
+    if "com.microsoft" in _TEXTS[name]:
+        opsets += ', "com.microsoft": 1'
+    model = parser.parse_model(f"<ir_version: 9, opset_import: [{opsets}]> {_TEXTS[name]}")
     inner = [a.g for node in model.graph.node for a in node.attribute if a.HasField("g")]
     for tensor in (t for graph in (model.graph, *inner) for t in graph.initializer if t.name.startswith("w")):
         values = np.random.default_rng(0).standard_normal(tuple(tensor.dims))

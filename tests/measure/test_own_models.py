@@ -33,6 +33,7 @@ def test_a_model_gets_its_true_count(ortpatch):
         ("durations", "t=100..400"): 8,
         ("scan", "n=2 t=9..30"): 4,
         ("double", "t=100..400"): 4,
+        ("twice", "t=100..400"): 4,
         ("double_durations", "t=100..400"): 4,
     }
     assert [result["queries"] for result in bench(ortpatch, "1.28.0", *cases).json["results"]] == list(
@@ -87,3 +88,18 @@ def test_new_opsets_bfloat16_loops_and_the_cpu(ortpatch):
         "",
         "ORT left 1 ConvTranspose on the CPU",
     ]
+
+
+def test_each_kind_of_convolution_on_the_cpu_is_named(ortpatch):
+    expected = {
+        ("quantised", ""): (4, "ORT left 1 ConvInteger and 1 QLinearConv on the CPU"),
+        ("quantised_loop", "n=3"): (12, "ORT left 1 ConvInteger on the CPU"),
+        ("uneven_scan", "n=2"): (4, "ORT left 1 ConvTranspose on the CPU"),
+        ("uneven_alone", ""): (None, "No convolution went to cuDNN. ORT left 1 ConvTranspose on the CPU"),
+        ("dynamic_pads", ""): (4, ""),
+    }
+    cases = [(name, f"t=100..400 {more}") for name, more in expected]
+    results = bench(ortpatch, "1.28.0", *cases).json["results"]
+    assert [(r["plans"], r["message"].partition(",")[0]) for r in results] == list(expected.values())
+    refusal = bench(ortpatch, "1.28.0", ("quantised_alone", "t=100..400")).json["error"]
+    assert "its 1 ConvInteger. It runs quantised convolutions on the CPU." in refusal

@@ -51,7 +51,8 @@ def result_of(
     if variant.on_cpu:
         return result.model_copy(update=fields)
     if isinstance(own_kernels, OrtpatchError):  # Only the extra variant failed, so the result is still "ok".
-        fields["message"] = f"With {ATTENTION_VARIABLE}=0 it failed. {own_kernels.cause}"
+        remarks.append(f"With {ATTENTION_VARIABLE}=0 it failed. {own_kernels.cause}")
+        fields["message"] = " ".join(filter(None, remarks))
     else:
         fields["own_kernels"] = own_kernels
     convolutions = _largest([sample.totals.of_convolutions for sample in samples])

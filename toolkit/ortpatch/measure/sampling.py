@@ -63,22 +63,29 @@ def _left_on_cpu(job: Job, case: BenchmarkCase, readings: Readings, is_first: bo
     """Asking ORT takes another process. So it is asked only if the counts leave room for such a convolution,
     and after the first sample only if nothing at all went to cuDNN."""
     executions = max(run.executions for run in (*readings.warmup, *readings.runs))
-    if not case.convolutions or (executions and not is_first):
+    if (executions and not is_first) or not _may_have_left_one(case, executions):
         return []
-    if case.source == "model":
-        may_loop = case.depends_on_values
-    else:
-        may_loop = max(case.session_specs[0].turns, default=1) > 1
-    # Attention and loops add executions, which could make up for a missing convolution.
-    if executions >= case.convolutions and not case.attention and not may_loop:
-        return []
-    operators = placement.left_on_cpu(job, case.session_specs[0])
+    spec = case.session_specs[0]
+    if case.described:  # A replay has only what cuDNN ran.
+        spec = replace(spec, model=str(case.described.path), outputs=case.described.outputs)
+    operators = placement.left_on_cpu(job, spec)
     if operators and not (executions or case.attention):
         raise OrtpatchError(
             f"No convolution went to cuDNN. {placement.in_words(operators)}",
             "Check that the CUDA provider supports the model's convolutions, types and opset.",
         )
     return operators
+
+
+def _may_have_left_one(case: BenchmarkCase, executions: int) -> bool:
+    if case.described:
+        convolutions = len(case.described.all_convolutions)
+        may_loop = case.described.has_subgraphs
+    else:
+        convolutions = case.convolutions or 0
+        may_loop = max(case.session_specs[0].turns, default=1) > 1
+    # Attention and loops add executions, which could make up for a missing convolution.
+    return convolutions > 0 and (executions < convolutions or case.attention > 0 or may_loop)
 
 
 def _require_heuristic_mode(case: BenchmarkCase, binary: Binary, modes: list[str]) -> None:

@@ -44,6 +44,7 @@ class BenchmarkCase:
     model_sha256: str | None = None
     shapes: str = ""  # In words.
     source: Source = "model"
+    described: model.Model | None = None  # Its model, which stays here when a replay takes its place.
     sessions: list[int] = field(default_factory=list)  # How many runs each recorded session had.
 
 
@@ -51,10 +52,12 @@ def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Benchm
     assert settings.model
     described = model.read(settings.model)
     if not (described.convolutions or described.attention):
-        raise InputError(
-            f"{settings.model.name} has no Conv or ConvTranspose, and no attention in fp16 or bf16.",
-            "Only those build cuDNN plans, so there is nothing to count in it.",
-        )
+        cause = f"{settings.model.name} has no Conv or ConvTranspose, and no attention in fp16 or bf16."
+        if described.all_convolutions:
+            cause += f" ORT does not give cuDNN its {model.counted(described.all_convolutions)}."
+        if {"ConvInteger", "QLinearConv"}.intersection(described.all_convolutions):
+            cause += " It runs quantised convolutions on the CPU."
+        raise InputError(cause, "Only cuDNN's plans are counted, so there is nothing to count in it.")
     schedules = _schedules(described, settings)
     contents = [store.digest(file) for file in (described.path, *described.weight_files, *settings.inputs)]
     cases = []
@@ -82,6 +85,7 @@ def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Benchm
             depends_on_values=described.depends_on_values,
             model_sha256=contents[0],
             shapes=_shapes_in_words(spec),
+            described=described,
         )
         cases.append(case)
     return cases

@@ -1,6 +1,8 @@
 """What the benchmark needs to know about an ONNX file."""
 
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +13,8 @@ from google.protobuf.message import DecodeError, Message
 from ortpatch.support.errors import InputError
 from ortpatch.workloads import expressions
 
-CONVOLUTIONS = {"Conv", "ConvTranspose", "FusedConv", "NhwcConv"}
+# The convolutions that ORT may send to cuDNN.
+CONVOLUTIONS = {"Conv", "ConvTranspose", "ConvTransposeWithDynamicPads", "FusedConv", "NhwcConv"}
 # The operators that ORT may send to cuDNN. "Attention" names both a contrib operator and that of opset 23.
 ATTENTION = {"Attention", "MultiHeadAttention", "GroupQueryAttention", "PagedAttention"}
 ONNX = ("", "ai.onnx")  # The names of the standard domain.
@@ -27,7 +30,7 @@ _SHAPE_INPUTS = {
     **dict.fromkeys(["Upsample", "AffineGrid", "CenterCropPad", "Squeeze", "Unsqueeze"], (1,)),
     **dict.fromkeys(["BlackmanWindow", "HammingWindow", "HannWindow", "ImageDecoder", "StringSplit"], (0,)),
     **dict.fromkeys(["SplitToSequence", "SequenceAt", "SequenceErase", "Unpack"], (1,)),
-    **dict.fromkeys(["SequenceInsert", "MaxUnpool"], (2,)),
+    **dict.fromkeys(["SequenceInsert", "MaxUnpool", "ConvTransposeWithDynamicPads"], (2,)),
     **dict.fromkeys(["Col2Im", "DFT"], (1, 2)),
     "NonMaxSuppression": (0, 1, 2, 3, 4),
     "MelWeightMatrix": (0, 1),
@@ -60,6 +63,8 @@ class Model:
     depends_on_values: bool  # Whether values may decide a shape, or which nodes run.
     fused_convolutions: int = 0  # Those of its convolutions that are FusedConv.
     attention: int = 0  # Its nodes of attention, if it computes in fp16 or bf16.
+    all_convolutions: tuple[str, ...] = ()  # The operator of each, with those that cuDNN never gets.
+    has_subgraphs: bool = False
 
 
 def read(path: Path) -> Model:
@@ -75,7 +80,18 @@ def read(path: Path) -> Model:
         fused_convolutions=sum(node.op_type == "FusedConv" for node in nodes(graph)),
         attention=attention_nodes(model),
         depends_on_values=_depends_on_values(graph),
+        all_convolutions=tuple(node.op_type for node in nodes(graph) if is_convolution(node.op_type)),
+        has_subgraphs=any(map(subgraphs, graph.node)),
     )
+
+
+def is_convolution(operator: str) -> bool:
+    """Of any kind, such as ConvInteger, QLinearConv or DeformConv. By name, as ORT keeps adding kinds."""
+    return bool(re.search(r"Conv(?![a-z])", operator))
+
+
+def counted(operators: Iterable[str]) -> str:
+    return " and ".join(f"{count} {operator}" for operator, count in Counter(sorted(operators)).items())
 
 
 def computes_in_halves(model: onnx.ModelProto) -> bool:
