@@ -23,7 +23,7 @@ _NAMED = "Make it with `git diff --binary` or `diff -ruNa`. If that file does no
 # For text outside the diffs: how a line starts, what is wrong with it, and the cure.
 _PASSED_OVER = [
     (rb"Only in .+: |(Binary files|Files|Symbolic links) .+ differ\s*$", "only names a file", _NAMED),
-    (rb"File .+ is a .+ while file |Binary file .+ has changed", "only names a file", _NAMED),
+    (rb"File .+ while file |Binary file .+ has changed", "only names a file", _NAMED),
     (rb"Cannot display: |Property changes on: |\* Unmerged path ", "only names a change", _WHOLE),
     (rb"Submodule \S+ ([0-9a-f]+\.\.|contains )", "changes a submodule", "Leave that part out of it."),
     (rb"diff --(cc|combined) |@@@ -", "holds the combined diff of a merge", _WHOLE),
