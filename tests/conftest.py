@@ -12,7 +12,7 @@ from fakes import compiled, ort_tree, toy_compiler
 from fakes.server import Server
 from ortpatch.cache.store import Store
 from ortpatch.cli import main
-from ortpatch.fetch import download
+from ortpatch.fetch import download, uv
 from ortpatch.fetch.index import Index
 from ortpatch.host import compilers
 from ortpatch.project import Project
@@ -69,6 +69,7 @@ def isolated(request, tmp_path, monkeypatch, shared_model_file):
     if not request.node.get_closest_marker("real"):
         monkeypatch.setenv("ORTPATCH_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("PIP_NO_INDEX", "1")
+        monkeypatch.setattr(uv, "program", lambda: None)  # The developer's own settings for uv stay out.
         monkeypatch.setattr(generated, "model_file", shared_model_file)
         monkeypatch.setattr(compilers, "_compile", compiled.remembering(compilers._compile))
         monkeypatch.setattr(compilers, "_zig", Mock(side_effect=UnavailableError("Zig is not to be had.")))

@@ -261,6 +261,13 @@ def test_what_we_zip_unzips(piece, repeats):
             "https://me:{}@h/x",
             "ssh://{}@h",
             "https://h/x?a=1&token={}",
+            "https://h/x?a='1'&anything={}",
+            "https://h?{}",
+            "https://h?mail=me@h&x={}",
+            "https://me:a/{}@h/x",
+            "https://me:a?{}@h/x",
+            "/work/https:/me:{}@h/a.whl",
+            "a.whl?sig={}",
             "https://h/t/{}/c",
             "https://h|bearer-token={}",
         ]

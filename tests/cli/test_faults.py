@@ -191,7 +191,8 @@ def test_an_indexs_credentials_reach_no_log_or_report(
     )
     finished = ortpatch("matrix", *QUICK, "--pattern", "unique", "--verbose")
     assert all(
-        shown in finished.err for shown in ("PIP_INDEX_URL='http://***@", " ls-remote ", " -m pip download ")
+        shown in finished.err
+        for shown in (f"PIP_INDEX_URL={server.url} ", " ls-remote ", " -m pip download ")
     )
     assert [verdict["verdict"] for verdict in finished.json["verdicts"]] == [
         "measured",

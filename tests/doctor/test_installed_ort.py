@@ -14,7 +14,7 @@ from fakes import installs, toy_ort
 from ortpatch.cache.store import Store
 from ortpatch.checks import expecting
 from ortpatch.checks.inspection import Inspection
-from ortpatch.fetch.index import Index, uv_index
+from ortpatch.fetch.index import Index
 from ortpatch.host import cuda
 from ortpatch.host.machine import Gpu
 from ortpatch.measure import launch
@@ -213,8 +213,6 @@ def test_a_user_with_no_name_and_no_home_is_told_of_the_cache(ortpatch, site, mo
     for name in ("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"):
         monkeypatch.delenv(name, raising=False)
     assert ortpatch(*CLEAN).status == 0
-    monkeypatch.setenv("UV_DEFAULT_INDEX", "file:///index")
-    assert uv_index() == "file:///index"
     monkeypatch.delenv("ORTPATCH_CACHE")
     finished = ortpatch(*CLEAN)
     assert finished.status == 3

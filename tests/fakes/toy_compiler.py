@@ -159,4 +159,4 @@ def skip_pip(root, monkeypatch):
         return folder / "bin/python"
 
     monkeypatch.setattr("ortpatch.fetch.index.Index.new_environment", new_environment)
-    monkeypatch.setattr("ortpatch.fetch.index.pip_settings", dict)
+    monkeypatch.setattr("ortpatch.fetch.choice.pip_settings", dict)

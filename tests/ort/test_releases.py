@@ -53,6 +53,7 @@ def test_the_feed_is_asked_only_for_what_the_usual_index_lacks(ortpatch, publish
         "repaired": 12,
     }
     assert ran.status == 0
+    assert f"ORT 1.28.0 comes from {server.url.removeprefix('http://')}, by pip's settings." in ran.err
 
 
 def test_the_users_other_places_do_not_outrank_the_feed(ortpatch, publish, monkeypatch):

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from ortpatch.formats.levels import LEVELS, hotfix_name
+from ortpatch.formats.texts import Redacted
 from ortpatch.support.records import Record, Versioned
 
 
@@ -22,13 +23,13 @@ class Facts(Record):
 
     ort_version: str
     ort_commit: str | None = None
-    source: str | None = None
+    source: Redacted | None = None
     cudnn_frontend: str | None = None
     patches: list[PatchRecord] = []
     ort_frontend_patches: list[PatchRecord] = []
     profile: str | None = None
     architectures: list[int] = []
-    toolchain: dict[str, str] = {}
+    toolchain: dict[str, Redacted] = {}
     missing: list[str] = []  # What the profile promises, and these architectures leave out.
 
     @property

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, FiniteFloat, computed_field
+from pydantic import ConfigDict, Field, FiniteFloat, computed_field
 
 from ortpatch.formats.levels import Speed
 from ortpatch.formats.provenance import Provenance
+from ortpatch.formats.texts import Message, Redacted
 from ortpatch.support.records import Record, Versioned
 
 Pattern = Literal["fixed", "alternating", "unique", "recurring"]
@@ -71,7 +72,7 @@ class ConformanceCase(Record):
 
     name: str
     status: Literal["pass", "fail", "skipped", "ran"]  # "ran": the null device has no outputs to check.
-    detail: str = ""
+    detail: Message = ""
     error: float | None = None
     tolerance: float | None = None
 
@@ -100,7 +101,13 @@ class Sample(Record):
         return Totals(queries=sum(self.queries), plans=sum(self.plans), attention=self.attention)
 
 
-class Result(Record):
+class _Cleaned(Record):
+    """`model_copy` cleans no text, so these are validated again as they go into `Results`."""
+
+    model_config = ConfigDict(revalidate_instances="always")
+
+
+class Result(_Cleaned):
     """What one build measured in one benchmark case, over all of its processes."""
 
     run: str  # The id of its invocation.
@@ -112,7 +119,7 @@ class Result(Record):
     deterministic: bool = False
     device: str
     status: Status
-    message: str = ""
+    message: Message = ""
     conflict: bool = False  # The error is a patch that does not fit.
     runs: Count
     convolutions: int | None = None
@@ -136,12 +143,12 @@ class Result(Record):
         ).of_convolutions
 
 
-class BuildRecord(Record):
+class BuildRecord(_Cleaned):
     name: str
     expect: Expectation | None = None
     max_plans: dict[str, int] = {}
     baseline: str | None = None
-    file: str | None = None
+    file: Redacted | None = None
     sha256: str | None = None
     ort_version: str | None = None
     cudnn_frontend: str | None = None
@@ -165,7 +172,7 @@ class Check(Record):
     name: str
     # "unproved": it was tried, and the evidence could not be had. "skipped": nothing that ran could test it.
     status: Literal["pass", "fail", "unproved", "skipped"]
-    detail: str = ""
+    detail: Message = ""
     command: str = Field("", exclude=True)  # A command that the user can run to mend a failure.
 
     @computed_field  # type: ignore[prop-decorator]
@@ -179,7 +186,7 @@ class Invocation(Record):
 
     id: str
     started: str
-    command: str
+    command: Redacted
     ortpatch: str
     device: str
     stands_for: str = ""  # The GPU and the cuDNN that the null device claims to be.

@@ -22,7 +22,6 @@ from ortpatch.project import Project
 from ortpatch.support import process, progress
 from ortpatch.support.errors import OrtpatchError
 from ortpatch.support.files import key_of
-from ortpatch.support.redact import redact
 from ortpatch.version import __version__
 from ortpatch.workloads.benchmark_cases import BenchmarkCase
 from ortpatch.workloads.sessions import ATTENTION_VARIABLE
@@ -170,7 +169,7 @@ def _invocation(method: Method, host: Machine, builds: Sequence[Build]) -> Invoc
     return Invocation(
         id=f"{method.started:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}",
         started=f"{method.started:%Y-%m-%d %H:%M} UTC",
-        command=redact(method.command),
+        command=method.command,
         ortpatch=__version__,
         device=method.device.name,
         stands_for="" if method.device.computes else devices.STANDS_FOR,

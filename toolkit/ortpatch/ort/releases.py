@@ -23,9 +23,7 @@ def wheel(usual: Index, settings: BuildSettings, version: str, cuda: int | None)
     url = usual.remotes().feed_for(cuda)
     progress.note(f"{usual_cause.splitlines()[0]} Trying the feed for CUDA {cuda}.")
     try:
-        return _for_cuda(
-            Index(usual.store, lambda: RemoteSettings(index=url), exclusive=True), version, tags, cuda
-        )
+        return _for_cuda(Index(usual.store, lambda: RemoteSettings(index=url)), version, tags, cuda)
     except UnavailableError as error:
         cure = f"Choose another release, or name an index that has it as `remotes: cuda{cuda}_index`."
         raise UnavailableError(
@@ -36,7 +34,10 @@ def wheel(usual: Index, settings: BuildSettings, version: str, cuda: int | None)
 
 
 def _download(index: Index, version: str, tags: Tags) -> Path:
-    return index.wheel(binary.PROJECT, index.complete(binary.PROJECT, version, tags), tags)
+    version = index.complete(binary.PROJECT, version, tags)
+    path = index.wheel(binary.PROJECT, version, tags)
+    progress.note(f"ORT {version} comes from {index.origin(path, binary.PROJECT, tags)}.")
+    return path
 
 
 def _for_cuda(index: Index, version: str, tags: Tags, cuda: int) -> Path:

@@ -13,7 +13,7 @@ from pathlib import Path
 from ortpatch.support import progress
 from ortpatch.support.errors import DiskFullError, OrtpatchError, TimedOutError
 from ortpatch.support.printable import quoted, typed
-from ortpatch.support.redact import redact
+from ortpatch.support.redact import hosts_only, redact
 
 Command = Sequence[str | Path]
 Environment = Mapping[str, str | None]  # Changes to the toolkit's own. None removes a variable.
@@ -49,7 +49,7 @@ def announce(command: Command, cwd: Path | None = None, env: Environment | None 
         (name, value) for name, value in (env or {}).items() if value and value != os.environ.get(name)
     ]
     words = [f"cd {quoted(cwd)} &&"] if cwd else []
-    words += [f"{name}={quoted(redact(value))}" for name, value in changed]
+    words += [f"{name}={quoted(hosts_only(value))}" for name, value in changed]
     progress.listener.get().command(" ".join([*words, typed(redact(str(word)) for word in command)]))
 
 
