@@ -162,7 +162,8 @@ class Index:
         return finished.stdout
 
     def _explain_failure(self, output: str, wanted: str, choice: Choice) -> OrtpatchError:
-        errors = [line for line in output.splitlines() if re.search("ERROR|Retrying", line)]
+        # The last kind ends a traceback, which is how pip reports a server that keeps failing.
+        errors = [line for line in output.splitlines() if re.search(r"ERROR|Retrying|^pip\._\S+: ", line)]
         detail = process.tail("\n".join(errors) or output, 4)
         if "surrogates not allowed" in output:
             return UnavailableError(
