@@ -61,7 +61,7 @@ def test_each_returns_what_json_prints_and_prints_nothing(ortpatch, toy_build, t
         (lambda: api.inspect(1.28), "1.28 cannot be an argument"),
         (lambda: api.bench("1.28.0", options="use_tf32=0"), "cannot be options"),
         (lambda: api.build(patch="fast", dependencies=None), "Did you mean 'patches'?"),
-        (lambda: api.inspect("https://me:secret@host.invalid/a.whl?sig=secret"), r"a.whl\?\*\*\*"),
+        (lambda: api.inspect("https://me:secret@host.invalid/a.whl?sig=secret"), "a.whl?***"),
         (lambda: api.bench(), "no build to measure"),
         (lambda: api.bench("1.28.0", workload="vocoder"), "Did you mean 'workloads'?"),
         (lambda: api.bench("1.28.0", device="nul"), "Did you mean 'null'?"),
