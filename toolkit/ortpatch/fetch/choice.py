@@ -84,7 +84,7 @@ class Chooser:
     @property
     def identity(self) -> str:
         """For keys. It outlasts a new password, and finding it needs no network."""
-        places = [self.named, *self._uv.indexes, *self._uv.links, self._uv.default, *self._pins]
+        places = [self.named, *self._uv, *self._pins]
         pip = {name: list(map(without_credentials, values)) for name, values in self._pip.items()}
         if "find-links" not in pip:
             # With no other place to look, no-index can prevent a download, but never changes the file.
