@@ -40,8 +40,7 @@ def test_fast_is_all_three_and_names_are_not_repeated():
 def test_check_classifies_each_ref(ortpatch, upstream):
     finished = ortpatch("patch", "v1.19.0", "v1.28.9", "main", "--source", upstream, "--check", "--json")
     assert statuses(finished) == ["not for this version", "applies", "already present"]
-    assert finished.status == 1
-    assert ortpatch("patch", "v1.28.9", "main", "--source", upstream, "--check").status == 0
+    assert finished.status == 0
     assert list(Path().iterdir()) == []
 
 

@@ -31,7 +31,12 @@ class Patching(Record):
 
     @property
     def failed(self) -> bool:
-        return any(patch.status not in (series.APPLIES, series.PRESENT) for patch in self.patches)
+        """For --check, `not for this version` is an answer and no failure."""
+        return any(patch.status in (series.CONFLICTS, series.UNKNOWN) for patch in self.patches)
+
+    @property
+    def takes_all(self) -> bool:
+        return all(patch.status in (series.APPLIES, series.PRESENT) for patch in self.patches)
 
 
 class Patchings(Versioned):
@@ -137,7 +142,7 @@ def _apply(
         ort = _tree_to_patch(project, ref, source, out)
         tree, outcomes = series.classify(ort, origin.version(ort), to_ort)
     result = Patching(source=str(tree.root), patches=outcomes)
-    if result.failed:
+    if not result.takes_all:
         return result
     if out and not (out.exists() and out.samefile(tree.root)):
         changed = sorted(tree.changes) if _write_copy(project, tree, out) else []

@@ -64,7 +64,9 @@ def patch(**given: Any) -> int:
                 output.say("\n".join(f"  Wrote {name}" for name in tree.changed) or "  Nothing was changed.")
         if any(item.name == FIX for tree in patched.results for item in tree.patches):
             output.say(f"{FIX} removes queries. {query_cost.in_words()}")
-    return int(any(tree.failed for tree in patched.results))
+    if given["check"]:
+        return int(any(tree.failed for tree in patched.results))
+    return int(not all(tree.takes_all for tree in patched.results))
 
 
 @click.command(cls=Command)
