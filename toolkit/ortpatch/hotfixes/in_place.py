@@ -5,6 +5,7 @@ the ORT still loads and can be uninstalled."""
 
 import os
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import Field, ValidationError
 
@@ -16,9 +17,12 @@ from ortpatch.ort.record_files import RecordFile
 from ortpatch.ort.repair_files import HELPER, JOURNAL, NOTICE, ORIGINAL
 from ortpatch.ort.swapping import Swapper
 from ortpatch.support import outputs
-from ortpatch.support.errors import InputError, OrtpatchError
+from ortpatch.support.errors import DiskFullError, InputError, OrtpatchError, as_ours
 from ortpatch.support.files import digest, remove
 from ortpatch.support.records import Versioned
+
+_PathText = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+_Latin1 = Annotated[str, Field(pattern=r"^[\x00-\xff]*$")]
 
 
 class Journal(Versioned):
@@ -27,7 +31,7 @@ class Journal(Versioned):
     original_sha256: str
     repaired_sha256: str
     # The earlier bytes of each RECORD as Latin-1, by its path from the provider's folder.
-    record_files: dict[str, str] = Field(alias="ledgers")
+    record_files: dict[_PathText, _Latin1] = Field(alias="ledgers")
     replaced_sha256: str = ""  # Of the repair before this one, which stays if a run is killed.
     repaired_bytes: int = 0  # The size by which our provider is known once its bytes are damaged.
 
@@ -127,6 +131,25 @@ class InPlace:
                 f"{self._provider} has a repair, but is not the provider that --install put there.",
                 f"Install its package again, or delete {ORIGINAL} and {JOURNAL} beside it.",
             )
+        # These steps need no space and free the most, so on a full disk they make room for the rest. After a
+        # kill, the journal beside an unrepaired provider tells `recover` to finish.
+        if is_ours:
+            self._original.replace(self._provider)
+        for path in set(self._added()) - {self._journal_file}:
+            remove(path)
+        try:
+            with as_ours():
+                self._restore_record_files(journal)
+        except DiskFullError as error:
+            raise OrtpatchError(
+                f"{self._provider} has no repair now, but the disk is too full to restore its RECORD.",
+                "Free 1 MB, and run `ortpatch hotfix --undo` again. A program that has ORT loaded keeps the "
+                "repaired provider on the disk until it ends.",
+            ) from error
+        return is_ours
+
+    def _restore_record_files(self, journal: Journal) -> None:
+        """The last step of `undo`, which takes the journal along."""
         # A RECORD that does not list the journal was written by a later installation, and is left as it is.
         earlier = {
             record_file: self._earlier(record_file, journal)
@@ -139,11 +162,6 @@ class InPlace:
                 outputs.keep_copy(record_file.file, self._folder)
         files = Swapper(self._folder, list(earlier))
         files.announce([])
-        remove(self._folder / provenance.FILE)
-        if is_ours:
-            self._original.replace(self._provider)
-        for path in set(self._added()) - {self._journal_file}:
-            remove(path)
         # Each RECORD is restored in two steps, so that it lists these two files for as long as they exist.
         for record_file, content in earlier.items():
             remaining = {record_file.name_of(path): None for path in (files.partial, self._journal_file)}
@@ -152,7 +170,6 @@ class InPlace:
         remove(files.partial)
         for record_file, content in earlier.items():
             files.rewrite(record_file, content)
-        return is_ours
 
     def _next_journal(self, repaired: Binary) -> Journal:
         journal = self._journal()

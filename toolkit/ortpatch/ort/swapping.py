@@ -2,7 +2,6 @@
 
 A file is replaced and never written to: uv and conda link files from their caches, which would change too."""
 
-import errno
 import fcntl
 import os
 import shutil
@@ -77,16 +76,14 @@ class Swapper:
     def rewrite(self, record_file: RecordFile, content: bytes) -> None:
         """Replaces a RECORD, through a temporary file outside the package.
 
-        One inside might not be listed yet, so after a kill an uninstall would leave it. A rename cannot
-        cross file systems, though, so that risk is taken if TMPDIR is on another.
+        One inside might not be listed yet, so after a kill an uninstall would leave it. That risk is
+        taken if TMPDIR is full, or is on another file system, which a rename cannot cross.
         """
-        with tempfile.TemporaryDirectory(prefix="ortpatch-") as outside:
-            try:
+        try:
+            with tempfile.TemporaryDirectory(prefix="ortpatch-") as outside:
                 _put(record_file.file, content, record_file.file, Path(outside, PARTIAL))
-            except OSError as error:
-                if error.errno != errno.EXDEV:
-                    raise
-                self.put(record_file.file, content, record_file.file)
+        except OSError:
+            self.put(record_file.file, content, record_file.file)
 
     def put(self, path: Path, content: Path | bytes, like: Path) -> None:
         """Replaces `path`, with the owner and mode of `like`. Bytes are data, so they get no execute bit."""
