@@ -14,9 +14,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
 from ortpatch.support.errors import InputError
+from ortpatch.support.paths import can_be_path
 
 if sys.hexversion >= 0x030B0400:
     import tarfile
@@ -31,6 +32,9 @@ _COUNTED_FROM = 500
 # An archive may unpack to this many times its size, or to FREELY_UNPACKED_BYTES if that is more.
 MAX_EXPANSION = 100
 FREELY_UNPACKED_BYTES = 64 << 20
+# Tar headers of these types only describe the next member. tarfile reads each into memory.
+_EXTENSIONS = b"xXgLK"
+_MAX_EXTENSION_BYTES = 1 << 20
 
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -43,6 +47,26 @@ _DAMAGE = (
 )
 # A zip's members are described as a tar's are, so that one filter judges both.
 _Member = tuple[tarfile.TarInfo, Callable[[], IO[bytes] | None]]
+
+
+class _CheckedHeader(tarfile.TarInfo):
+    """tarfile takes a damaged header for the archive's end, and follows a negative size round for ever."""
+
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(tar)
+        except (tarfile.InvalidHeaderError, tarfile.TruncatedHeaderError) as error:  # type: ignore[attr-defined]
+            raise tarfile.ReadError(str(error)) from None
+
+    def _proc_member(self, tar: tarfile.TarFile) -> tarfile.TarInfo:
+        """tarfile's source names this as the method for a subclass to override."""
+        if self.size < 0 or (self.type in _EXTENSIONS and self.size > _MAX_EXTENSION_BYTES):
+            raise tarfile.ReadError("a header has an impossible size")
+        member: tarfile.TarInfo = super()._proc_member(tar)  # type: ignore[misc]
+        if member.size < 0 or tar.offset <= self.offset:  # An extension may have given another size.
+            raise tarfile.ReadError("a member has a negative size")
+        return member
 
 
 def is_zip(archive: Path) -> bool:
@@ -70,6 +94,8 @@ def extract(archive: Path, destination: Path, wanted: Callable[[str], bool] = la
                 target = destination / member.name
                 target.parent.mkdir(parents=True, exist_ok=True)
                 if member.issym():
+                    if not can_be_path(member.linkname):
+                        raise ValueError(f"the link {member.name!r} leads to no possible file")
                     links[target] = member
                     continue
                 with open_data() or io.BytesIO() as data, target.open("wb") as file:
@@ -118,7 +144,11 @@ def reading(archive: Path) -> Iterator[None]:
         raise _refusal(archive, f"holds {what}, which lies outside it") from None
     except (*_DAMAGE, OSError) as error:
         clash = isinstance(error, FileExistsError | NotADirectoryError | IsADirectoryError)
-        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL) and not clash:
+        if (
+            isinstance(error, OSError)
+            and error.errno not in (None, errno.EINVAL, errno.ENAMETOOLONG)
+            and not clash
+        ):
             raise  # The disk's fault, not the archive's.
         with archive.open("rb") as file:
             start = file.read(200).lstrip()
@@ -137,10 +167,14 @@ def _members(archive: Path) -> Iterator[_Member]:
 
 
 def _zip_members(archive: Path) -> Iterator[_Member]:
+    size = archive.stat().st_size
     with zipfile.ZipFile(archive) as zipped:
         _require_few(archive, len(zipped.infolist()))
         for info in zipped.infolist():
-            if info.is_dir():
+            if not 0 <= info.header_offset <= size - info.compress_size:
+                raise zipfile.BadZipFile(f"{info.filename!r} lies past its end")
+            if info.filename.endswith("/"):  # `is_dir` fails on an empty name.
+                zipped.open(info).close()  # This checks its header, which a repaired copy will be made from.
                 continue
             member = tarfile.TarInfo(info.filename)
             member.size = info.file_size
@@ -155,7 +189,7 @@ def _tar_members(archive: Path) -> Iterator[_Member]:
     with archive.open("rb") as file:
         stream = _debian_data(file) if file.read(8) == b"!<arch>\n" else file
         stream.seek(0)
-        with tarfile.open(fileobj=stream) as tar:
+        with tarfile.open(fileobj=stream, tarinfo=_CheckedHeader) as tar:
             for count, member in enumerate(tar, 1):
                 ahead = _count_ahead(archive, tar) if count == _COUNTED_FROM else 0
                 _require_few(archive, count + ahead)
@@ -184,7 +218,7 @@ def _count_ahead(archive: Path, tar: tarfile.TarFile) -> int:
             header = tar.fileobj.read(512)
             size = abs(int(header[124:136].strip(b" \0"), 8))
             offset += 512 + (size + 511) // 512 * 512
-            if header[156:157] not in b"xgLK":  # Headers of these types only describe the next member.
+            if header[156:157] not in _EXTENSIONS:
                 count += 1
     return count
 
@@ -198,7 +232,9 @@ def _debian_data(file: IO[bytes]) -> IO[bytes]:
     """A .deb is an `ar` archive, whose member data.tar.* holds the files."""
     while header := file.read(60):
         size = int(header[48:58])
+        if not 0 <= size <= os.fstat(file.fileno()).st_size:
+            raise ValueError("a member has an impossible size")
         if header.startswith(b"data.tar"):
             return io.BytesIO(file.read(size))
-        file.seek(abs(size) + size % 2, os.SEEK_CUR)
+        file.seek(size + size % 2, os.SEEK_CUR)
     raise ValueError("no data.tar in the Debian package")

@@ -160,7 +160,7 @@ def _require_loads_as_before(original: Path, repaired: Path, helper: Path) -> No
 def _newest_glibc(versions: Iterable[str | None]) -> tuple[int, ...]:
     newest: tuple[int, ...] = ()
     for version in versions:
-        match = re.fullmatch(r"GLIBC_([\d.]+)", version or "")
+        match = re.fullmatch(r"GLIBC_(\d{1,9}(?:\.\d{1,9})*)", version or "")
         if match:
             newest = max(newest, tuple(int(part) for part in match[1].split(".")))
     return newest

@@ -25,7 +25,7 @@ from ortpatch.support.records import Record
 
 PROJECT = "onnxruntime-gpu"
 ON_PYPI: dict[int | None, str] = {12: "<1.27", 13: ">=1.27"}  # The releases there, by their CUDA.
-_FATBIN_MAGIC = 0xBA55ED50  # It starts each container of GPU code.
+_FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)  # It starts each container of GPU code.
 _PTX = 1  # The kind of an entry in such a container. The others are machine code.
 
 
@@ -177,9 +177,14 @@ def ort_commit(binary: Binary) -> str | None:
 
 def requirements(wheel: Binary) -> list[str]:
     """The packages that it depends on, without its extras."""
-    (metadata,) = wheel.root.glob("*.dist-info/METADATA")
-    lines = email.message_from_bytes(metadata.read_bytes()).get_all("Requires-Dist", [])
-    listed = [Requirement(line) for line in lines]
+    try:
+        (metadata,) = wheel.root.glob("*.dist-info/METADATA")
+        lines = email.message_from_string(metadata.read_text("utf-8", "replace")).get_all("Requires-Dist", [])
+        listed = [Requirement(line) for line in lines]
+    except ValueError:
+        raise InputError(
+            f"{wheel.source} has no METADATA whose requirements can be read.", "Download it again."
+        ) from None
     return [str(requirement) for requirement in listed if "extra" not in str(requirement.marker)]
 
 
@@ -220,19 +225,21 @@ def lacks_code_for(provider: Path, gpu: int) -> bool:
 
 def _gpu_code(provider: Path) -> set[tuple[int, int]]:
     """The kind and the architecture of each entry in its fat binaries."""
-    position, end = elf.section_span(provider, ".nv_fatbin")
+    start, end = elf.section_span(provider, ".nv_fatbin")
     entries = set()
     with elf.mapped(provider) as data:
-        while position + 16 <= min(end, len(data)):
-            magic, _, header_bytes, payload_bytes = struct.unpack_from("<IHHQ", data, position)
-            if magic != _FATBIN_MAGIC:
-                position += 8  # Padding between containers.
-                continue
+        position = data.find(_FATBIN_MAGIC, start, end)
+        while 0 <= position <= end - 16:
+            header_bytes, payload_bytes = struct.unpack_from("<6xHQ", data, position)
             position += max(header_bytes, 16)
-            container_end = min(position + payload_bytes, end, len(data))
-            while position + 32 <= container_end:
+            container_end = position + payload_bytes
+            while position + 32 <= container_end <= end:
                 kind, entry_bytes, code_bytes, arch = struct.unpack_from("<H2xIQ12xI", data, position)
+                if entry_bytes < 32:
+                    break
                 entries.add((kind, arch))
-                position += max(entry_bytes, 32) + code_bytes
-            position = max(position, container_end)
+                position += entry_bytes + code_bytes
+            if position != container_end or container_end > end:
+                raise elf.damaged(provider, "the sizes in its GPU code do not add up")
+            position = data.find(_FATBIN_MAGIC, position, end)  # There is padding between containers.
     return entries

@@ -13,11 +13,11 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.constants import P_FLAGS
 from elftools.elf.elffile import ELFFile
 
+from ortpatch.ort import elf_layout
 from ortpatch.support import platforms
 from ortpatch.support.errors import InputError
 
 _PLATFORMS = {known.elf_machine: known for known in platforms.SUPPORTED.values()}
-_CODE_SECTIONS = (".text", ".rodata", ".nv_fatbin", ".data")
 _CHUNK = 1 << 20
 
 
@@ -30,20 +30,21 @@ class Linkage(NamedTuple):
 
 @contextmanager
 def opened(library: Path) -> Iterator[Any]:
-    with library.open("rb") as file:
+    with elf_layout.Stream(str(library)) as file:
         try:
             elf = ELFFile(file)
             if elf["e_machine"] not in _PLATFORMS or elf.elfclass != 64 or not elf.little_endian:
                 raise InputError(
                     f"{library.name} is not for {platforms.IN_WORDS}.", "Use a Linux build for one of those."
                 )
-            if not elf.get_section_by_name(".dynsym"):
-                raise ELFError("it has no dynamic symbols")
+            elf_layout.require_sound(elf)
             yield elf
         except ELFError as error:
-            raise InputError(
-                f"{library.name} is not a whole Linux library ({error}).", "Download or copy it again."
-            ) from None
+            raise damaged(library, str(error)) from None
+
+
+def damaged(library: Path, why: str) -> InputError:
+    return InputError(f"{library.name} is not a whole Linux library ({why}).", "Download or copy it again.")
 
 
 def platform(library: Path) -> platforms.Platform:
@@ -89,12 +90,15 @@ def is_cut_short(file: Path) -> bool:
 
 def linkage(library: Path) -> Linkage:
     with opened(library) as elf:
-        tags = list(elf.get_section_by_name(".dynamic").iter_tags())
+        dynamic = elf.get_section_by_name(".dynamic")
+        tags = elf_layout.within(dynamic, dynamic.iter_tags(), 16)
         version_names: dict[int, str] = {}
         requirements = elf.get_section_by_name(".gnu.version_r")
         if requirements:
-            for _, auxiliaries in requirements.iter_versions():
-                version_names |= {auxiliary["vna_other"]: auxiliary.name for auxiliary in auxiliaries}
+            needs = (need for _, of_library in requirements.iter_versions() for need in of_library)
+            version_names = {
+                need["vna_other"]: need.name for need in elf_layout.within(requirements, needs, 16)
+            }
         versions = elf.get_section_by_name(".gnu.version")
         imports = {
             symbol.name: version_names.get(versions.get_symbol(number)["ndx"]) if versions else None
@@ -133,19 +137,21 @@ def section_span(library: Path, name: str) -> tuple[int, int]:
     """Where a section lies in the file. Empty if there is none."""
     with opened(library) as elf:
         section = elf.get_section_by_name(name)
-        return (section["sh_offset"], section["sh_offset"] + section["sh_size"]) if section else (0, 0)
+        if not section or not section["sh_size"]:
+            return 0, 0
+        return section["sh_offset"], section["sh_offset"] + section["sh_size"]
 
 
 def strings(library: Path, pattern: bytes, section: str = ".rodata") -> list[str]:
+    start, end = section_span(library, section)
     with mapped(library) as data:
-        start, end = section_span(library, section)
         return [match.decode() for match in re.compile(pattern).findall(data, start, end)]
 
 
 def have_same_code(first: Path, second: Path) -> bool:
     """Compares their code for the host and the GPU, and their data. patchelf and strip change none of it."""
     with first.open("rb") as first_file, second.open("rb") as second_file:
-        for section in _CODE_SECTIONS:
+        for section in elf_layout.CODE_SECTIONS:
             first_start, first_end = section_span(first, section)
             second_start, second_end = section_span(second, section)
             size = first_end - first_start

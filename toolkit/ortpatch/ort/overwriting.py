@@ -1,9 +1,8 @@
 """The CPU and GPU packages of ORT install the same files, and installers let one overwrite the other."""
 
-import csv
 from pathlib import Path
 
-from ortpatch.ort import environments
+from ortpatch.ort import environments, record_files
 from ortpatch.ort.binary import Binary
 from ortpatch.support.errors import NotObservableError
 from ortpatch.support.printable import quoted, typed
@@ -15,8 +14,8 @@ def require_whole(site: Path) -> None:
     if not records:
         return
     cpu_versions = [_version(info) for info in site.glob("onnxruntime-*.dist-info")]
-    rows = csv.reader(records[-1].read_text(errors="replace").splitlines())
-    sizes = {site / row[0]: row[-1] for row in rows if row and "pybind11_state." in row[0]}
+    rows = record_files.rows(records[-1].read_bytes())
+    sizes = {site / row[0]: row[-1] for row in rows if "pybind11_state." in row[0]}
     version = _version(records[-1].parent)
     if not all(module.is_file() for module in sizes):
         cause = (

@@ -1,5 +1,6 @@
 """The lists from which pip, uv and conda uninstall a package: its RECORD, or its file in conda-meta."""
 
+import base64
 import csv
 import io
 import json
@@ -10,14 +11,32 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field, ValidationError
+
 from ortpatch.ort.environments import Environment
-from ortpatch.ort.repack import as_record_hash
 from ortpatch.support.errors import InputError
 from ortpatch.support.files import digest
+from ortpatch.support.paths import can_be_path
+from ortpatch.support.records import Record
 
 Entries = Mapping[str, Path | None]  # By name in the RECORD: the file to hash, or None for no hash.
 _LONGEST_PATH = 4096  # Only this much of a line is parsed, as `csv` raises on a very long field.
 _ORT_LIBRARY = re.compile(r"lib.*onnxruntime.*\.so.*")
+
+
+class _CondaPath(Record):
+    path: str = Field(validation_alias="_path")
+
+
+class _CondaPaths(Record):
+    paths: list[_CondaPath] = []
+
+
+class _CondaPackage(Record):
+    """The parts of a file in conda-meta that we read or change."""
+
+    files: list[str] = []
+    paths_data: _CondaPaths | None = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +66,7 @@ class RecordFile:
         if b"onnxruntime" not in self.file.read_bytes():  # An environment has many, and parsing is slow.
             return []
         names = [name for name in self.names() if _ORT_LIBRARY.fullmatch(Path(name).name)]
-        return [Path(os.path.normpath(self.base / name)) for name in names]
+        return [Path(os.path.normpath(self.base / name)) for name in names if can_be_path(name)]
 
     def lists(self, path: Path) -> bool:
         return self.name_of(path) in self.names()
@@ -86,7 +105,7 @@ class RecordFile:
     ) -> bytes:
         """To uninstall, conda reads `files` and mamba reads `paths_data`, so both must list our files."""
         package["files"] = [*(name for name in package["files"] if name not in gone), *entries]
-        paths_data = package.setdefault("paths_data", {})
+        paths_data = package.get("paths_data") or {}
         paths = [path for path in paths_data.get("paths", ()) if path["_path"] not in gone]
         for name, file in entries.items():
             path: dict[str, object] = {"_path": name, "path_type": "hardlink"}
@@ -94,19 +113,34 @@ class RecordFile:
                 path["sha256"] = path["sha256_in_prefix"] = sha256(file)
                 path["size_in_bytes"] = file.stat().st_size
             paths.append(path)
-        paths_data["paths"] = paths
+        package["paths_data"] = paths_data | {"paths": paths}
         return json.dumps(package, indent=2).encode()
 
     def _json(self, content: bytes) -> dict[str, Any]:
         try:
-            return {"files": [], **json.loads(content)}
-        except (ValueError, TypeError):
+            _CondaPackage.model_validate_json(content, by_name=False)
+        except ValidationError:
             raise InputError(f"{self.file} is damaged.", "Install that conda package again.") from None
+        return {"files": [], **json.loads(content)}
+
+
+def as_record_hash(sha256: str) -> str:
+    """A hexadecimal SHA-256, as a RECORD spells it."""
+    return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(sha256)).rstrip(b"=").decode()
+
+
+def rows(content: bytes) -> list[list[str]]:
+    """Those of a RECORD that can name a file."""
+    return [row for row in map(_row, content.splitlines()) if can_be_path(row[0])]
+
+
+def _row(line: bytes) -> list[str]:
+    """Each line is parsed alone, so that a stray quote cannot take the next ones with it."""
+    return next(csv.reader([os.fsdecode(line[:_LONGEST_PATH])])) or [""]
 
 
 def _name(line: bytes) -> str:
-    row = next(csv.reader([os.fsdecode(line[:_LONGEST_PATH])]))
-    return os.path.normpath(row[0] if row else "")
+    return os.path.normpath(_row(line)[0])
 
 
 def _in(folders: Collection[Path]) -> Iterator[RecordFile]:

@@ -1,6 +1,5 @@
 """Writes a copy of a wheel, an archive or a folder with some files replaced, and with provenance."""
 
-import base64
 import bz2
 import csv
 import email.policy
@@ -24,11 +23,12 @@ from packaging.version import Version
 
 from ortpatch.fetch import archives
 from ortpatch.formats.provenance import Provenance
-from ortpatch.ort import provenance, sbom, zipping
+from ortpatch.ort import provenance, record_files, sbom, zipping
 from ortpatch.support.errors import InputError
 from ortpatch.support.files import digest, remove
 
 Replacements = Mapping[str, Path | bytes | None]  # By path inside the input. None leaves a file out.
+_HASH = re.compile(r"sha\d+=[\w-]{43,}", re.ASCII)
 _UNFOLDED = email.policy.EmailPolicy(utf8=True, max_line_length=0, refold_source="none")
 
 
@@ -69,16 +69,19 @@ def wheel(
             raise InputError(
                 f"{source} is not a wheel: it needs one whole .dist-info folder.", "Download it again."
             )
-        metadata = email.message_from_bytes(zipped.read(f"{infos[0]}/METADATA"), policy=_UNFOLDED)
-        about = email.message_from_bytes(zipped.read(f"{infos[0]}/WHEEL"), policy=_UNFOLDED)
-        listing = zipped.read(f"{infos[0]}/RECORD").decode()
-        hashes = {row[0]: row[1] for row in csv.reader(listing.splitlines()) if len(row) == 3 and row[1]}
+        metadata = email.message_from_bytes(zipped.read(original[f"{infos[0]}/METADATA"]), policy=_UNFOLDED)
+        about = email.message_from_bytes(zipped.read(original[f"{infos[0]}/WHEEL"]), policy=_UNFOLDED)
+        listed = record_files.rows(zipped.read(original[f"{infos[0]}/RECORD"]))
+        hashes = {row[0]: row[1] for row in listed if len(row) == 3 and _HASH.fullmatch(row[1])}
         for name in original.keys() - hashes.keys():
-            hashes[name] = record_hash(zipped.read(name))
+            hashes[name] = record_hash(zipped.read(original[name]))
     try:
         project = canonicalize_name(metadata.get("Name", "").strip(), validate=True).replace("-", "_")
         version = Version(f"{Version(metadata.get('Version', '')).public}+{_label(record)}")
         tags = _tags_in_name(about.get_all("Tag", [""]))
+        file_name = f"{project}-{version}-{tags}.whl"
+        if not re.fullmatch(r"[\w.!+-]{1,255}", file_name, re.ASCII):
+            raise ValueError(file_name)
     except ValueError:
         raise InputError(f"{source} has no valid name, version and tags.", "Download it again.") from None
     old = infos[0].removesuffix(".dist-info")
@@ -101,12 +104,12 @@ def wheel(
     writer = csv.writer(rows, lineterminator="\n")
     for name, content in members.items():
         if isinstance(content, zipfile.ZipInfo):
-            writer.writerow((name, hashes[content.filename], content.file_size))
+            writer.writerow((name, hashes[posixpath.normpath(content.filename)], content.file_size))
         else:
             writer.writerow((name, record_hash(content), _size(content)))
     writer.writerow((f"{new}.dist-info/RECORD", "", ""))
     members[f"{new}.dist-info/RECORD"] = rows.getvalue().encode()
-    destination = folder / f"{new}-{tags}.whl"
+    destination = folder / file_name
     # Versions of zlib compress to different bytes, and a hotfix must have the same bytes on every machine.
     zipping.rewrite(source, destination, members, compress=record.route != "hotfix")
     return destination
@@ -144,12 +147,7 @@ def _size(content: Path | bytes) -> int:
 
 def record_hash(content: Path | bytes) -> str:
     sha256 = digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
-    return as_record_hash(sha256)
-
-
-def as_record_hash(sha256: str) -> str:
-    """A hexadecimal SHA-256, as a RECORD spells it."""
-    return "sha256=" + base64.urlsafe_b64encode(bytes.fromhex(sha256)).rstrip(b"=").decode()
+    return record_files.as_record_hash(sha256)
 
 
 def _folder(source: Path, destination: Path, replacements: Replacements) -> None:

@@ -40,6 +40,20 @@ def judge(run: Invocation, results: Sequence[Result], comparisons: Sequence[Comp
     return Acceptance(verdict="unproved" if "unproved" in statuses else "accepted", checks=checks)
 
 
+def lacks(run: Invocation, results: Sequence[Result]) -> Iterator[str]:
+    """What `judge` needs of a stored run, and a damaged file has lost."""
+    if not all(check.name for check in run.checks):
+        yield "a check has no name"
+    of_stock = {case_key(result) for result in results if result.build == STOCK}
+    for result in results:
+        if result.build == REPAIRED and case_key(result) not in of_stock:
+            yield f"it has no result of {STOCK} for {result.workload}"
+        if result.pattern == CASES and result.workload not in _NAMES:
+            yield f"{result.workload} is no workload of conformance cases"
+        if result.status == "ok" and (not result.samples or result.plans is None):
+            yield f"it has no measurements of {result.workload}"
+
+
 def _measured(results: Sequence[Result], comparisons: Sequence[Comparison]) -> Iterator[Check]:
     of_stock = {case_key(result): result for result in results if result.build == STOCK}
     for repaired in results:

@@ -1,11 +1,11 @@
 """Result folders: writing one, and reading and merging several."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ortpatch.formats.results import Invocation, Result, Results
-from ortpatch.report import rendering
+from ortpatch.report import acceptance, rendering
 from ortpatch.report.summary import summarize
 from ortpatch.report.verdicts import Report
 from ortpatch.support import outputs
@@ -37,7 +37,29 @@ def read(paths: Sequence[Path]) -> Results:
             raise InputError(f"{path} holds no {RESULTS}.", "Give a folder that `matrix` or `bench` wrote.")
         for file in files:
             loaded = Results.from_file(file, "ortpatch's", "Copy it again.")
+            contradiction = next(_contradictions(loaded), None)
+            if contradiction:
+                raise InputError(f"{file} is damaged ({contradiction}).", "Copy it again.")
             new = {run.id: run for run in loaded.invocations if run.id not in runs}
             runs |= new
             results += [result for result in loaded.results if result.run in new]
     return Results(results=results, invocations=list(runs.values()))
+
+
+def _contradictions(stored: Results) -> Iterator[str]:
+    """What no run writes, though each field is valid alone. A report relies on there being none."""
+    totals = [result.queries or 0 for result in stored.results] + [
+        result.plans or 0 for result in stored.results
+    ]
+    if sum(totals) >= 1 << 63:
+        yield "its counts are too large to add up"
+    for result in stored.results:
+        parts = [(result.queries or 0, result.plans or 0, result.attention)]
+        for sample in result.samples:
+            if sample.new_shape:
+                parts.append((sample.new_shape.queries, sample.new_shape.plans, sample.new_shape.attention))
+        if any(share and (share.queries > queries or share.plans > plans) for queries, plans, share in parts):
+            yield f"attention's share of the counts of {result.build} is larger than the whole"
+    for run in stored.invocations:
+        if run.checks:
+            yield from acceptance.lacks(run, [result for result in stored.results if result.run == run.id])

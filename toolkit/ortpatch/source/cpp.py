@@ -63,7 +63,7 @@ def function_around(code: str, position: int) -> tuple[str, int] | None:
             opened.pop()
     for start in opened:
         heading = re.sub(r"\btemplate\s*<[^>]*>", "", code[statement_start(code, start) : start])
-        name = re.search(r"(\w+)\s*\(", heading)
+        name = re.search(r"\b(\w+)\s*\(", heading)
         if name and not _CONTROL.search(heading[: name.end()]):
             return name[1], start
     return None

@@ -23,6 +23,7 @@ _CREATION = re.compile(
 _CONSTRUCTION = r"(?:\bnew\s+|\bmake_\w+\s*<\s*)[\w:]*graph::Graph\b|\bgraph::Graph\s+\w+\s*[={(]"
 # The methods in which the frontend queries the device, unless it has the SM version by then.
 _QUERYING = re.compile(rf"{_DOT}(?:check_support|build_plans?\w*|build)\s*\(")
+_MOST_USES = 100  # Each is held against every other, so the time grows with their square.
 
 
 class Reading(NamedTuple):
@@ -38,7 +39,10 @@ def in_tree(tree: Tree, files: Iterable[str] = FILES) -> Reading:
 def read(text: str) -> Reading:
     code = cpp.live_code(text)
     graphs = list(_CREATION.finditer(code))
-    functions = {cpp.function_around(code, match.start()) for match in (*graphs, *_QUERYING.finditer(code))}
+    uses = [*graphs, *_QUERYING.finditer(code)]
+    if len(uses) + code.count(CALL) > _MOST_USES:
+        return Reading(None, "works on graphs in more places than ortpatch follows")
+    functions = {cpp.function_around(code, match.start()) for match in uses}
 
     def counts(match: re.Match[str]) -> bool:
         # A function that this file never calls counts only where it does all of the file's work on graphs.
@@ -77,7 +81,7 @@ def _follow(code: str, made: re.Match[str]) -> Reading:
     deadline = next((q.start() for q in _QUERYING.finditer(code, made.end()) if in_same_function(q)), None)
     stretch = code[made.end() : deadline]
     graph = _name(made)
-    aliases = re.findall(rf"(\w+)\s*=\s*\*?\s*{graph}(?:\.get\(\))?\s*;", stretch)
+    aliases = re.findall(rf"\b(\w+)\s*=\s*\*?\s*{graph}(?:\.get\(\))?\s*;", stretch)
     graph = f"(?:{'|'.join([graph, *aliases])})"
     handed_on = re.search(rf"[(,]\s*[*&]?\s*{graph}(\.get\(\))?\s*[,)]", stretch)
     for call in _CALL.finditer(stretch[: handed_on.start() if handed_on else None]):

@@ -17,6 +17,12 @@ def from_caller(text: str | Path) -> str:
     return str(Path(text).absolute()) if text.startswith("./") and str(Path(text)).startswith("~") else text
 
 
+def can_be_path(name: str) -> bool:
+    """For a name read from a file that may be damaged. The system raises an error at any other."""
+    encoded = name.encode(errors="replace")
+    return 0 < len(encoded) < 4096 and b"\0" not in encoded and max(map(len, encoded.split(b"/"))) <= 255
+
+
 def require_writable(folder: Path, setting: str = "--out") -> None:
     """Before a long run, not after it. The folder is not made yet."""
     if len(folder.parts) > 1 and folder.parts[0].startswith("~") and not Path(folder.parts[0]).exists():

@@ -142,6 +142,9 @@ def parse(content: bytes, name: str) -> onnx.ModelProto:
         model = onnx.ModelProto()
     if not model.graph.node:
         raise InputError(f"{name} is not an ONNX model.", "If it is a Git LFS pointer, run `git lfs pull`.")
+    # protobuf gives bytes for text that is not UTF-8. ORT takes that in other names, but not in these.
+    if not all(isinstance(node.op_type, str) for node in nodes(model.graph)):
+        raise InputError(f"{name} has an operator whose name is not text.", "Export it again.")
     if not model.functions:
         return model
     # ORT runs a function in the model's opset, whichever it declares. onnx inlines it only if the two match.
@@ -172,7 +175,8 @@ def weight_files(path: Path, model: onnx.ModelProto) -> tuple[Path, ...]:
 
 def _input(value: onnx.ValueInfoProto) -> Input:
     tensor = value.type.tensor_type
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None
+    is_known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) if is_known else None
     is_bfloat16 = tensor.elem_type == onnx.TensorProto.BFLOAT16
     if dtype is None or not (is_bfloat16 or dtype.kind in "fiub"):
         raise InputError(
