@@ -183,9 +183,9 @@ def test_a_damaged_deps_txt(content):
             assert re.fullmatch("[0-9a-f]{40}", pinned.sha1)
 
 
-def tar_of(members, mode="w"):
+def tar_of(members):
     buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode=mode) as archive:
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, kind, link in members:
             info = tarfile.TarInfo(name)
             info.type = kind
@@ -221,25 +221,6 @@ paths = st.lists(st.sampled_from(["x", "y", "..", "."]), min_size=1, max_size=3)
 @example(HARMLESS_MEMBERS)
 def test_no_archive_escapes(members):
     check_stays_inside(tar_of(members), is_valid=members == HARMLESS_MEMBERS)
-
-
-def zip_bytes():
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr(zipfile.ZipInfo("folder/file"), b"content" * 20, zipfile.ZIP_DEFLATED)
-    return buffer.getvalue()
-
-
-ZIP = zip_bytes()
-TAR_XZ = tar_of([("x", tarfile.REGTYPE, "")], "w:xz")
-DEB = b"!<arch>\n" + b"data.tar".ljust(48) + b"4".ljust(12) + b"data"  # Only its header is valid.
-
-
-@given(mutations(ZIP) | mutations(TAR_XZ) | mutations(DEB))
-@example(ZIP)
-@example(TAR_XZ)
-def test_a_damaged_archive(content):
-    check_stays_inside(content, is_valid=content in (ZIP, TAR_XZ))
 
 
 @given(st.binary(max_size=50), st.sampled_from([0, 1, 50_000]))

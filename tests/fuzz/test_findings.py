@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from fakes import installs, toy_ort
+from fakes import installs, models, toy_ort
 from fuzz import stored
 from fuzz.run import limited
 from ortpatch.ort.repair_files import JOURNAL
+from ortpatch.support.errors import InputError
+from ortpatch.workloads import model
 
 
 @pytest.mark.parametrize(
@@ -99,3 +101,9 @@ def test_a_damaged_journal_is_refused_before_anything_changes(ortpatch, tmp_path
     before = installs.contents(site)
     assert ortpatch("hotfix", "--undo", "--env", "env").status == 2
     assert installs.contents(site) == before
+
+
+def test_a_model_whose_operator_is_not_text():
+    content = models.write("plain").read_bytes().replace(b"Conv", b"Con\xff")
+    with pytest.raises(InputError, match="not text"):
+        model.parse(content, "mine.onnx")
