@@ -9,6 +9,13 @@ def session(model, options=None, **cuda):
 def use(made, lengths=(10, 11, 12)):
     for t in lengths: print(made.run(None, {"x": x(t)})[0].shape, flush=True)
 """
+ALL_ON_CPU = "No session asked for CUDA, and a replay runs them all there. --option sets its options."
+
+
+def other_warnings(warnings):
+    """Of a program that was run without `cuda`, whose recording must say that."""
+    assert ALL_ON_CPU in warnings
+    return [warning for warning in warnings if warning != ALL_ON_CPU]
 
 
 def replayed(ortpatch, place="recording"):

@@ -1,7 +1,9 @@
 """Recordings as files, which may come from a stranger."""
 
+import copy
 import json
 import os
+import random
 import sys
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from fakes import models, toy_ort
 from ortpatch import catalogue
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.recording import schema
+from ortpatch.support.errors import InputError
+from ortpatch.workloads import tensors
 
 STORED = Path(__file__).parents[1] / "formats/c1fee5f/recording.json"
 
@@ -24,7 +28,7 @@ def changed(change):
 
 DAMAGED = {
     "not whole JSON": STORED.read_text()[:200],
-    "reads up to 2": changed(lambda document, _: document.update(schema=3)),
+    "reads up to 3": changed(lambda document, _: document.update(schema=4)),
     "is damaged": changed(lambda document, _: document.update(schema=None)),
     "names no trace": changed(lambda _, model: model["sessions"][0]["runs"].append(99)),
     "names no convolution": changed(lambda _, model: model["traces"][0].append([99, 1, 1, 1])),
@@ -32,6 +36,8 @@ DAMAGED = {
     "name": changed(lambda _, model: model.update(name="\x1b[2J")),
     "options": changed(lambda _, model: model["sessions"][0].update(options={"user_compute_stream": "1"})),
     "too large to replay": changed(lambda _, model: model["traces"][0][0].__setitem__(1, 10**12)),
+    "does not fit its node": changed(lambda _, model: model["convolutions"][0]["attributes"].update(group=0)),
+    "shape does not fit its node": changed(lambda _, model: model["traces"][0].append([0, 0, 8, 2**63])),
     "loop more than": changed(
         lambda _, model: (
             model["traces"][0].extend(model["traces"][0] * 2000),
@@ -93,9 +99,72 @@ def test_an_export_carries_recordings_and_the_weights_of_branches(ortpatch, tmp_
     assert Path("packed/models/b/branch.data").read_bytes() == Path("branch.data").read_bytes()
 
 
-@pytest.mark.parametrize(("code", "cause"), [("pass", "made no session"), ("exit(4)", "ended with status 4")])
-def test_nothing_recorded_is_an_error_with_its_cause(ortpatch, code, cause):
-    finished = ortpatch("record", "--", sys.executable, "-c", code)
-    assert finished.status == 3
+@pytest.mark.parametrize(("status", "cause"), [(0, "made no session"), (4, "ended with status 4")])
+def test_nothing_recorded_is_an_error_with_its_cause(ortpatch, status, cause):
+    finished = ortpatch("record", "--", sys.executable, "-c", f"exit({status})")
+    assert finished.status == (status or 3)
     assert cause in finished.err
     assert list(Path().rglob("*.json")) == []
+
+
+ODD_VALUES = [
+    None,
+    True,
+    -1,
+    0,
+    1,
+    2,
+    5,
+    1000,
+    2**31,
+    2**63,
+    10**30,
+    0.5,
+    1e308,
+    "",
+    "x",
+    "\ud800",
+    [],
+    [0],
+    [[]],
+    {},
+]
+ODD_KEYS = ["name", "domain", "kind", "self", "inputs", "outputs", "more_outputs", "op_type", "group", "pads"]
+
+
+def damage(document, draw):
+    """Changes, adds or drops one value, at any depth."""
+    holders = [document]
+    for holder in holders:
+        values = holder.values() if isinstance(holder, dict) else holder[:3]
+        holders += [value for value in values if isinstance(value, dict | list) and value]
+    holder = draw.choice(holders)
+    key = draw.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+    action = draw.random()
+    if action < 0.15:
+        del holder[key]
+    elif action < 0.4 and isinstance(holder, dict):
+        holder[draw.choice(ODD_KEYS)] = draw.choice([1, [1]])
+    else:
+        holder[key] = copy.deepcopy(draw.choice(ODD_VALUES))
+
+
+@pytest.mark.parametrize("count", [400, pytest.param(40_000, marks=pytest.mark.slow)])
+def test_any_damage_is_refused_or_replayed(store, count):
+    samples = [file.read_text() for file in sorted(STORED.parents[1].glob(f"*/{schema.FILE}"))]
+    refused = 0
+    for seed in range(count):
+        draw = random.Random(seed)
+        document = json.loads(draw.choice(samples))
+        document["models"] = [draw.choice(document["models"])]
+        for _ in range(draw.choice([1, 1, 2, 3])):
+            damage(document, draw)
+        Path(schema.FILE).write_text(json.dumps(document))
+        try:
+            for case in catalogue.cases(store, "app", WorkloadSettings(recording=Path(schema.FILE))):
+                for spec in case.session_specs:
+                    for feed in (*spec.warmup, *spec.runs):
+                        assert tensors.materialize(feed, 0).keys() == {tensor.name for tensor in feed}
+        except InputError:
+            refused += 1
+    assert count / 4 < refused < count * 0.9

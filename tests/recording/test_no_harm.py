@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from fakes.programs import other_warnings
 from ortpatch.recording import schema
 from ortpatch.support import outputs
 
@@ -52,6 +53,38 @@ def test_the_agent_hides_no_module_of_the_program(ortpatch, start):
     for name in ("main.py", "__main__.py"):
         (folder / name).write_text("import json.decoder")
     assert ortpatch("record", "--", sys.executable, *start).out == "own __init__\nown decoder\n"
+
+
+SPIES = """
+import builtins, contextlib, importlib, io, json, socket, time
+from unittest import mock
+with contextlib.ExitStack() as stack:
+    spies = {
+        f"{module.__name__}.{name}": stack.enter_context(mock.patch.object(module, name, wraps=value))
+        for module in (os, os.path, io, json, socket, time, importlib)
+        for name, value in list(vars(module).items())
+        if callable(value) and not isinstance(value, type) and name[0] != "_"
+    }
+    spies["open"] = stack.enter_context(mock.patch("builtins.open", mock.mock_open(read_data="a=1")))
+    made = session("plain.onnx"); use(made); time.sleep(1); use(made, [13])
+print({name: spy.call_count for name, spy in spies.items() if spy.called})
+"""
+
+
+def test_the_agent_calls_nothing_that_the_program_has_mocked(ortpatch, app):
+    unchanged(ortpatch, app(SPIES, "plain"))
+    assert lengths() == [[10, 11, 12, 13]]
+
+
+def test_ort_is_watched_when_it_is_imported_again(ortpatch, app):
+    program = """
+use(session("plain.onnx"))
+for name in [n for n in sys.modules if n.startswith("onnxruntime") and "pybind11" not in n]: del sys.modules[name]
+import onnxruntime as ort
+use(session("plain.onnx"), [20, 21])
+"""
+    unchanged(ortpatch, app(program, "plain"))
+    assert lengths() == [[10, 11, 12], [20, 21]]
 
 
 FAULTS = """
@@ -148,7 +181,7 @@ def test_a_full_disk_gives_a_shorter_recording_that_says_so(ortpatch, app, monke
     monkeypatch.setattr(outputs, "write_text", write_text)
     made = ortpatch("record", "--json", "--", *app("use(session('plain.onnx'), range(10, 90))", "plain")).json
     assert lengths() == [list(range(10, 30))]
-    assert made["warnings"] == [
+    assert other_warnings(made["warnings"]) == [
         "The disk had no room for the whole program, so only its first 20 runs are kept."
     ]
 
@@ -189,6 +222,16 @@ def test_a_worker_that_starts_as_another_user_is_counted(ortpatch):
     assert "ld.so" not in finished.err
 
 
+def test_count_files_no_plan_of_a_process_that_has_no_agent(ortpatch, app, real_ort):
+    command = app("use(session('plain.onnx'))", "plain")
+    script = f'"$@"; PYTHONPATH={real_ort.root} "$@"; unset LD_PRELOAD; "$@"'
+    counted = ortpatch(
+        "count", "--null", "1.28.0", "--json", "--", "sh", "-c", script, "-", *command, "cuda"
+    ).json
+    assert (counted["plans"], counted["startup"], counted["shape_changes"]) == (12, None, None)
+    assert "loaded ORT and was not counted" in counted["warnings"][-1]
+
+
 def test_count_names_the_options_that_ort_dropped(ortpatch, app):
     program = """
 asked = ["TensorrtExecutionProvider", ("CUDAExecutionProvider", {"cudnn_conv_algo_search": "HEURISTIC"})]
@@ -196,6 +239,9 @@ use(ort.InferenceSession("plain.onnx", providers=asked))
 """
     counted = ortpatch("count", "--null", "1.28.0", "--json", "--", *app(program, "plain")).json
     assert counted["shape_changes"]["plans"] == 4
+    assert counted["settings"] == [
+        {"sessions": 1, "options": {}, "variables": {}},
+    ]
     assert [w.partition("In force: ")[2] for w in counted["warnings"][:-1]] == [
         "cudnn_conv_algo_search=EXHAUSTIVE."
     ]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fakes import models, operators, toy_ort
-from fakes.programs import replayed
+from fakes.programs import other_warnings, replayed
 from ortpatch.recording import recorder, schema
 
 pytestmark = pytest.mark.real
@@ -86,7 +86,7 @@ def test_a_program_runs_unchanged_and_its_true_shapes_are_kept(ortpatch, app):
         "common.onnx": [[15]],
         "stale.onnx": [[15]],
     }
-    about_scan, about_format = recording.warnings
+    about_scan, about_format = other_warnings(recording.warnings)
     assert "Scan" in about_scan
     assert ".ort format" in about_format
     assert Path("my app", schema.FILE).stat().st_size < 3000  # The weights alone take more.
@@ -97,7 +97,7 @@ def test_a_program_runs_unchanged_and_its_true_shapes_are_kept(ortpatch, app):
 def test_a_thread_for_each_request_is_warned_of(ortpatch, app):
     """Such threads live one after another, so Python gives them all one `get_ident`."""
     assert ortpatch("record", "--", *app(THREAD_FOR_EACH_REQUEST, "plain")).status == 0
-    (warning,) = schema.read(Path("recording")).warnings
+    (warning,) = other_warnings(schema.read(Path("recording")).warnings)
     assert warning.startswith("Several threads ran plain.onnx")
 
 
@@ -159,7 +159,7 @@ def test_a_long_run_is_cut_at_the_limit_and_an_earlier_recording_is_kept(ortpatc
     Path("recording", schema.FILE).write_text("mine")
     made = ortpatch("record", "--json", "--", *command).json
     assert made["models"][0]["runs"] == 4
-    assert "only its first 4 runs" in made["warnings"][0]
+    assert "only its first 4 runs" in made["warnings"][-1]
     assert [file.read_text() for file in Path("recording").glob("earlier-*")] == ["mine"]
 
 
@@ -242,7 +242,7 @@ def test_a_shape_tracer_that_falls_behind_says_so(ortpatch, app, monkeypatch):
     made = ortpatch("record", "--json", "--", *app(program, "durations", "plain")).json
     runs = {model["name"]: model["runs"] for model in made["models"]}
     assert runs["plain.onnx"] == 50
-    assert made["warnings"] == [
+    assert other_warnings(made["warnings"]) == [
         f"{50 - runs['durations.onnx']} run(s) of durations.onnx are left out: the shape tracer fell behind."
     ]
 
@@ -262,10 +262,10 @@ def test_a_long_wait_for_the_shape_tracer_saves_as_it_goes(ortpatch, app, monkey
 
     monkeypatch.setattr(recorder.ShapeTracer, "trace", trace_slowly)
     made = ortpatch("record", "--json", "--", *app("use(session('plain.onnx'))", "plain")).json
-    (warning,) = warnings_meanwhile
+    (warning,) = other_warnings(warnings_meanwhile)
     assert "were not worked out in time" in warning
     assert made["models"][0]["runs"] == 3
-    assert made["warnings"] == []
+    assert other_warnings(made["warnings"]) == []
     assert list(file.parent.iterdir()) == [file]
 
 
@@ -297,7 +297,7 @@ def test_whatever_decides_a_shape_is_followed_or_named(ortpatch, app):
     lengths = [m.calls(run)[0].shapes[0][2] for m in recording.models for run in m.sessions[0].runs]
     assert lengths == [15, 16, 7, 8, 9, 10, 11, 12]
     assert recording.models[-1].convolutions[0].dtype == "float16"
-    about_weights, about_sequence = recording.warnings
+    about_weights, about_sequence = other_warnings(recording.warnings)
     assert "gives weights" in about_weights
     assert "no plain tensor" not in about_weights
     assert "no plain tensor" in about_sequence

@@ -8,9 +8,10 @@ from pathlib import Path
 from ortpatch.measure import failures
 from ortpatch.recording import schema
 from ortpatch.recording.recorder import POLL_SECONDS, Recorder
-from ortpatch.recording.watching import SURVIVORS, Watch, watching
+from ortpatch.recording.sessions import Placement
+from ortpatch.recording.watching import AGENT, SURVIVORS, Watch, watching
 from ortpatch.support import outputs, progress
-from ortpatch.support.errors import NotObservableError
+from ortpatch.support.errors import NotObservableError, OrtpatchError, as_ours
 from ortpatch.support.paths import require_writable
 from ortpatch.support.records import Record
 
@@ -20,6 +21,10 @@ _CATCH_UP_SECONDS = 120  # After that.
 _EVERY_CORE_AFTER_SECONDS = 4
 _SAVE_EVERY_SECONDS = 4
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_UNWATCHED = (
+    "A process of the program loaded ORT and was not recorded. It must be a Python that keeps the PYTHONPATH "
+    "that it inherits, so add to that variable in place of setting it."
+)
 
 
 class ModelSummary(Record):
@@ -49,21 +54,35 @@ def record(command: Sequence[str], out: Path, quiet: bool) -> Recorded:
     require_writable(out)
     file = out / schema.FILE
     with watching() as watch, closing(Recorder(watch)) as recorder:
-        status = watch.run(command, {}, recorder.hear, quiet)
-        if watch.has_missed and not recorder.is_cut:
-            recorder.draft.warn("Some of the program could not be watched, so runs may be missing.")
-        if watch.has_survivors:
-            recorder.draft.warn(SURVIVORS)
-
-        saved_meanwhile = _let_tracer_catch_up(recorder, watch, file)
-        recording = _save(recorder, file, saved_meanwhile)
-        for name, error in list(recorder.errors.items()):
-            progress.note(f"{name}: {failures.gist(error)}")
-
-    if not recording:
-        raise _why_nothing_was_recorded(recorder, status)
+        status = watch.run(command, {}, recorder.hear, quiet, mark=AGENT)
+        try:
+            with as_ours():
+                recording = _finish(recorder, watch, file, status)
+        except OrtpatchError as error:
+            error.exit_status = status or error.exit_status  # A script acts on the program's failure first.
+            raise
     models = [_summary(model) for model in recording.models]
     return Recorded(file=file, models=models, warnings=recording.warnings, exit_status=status)
+
+
+def _finish(recorder: Recorder, watch: Watch, file: Path, status: int) -> schema.Recording:
+    """Once the program has ended with this status."""
+    if watch.has_missed and not recorder.is_cut:
+        recorder.draft.warn("Some of the program could not be watched, so runs may be missing.")
+    if watch.has_unwatched:
+        recorder.draft.warn(_UNWATCHED)
+    if watch.has_survivors:
+        recorder.draft.warn(SURVIVORS)
+
+    saved_meanwhile = _let_tracer_catch_up(recorder, watch, file)
+    recording = _save(recorder, file, saved_meanwhile)
+    for name, error in list(recorder.errors.items()):
+        progress.note(f"{name}: {failures.gist(error)}")
+    if not recording:
+        raise _why_nothing_was_recorded(recorder, status)
+    if recorder.draft.placement == Placement.FELL_BACK:
+        progress.note("The program asked for CUDA and ran on the CPU. A replay runs on CUDA, as it asked.")
+    return recording
 
 
 def _let_tracer_catch_up(recorder: Recorder, watch: Watch, file: Path) -> schema.Recording | None:
@@ -125,7 +144,7 @@ def _summary(model: schema.RecordedModel) -> ModelSummary:
 def _why_nothing_was_recorded(recorder: Recorder, status: int) -> NotObservableError:
     warnings = recorder.draft.warnings
     if warnings or recorder.is_cut or recorder.traced_runs < recorder.queued_runs:
-        cause = "no run could be worked out"
+        cause = "no run could be kept"
         cure = "Use `ortpatch count` or `ortpatch bench --model`."
     elif status:
         cause = f"the program ended with status {status}"

@@ -4,6 +4,7 @@ import os
 import struct
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,17 +15,34 @@ from ortpatch.measure import devices
 from ortpatch.measure.launch import native_library
 from ortpatch.ort import overwriting, query_cost
 from ortpatch.ort.binary import Binary
-from ortpatch.recording.watching import CUDA, SURVIVORS, Message, SessionNote, search_path, watching
+from ortpatch.recording.sessions import CUDA, SessionNote
+from ortpatch.recording.watching import SURVIVORS, Message, search_path, watching
 from ortpatch.support import platforms
 from ortpatch.support.errors import NotObservableError
 from ortpatch.support.records import Record
 
-_TOTALS = struct.Struct("11Q4096s")  # `struct totals` in preload.c.
+_TOTALS = struct.Struct("12Q4096s")  # `struct totals` in preload.c.
 _MAX_NOTES = 10_000
 _UNTRUSTED = (
     "The null device computes nothing. If what the program runs depends on computed values, such as a "
     "branch, a duration or a detector's boxes, these figures cannot be trusted. Use `ortpatch record`."
 )
+_UNCOUNTED = (
+    "A process of the program loaded ORT and was not counted. It must keep the LD_PRELOAD and the "
+    "ORTPATCH_COUNT_FILE that it inherits."
+)
+
+
+class Settings(Record):
+    """What was in force in some sessions on CUDA, of the settings that bear on planning."""
+
+    sessions: int
+    options: dict[str, str]
+    variables: dict[str, str]  # Of the environment.
+
+    def in_words(self) -> str:
+        settings = ", ".join(f"{name}={value}" for name, value in (self.options | self.variables).items())
+        return f"{self.sessions:,} session(s) ran on CUDA with {settings or 'the default options'}."
 
 
 class Count(Record):
@@ -38,6 +56,7 @@ class Count(Record):
     # Start-up is the making of each session, and its first run.
     startup: Totals | None
     shape_changes: Totals | None
+    settings: list[Settings]
     query_ms: float | None
     query_cost: str  # What a query costs, where their time was not measured.
     wall_ms: float | None
@@ -68,6 +87,8 @@ class Count(Record):
                 f"ORT built {self.plans:,} cuDNN plans.{_share_of(self.attention)} "
                 "Start-up cannot be told from the rest here."
             )
+        for settings in self.settings:
+            yield settings.in_words()
 
 
 def _in_words(counts: Counts) -> str:
@@ -86,6 +107,7 @@ class _Counted(NamedTuple):
     in_all: Totals
     startup: Totals
     shape_changes: Totals
+    unfiled_plans: int  # They were built where no agent told start-up from the rest.
     provider: Path | None  # ORT's CUDA provider, if one was seen.
 
 
@@ -102,7 +124,7 @@ def count(
             notes.append(SessionNote.model_validate(message.fields))
 
     with watching() as watch:
-        totals_file = watch.shared_file("totals", _TOTALS.pack(use_cache, *[0] * 10, b""))
+        totals_file = watch.shared_file("totals", _TOTALS.pack(use_cache, *[0] * 11, b""))
         env = {"ORTPATCH_COUNT_FILE": str(totals_file)}
         preloaded = [watch.shared_library(native_library(index, platforms.this(), "preload"))]
         if null_for and null_for.cuda_major:
@@ -113,14 +135,16 @@ def count(
             env["LD_LIBRARY_PATH"] = search_path(preloaded[0].parent, os.environ.get("LD_LIBRARY_PATH"))
         env["LD_PRELOAD"] = search_path(os.environ.get("LD_PRELOAD"), *preloaded)
         started = time.perf_counter()
-        status = watch.run(command, env, hear, quiet)
+        status = watch.run(command, env, hear, quiet, mark=preloaded[0])
         wall_ms = (time.perf_counter() - started) * 1e3
         counted = _read_totals(totals_file)
-        all_runs_are_marked = not (has_unmarked_runs.is_set() or watch.has_missed)
+        all_runs_are_marked = not (has_unmarked_runs.is_set() or watch.has_missed or counted.unfiled_plans)
 
     warnings = list(dict.fromkeys(_warnings_about_sessions(notes)))
     if null_for:
         warnings += _warnings_about_null(index, null_for, counted.provider, notes)
+    if watch.has_unwatched:
+        warnings.append(_UNCOUNTED)
     if watch.has_survivors:
         warnings.append(SURVIVORS)
     is_timed = counted.calls > 0 and not null_for
@@ -134,6 +158,7 @@ def count(
         attention=counted.in_all.attention if counted.provider else None,
         startup=counted.startup if knows_startup else None,
         shape_changes=counted.shape_changes if knows_startup else None,
+        settings=_settings(notes),
         query_ms=counted.query_ms if is_timed else None,
         query_cost=query_cost.in_words(null_for.cuda_major) if null_for else "",
         wall_ms=wall_ms if is_timed else None,
@@ -143,7 +168,7 @@ def count(
 
 
 def _read_totals(file: Path) -> _Counted:
-    _, calls, query_ns, *counts, provider = _TOTALS.unpack(file.read_bytes())
+    _, calls, query_ns, *counts, unfiled_plans, provider = _TOTALS.unpack(file.read_bytes())
     in_all, later = counts[:4], counts[4:]
     startup = [whole - part for whole, part in zip(in_all, later, strict=True)]
     provider = os.fsdecode(provider.partition(b"\0")[0])
@@ -153,8 +178,18 @@ def _read_totals(file: Path) -> _Counted:
         in_all=Totals.of(*in_all),
         startup=Totals.of(*startup),
         shape_changes=Totals.of(*later),
+        unfiled_plans=unfiled_plans,
         provider=Path(provider) if provider else None,
     )
+
+
+def _settings(notes: list[SessionNote]) -> list[Settings]:
+    on_cuda = [note for note in notes if CUDA in note.active]
+    uses = Counter((tuple(note.options.items()), tuple(note.variables.items())) for note in on_cuda)
+    return [
+        Settings(sessions=sessions, options=dict(options), variables=dict(variables))
+        for (options, variables), sessions in uses.items()
+    ]
 
 
 def _warnings_about_sessions(notes: list[SessionNote]) -> Iterator[str]:
@@ -163,6 +198,8 @@ def _warnings_about_sessions(notes: list[SessionNote]) -> Iterator[str]:
             active = note.active[CUDA]
             in_force = ", ".join(f"{name}={active.get(name, 'default')}" for name in note.requested[CUDA])
             yield f"A provider failed to start, so ORT dropped your CUDA options. In force: {in_force}."
+        if CUDA in note.active and note.ahead_of_cuda:
+            yield f"A session has {note.ahead_of_cuda[0]} ahead of CUDA, and its nodes are not counted."
     on_cpu = [note for note in notes if CUDA not in note.active]
     for package in dict.fromkeys(note.package for note in on_cpu):
         try:

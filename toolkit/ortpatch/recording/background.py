@@ -4,7 +4,7 @@ import os
 import pickle
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -49,8 +49,8 @@ class BackgroundProcess:
                 os.sched_setscheduler(self._process.pid, os.SCHED_IDLE, os.sched_param(0))
         return self._process
 
-    def ask(self, request: Callable[[], object], read: Callable[[IO[bytes]], Any]) -> Any:
-        """Its answer, or a text that says why there is none.
+    def ask(self, request: Callable[[], Iterable[object]], read: Callable[[IO[bytes]], Any]) -> Any:
+        """Its answer, or a text that says why there is none. `request` gives the parts to send, one by one.
 
         A process that ends is started again. It has then lost its state, so `request` is called anew."""
         why = "Its process ended early."
@@ -62,7 +62,8 @@ class BackgroundProcess:
                 try:
                     process = self._process or self.start()
                     assert process.stdin and process.stdout
-                    pickle.dump(request(), process.stdin, 4)  # Any Python from 3.4 on reads this protocol.
+                    for part in request():
+                        pickle.dump(part, process.stdin, 4)  # Any Python from 3.4 on reads this protocol.
                     process.stdin.flush()
                     return read(process.stdout)
                 except (OSError, EOFError, ValueError, pickle.UnpicklingError) as error:

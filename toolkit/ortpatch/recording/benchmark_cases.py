@@ -1,5 +1,6 @@
 """The benchmark cases that replay a recording, or what a model did on the CPU."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,6 +9,7 @@ from ortpatch.cache.store import Store
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.formats.results import RECORDED
 from ortpatch.recording import schema
+from ortpatch.recording.agent.ortpatch_agent import REPEATED_VARIABLES
 from ortpatch.recording.replay import Replay, turns
 from ortpatch.recording.schema import Convolution, Node, RecordedModel, Session, Trace
 from ortpatch.support import progress
@@ -37,7 +39,7 @@ def as_traced(
 
 
 def of_recording(store: Store, name: str, settings: WorkloadSettings) -> list[BenchmarkCase]:
-    """One for each model and set of options. A session's first run is its start-up."""
+    """One for each model and its settings. A session's first run is its start-up."""
     assert settings.recording
     recording = schema.read(settings.recording)
     for warning in recording.warnings:
@@ -47,7 +49,7 @@ def of_recording(store: Store, name: str, settings: WorkloadSettings) -> list[Be
     for model in recording.models:
         by_options: dict[str, list[Session]] = defaultdict(list)
         for session in model.sessions:
-            by_options[key_of(session.options, session.deterministic)].append(session)
+            by_options[key_of(session.options, session.variables, session.deterministic)].append(session)
         for sessions in by_options.values():
             uses_of_name[model.name] += 1
             label = f"{name}: {model.name}"
@@ -88,7 +90,8 @@ def _of_sessions(
         deterministic=settings.deterministic or sessions[0].deterministic,
     )
     session_specs = replay.session_specs(store, template, warmup=1)
-    work = key_of(traces, runs)
+    variables = _variables(label, sessions[0])
+    work = key_of(traces, runs, variables)
     for chosen in option_sets(settings):
         options = sessions[0].options | chosen
         case = BenchmarkCase(
@@ -97,12 +100,27 @@ def _of_sessions(
             key=key_of(label, work, session_specs[0].model, repr(replace(template, options=options))),
             session_specs=[replace(spec, options=options) for spec in session_specs],
             options=options,
+            env=variables,
             model_sha256=model.sha256,
             shapes=f"its first {kind} reads {shapes.in_words(first_shapes)}",
             source="recording",
             sessions=lengths,
         )
         yield _with_node_counts(case, replay)
+
+
+def _variables(label: str, session: Session) -> dict[str, str]:
+    """Those to set for its replay. The caller's own win, as --option does, and each is named."""
+    variables = {}
+    for name in REPEATED_VARIABLES:
+        recorded = session.variables.get(name)
+        own = os.environ.get(name)
+        if own and own != recorded:
+            progress.note(f"{label} is replayed with your {name}={own}, and was not recorded with it.")
+        elif recorded:
+            progress.note(f"{label} is replayed with {name}={recorded}, as it was recorded.")
+            variables[name] = recorded
+    return variables
 
 
 def _with_node_counts(case: BenchmarkCase, replay: Replay) -> BenchmarkCase:

@@ -12,8 +12,10 @@ _MAX_COMPARED_ELEMENTS = 8  # ORT compares constants by value only up to this si
 _NEVER_ELIMINATED = (*models.RANDOM, "DequantizeLinear")
 
 
-def eliminated(graph: onnx.GraphProto, overridable: set[str]) -> set[int]:
-    """The indices of the nodes that ORT drops from this graph. `overridable` weights are no constants."""
+def eliminated(graph: onnx.GraphProto, overridable: set[str], reweighted: set[str]) -> set[int]:
+    """The indices of the nodes that ORT drops from this graph.
+
+    `overridable` weights are no constants, and the nodes that give `reweighted` values equal no other."""
     first_name: dict[object, str] = {}  # Of each distinct value, by what computes it.
     same_as: dict[str, str] = {}  # For each name, the first name of its value.
     for tensor in graph.initializer:
@@ -30,7 +32,7 @@ def eliminated(graph: onnx.GraphProto, overridable: set[str]) -> set[int]:
             same_as[name] = inputs[0]  # ORT removes these first, unless a Dropout has a training_mode.
         elif node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
             same_as[name] = first_name.setdefault(_constant_key(node.attribute[0].t, name), name)
-        else:
+        elif name not in reweighted:
             expression = (node.domain, node.op_type, *inputs, *_attribute_keys(node))
             for position, output in enumerate(node.output):
                 if output:

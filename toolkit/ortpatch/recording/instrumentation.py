@@ -12,7 +12,8 @@ import onnx
 from onnx import TensorProto, helper
 from pydantic import ValidationError
 
-from ortpatch.recording import common_subexpressions, schema
+from ortpatch.recording import common_subexpressions, fusions, schema
+from ortpatch.recording.fusions import Fusions
 from ortpatch.recording.schema import Attention, Convolution, Node
 from ortpatch.workloads import model as models
 
@@ -41,6 +42,7 @@ class Instrumented(NamedTuple):
     left_out: list[str]  # In words: where there are such nodes that the trace does not list.
     inputs_as_float: set[str]  # The inputs that the copy takes as float32.
     node_indices: list[int]  # In `nodes`, by the numbers that the trace has.
+    has_unsure_pad: bool  # Whether ORT may fold a Pad into a Conv, where the copy does not.
 
 
 class _Value(NamedTuple):
@@ -63,8 +65,9 @@ def instrument(model: onnx.ModelProto, optimized: bool = True) -> Instrumented:
         traced_ops = traced_ops | models.ATTENTION
     # From IR version 4 on, a weight that is also an input may be overridden, so ORT takes it for no constant.
     overridable = {value.name for value in model.graph.input} if model.ir_version >= 4 else set()
-    instrumenter = _Instrumenter(traced_ops, optimized, overridable)
     _sort_topologically(model.graph)
+    fused = fusions.fuse(model, overridable) if optimized else Fusions()
+    instrumenter = _Instrumenter(traced_ops, optimized, overridable, fused)
     model.graph.output.append(_trace_info(instrumenter.trace_graph(model.graph, {}, OUTPUT)))
     _forget_declared_shapes(model.graph)
 
@@ -82,6 +85,7 @@ def instrument(model: onnx.ModelProto, optimized: bool = True) -> Instrumented:
         left_out=sorted(instrumenter.left_out),
         inputs_as_float=inputs_as_float,
         node_indices=[index_of[number] for number in range(len(nodes))],
+        has_unsure_pad=fused.is_unsure,
     )
 
 
@@ -91,12 +95,13 @@ def integers(name: str, *values: int) -> onnx.NodeProto:
 
 
 class _Instrumenter:
-    def __init__(self, traced_ops: set[str], optimized: bool, overridable: set[str]) -> None:
+    def __init__(self, traced_ops: set[str], optimized: bool, overridable: set[str], fused: Fusions) -> None:
         self.nodes: list[Node] = []
         self.left_out: set[str] = set()
         self._traced_ops = traced_ops
         self._optimized = optimized
         self._overridable = overridable
+        self._fused = fused
         self._names = (f"{OUTPUT}_{number}" for number in itertools.count())
 
     def trace_graph(self, graph: onnx.GraphProto, outer: _Scope, output: str, earlier: str = "") -> str:
@@ -107,10 +112,9 @@ class _Instrumenter:
         for tensor in graph.initializer:
             if tensor.name not in self._overridable:
                 scope[tensor.name] = _Value(tensor.data_type, True, list(tensor.dims))
-        normalized = {node.input[0] for node in graph.node if node.op_type == "BatchNormalization"}
         empty = next(self._names)
         graph.node.insert(0, integers(empty))  # It must come before any Loop that starts from it.
-        eliminated = common_subexpressions.eliminated(graph, self._overridable)
+        eliminated = common_subexpressions.eliminated(graph, self._overridable, self._fused.reweighted)
 
         parts = [earlier or empty]
         additions: list[list[onnx.NodeProto]] = []  # For each traced node.
@@ -120,10 +124,8 @@ class _Instrumenter:
             if node.op_type in self._traced_ops:
                 if self._optimized and (result.is_constant or index in eliminated):
                     continue  # ORT folds constants as it loads, and runs equal nodes once.
-                # ORT folds a BatchNormalization into the convolution before it, which gives that a bias.
-                gains_bias = self._optimized and node.output[0] in normalized
                 additions.append([])
-                parts += self._trace_node(node, scope, gains_bias, additions[-1])
+                parts += self._trace_node(node, scope, additions[-1])
             elif self._has_traced_ops_within(node):
                 parts += self._trace_subgraphs(node, scope, empty)
         # Of the nodes that are ready, ORT runs the last first. In this order it reads each shape at once,
@@ -136,9 +138,7 @@ class _Instrumenter:
     def _has_traced_ops_within(self, node: onnx.NodeProto) -> bool:
         return any(inner.op_type in self._traced_ops for inner in _nodes_within(node))
 
-    def _trace_node(
-        self, node: onnx.NodeProto, scope: _Scope, gains_bias: bool, added: list[onnx.NodeProto]
-    ) -> list[str]:
+    def _trace_node(self, node: onnx.NodeProto, scope: _Scope, added: list[onnx.NodeProto]) -> list[str]:
         """Returns the values that make up one call in the trace. Their nodes are put in `added`."""
 
         def op(kind: str, *inputs: str, **attributes: Any) -> str:
@@ -155,6 +155,7 @@ class _Instrumenter:
         is_attention = node.op_type in models.ATTENTION
         if is_attention and inputs[0].element_type in (TensorProto.FLOAT, TensorProto.DOUBLE):
             return []  # ORT gives cuDNN only attention in fp16 or bf16.
+        gains_bias = node.output[0] in self._fused.biased
         try:
             recorded = _attention(node, inputs) if is_attention else _convolution(node, inputs, gains_bias)
         except ValidationError:
@@ -257,8 +258,8 @@ def _result(node: onnx.NodeProto, scope: _Scope) -> _Value:
     if element_type not in (*FLOATS, TensorProto.BOOL):
         element_type = 0
 
-    is_foldable = not (subgraphs or node.op_type.startswith((*models.RANDOM, "Dequantize")))
-    is_constant = is_foldable and all(scope.get(name, _Value()).is_constant for name in node.input if name)
+    has_constant_inputs = all(scope.get(name, _Value()).is_constant for name in node.input if name)
+    is_constant = has_constant_inputs and fusions.is_foldable(node)
     return _Value(element_type, is_constant)
 
 

@@ -25,6 +25,8 @@ def prepare(
         warnings.append(
             f"ORT may fuse parts of {name} into attention, which is left out. Use `bench --model`."
         )
+    if instrumented.has_unsure_pad:
+        warnings.append(f"ORT may fold a Pad of {name} into its Conv, and a replay does not.")
     if not instrumented.nodes:
         return Prepared(warnings)
     pruned = pruning.prune(model, Path(folder))

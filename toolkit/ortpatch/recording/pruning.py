@@ -13,7 +13,7 @@ from typing import Any
 import onnx
 from onnx import TensorProto, helper
 
-from ortpatch.recording import instrumentation
+from ortpatch.recording import instrumentation, weights
 from ortpatch.recording.shape_tracer import PrunedModel
 from ortpatch.workloads import model as models
 
@@ -54,7 +54,9 @@ def prune(model: onnx.ModelProto, folder: Path) -> PrunedModel:
     deciding = _deciding_tensors(graph)
     _sum_over_one_channel(graph, deciding)
     _drop_unused_inputs_and_weights(graph)
-    zeroed_weights = _turn_weights_into_inputs(graph, deciding)
+    deciding_weights = deciding & {tensor.name for tensor in graph.initializer}
+    _hoist_detached_weights(graph, deciding)
+    fed = _turn_weights_into_inputs(graph, deciding)
     folder = _relocate_weight_files(model, folder)
 
     dtypes = {value.name: _dtype(value) for value in graph.input}
@@ -63,9 +65,10 @@ def prune(model: onnx.ModelProto, folder: Path) -> PrunedModel:
         content=model.SerializeToString(),
         folder=folder,
         dtypes=dtypes,
-        zeroed_weights=zeroed_weights,
+        fed_weights={tensor.name: list(tensor.dims) for tensor in fed},
+        detached_weights={tensor.name: _place(tensor) for tensor in fed if tensor.name in deciding},
         deciding_inputs=sorted(deciding & dtypes.keys()),
-        deciding_weights=deciding & {tensor.name for tensor in graph.initializer},
+        deciding_weights=deciding_weights,
         is_random=any(deciding.intersection(node.output) for node in random_nodes),
     )
 
@@ -160,18 +163,51 @@ def _sum_over_one_channel(graph: onnx.GraphProto, deciding: set[str]) -> None:
                 node.input[position] = sliced
 
 
-def _turn_weights_into_inputs(graph: onnx.GraphProto, deciding: set[str]) -> dict[str, list[int]]:
-    """Those that are large or external, and decide nothing. Returns their shapes, to be fed as zeros."""
+def _is_detached(tensor: TensorProto) -> bool:
+    return any(entry.key == weights.PLACE_KEY for entry in tensor.external_data)
+
+
+def _place(tensor: TensorProto) -> tuple[int, int]:
+    start, end = tensor.external_data[-1].value.split(":")
+    return int(start), int(end)
+
+
+def _hoist_detached_weights(graph: onnx.GraphProto, deciding: set[str]) -> None:
+    """Moves them from Constant nodes and subgraphs to the main graph, where they can become inputs."""
+    names = (f"ortpatch_weight_{number}" for number in itertools.count())
+
+    def hoisted(tensor: TensorProto, name: str) -> onnx.NodeProto:
+        """The node that gives it its old name, which two branches may share."""
+        moved = graph.initializer.add()
+        moved.CopyFrom(tensor)
+        moved.name = next(names)
+        if name in deciding:
+            deciding.add(moved.name)
+        return helper.make_node("Identity", [moved.name], [name])
+
+    for each in list(models.graphs(graph)):
+        for node in each.node:
+            if node.op_type == "Constant" and _is_detached(node.attribute[0].t):
+                node.CopyFrom(hoisted(node.attribute[0].t, node.output[0]))
+        if each is not graph:
+            for tensor in filter(_is_detached, each.initializer):
+                each.node.insert(0, hoisted(tensor, tensor.name))
+            _keep(each.initializer, lambda tensor: not _is_detached(tensor))
+
+
+def _turn_weights_into_inputs(graph: onnx.GraphProto, deciding: set[str]) -> list[TensorProto]:
+    """Those that are detached, and those that are large or external and decide nothing. Returns them."""
     inputs = {value.name for value in graph.input}
-    shapes = {}
+    fed = {}
     for tensor in graph.initializer:
         is_costly = tensor.external_data or math.prod(tensor.dims) > _MAX_KEPT_ELEMENTS
-        if is_costly and tensor.data_type in _WEIGHT_TYPES and tensor.name not in deciding:
-            shapes[tensor.name] = list(tensor.dims)
+        can_be_zeros = tensor.data_type in _WEIGHT_TYPES and tensor.name not in deciding
+        if _is_detached(tensor) or (is_costly and can_be_zeros):
+            fed[tensor.name] = tensor
             if tensor.name not in inputs:  # A weight that the program may override is an input already.
                 graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
-    _keep(graph.initializer, lambda tensor: tensor.name not in shapes)
-    return shapes
+    _keep(graph.initializer, lambda tensor: tensor.name not in fed)
+    return list(fed.values())
 
 
 def _relocate_weight_files(model: onnx.ModelProto, folder: Path) -> Path:

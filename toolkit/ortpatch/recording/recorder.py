@@ -9,6 +9,7 @@ import threading
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple
@@ -16,14 +17,17 @@ from typing import Any, NamedTuple
 from ortpatch.recording import schema
 from ortpatch.recording.background import BackgroundProcess
 from ortpatch.recording.draft import Draft, DraftModel, SessionKey
+from ortpatch.recording.sessions import Placement, SessionNote
 from ortpatch.recording.shape_tracer import Input, Interpreter, Prepared, PrunedModel, ShapeTracer
-from ortpatch.recording.watching import Message, SessionNote, Watch
+from ortpatch.recording.watching import Message, Watch
+from ortpatch.recording.weights import ModelBytes, ModelFile, without_large_weights
 from ortpatch.support import resources
 
 MAX_WAITING_BYTES = 256 << 20  # Of inputs that no shape tracer has reached.
 POLL_SECONDS = 0.5
 _POLLS_BEFORE_HURRYING = 6  # While a run waits for its model to be prepared.
 _PREPARE = "import sys; sys.path[:] = sys.argv[1:]; from ortpatch.recording.preparing import main; main()"
+_OVERWRITTEN = "its file was written over"
 _UNREADABLE = "what decides their shapes is no plain tensor, is on the GPU, or was bound by its address"
 
 
@@ -33,6 +37,7 @@ class _Traceable(NamedTuple):
     model: DraftModel
     pruned: PrunedModel
     tracer: ShapeTracer
+    source: ModelBytes | None  # Kept only if the pruned model has weights to read from it.
     custom_op_libraries: list[str]
     traces: dict[bytes, str]  # By a hash of the inputs that decide them.
 
@@ -64,7 +69,7 @@ class Recorder:
         self._is_closed = False
         self._by_id: dict[str, _Preparation] = {}
         self._by_content: dict[object, _Preparation] = {}  # Several processes may send the same model.
-        self._run_counts: Counter[_Preparation] = Counter()
+        self._run_counts: Counter[tuple[_Preparation, Placement]] = Counter()
         self._tracers: dict[Interpreter, ShapeTracer] = {}
         self._queue: SimpleQueue[_Run | None] = SimpleQueue()  # None ends the tracing thread.
         self._preparing_thread = ThreadPoolExecutor(1)
@@ -77,7 +82,7 @@ class Recorder:
 
     def hear(self, message: Message) -> None:
         if message.fields["kind"] == "session":
-            self.draft.sessions[message.fields["id"]] = SessionNote.model_validate(message.fields)
+            self.draft.add_session(SessionNote.model_validate(message.fields))
         elif message.fields["kind"] == "run":
             self._hear_run(message.fields, io.BytesIO(message.payload))
         elif message.fields["id"].isalnum():  # A model's id becomes a file's name, so it must be no path.
@@ -106,13 +111,15 @@ class Recorder:
 
     def _hear_model(self, message: Message) -> None:
         fields = message.fields
-        sha256 = hashlib.sha256(message.payload).hexdigest()
+        source: ModelBytes
+        if "size" in fields:
+            source = ModelFile(message.descriptors[0], fields["size"], fields["modified_ns"])
+        else:
+            source = ModelBytes(message.payload)
         interpreter = Interpreter(fields["python"], tuple(fields["sites"]), message.uid, message.gid)
-        key = (sha256, fields["optimized"], fields["folder"], interpreter, *fields["replaced"])
+        key = (source.identity, fields["optimized"], fields["folder"], interpreter, *fields["replaced"])
         if key not in self._by_content:
-            self._by_content[key] = self._preparing_thread.submit(
-                self._prepare, fields, message.payload, sha256, interpreter
-            )
+            self._by_content[key] = self._preparing_thread.submit(self._prepare, fields, source, interpreter)
 
         def tell_agent(preparation: _Preparation) -> None:
             """Which inputs' values it must send. A link, unlike a file, is never seen half written."""
@@ -125,8 +132,15 @@ class Recorder:
         self._by_content[key].add_done_callback(tell_agent)
 
     def _hear_run(self, fields: dict[str, Any], payload: io.BytesIO) -> None:
-        preparation = self._by_id[self.draft.sessions[fields["id"]].model]
-        self._run_counts[preparation] += 1
+        note = self.draft.sessions[fields["id"]]
+        session = SessionKey(note.id, fields["pid"])
+        preparation = self._by_id[note.model]
+        self._run_counts[preparation, note.placement] += 1
+        count = self._run_counts[preparation, note.placement]
+        if count == 1:
+            preparation.add_done_callback(partial(self._note_that_it_ran, note.placement))
+        if not self.draft.keeps(session):
+            return
         pruned = None
         if preparation.done():
             traceable = preparation.result()
@@ -136,7 +150,7 @@ class Recorder:
                 self._cut()
                 return
             pruned = traceable.pruned
-        if self._run_counts[preparation] > schema.MAX_RUNS + 1:
+        if count > schema.MAX_RUNS + 1:
             return
         is_late = fields["is_late"] or self._queued_bytes - self._traced_bytes > MAX_WAITING_BYTES
         inputs = []
@@ -148,27 +162,40 @@ class Recorder:
                 inputs.append(Input(name, tuple(shape), dtype, values))
                 self._queued_bytes += len(values)
         self.queued_runs += 1
-        session = SessionKey(fields["id"], fields["pid"])
         self._queue.put(_Run(preparation, session, fields["thread"], inputs, is_late))
+
+    def _note_that_it_ran(self, placement: Placement, preparation: _Preparation) -> None:
+        with suppress(Exception):
+            traceable = preparation.result()
+            if traceable:
+                self.draft.note_that_it_ran(traceable.model, placement)
 
     def _runs_to_record(self) -> int:
         """A model that is not yet prepared may have nothing to record, so its runs use up no limit."""
-        counts = self._run_counts.items()
-        return sum(count for preparation, count in counts if preparation.done() and preparation.result())
+        return sum(
+            count
+            for (preparation, placement), count in self._run_counts.items()
+            if placement == self.draft.placement and preparation.done() and preparation.result()
+        )
 
     def _prepare(
-        self, fields: dict[str, Any], content: bytes, sha256: str, interpreter: Interpreter
+        self, fields: dict[str, Any], source: ModelBytes, interpreter: Interpreter
     ) -> _Traceable | None:
         name = "".join(letter if letter.isprintable() else " " for letter in fields["name"][-100:])
+        content, sha256 = without_large_weights(source), source.sha256()
+        if source.was_changed:
+            self.draft.warn(f"{name} was not recorded, as {_OVERWRITTEN}.")
+            return None
+        if source.read(4, 8) == b"ORTM":
+            self.draft.warn(f"{name} was not recorded, as it is in ORT's own .ort format.")
+            return None
         request = content, name, sha256, fields["optimized"], fields["folder"], fields["replaced"]
-        prepared: Prepared | str = self._preparer.ask(lambda: request, pickle.load)
+        prepared: Prepared | str = self._preparer.ask(lambda: [request], pickle.load)
         if self._is_closed:
             return None
         if isinstance(prepared, str):
-            is_ort_format = content[4:8] == b"ORTM"
-            why = "it is in ORT's own .ort format" if is_ort_format else "ortpatch could not read it"
             self.errors[name] = prepared
-            self.draft.warn(f"{name} was not recorded, as {why}.")
+            self.draft.warn(f"{name} was not recorded, as ortpatch could not read it.")
             return None
         for warning in prepared.warnings:
             self.draft.warn(warning)
@@ -177,14 +204,15 @@ class Recorder:
         if interpreter not in self._tracers:
             self._tracers[interpreter] = ShapeTracer(interpreter)
         tracer = self._tracers[interpreter]
-        return _Traceable(prepared.model, prepared.pruned, tracer, fields["libraries"], traces={})
+        kept = source if prepared.pruned.detached_weights else None
+        return _Traceable(prepared.model, prepared.pruned, tracer, kept, fields["libraries"], traces={})
 
     def _trace_queued_runs(self) -> None:
         for run in iter(self._queue.get, None):
             if self._is_closed:
                 return
             try:
-                traceable = self._wait_for(run.preparation)
+                traceable = self._wait_for(run.preparation) if self.draft.keeps(run.session) else None
                 trace = self._trace(traceable, run) if traceable else None
                 if (
                     traceable
@@ -225,7 +253,10 @@ class Recorder:
         key = _hash(inputs)
         if key in traceable.traces and not pruned.is_random:
             return traceable.traces[key]
-        output = traceable.tracer.trace(pruned, traceable.custom_op_libraries, inputs)
+        output = traceable.tracer.trace(pruned, traceable.source, traceable.custom_op_libraries, inputs)
+        if traceable.source and traceable.source.was_changed:
+            self.draft.leave_out(model, _OVERWRITTEN)
+            return None
         if isinstance(output, str):
             self.errors.setdefault(model.name, output)
             self.draft.leave_out(model, "ORT could not repeat them on the CPU")

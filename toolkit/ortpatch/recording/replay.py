@@ -30,6 +30,7 @@ _NOISE_PERIOD = 4099
 _SAMPLE_STRIDE = 251
 _MAX_WEIGHT_BYTES = 3 << 29
 _MAX_TURNS_TIMES_NODES = 1 << 23  # Each distinct turn feeds a shape for every node.
+_MAX_RANK = 32
 _BYTES_PER_NUMBER = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
 
 
@@ -83,6 +84,7 @@ class Replay:
         self._conditions = {ran: f"ran{number}" for number, ran in enumerate(self._groups) if not all(ran)}
 
         shapes = [dims for shape_input in self._input_names for dims in shape_input.shapes if dims]
+        self._refuse_impossible(shapes)
         self._largest = max(map(math.prod, shapes), default=0)
         self._refuse_too_large()
         self._feeds = [self._feed(turn) for turn in range(len(distinct_turns))]
@@ -118,6 +120,18 @@ class Replay:
             )
         if distinct_turns > MAX_RUNS or distinct_turns * len(self.used) > _MAX_TURNS_TIMES_NODES:
             raise InputError("There are too many different runs to replay.", "Replay fewer, with --runs.")
+
+    def _refuse_impossible(self, shapes: list[Dims]) -> None:
+        """No run has such shapes. ORT would say so only after a download, and the making of the weights."""
+        fits = all(len(dims) <= _MAX_RANK and max(dims) < 1 << 63 for dims in shapes)
+        for number, calls in self._calls.items():
+            node = self.nodes[number]
+            if isinstance(node, Convolution):
+                fits = fits and all(node.fits(*call.shapes) for call in set(calls) if call)
+        if not fits:
+            raise InputError(
+                "A recorded shape does not fit its node.", "Copy the recording or record it again."
+            )
 
     def _refuse_too_large(self) -> None:
         weight_bytes = sum(

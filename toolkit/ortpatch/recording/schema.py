@@ -1,6 +1,6 @@
 """A recording: the convolutions and attention that a program ran, with their shapes.
 
-It holds no weights and no inputs. Format 2 only adds to format 1, so a file of either is read as it is."""
+It holds no weights and no inputs. Each format only adds to the last, so a file of any is read as it is."""
 
 import itertools
 import json
@@ -21,14 +21,30 @@ MAX_BYTES = 16 << 20
 MAX_RUNS = ortpatch_agent.MAX_RUNS
 MAX_SESSIONS = 1_000
 MAX_TEXT = 400
-# The provider options that change how convolutions are planned. The others may hold addresses.
-PLANNING_OPTIONS = r"cudnn_conv\w+|use_tf32|prefer_nhwc|fuse_conv_bias"
+# The provider options that change what cuDNN plans, with ORT's defaults. The others may hold addresses.
+DEFAULT_OPTIONS = {
+    "cudnn_conv_algo_search": "EXHAUSTIVE",
+    "cudnn_conv_use_max_workspace": "1",
+    "cudnn_conv1d_pad_to_nc1d": "0",
+    "enable_cudnn": "1",
+    "fuse_conv_bias": "0",
+    "prefer_nhwc": "0",
+    "sdpa_kernel": "0",
+    "use_ep_level_unified_stream": "0",
+    "use_tf32": "1",
+}
+SETTING = r"-?[0-9]{1,9}|[Tt]rue|[Ff]alse|EXHAUSTIVE|HEURISTIC|DEFAULT"  # Of an option or a variable.
+# No operator has these attributes, and they are names of parameters where a replay makes its nodes.
+_NO_ATTRIBUTES = {"self", "kind", "op_type", "name", "domain", "overload", "doc_string"}
+_NO_ATTRIBUTES |= {"inputs", "outputs", "more_outputs"}
 
 Dims = tuple[int, ...]
 Text = Annotated[str, Field(max_length=MAX_TEXT, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")]
 Small = Annotated[int, Field(ge=0, le=1 << 24)]
 _Int32 = Annotated[int, Field(strict=True, ge=-1 << 31, lt=1 << 31)]
 _Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
+_Option = Annotated[str, Field(pattern=rf"^(cudnn_conv\w+|{'|'.join(DEFAULT_OPTIONS)})$")]
+_Variable = Annotated[str, Field(pattern=f"^({'|'.join(ortpatch_agent.REPEATED_VARIABLES)})$")]
 
 
 class _AttentionKind(NamedTuple):
@@ -70,6 +86,13 @@ class Convolution(Record):
         if rank < 3 or len(numbers) != rank * (1 if self.weight else 2):
             raise ValueError("a call's shape does not fit its convolution")
         return tuple(numbers[:rank]), tuple(self.weight or numbers[rank:])
+
+    def fits(self, x: Dims, weight: Dims) -> bool:
+        """Whether an input and a weight of these shapes agree with each other, and with its attributes."""
+        group = self.attributes.get("group", 1)
+        steps = [*self.attributes.get("strides", []), *self.attributes.get("dilations", [])]
+        channels = weight[0] if self.op == "ConvTranspose" else weight[1] * group
+        return x[1] == channels and all([group, *steps]) and weight[0] % group == 0
 
 
 class Attention(Record):
@@ -116,6 +139,8 @@ class Attention(Record):
             raise ValueError("this kind of attention cannot be replayed")
         if not self.inputs[0] or (self.op == _GROUPED and self.inputs[5:7] != [True, True]):
             raise ValueError("attention lacks an input")
+        for name in _NO_ATTRIBUTES & self.attributes.keys():
+            raise ValueError(f"attention has no attribute {name!r}")
         return self
 
 
@@ -129,7 +154,8 @@ Trace = tuple[Call, ...]  # What one run did.
 
 
 class Session(Record):
-    options: dict[Annotated[str, Field(pattern=f"^({PLANNING_OPTIONS})$")], Text] = {}
+    options: dict[_Option, Text] = {}
+    variables: dict[_Variable, Annotated[str, Field(pattern=f"^({SETTING})$")]] = {}  # Of the environment.
     deterministic: bool = False
     runs: list[NonNegativeInt] = Field(min_length=1)  # Indices in `traces`.
 
@@ -168,7 +194,7 @@ class RecordedModel(Record):
 
 
 class Recording(Versioned):
-    format: Literal[1, 2] = Field(2, alias="schema")  # type: ignore[assignment]
+    format: Literal[1, 2, 3] = Field(3, alias="schema")  # type: ignore[assignment]
     ortpatch: Text
     models: list[RecordedModel] = Field(min_length=1)
     warnings: list[Text] = []

@@ -5,6 +5,7 @@ ORT's profiler would hold gigabytes, stop after a million events, and report the
 import json
 import os
 import pwd
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from ortpatch.recording.background import BackgroundProcess
 from ortpatch.recording.draft import DraftModel
 from ortpatch.recording.watching import AGENT_FOLDER
+from ortpatch.recording.weights import ModelBytes
 
 
 class PrunedModel(NamedTuple):
@@ -20,7 +22,8 @@ class PrunedModel(NamedTuple):
     content: bytes
     folder: Path  # Of the external weights that it still needs.
     dtypes: dict[str, str]  # Of its inputs. Empty for one that is no tensor.
-    zeroed_weights: dict[str, list[int]]  # The shapes of weights that became inputs, and are fed as zeros.
+    fed_weights: dict[str, list[int]]  # The shapes of the weights that became inputs.
+    detached_weights: dict[str, tuple[int, int]]  # Where the deciding ones lie. The rest are zeros.
     deciding_inputs: list[str]  # The inputs whose values decide a shape.
     deciding_weights: set[str]  # The weights whose values do.
     is_random: bool  # Whether a random number does.
@@ -69,17 +72,23 @@ class ShapeTracer(BackgroundProcess):
         super().__init__(command, user_at_start)
         self._loaded_at_start: dict[int, int] = {}  # By model: the value of `starts` when it was last sent.
 
-    def trace(self, model: PrunedModel, libraries: list[str], inputs: list[Input]) -> list[int] | str:
-        """The instrumentation's output, or why there is none."""
+    def trace(
+        self, model: PrunedModel, source: ModelBytes | None, libraries: list[str], inputs: list[Input]
+    ) -> list[int] | str:
+        """The instrumentation's output, or why there is none. `source` has the model's detached weights."""
 
-        def request() -> object:
-            to_load = None
-            if self._loaded_at_start.get(id(model)) != self.starts:
-                self._loaded_at_start[id(model)] = self.starts
-                threads = 1 if self.has_idle_priority else 0  # ORT takes 0 for every core.
-                folder = str(model.folder)
-                to_load = (model.content, folder, libraries, model.dtypes, model.zeroed_weights, threads)
-            return id(model), to_load, list(map(tuple, inputs))  # That Python cannot unpickle our classes.
+        def request() -> Iterator[object]:
+            plain_inputs = list(map(tuple, inputs))  # That Python cannot unpickle our classes.
+            if self._loaded_at_start.get(id(model)) == self.starts:
+                yield id(model), None, [], plain_inputs
+                return
+            self._loaded_at_start[id(model)] = self.starts
+            threads = 1 if self.has_idle_priority else 0  # ORT takes 0 for every core.
+            to_load = (model.content, str(model.folder), libraries, model.dtypes, model.fed_weights, threads)
+            yield id(model), to_load, list(model.detached_weights), plain_inputs
+            for place in model.detached_weights.values():
+                assert source
+                yield source.read(*place)
 
         answer: list[int] | str = self.ask(request, lambda answers: json.loads(answers.readline()))
         return answer

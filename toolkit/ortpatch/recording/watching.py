@@ -19,17 +19,17 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import psutil
 
 from ortpatch.recording.agent.ortpatch_agent import HEADER, VARIABLE
+from ortpatch.recording.unwatched import Lookout
 from ortpatch.support import process
 from ortpatch.support.errors import InputError
-from ortpatch.support.records import Record
 
-CUDA = "CUDAExecutionProvider"
 AGENT_FOLDER = Path(__file__).with_name("agent")
+AGENT = AGENT_FOLDER / "ortpatch_agent.py"
 SURVIVORS = (
     "The program left processes running, which are not watched after it ends. Keep it in the foreground."
 )
@@ -41,25 +41,12 @@ _CREDENTIALS = struct.Struct("iII")  # SO_PEERCRED gives a pid, a uid and a gid.
 _SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
-class SessionNote(Record):
-    """What the agent saw as a session started."""
-
-    id: str
-    model: str
-    package: Path
-    version: str
-    # Providers with their options: as the program asked, as ORT's Python passed them on, and as in force.
-    requested: dict[str, dict[str, object]]
-    passed: dict[str, dict[str, object]]
-    active: dict[str, dict[str, object]]
-    deterministic: bool
-
-
 class Message(NamedTuple):
     fields: dict[str, Any]
     payload: bytes
     uid: int
     gid: int
+    descriptors: list[int]  # Of open files that came with it. Whoever hears it must close them.
 
 
 Hear = Callable[[Message], None]  # It is called in a thread of its own, and the program may be waiting.
@@ -71,9 +58,10 @@ class Watch:
         self.private = folder / f"private-{secrets.token_hex(12)}"
         self.is_interrupted = False  # A signal came after the program had ended.
         self.has_survivors = False  # Processes of the program have outlived it.
+        self.has_unwatched = False  # A process of the program loaded ORT, and was not watched.
         self._stack = stack
         stack.callback(self._remove)
-        for name in ("sitecustomize.py", "ortpatch_agent.py"):
+        for name in ("sitecustomize.py", AGENT.name):
             shutil.copyfile(AGENT_FOLDER / name, folder / name)
             (folder / name).chmod(0o644)
         self.private.mkdir()
@@ -116,9 +104,16 @@ class Watch:
         (self.private / "socket").unlink(missing_ok=True)
 
     def run(
-        self, command: Sequence[str], variables: dict[str, str], hear: Hear, keep_stdout_clean: bool
+        self,
+        command: Sequence[str],
+        variables: dict[str, str],
+        hear: Hear,
+        keep_stdout_clean: bool,
+        mark: Path,
     ) -> int:
-        """Runs the program to its end, and returns its exit status as a shell would."""
+        """Runs the program to its end, and returns its exit status as a shell would.
+
+        `mark` is the file that a process must have loaded to count as watched."""
         if not shutil.which(command[0]):
             raise InputError(
                 f"{command[0]} is not a program that can be run.", "Check its name, path and mode."
@@ -127,17 +122,19 @@ class Watch:
         env["PYTHONPATH"] = search_path(self.folder, env.get("PYTHONPATH"))
         process.announce(command, env=env)
         stdout = sys.stderr.fileno() if keep_stdout_clean else None
+        lookout = Lookout(mark)
         child = subprocess.Popen(
             command, env=env | {VARIABLE: str(self.private)}, stdout=stdout, close_fds=False
         )
         self._forward_signals(child)
         listening = threading.Thread(target=self._listen, args=[child, hear], daemon=True)
         listening.start()
-        status = child.wait()
+        status = lookout.follow(child)
         self.close()
         listening.join()
         _, survivors = psutil.wait_procs(self._processes_of_program(), 0.5)
         self.has_survivors = bool(survivors)
+        self.has_unwatched = lookout.has_found
         return 128 - status if status < 0 else status
 
     def _forward_signals(self, child: "subprocess.Popen[bytes]") -> None:
@@ -202,25 +199,23 @@ class Watch:
                         os.utime(self._missed)
 
     def _receive(self) -> Message:
-        with self._listener.accept()[0] as connection:
+        with self._listener.accept()[0] as connection, connection.makefile("rb") as stream:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _RECEIVE_TIMEOUT)
-            text_size, payload_size = HEADER.unpack(_read_exactly(connection, HEADER.size))
-            text = _read_exactly(connection, text_size)
-            payload = _read_exactly(connection, payload_size)
+            header, descriptors, *_ = socket.recv_fds(connection, HEADER.size, 1)
+            text_size, payload_size = HEADER.unpack(header)
+            text = _read_exactly(stream, text_size)
+            payload = _read_exactly(stream, payload_size)
             sender = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         _, uid, gid = _CREDENTIALS.unpack(sender)
-        return Message(json.loads(text), payload, uid, gid)
+        return Message(json.loads(text), payload, uid, gid, descriptors)
 
 
-def _read_exactly(connection: socket.socket, size: int) -> bytes:
+def _read_exactly(stream: BinaryIO, size: int) -> bytes:
     if not 0 <= size <= _MAX_MESSAGE_BYTES:
         raise ValueError(f"a message claims to have {size} bytes")
-    content = b""
-    while len(content) < size:
-        more = connection.recv(size - len(content), socket.MSG_WAITALL)
-        if not more:
-            raise EOFError
-        content += more
+    content = stream.read(size)
+    if len(content) < size:
+        raise EOFError
     return content
 
 

@@ -14,21 +14,35 @@ static struct totals {
   uint64_t use_cache, calls, query_ns;
   uint64_t queries, plans, attention_queries, attention_plans;
   uint64_t later_queries, later_plans, later_attention_queries, later_attention_plans;
+  uint64_t unfiled_plans; /* Built when it was not known whether a session was starting. */
   char provider[4096];
 } unshared, *totals = &unshared;
 
-/* ORT may hand a run to other threads, so runs are counted for the process. */
-static int later_runs;
-static __thread int starting;
+enum phase { STARTING, LATER, UNKNOWN };
+/* How much work of each phase is under way, in this thread and in the process. */
+static __thread int in_thread[2];
+static int in_process[2];
 
-/* The recording's agent calls this with a step of 1 before some work and of -1 after it. `is_later` is 0 for making a
- * session and for its first run, and 1 for each later run. */
-void ortpatch_phase(int is_later, int step) { ADD(*(is_later ? &later_runs : &starting), step); }
+/* The recording's agent calls this with a step of 1 before some work and of -1 after it. `phase` is STARTING for making a
+ * session and for its first run, and LATER for each later run. */
+void ortpatch_phase(int phase, int step) {
+  in_thread[phase] += step;
+  ADD(in_process[phase], step);
+}
 
-static int is_later(void) { return !starting && __atomic_load_n(&later_runs, __ATOMIC_RELAXED); }
+/* ORT may hand a run to its own threads. They work for the phase that is under way, if only one is. */
+static enum phase current_phase(void) {
+  if (in_thread[STARTING] || in_thread[LATER]) return in_thread[STARTING] ? STARTING : LATER;
+  int starting = __atomic_load_n(&in_process[STARTING], __ATOMIC_RELAXED);
+  int later = __atomic_load_n(&in_process[LATER], __ATOMIC_RELAXED);
+  if (!starting == !later) return UNKNOWN;
+  return starting ? STARTING : LATER;
+}
 
 static void count_plan(int is_attention, uint64_t attention_queries) {
-  int later = is_later();
+  enum phase phase = current_phase();
+  int later = phase == LATER;
+  ADD(totals->unfiled_plans, phase == UNKNOWN);
   ADD(totals->plans, 1);
   ADD(totals->later_plans, later);
   ADD(totals->attention_queries, attention_queries);
@@ -50,7 +64,7 @@ static int timed_query(struct runtime *runtime, void *properties, int device) {
   int status = runtime->real(properties, device);
   ADD(totals->query_ns, now_ns() - started);
   ADD(totals->queries, 1);
-  ADD(totals->later_queries, is_later());
+  ADD(totals->later_queries, current_phase() == LATER);
   note_query();
   return status;
 }

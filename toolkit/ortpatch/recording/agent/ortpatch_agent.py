@@ -5,36 +5,69 @@ Everything is imported now, since a process that later changes user may be unabl
 
 from __future__ import annotations
 
-import _socket  # gevent replaces `socket` and `threading`, but not the C modules under them.
-import _thread
+import builtins
 import ctypes
-import importlib.util
-import io
 import json
 import os
 import struct
 import sys
 import weakref
+
+# Each function is bound now, since a test may mock it later, and gevent replaces `socket` and `threading`.
+from _socket import AF_UNIX, MSG_NOSIGNAL, SCM_RIGHTS, SO_SNDTIMEO, SOL_SOCKET, socket
+from _thread import get_native_id
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from json import loads
+from os import fstat, getcwd, getpid, readlink, urandom, utime
 from typing import Any
+
+# The same for `open` and the other built-in names.
+__builtins__ = dict(vars(builtins))  # type: ignore[assignment]
 
 VARIABLE = "ORTPATCH_WATCH"  # Names ortpatch's private folder, which holds its socket.
 HEADER = struct.Struct("2q")  # A message starts with the sizes of its JSON and of its payload.
 MAX_RUNS = 20_000  # In a recording. One more is sent, to show that it is cut.
+# The environment variables that change what ORT, cuDNN or a repair plans. A replay sets the first kind.
+REPEATED_VARIABLES = (
+    "CUDNN_CONV_WSCAP_DBG",
+    "NVIDIA_TF32_OVERRIDE",
+    "ORT_CUDA_CONV_PLAN_CACHE_SIZE",
+    "ORT_DISABLE_DECODER_ATTENTION",
+    "ORT_DISABLE_FLASH_ATTENTION",
+    "ORT_DISABLE_FLASH_DECODE",
+    "ORT_DISABLE_FUSED_ATTENTION",
+    "ORT_DISABLE_FUSED_CROSS_ATTENTION",
+    "ORT_DISABLE_MEMORY_EFFICIENT_ATTENTION",
+    "ORT_DISABLE_TRT_FLASH_ATTENTION",
+    "ORT_ENABLE_CUDNN_FLASH_ATTENTION",
+    "ORT_ENABLE_XQA",
+    "ORT_MIN_SEQ_LEN_EFFICIENT_ATTENTION_FP32",
+    "ORT_MIN_SEQ_LEN_FLASH_ATTENTION_PACKED_QKV",
+    "ORTPATCH_CHOICE_CACHE_MB",
+)
+# The first is a path. The second would turn off the very repairs that a replay compares.
+UNREPEATED_VARIABLES = ("CUDNN_ERRATA_JSON_FILE", "ORTPATCH_SPEED")
 _BINDINGS = "onnxruntime.capi._pybind_state"
 _PYTHON_CLASSES = "onnxruntime.capi.onnxruntime_inference_collection"
 _WEIGHTS_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+_DISABLED_OPTIMIZERS_KEY = "optimization.disable_specified_optimizers"
 _SEND_TIMEOUT = struct.pack("2l", 5, 0)  # A program waits 5 s, and only once, for an ortpatch that is stuck.
 _MAX_UNASKED_BYTES = 256 << 20  # Of inputs that are sent before ortpatch has said which it needs.
+_MAX_SENT_FILE_BYTES = 32 << 20  # A larger model is handed over as an open file, so that no one holds a copy.
+_DESCRIPTOR = struct.Struct("i")
 _STARTING, _RUNNING = 0, 1  # The phases of `ortpatch_phase` in native/counters/preload.c.
 _encode = json.JSONEncoder(default=str).encode
+_libc = ctypes.PyDLL(None)  # It keeps the GIL, so no Python thread changes the environment under getenv.
+_libc.getenv.restype = ctypes.c_char_p
 
 
 class _State:
     folder = ""
     is_recording = False  # Otherwise ortpatch is counting.
     is_disconnected = False
+    python = ""
+    notes_options = False
     unasked_bytes = 0
     sent_models: dict[object, str] = {}  # Their ids, by what identifies their content.
     # ORT's session options have no getter for these two, so they are noted as the program sets them.
@@ -51,7 +84,25 @@ def watch() -> None:
         f"{here}/{name}" for name in os.listdir(here) if "private" in name
     )
     _State.is_recording = os.path.exists(f"{_State.folder}/record")
+    _State.python = _python()
     sys.meta_path.insert(0, _Finder())
+    _map_own_file()
+
+
+def _python() -> str:
+    """In a server that embeds Python, such as uWSGI, sys.executable is the server, and runs no script."""
+    if os.path.basename(sys.executable).startswith("python"):
+        return sys.executable
+    return f"{sys.base_exec_prefix}/bin/python3.{sys.version_info[1]}{sys.abiflags}"
+
+
+def _map_own_file() -> None:
+    """This shows from outside that the process is watched, since a mapping survives fork and not exec.
+
+    Python's own mmap would keep a file descriptor open."""
+    read_only, private = 1, 2  # PROT_READ and MAP_PRIVATE.
+    with open(__file__, "rb") as file:
+        _libc.mmap(None, ctypes.c_size_t(1), read_only, private, file.fileno(), ctypes.c_long(0))
 
 
 def _harmless(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -62,7 +113,7 @@ def _harmless(function: Callable[..., Any]) -> Callable[..., Any]:
             return None if _State.is_disconnected else function(*arguments)
         except Exception as error:
             with suppress(OSError):  # Setting a file's time works with a full disk, and with no free fd.
-                os.utime(f"{_State.folder}/missed")
+                utime(f"{_State.folder}/missed")
             if _is_from_a_signal_handler(error.__traceback__):
                 raise
             return None
@@ -84,18 +135,23 @@ def _is_from_a_signal_handler(traceback: Any) -> bool:
     return False
 
 
-def _send(message: dict[str, Any], size: int = 0, payload: Iterable[bytes] = ()) -> None:
+def _send(message: dict[str, Any], size: int = 0, payload: Iterable[bytes] = (), file: Any = None) -> None:
     """Each message has a connection of its own, since the program may fork, or close every file."""
     text = _encode(message).encode()
-    connection = _socket.socket(_socket.AF_UNIX)
+    connection = socket(AF_UNIX)
     try:
         if connection.gettimeout() is not None:  # The program has called socket.setdefaulttimeout.
             connection.setblocking(True)
-        connection.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDTIMEO, _SEND_TIMEOUT)
+        connection.setsockopt(SOL_SOCKET, SO_SNDTIMEO, _SEND_TIMEOUT)
         connection.connect(f"{_State.folder}/socket")
-        connection.sendall(HEADER.pack(len(text), size) + text, _socket.MSG_NOSIGNAL)
+        start = HEADER.pack(len(text), size) + text
+        if file:
+            rights = (SOL_SOCKET, SCM_RIGHTS, _DESCRIPTOR.pack(file.fileno()))
+            start = start[connection.sendmsg([start], [rights], MSG_NOSIGNAL) :]
+        if start:
+            connection.sendall(start, MSG_NOSIGNAL)
         for part in payload:
-            connection.sendall(part, _socket.MSG_NOSIGNAL)
+            connection.sendall(part, MSG_NOSIGNAL)
     except (BlockingIOError, FileNotFoundError, ConnectionRefusedError):
         _State.is_disconnected = True
         raise
@@ -106,13 +162,14 @@ def _send(message: dict[str, Any], size: int = 0, payload: Iterable[bytes] = ())
 class _Finder:
     """Waits for the import of ORT's C++ bindings, and replaces their classes with subclasses.
 
-    ORT's Python classes, which the program sees, stay as they are, and come to use the subclasses."""
+    ORT's Python classes, which the program sees, stay as they are, and come to use the subclasses. The
+    finder stays too, since a program may forget ORT's modules and import them again."""
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != _BINDINGS:
             return None
-        sys.meta_path.remove(self)
-        spec: Any = importlib.util.find_spec(name)
+        finders = [each for each in sys.meta_path if each is not self and hasattr(each, "find_spec")]
+        spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
         if spec:
             load = spec.loader.exec_module
 
@@ -128,25 +185,30 @@ def _reporting_session_class(ort: Any) -> Any:
     """An InferenceSession that reports its providers as it starts. `record` and `count` both extend it."""
 
     @_harmless
-    def report(session: Any, providers: list[str], options: list[Any], *_: Any) -> None:
+    def report(session: Any, providers: list[str], options: list[Any], disabled: Any = (), *_: Any) -> None:
         # If a provider fails, ORT's Python tries again with others, and drops their options. What the
         # program asked for is then only in the arguments of that class's __init__, further up the stack.
         frame: Any = sys._getframe()
         while frame and not _is_orts_constructor(frame):
             frame = frame.f_back
         requested = frame.f_locals if frame else {"providers": providers, "provider_options": options}
+        in_force = session.get_provider_options()
         message = {
             "kind": "session",
             "id": session.id,
             "model": session.model,
-            "package": os.path.abspath(f"{ort.__file__}/../.."),
+            "package": _absolute(ort.__file__).rsplit("/", 2)[0],
             "version": str(getattr(sys.modules["onnxruntime"], "__version__", "unknown")),
             "requested": _by_provider(
                 requested["providers"] or providers, requested["provider_options"] or []
             ),
             "passed": _by_provider(providers, options),
-            "active": session.get_provider_options(),
+            "active": {name: in_force.get(name, {}) for name in session.get_providers()},
+            "variables": _variables(),
             "deterministic": session.session_options.use_deterministic_compute,
+            "disables_optimizers": bool(
+                disabled or _entry(session.session_options, _DISABLED_OPTIMIZERS_KEY)
+            ),
         }
         _send(message)
 
@@ -156,13 +218,35 @@ def _reporting_session_class(ort: Any) -> Any:
 
         def initialize_session(self, *arguments: Any) -> None:
             super().initialize_session(*arguments)
+            self.send_model()
             report(self, *arguments)
+
+        def send_model(self) -> None:
+            """Only `record` needs it."""
 
     return InferenceSession
 
 
 def _is_orts_constructor(frame: Any) -> bool:
     return bool(frame.f_code.co_name == "__init__" and frame.f_globals.get("__name__") == _PYTHON_CLASSES)
+
+
+def _variables() -> dict[str, str]:
+    """As ORT reads them, which os.environ may not show. It takes an empty one for unset."""
+    values = {name: _libc.getenv(name.encode()) for name in REPEATED_VARIABLES + UNREPEATED_VARIABLES}
+    return {name: value.decode(errors="replace") for name, value in values.items() if value}
+
+
+def _entry(options: Any, key: str) -> Any:
+    try:
+        return options.get_session_config_entry(key)
+    except RuntimeError:  # ORT raises for an entry that is not set.
+        return ""
+
+
+def _absolute(path: str) -> str:
+    """os.path would call functions that the program may have mocked."""
+    return path if path.startswith("/") else f"{getcwd()}/{path}"
 
 
 def _by_provider(providers: Any, options: Any) -> dict[str, Any]:
@@ -179,7 +263,7 @@ def _by_provider(providers: Any, options: Any) -> dict[str, Any]:
 def _hook_for_count(ort: Any) -> None:
     """Tells the preloaded counter whether a session is starting, or has run before."""
     base = _reporting_session_class(ort)
-    mark = getattr(ctypes.CDLL(None), "ortpatch_phase", lambda phase, step: None)
+    mark = getattr(_libc, "ortpatch_phase", lambda phase, step: None)
 
     def marked(name: str) -> Any:
         def call(self: Any, *arguments: Any) -> Any:
@@ -230,7 +314,11 @@ def _hook_for_record(ort: Any) -> None:
 
         def __init__(self, *arguments: Any) -> None:
             super().__init__(*arguments)
-            _send_model(self, *arguments)
+            self.made_from = arguments
+
+        def send_model(self) -> None:
+            """By now ORT has freed what it needed to load the model, so our copy does not add to its peak."""
+            _send_model(self, *self.__dict__.pop("made_from", ()))
 
         run = recorded("run", lambda names, feed, *_: feed.items())
         run_async = recorded("run_async", lambda names, feed, *_: feed.items())
@@ -268,11 +356,11 @@ def _hook_for_record(ort: Any) -> None:
 
         setattr(ort.SessionOptions, name, call)
 
-    note_option(
-        "register_custom_ops_library", _State.custom_op_libraries, lambda path: [os.path.abspath(path)]
-    )
-    note_option("add_initializer", _State.replaced_weights, lambda name: [name])
-    note_option("add_external_initializers", _State.replaced_weights, list)
+    if not _State.notes_options:  # That class outlives a second import.
+        _State.notes_options = True
+        note_option("register_custom_ops_library", _State.custom_op_libraries, lambda path: [_absolute(path)])
+        note_option("add_initializer", _State.replaced_weights, lambda name: [name])
+        note_option("add_external_initializers", _State.replaced_weights, list)
     ort.InferenceSession = InferenceSession
     ort.SessionIOBinding = SessionIOBinding
 
@@ -284,50 +372,45 @@ class _ShapeOnly(tuple):  # type: ignore[type-arg]
 
 @_harmless
 def _send_model(session: Any, options: Any, model: Any, is_path: bool, *_: Any) -> None:
-    """The model's bytes are sent, and not its path, since the program may delete the file at once."""
-    session.id = os.urandom(8).hex()
+    """The model itself is sent, and not its path, since the program may delete the file at once."""
+    session.id = urandom(8).hex()
+    path = model if is_path else f"{_entry(options, _WEIGHTS_FOLDER_KEY) or '.'}/model-in-memory.onnx"
+    folder, name = _absolute(path).rsplit("/", 1)
     message = {
         "kind": "model",
         "id": session.id,
-        "name": os.path.basename(model) if is_path else "model-in-memory.onnx",
-        "folder": os.path.abspath(os.path.dirname(model) if is_path else _weights_folder(options)),
-        "optimized": int(options.graph_optimization_level) > 0,
-        "python": _python(),
+        "name": name,
+        "folder": folder or "/",
+        # The session's own options include any that ORT has read from the model.
+        "optimized": int(session.session_options.graph_optimization_level) > 0,
+        "python": _State.python,
         "sites": [_site_of("onnxruntime"), _site_of("numpy")],
         "libraries": _State.custom_op_libraries.get(options, []),
         "replaced": _State.replaced_weights.get(options, []),
     }
-    with open(model, "rb") if is_path else io.BytesIO(model) as file:
-        if is_path:
-            stat = os.fstat(file.fileno())
-            size = stat.st_size
-            identity = hash((os.path.abspath(model), stat.st_ino, stat.st_ctime_ns))
-        else:
-            size = len(model)
-            identity = hash(model)
-        key = (size, identity, message["folder"], message["optimized"], *message["replaced"])
+
+    def send_once(identity: object, *content: Any) -> None:
+        key = (identity, folder, message["optimized"], *message["replaced"])
         if key not in _State.sent_models:
-            _send(message, size, iter(lambda: file.read(1 << 20), b""))
+            _send(message, *content)
             _State.sent_models[key] = session.id
-    session.model = _State.sent_models[key]
+        session.model = _State.sent_models[key]
 
-
-def _weights_folder(options: Any) -> Any:
-    try:
-        return options.get_session_config_entry(_WEIGHTS_FOLDER_KEY)
-    except RuntimeError:  # ORT raises for an entry that is not set.
-        return ""
-
-
-def _python() -> str:
-    """In a server that embeds Python, such as uWSGI, sys.executable is the server, and runs no script."""
-    if os.path.basename(sys.executable).startswith("python"):
-        return sys.executable
-    return f"{sys.base_exec_prefix}/bin/python3.{sys.version_info[1]}{sys.abiflags}"
+    if not is_path:
+        send_once((len(model), hash(model)), len(model), [model])
+        return
+    with open(model, "rb") as file:
+        stat = fstat(file.fileno())
+        identity = (name, stat.st_size, stat.st_ino, stat.st_ctime_ns)
+        if stat.st_size > _MAX_SENT_FILE_BYTES:
+            message.update(size=stat.st_size, modified_ns=stat.st_mtime_ns)
+            send_once(identity, 0, (), file)
+        else:
+            send_once(identity, stat.st_size, iter(lambda: file.read(1 << 20), b""))
 
 
 def _site_of(package: str) -> str:
-    return os.path.abspath(f"{importlib.import_module(package).__file__}/../..")
+    return _absolute(str(__import__(package).__file__)).rsplit("/", 2)[0]
 
 
 @_harmless
@@ -336,7 +419,7 @@ def _run_message(session: Any, read_inputs: Callable[..., Any], arguments: Any) 
     if session.deciding_inputs is None:
         # ortpatch answers with a link, whose target is JSON. Until then, every input's values are sent.
         with suppress(FileNotFoundError):
-            answer = json.loads(os.readlink(f"{_State.folder}/{session.model}"))
+            answer = loads(readlink(f"{_State.folder}/{session.model}"))
             session.deciding_inputs = answer or []
             if answer is None:
                 session.model = ""
@@ -358,8 +441,8 @@ def _run_message(session: Any, read_inputs: Callable[..., Any], arguments: Any) 
     message = {
         "kind": "run",
         "id": session.id,
-        "pid": os.getpid(),
-        "thread": _thread.get_native_id(),  # A new thread often has the `get_ident` of one that has ended.
+        "pid": getpid(),
+        "thread": get_native_id(),  # A new thread often has the `get_ident` of one that has ended.
         "inputs": inputs,
         "is_late": is_late,
     }

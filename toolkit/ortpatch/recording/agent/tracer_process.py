@@ -9,6 +9,8 @@ import pickle
 import sys
 from typing import Any
 
+BFLOAT16 = 16  # ONNX's number for it.
+
 user = json.loads(sys.argv[1])
 # Whatever ORT or a custom operator prints would spoil an answer, so it goes to standard error.
 answers = os.fdopen(os.dup(1), "w")
@@ -24,9 +26,16 @@ if user:
     os.setuid(user["user"])
 
 
+def weight(dims: Any, dtype: str, values: Any) -> Any:
+    """Neither kind is copied, and zeros that are never written take no memory."""
+    stored = "uint16" if dtype == "bfloat16" else dtype  # numpy lacks that type.
+    array = np.frombuffer(values, stored).reshape(dims) if values else np.zeros(dims, stored)
+    return array if stored == dtype else ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array, BFLOAT16)
+
+
 class Model:
     def __init__(
-        self, content: bytes, folder: str, libraries: Any, dtypes: Any, zeroed: Any, threads: int
+        self, values: Any, content: bytes, folder: str, libraries: Any, dtypes: Any, shapes: Any, threads: int
     ) -> None:
         options = ort.SessionOptions()
         options.log_severity_level = 4
@@ -39,7 +48,7 @@ class Model:
         os.chdir(folder)  # An older ORT ignores that entry, and looks for weights in the working directory.
         self.session = ort.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         self.dtypes = dtypes
-        self.zeroed_weights = {name: np.zeros(dims, dtypes[name]) for name, dims in zeroed.items()}
+        self.weights = {name: weight(dims, dtypes[name], values.get(name)) for name, dims in shapes.items()}
 
     def trace(self, inputs: Any) -> Any:
         """An input that came without values is filled with 1, which is a valid length or divisor. If ORT
@@ -50,7 +59,7 @@ class Model:
             return self._run(inputs, filling=0)
 
     def _run(self, inputs: Any, filling: int) -> Any:
-        feed = dict(self.zeroed_weights)
+        feed = dict(self.weights)
         for name, shape, dtype, values in inputs:
             array = np.frombuffer(values, dtype).reshape(shape) if dtype else np.full(shape, filling)
             feed[name] = array.astype(self.dtypes[name])
@@ -59,10 +68,11 @@ class Model:
 
 models = {}
 while True:
-    model_id, to_load, inputs = pickle.load(sys.stdin.buffer)
+    model_id, to_load, weight_names, inputs = pickle.load(sys.stdin.buffer)
+    weight_values = {name: pickle.load(sys.stdin.buffer) for name in weight_names}
     try:
         if to_load:
-            models[model_id] = Model(*to_load)
+            models[model_id] = Model(weight_values, *to_load)
         answer = models[model_id].trace(inputs)
     except Exception as error:
         answer = str(error)
