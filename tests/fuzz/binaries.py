@@ -210,7 +210,7 @@ def _damaged_members(damage, members):
         at = damage.randrange(len(members))
         name, kind, content = members[at]
         path = damage.choice([*_NAMES, name, f"./{name}", f"{name}/x", damage.like(name)])
-        path = path.encode(errors="replace")
+        path = path[:20_000].encode(errors="replace")  # A zip has no room for much more.
         new = damage.choice([(path.decode(), kind, content), (name, damage.choice(list(_KINDS)), path)])
         members[at : at + damage.randrange(2)] = [new]
     return members

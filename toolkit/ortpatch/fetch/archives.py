@@ -45,6 +45,7 @@ _DAMAGE = (
     ValueError,
     RuntimeError,
 )
+_DAMAGE_ERRNOS = (None, errno.EINVAL, errno.ENAMETOOLONG)
 # A zip's members are described as a tar's are, so that one filter judges both.
 _Member = tuple[tarfile.TarInfo, Callable[[], IO[bytes] | None]]
 
@@ -144,11 +145,7 @@ def reading(archive: Path) -> Iterator[None]:
         raise _refusal(archive, f"holds {what}, which lies outside it") from None
     except (*_DAMAGE, OSError) as error:
         clash = isinstance(error, FileExistsError | NotADirectoryError | IsADirectoryError)
-        if (
-            isinstance(error, OSError)
-            and error.errno not in (None, errno.EINVAL, errno.ENAMETOOLONG)
-            and not clash
-        ):
+        if isinstance(error, OSError) and error.errno not in _DAMAGE_ERRNOS and not clash:
             raise  # The disk's fault, not the archive's.
         with archive.open("rb") as file:
             start = file.read(200).lstrip()

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, FiniteFloat, computed_field
+from pydantic import ConfigDict, Field, computed_field
 
 from ortpatch.formats.levels import Speed
 from ortpatch.formats.provenance import Provenance
@@ -16,6 +16,7 @@ Status = Literal["ok", "error", "unavailable", "not-observable"]
 Source = Literal["model", "trace", "recording"]
 Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 Milliseconds = Annotated[float, Field(ge=0, lt=1e15)]
+Mebibytes = Annotated[float, Field(gt=-1e15, lt=1e15)]
 DEFAULT_PATTERNS: tuple[Pattern, ...] = ("fixed", "alternating", "unique")
 ROUNDING = 5e-3  # Two versions of ORT may choose other kernels, and TF32 rounds at 5e-4 in each layer.
 CASES = "cases"  # The pattern of a workload of conformance cases, whose right outputs are known.
@@ -52,9 +53,9 @@ class Timing(Record):
     system_ms: float
     query_ms: float
     cudnn_ms: dict[str, float] = {}
-    host_mb: FiniteFloat | None = None  # The peaks of memory, in MiB.
-    gpu_mb: FiniteFloat | None = None
-    host_growth_mb: FiniteFloat | None = None  # Of resident memory, over the measured runs.
+    host_mb: Mebibytes | None = None  # The peaks of memory, in MiB.
+    gpu_mb: Mebibytes | None = None
+    host_growth_mb: Mebibytes | None = None  # Of resident memory, over the measured runs.
 
 
 class Output(Record):

@@ -60,7 +60,9 @@ class RecordFile:
 
     def names(self) -> list[str]:
         content = self.file.read_bytes()
-        return self._json(content)["files"] if self.is_conda else list(map(_name, content.splitlines()))
+        if self.is_conda:
+            return list(map(os.path.normpath, self._json(content)["files"]))
+        return list(map(_name, content.splitlines()))
 
     def ort_libraries(self) -> list[Path]:
         if b"onnxruntime" not in self.file.read_bytes():  # An environment has many, and parsing is slow.

@@ -48,10 +48,7 @@ def read(paths: Sequence[Path]) -> Results:
 
 def _contradictions(stored: Results) -> Iterator[str]:
     """What no run writes, though each field is valid alone. A report relies on there being none."""
-    totals = [result.queries or 0 for result in stored.results] + [
-        result.plans or 0 for result in stored.results
-    ]
-    if sum(totals) >= 1 << 63:
+    if sum((result.queries or 0) + (result.plans or 0) for result in stored.results) >= 1 << 63:
         yield "its counts are too large to add up"
     for result in stored.results:
         parts = [(result.queries or 0, result.plans or 0, result.attention)]
