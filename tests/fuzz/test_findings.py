@@ -11,6 +11,8 @@ from elftools.elf.elffile import ELFFile
 from fakes import installs, models, toy_ort
 from fuzz import stored
 from fuzz.run import limited
+from ortpatch.formats.provenance import Provenance
+from ortpatch.ort import provenance
 from ortpatch.ort.repair_files import JOURNAL
 from ortpatch.support.errors import InputError
 from ortpatch.workloads import model
@@ -108,3 +110,8 @@ def test_a_model_whose_operator_is_not_text():
     content = models.write("plain").read_bytes().replace(b"Conv", b"Con\xff")
     with pytest.raises(InputError, match="not text"):
         model.parse(content, "mine.onnx")
+
+
+def test_provenance_that_was_read_can_be_written():
+    fields = json.loads((stored.FORMATS / "c1fee5f/ortpatch.json").read_bytes()) | {"source": "\ud800"}
+    assert json.loads(provenance.dump(Provenance.model_validate(fields)))["source"] == "\ud800"

@@ -1,5 +1,6 @@
 """Where a binary keeps its provenance: in a wheel's `.dist-info`, else beside the provider."""
 
+import json
 import zipfile
 from pathlib import Path
 
@@ -10,7 +11,9 @@ FILE = "ortpatch.json"
 
 
 def dump(provenance: Provenance) -> bytes:
-    return provenance.model_dump_json(indent=2).encode() + b"\n"
+    """pydantic's own JSON raises at a lone surrogate, which a damaged file or an odd file name can bring."""
+    text = json.dumps(provenance.model_dump(), indent=2, ensure_ascii=False)
+    return text.encode(errors="backslashreplace") + b"\n"
 
 
 def of_wheel(wheel: Path) -> Provenance:
