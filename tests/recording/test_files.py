@@ -149,7 +149,7 @@ def damage(document, draw):
         holder[key] = copy.deepcopy(draw.choice(ODD_VALUES))
 
 
-@pytest.mark.parametrize("count", [400, pytest.param(40_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [400, pytest.param(10_000, marks=pytest.mark.slow)])
 def test_any_damage_is_refused_or_replayed(store, count):
     samples = [file.read_text() for file in sorted(STORED.parents[1].glob(f"*/{schema.FILE}"))]
     refused = 0

@@ -19,7 +19,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -199,23 +199,26 @@ class Watch:
                         os.utime(self._missed)
 
     def _receive(self) -> Message:
-        with self._listener.accept()[0] as connection, connection.makefile("rb") as stream:
+        with self._listener.accept()[0] as connection:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _RECEIVE_TIMEOUT)
             header, descriptors, *_ = socket.recv_fds(connection, HEADER.size, 1)
             text_size, payload_size = HEADER.unpack(header)
-            text = _read_exactly(stream, text_size)
-            payload = _read_exactly(stream, payload_size)
+            text = _read_exactly(connection, text_size)
+            payload = _read_exactly(connection, payload_size)
             sender = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         _, uid, gid = _CREDENTIALS.unpack(sender)
         return Message(json.loads(text), payload, uid, gid, descriptors)
 
 
-def _read_exactly(stream: BinaryIO, size: int) -> bytes:
+def _read_exactly(connection: socket.socket, size: int) -> bytes:
     if not 0 <= size <= _MAX_MESSAGE_BYTES:
         raise ValueError(f"a message claims to have {size} bytes")
-    content = stream.read(size)
-    if len(content) < size:
-        raise EOFError
+    content = b""
+    while len(content) < size:
+        more = connection.recv(size - len(content), socket.MSG_WAITALL)
+        if not more:
+            raise EOFError
+        content += more
     return content
 
 
