@@ -245,3 +245,10 @@ use(ort.InferenceSession("plain.onnx", providers=asked))
     assert [w.partition("In force: ")[2] for w in counted["warnings"][:-1]] == [
         "cudnn_conv_algo_search=EXHAUSTIVE."
     ]
+
+
+def test_a_signature_in_a_models_file_name_is_not_recorded(ortpatch, app):
+    command = app("use(session('plain.onnx?sig=SECRET'), [9, 10])", "plain")
+    Path("plain.onnx").rename("plain.onnx?sig=SECRET")
+    assert ortpatch("record", "--", *command).status == 0
+    assert "SECRET" not in Path("recording/recording.json").read_text()

@@ -22,6 +22,7 @@ from ortpatch.recording.shape_tracer import Input, Interpreter, Prepared, Pruned
 from ortpatch.recording.watching import Message, Watch
 from ortpatch.recording.weights import ModelBytes, ModelFile, without_large_weights
 from ortpatch.support import resources
+from ortpatch.support.redact import redact
 
 MAX_WAITING_BYTES = 256 << 20  # Of inputs that no shape tracer has reached.
 POLL_SECONDS = 0.5
@@ -181,7 +182,8 @@ class Recorder:
     def _prepare(
         self, fields: dict[str, Any], source: ModelBytes, interpreter: Interpreter
     ) -> _Traceable | None:
-        name = "".join(letter if letter.isprintable() else " " for letter in fields["name"][-100:])
+        name = redact(fields["name"])[-100:]  # wget keeps a URL's signature in the name of its file.
+        name = "".join(letter if letter.isprintable() else " " for letter in name)
         content, sha256 = without_large_weights(source), source.sha256()
         if source.was_changed:
             self.draft.warn(f"{name} was not recorded, as {_OVERWRITTEN}.")
