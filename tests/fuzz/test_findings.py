@@ -24,7 +24,7 @@ from ortpatch.workloads import model
         ("hotfix", ".text", "header", 38, 0x7F, "lies past its end"),  # In its size.
         ("hotfix", ".text", "header", 33, 0x20, "overlap"),
         ("inspect", ".dynamic", "header", 0, 0, "no section .dynamic"),  # In its name.
-        ("inspect", ".dynsym", "header", 4, 1, "not a whole Linux library"),  # In its type.
+        ("inspect", ".gnu.version", "header", 4, 1, "is damaged"),  # In its type.
         ("inspect", ".gnu.version_r", "header", 47, 0x7F, "has no end"),  # In its count.
         ("inspect", ".gnu.hash", "data", 3, 1, "hash table"),
         ("inspect", ".dynamic", "data", 15, 0x7F, "past its own end"),
@@ -106,10 +106,12 @@ def test_a_damaged_journal_is_refused_before_anything_changes(ortpatch, tmp_path
     assert installs.contents(site) == before
 
 
-def test_a_model_whose_operator_is_not_text():
-    content = models.write("plain").read_bytes().replace(b"Conv", b"Con\xff")
+@pytest.mark.parametrize("name", [b"Conv", b"state", b"past"], ids=["operator", "input", "dimension"])
+def test_a_model_with_a_name_that_is_not_text(name):
+    file = models.write("streaming")
+    file.write_bytes(file.read_bytes().replace(name, name[:-1] + b"\xff"))
     with pytest.raises(InputError, match="not text"):
-        model.parse(content, "mine.onnx")
+        model.read(file)
 
 
 def test_provenance_that_was_read_can_be_written():

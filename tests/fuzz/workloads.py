@@ -3,6 +3,7 @@
 import functools
 import json
 from pathlib import Path
+from unittest import mock
 
 import onnx
 from google.protobuf.message import Message
@@ -89,6 +90,8 @@ def _recordings():
     return [whole | {"models": [model]} for whole in stored for model in whole["models"]]
 
 
+# Weights up to the real limit are valid, and would need more memory than a target gets.
+@mock.patch("ortpatch.recording.replay._MAX_WEIGHT_BYTES", 32 << 20)
 def recording(damage):
     write({"recording.json": damage.json(damage.choice(_recordings()))})
     _cases(recording="recording.json")

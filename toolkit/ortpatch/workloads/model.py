@@ -175,6 +175,8 @@ def weight_files(path: Path, model: onnx.ModelProto) -> tuple[Path, ...]:
 
 def _input(value: onnx.ValueInfoProto) -> Input:
     tensor = value.type.tensor_type
+    if not all(isinstance(name, str) for name in (value.name, *(dim.dim_param for dim in tensor.shape.dim))):
+        raise InputError(f"A name in the input {value.name!r} is not text.", "Export the model again.")
     is_known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type) if is_known else None
     is_bfloat16 = tensor.elem_type == onnx.TensorProto.BFLOAT16
