@@ -83,6 +83,7 @@ def test_a_damaged_header_does_not_pass_for_the_end_of_a_tar(ortpatch, tmp_path,
         (lambda results: results[2].update(attention={"queries": 0, "plans": 1 << 30}), "attention's share"),
         (lambda results: [result.update(plans=1 << 62) for result in results], "too large to add up"),
         (lambda results: results[2]["samples"][0]["timing"].update(host_mb=1e308), "host_mb"),
+        (lambda results: results[2]["samples"][0]["outputs"][0].update(parts=1 << 16), "more parts"),
     ],
 )
 def test_results_that_contradict_themselves(ortpatch, harm, why):

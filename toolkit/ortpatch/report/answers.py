@@ -114,7 +114,8 @@ def _is_within_spread(build: Sequence[Output], baseline: Sequence[Output]) -> bo
     between = (_distances(first, second, sizes) for first, second in itertools.combinations(baseline, 2))
     spreads = [SPREAD_FACTOR * max(distances) for distances in zip(*between, strict=True)]
     # An output that happened not to vary may round as its neighbours do, but no more than that.
-    limits = [max(spread, min(max(spreads), ROUNDING)) for spread in spreads]
+    floor = min(max(spreads), ROUNDING)
+    limits = [max(spread, floor) for spread in spreads]
 
     def is_close(output: Output, reference: Output) -> bool:
         distances = _distances(output, reference, sizes)

@@ -57,6 +57,9 @@ def _contradictions(stored: Results) -> Iterator[str]:
                 parts.append((sample.new_shape.queries, sample.new_shape.plans, sample.new_shape.attention))
         if any(share and (share.queries > queries or share.plans > plans) for queries, plans, share in parts):
             yield f"attention's share of the counts of {result.build} is larger than the whole"
+        for sample in (*result.samples, *result.own_kernels):
+            if any(output.parts > max(len(output.sketch), 1) for output in sample.outputs):
+                yield f"an output of {result.build} has more parts than numbers"
     for run in stored.invocations:
         if run.checks:
             yield from acceptance.lacks(run, [result for result in stored.results if result.run == run.id])
