@@ -25,6 +25,7 @@ _KINDS = {
     ".rela.dyn": ("SHT_RELA", 24),
     **dict.fromkeys(CODE_SECTIONS, ("SHT_PROGBITS", None)),
 }
+_MOST_HEADERS = 1000  # A linked library has about 30 sections and 10 segments.
 _ALIGNMENTS = {0, *(1 << power for power in range(25))}  # patchelf pads its output to the largest.
 
 
@@ -45,6 +46,8 @@ def require_sound(elf: Any) -> None:
     """Raises ELFError."""
     if (elf["e_phentsize"], elf["e_shentsize"]) != (56, 64) or not elf["e_shnum"]:
         raise ELFError("it has no readable table of segments and sections")
+    if max(elf["e_shnum"], elf["e_phnum"]) > _MOST_HEADERS:
+        raise ELFError(f"it claims more than {_MOST_HEADERS:,} sections or segments")
     tables = [(0, 64), (elf["e_phoff"], 56 * elf["e_phnum"]), (elf["e_shoff"], 64 * elf["e_shnum"])]
     _require_apart(tables, elf.stream_len)
     elf.stream.seek(elf["e_shoff"])
