@@ -110,6 +110,12 @@ HARMFUL = {
     ),
     "two patches joined": (EDIT + b"Versions: <1.0\n\n" + CREATION, "Versions line below a diff"),
     "a field twice": (b"Versions: <1.0\nVersions: >0.1\n" + PATCH, "two Versions lines"),
+    "a misspelt range": (b"Version: <1.0\n" + PATCH, "cannot act"),
+    "a range in the message": (b"Subject: mine\n\nVersions: <1.0\n\n" + PATCH, "cannot act"),
+    "a field of a later mail": (
+        PATCH + b"\nFrom 0 Mon Sep 17 00:00:00 2001\nTarget: eigen\nSubject: two\n\n" + PATCH,
+        "cannot act",
+    ),
     "Windows paths": (b"--- /dev/null\n+++ src\\n.h\n@@ -0,0 +1 @@\n+a\n", "backslash"),
 }
 

@@ -27,6 +27,7 @@ _ENCODED = re.compile(
     re.MULTILINE | re.IGNORECASE,
 )
 _FIELD = re.compile(rb"^(Target|Versions|Frontend|Needs|Present-When):", re.MULTILINE | re.IGNORECASE)
+_RANGE = re.compile(r"^(Versions?|Frontend) *: *([<>=!~]+ *\d.*)", re.MULTILINE | re.IGNORECASE)
 _TARGETS = {"ort": ORT, "frontend": FRONTEND, "cudnn-frontend": FRONTEND}
 
 
@@ -46,10 +47,12 @@ def parse(name: str, content: bytes) -> Patch:
     text = content.removeprefix(codecs.BOM_UTF8).removesuffix(b"\n") + b"\n"
     commits: list[tuple[diffs.FileDiff, ...]] = []
     above_diff = b""
+    above_each = []
     for commit in _NEXT_COMMIT.split(text):
         files, gaps = diffs.read(name, _decoded(name, commit))
         if not commits:
             above_diff += gaps[0]
+        above_each.append(gaps[0])
         late_field = _FIELD.search(b"".join(gaps[1:]))
         if late_field:
             raise InputError(
@@ -62,6 +65,8 @@ def parse(name: str, content: bytes) -> Patch:
         cure = "Make it with `git diff`, and save it as UTF-8 with LF or CRLF line ends."
         raise InputError(f"The patch {name} holds no diff.", cure)
     fields = _header(name, above_diff)
+    for above in above_each:
+        _require_all_in_force(name, above, fields)
     headings = b"".join(file.heading for commit in commits for file in commit)
     guessed = FRONTEND if re.search(rb"(?m)^\+\+\+ ([^/\n]+/)?include/cudnn_frontend", headings) else ORT
     target = fields.get("target", "").lower() or guessed
@@ -114,6 +119,18 @@ def _header(name: str, above_diff: bytes) -> dict[str, str]:
             raise InputError(f"The patch {name} has two {key} lines.", "Join them into one.")
         fields[key.lower()] = value.strip()
     return fields
+
+
+def _require_all_in_force(name: str, above_diff: bytes, fields: dict[str, str]) -> None:
+    """A later mail's field cannot act. Nor can a range that is misspelt, or is in a commit's message."""
+    written = [item for item in _header(name, above_diff).items() if _FIELD.match(f"{item[0]}:".encode())]
+    for key, value in written + _RANGE.findall(above_diff.decode(errors="replace")):
+        if not fields.get(key.lower(), "").startswith(value.strip()) or key.lower() == "version":
+            raise InputError(
+                f"The patch {name} says `{key}: {value.strip()[:70]}`, which cannot act as it stands.",
+                "Put it in the first lines, above any blank one, and spell a range `Versions`. "
+                "If these are several patches, list them in a series.",
+            )
 
 
 def _range(name: str, field: str, fields: dict[str, str]) -> SpecifierSet:
