@@ -99,6 +99,12 @@ def test_uvs_settings(pip_answers_at_once, write, file, text, index):
     assert chosen() == index
 
 
+@pytest.mark.parametrize("marker", ["extra == 'cu12'", "'cu12' in extras"])
+def test_a_pin_that_depends_on_an_extra_is_not_guessed(pip_answers_at_once, write, marker):
+    write("pyproject.toml", f'{PINNED}tool = {{index = "feed", marker = "{marker}"}}')
+    assert [pin.url for pin in uv.pins() if pin.holds_for("tool", Tags())] == [None]
+
+
 def test_a_workspaces_pin_holds_for_its_member(pip_answers_at_once, write):
     write("../pyproject.toml", f'{PINNED}tool = {{index = "feed"}}\n[tool.uv.workspace]\nmembers = ["work"]')
     write("pyproject.toml", '[project]\nname = "member"\nversion = "1"')

@@ -18,6 +18,7 @@ from pydantic import AfterValidator
 from ortpatch.config.settings import Many, Tags
 from ortpatch.support import process, progress
 from ortpatch.support.errors import UnavailableError
+from ortpatch.support.platforms import THIS_PYTHON
 from ortpatch.support.records import Record
 from ortpatch.support.redact import hosts_only
 
@@ -38,18 +39,24 @@ class Pin(NamedTuple):
     """An index that `tool.uv.sources` gives a package."""
 
     package: str
-    url: str | None  # None if the project does not define that index.
+    url: str | None  # None if the project does not define that index, or if it is not known when it holds.
     marker: str | None
 
     def holds_for(self, package: str, tags: Tags) -> bool:
         machine = {"platform_machine": tags.platform, "python_version": tags.python}
-        machine["python_full_version"] = f"{tags.python}.0"
+        if tags.python != THIS_PYTHON:
+            machine["python_full_version"] = f"{tags.python}.0"
         return self.package == package and (not self.marker or Marker(self.marker).evaluate(machine))
 
 
 class _Source(Record):
     index: str | None = None
     marker: Annotated[str, AfterValidator(lambda text: str(Marker(text)))] | None = None
+
+    @property
+    def depends_on_flags(self) -> bool:
+        """Which extras and groups the user gives to uv is not written anywhere."""
+        return bool(re.search(r"\b(extras?|dependency_groups)\b", self.marker or ""))
 
 
 class _Index(Record):
@@ -122,7 +129,9 @@ def pins() -> list[Pin]:
         urls |= {index.name: _absolute(index.url, [folder]) for index in table.index}
         sources |= {canonicalize_name(package): entries for package, entries in table.sources.items()}
     return [
-        Pin(package, urls.get(entry.index), entry.marker)
+        Pin(package, None, None)
+        if entry.depends_on_flags
+        else Pin(package, urls.get(entry.index), entry.marker)
         for package, entries in sources.items()
         for entry in entries
         if entry.index
