@@ -1,5 +1,6 @@
 """ORT's C API gives what its Python package gives."""
 
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,19 +9,22 @@ import pytest
 
 from ortpatch.measure import launch, stressing
 from ortpatch.measure.devices import NullDevice
+from ortpatch.measure.worker import c_api
 from ortpatch.ort import binary
 from ortpatch.workloads.sessions import SessionSpec, Tensor
 
 pytestmark = pytest.mark.real
 MODEL = """<ir_version: 9, opset_import: ["" : 17, "ai.onnx.ml" : 3]>
 g (float[2,3] x) => (float[3,2] turned, float16[2,3] half, bool[2,3] flags, float total, int64[0] none,
-                     string[2,3] texts, seq(float[2,3]) pair, seq(map(int64, float)) scores) {
+                     string[2,3] texts, seq(float[2,3]) pair, seq(map(int64, float)) scores,
+                     optional(float[1]) nothing) {
   turned = Transpose(x)
   half = Cast <to = 10> (x)
   flags = Less(x, total)
   total = ReduceMean <keepdims = 0> (x)
   none = Shape(total)
   texts = Cast <to = 8> (x)
+  nothing = Optional <type = float[1]> ()
   pair = SequenceConstruct(x, x)
   scores = ai.onnx.ml.ZipMap <classlabels_int64s = [4, 5, 6]> (x)
 }"""
@@ -52,3 +56,14 @@ def test_a_folder_of_libraries_can_be_stressed(real_index, wheel_1_28):
     assert [outcome.runs for outcome in stressing.stress(NullDevice(real_index), ort, ["threads"])] == [
         1600
     ] * 4
+
+
+def test_each_function_is_where_orts_header_has_it(debian_source):
+    header = debian_source.read("include/onnxruntime/core/session/onnxruntime_c_api.h")
+    Path("ort.h").write_bytes(header)
+    checks = [
+        f'_Static_assert(__builtin_offsetof(OrtApi, {name}) == {position} * sizeof(void *), "{name}");'
+        for name, position in c_api._FUNCTIONS.items()
+    ]
+    command = ["cc", "-fsyntax-only", "-include", "ort.h", "-xc", "-"]
+    subprocess.run(command, input="\n".join(checks), text=True, check=True)

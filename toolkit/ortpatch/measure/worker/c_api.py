@@ -41,6 +41,7 @@ _FUNCTIONS = {
     "ReleaseSession": 95,
     "ReleaseValue": 96,
     "ReleaseTensorTypeAndShapeInfo": 99,
+    "HasValue": 192,
     "SessionOptionsAppendExecutionProvider_CUDA_V2": 204,
     "CreateCUDAProviderOptions": 205,
     "UpdateCUDAProviderOptions": 206,
@@ -50,6 +51,7 @@ _LEVELS = {"none": 0, "basic": 1, "extended": 2, "all": 99}
 _TYPES = {"float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7, "bool": 9}
 _TYPES |= {"float16": 10, "float64": 11, "uint32": 12, "uint64": 13}
 _DTYPES = {number: np.dtype(name) for name, number in _TYPES.items()} | {BFLOAT16_TYPE: BFLOAT16}
+_DTYPES[17] = np.dtype(np.uint8)  # float8e4m3fn, which the Python package gives as its bytes.
 _STRING = 8
 _SEQUENCE, _MAP = 2, 3  # Kinds of value, beside tensors.
 _LOG_ERRORS = 3
@@ -113,15 +115,15 @@ class CApiSession:
 
     def _take(self, value: c_void_p) -> Any:
         """Releases a value, and gives what ORT's Python package would have given for it."""
-        kind = self._number("GetValueType", value)
-        taken: Any
+        taken: Any = None  # An optional output may have no value, and then has no kind either.
+        kind = self._number("GetValueType", value) if value and self._number("HasValue", value) else None
         if kind in (_SEQUENCE, _MAP):
             allocator = self._create("GetAllocatorWithDefaultOptions")
             positions = range(self._number("GetValueCount", value))
             taken = [self._take(self._create("GetValue", value, i, allocator)) for i in positions]
             if kind == _MAP:  # Its two parts are the keys and the values.
                 taken = dict(zip(*(part.tolist() for part in taken), strict=True))
-        else:
+        elif kind:
             taken = self._array(value)
         self._call("ReleaseValue", value)
         return taken
