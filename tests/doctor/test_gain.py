@@ -10,6 +10,7 @@ from fakes import installs
 from fakes.devices import NullAsGpu
 from ortpatch.doctor.gain import measure_gain
 from ortpatch.hotfixes import installing
+from ortpatch.matrix.targets import Target
 from ortpatch.ort import installed
 from ortpatch.project import Project
 from ortpatch.support.errors import OrtpatchError
@@ -42,6 +43,14 @@ def test_fastest_is_set_against_fast(gain_with, monkeypatch, outcome, level):
     fastest, fast = ([process.ms for process in processes] for processes in compare.call_args.args)
     assert (len(fastest), len(fast)) == (3, 3)
     assert (statistics.median(fastest), statistics.median(fast)) == (gain.fastest_ms, gain.fast_ms)
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_a_wheel_is_timed_beside_its_real_repairs(store, wheel_1_28):
+    project = Project(store)
+    gain = measure_gain(project, Target(place=wheel_1_28).open(project), NullAsGpu(project.index))
+    assert min(gain.installed_ms, gain.fast_ms, gain.fastest_ms) > 0
 
 
 def test_a_repair_that_does_not_run_gives_no_gain(gain_with):

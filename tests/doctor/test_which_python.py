@@ -42,6 +42,16 @@ def test_a_projects_venv_is_found_unless_another_is_active(monkeypatch):
     assert judged() == active
 
 
+def test_a_broken_python_does_not_hide_python3(monkeypatch):
+    env = with_ort("env")
+    (env / "bin/python3").unlink()
+    (env / "bin/python3").symlink_to(Path(sys.executable).resolve())
+    (env / "bin/python").unlink()
+    (env / "bin/python").symlink_to("/bin/false")
+    monkeypatch.setenv("PATH", str(env / "bin"), prepend=":")
+    assert judged() == env
+
+
 def test_the_venv_that_uvx_made_is_passed_over(monkeypatch):
     project = with_ort(".venv")
     installs.environment("tool")

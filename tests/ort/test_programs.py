@@ -56,6 +56,24 @@ def test_an_ort_that_only_another_library_needs(shipped):
     assert programs.ort_folder(program(wrapper, "-Wl,-rpath,$ORIGIN/../lib")) == shipped
 
 
+def test_an_empty_entry_of_the_path_is_the_working_folder(shipped, monkeypatch):
+    app = program(shipped / "libonnxruntime.so.1").absolute()
+    monkeypatch.chdir(shipped)
+    monkeypatch.setenv("LD_LIBRARY_PATH", ":/nowhere")
+    assert programs.ort_folder(app) == shipped
+
+
+def test_it_is_not_judged_by_another_ort_in_the_same_folder(shipped):
+    app = program(toy_ort.library(shipped / "libonnxruntime.so.1.17.1", CORE), f"-Wl,-rpath,{shipped}")
+    with pytest.raises(InputError, match="another ORT in the same folder"):
+        programs.ort_folder(app)
+
+
+def test_a_launcher_is_called_a_script(ortpatch):
+    Path("run.sh").write_text("#!/bin/sh\n")
+    assert "is a script" in ortpatch("doctor", "run.sh").err
+
+
 def test_an_old_ort_may_take_another_provider(monkeypatch):
     old = ort_in("old", "1.20.0")
     app = program(old / "libonnxruntime.so.1", f"-Wl,--disable-new-dtags,-rpath,{old}")

@@ -64,7 +64,10 @@ def _judge(install: Install, major: int, loaded: loading.Loading) -> Check:
     gpu = machine.gpu()
     provider = install.binary.provider
     lacks = [f"It cannot find {', '.join(loaded.missing)}."] if loaded.missing else []
-    if gpu and binary.lacks_code_for(provider, gpu.arch):  # First, as no library would mend that.
+    # No library would mend these two, so they come first.
+    if gpu and gpu.fault:
+        return _failed(gpu.fault)
+    if gpu and binary.lacks_code_for(provider, gpu.arch):
         return _without_code(install, gpu)
     if loaded.other_cuda:
         detail = f"It needs CUDA {major}, and this environment has CUDA {loaded.other_cuda}."

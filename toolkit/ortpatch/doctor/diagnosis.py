@@ -164,6 +164,8 @@ def _gpu(
     gpu = machine.gpu()
     if not gpu:
         return Check(name="GPU", status="fail", detail="no NVIDIA GPU was found"), None, None
+    if gpu.fault:
+        return Check(name="GPU", status="fail", detail=f"{gpu.name}. {gpu.fault}"), None, None
     query_us = major = None
     try:
         if device:

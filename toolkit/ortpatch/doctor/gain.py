@@ -8,7 +8,7 @@ from ortpatch.formats.levels import Speed
 from ortpatch.hotfixes import installing
 from ortpatch.matrix import admission, rounds
 from ortpatch.measure.devices import Device
-from ortpatch.ort.binary import open_folder
+from ortpatch.ort.binary import open_binary, open_folder
 from ortpatch.ort.installed import Install
 from ortpatch.project import Project
 from ortpatch.report.statistics import MIN_ROUNDS, compare, median_ms, observations
@@ -34,8 +34,12 @@ def measure_gain(project: Project, install: Install, gpu: Device) -> Gain:
     binaries = {"installed": install.binary}
     for level in get_args(Speed):
         copy = installing.proven_copy(project, install, level).output
-        if copy:  # Otherwise the install is at that level already.
-            binaries[level] = open_folder(copy, install.environment)
+        if not copy:  # The install is at that level already.
+            continue
+        is_packed = copy.is_file()
+        binaries[level] = (
+            open_binary(project.store, copy) if is_packed else open_folder(copy, install.environment)
+        )
     workload = WorkloadSettings(patterns=["unique"], runs=TIMED_SHAPES, options=DEFAULT_SEARCH)
     cases = catalogue.cases(project.store, "vocoder", workload)
     builds = admission.admit_opened(project, gpu, binaries)

@@ -1,29 +1,38 @@
-"""A script that prints the GPU which CUDA numbers 0, or nothing if there is none."""
+"""A script that prints, as JSON, the GPU which CUDA numbers 0, or else why CUDA does not start.
+
+It prints null if CUDA sees no GPU."""
 
 import ctypes
 import json
 import uuid
 
-_CAPABILITY = (75, 76)  # The attributes of its major and minor number, in cuda.h.
+# From cuda.h.
+_MAJOR, _MINOR = 75, 76
+_NO_DEVICE = 100
 
 
-def main() -> None:
-    driver = ctypes.CDLL("libcuda.so.1")
-    device = ctypes.c_int()
-    if driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0):
-        return
+def first_gpu() -> tuple[str, int, str] | str | None:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        return str(error)
+    device, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     name, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
-    major, minor = ctypes.c_int(), ctypes.c_int()
-    statuses = [
-        driver.cuDeviceGetName(name, len(name), device),
-        driver.cuDeviceGetUuid_v2(identity, device),
-        driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY[0], device),
-        driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY[1], device),
-    ]
-    if not any(statuses):
-        arch = 10 * major.value + minor.value
-        print(json.dumps([name.value.decode(), arch, f"GPU-{uuid.UUID(bytes=identity.raw)}"]))
+    status = (
+        driver.cuInit(0)
+        or driver.cuDeviceGet(ctypes.byref(device), 0)
+        or driver.cuDeviceGetName(name, len(name), device)
+        or driver.cuDeviceGetUuid_v2(identity, device)
+        or driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, device)
+        or driver.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, device)
+    )
+    if status == _NO_DEVICE:
+        return None
+    if status:
+        return f"its driver gives the error {status}"
+    return name.value.decode(), 10 * major.value + minor.value, f"GPU-{uuid.UUID(bytes=identity.raw)}"
 
 
 if __name__ == "__main__":
-    main()
+    # A library may print too, and the caller reads only the last line.
+    print("\n" + json.dumps(first_gpu()))

@@ -26,6 +26,7 @@ class Gpu(NamedTuple):
     arch: int
     driver: str
     uuid: str
+    fault: str = ""  # Why CUDA cannot use it, if so.
 
     @property
     def newest_cuda(self) -> int:
@@ -48,14 +49,24 @@ def _gpu(*_settings: str | None) -> Gpu | None:
     try:
         pynvml.nvmlInit()
         driver = pynvml.nvmlSystemGetDriverVersion()
+        finished = process.run([sys.executable, "-I", "-B", _FIRST_GPU], timeout=120)
+        answer = "its driver crashes" if finished.returncode else json.loads(finished.stdout.splitlines()[-1])
+        if answer is None:
+            return None
+        if isinstance(answer, list):
+            name, arch, uuid = answer
+            return Gpu(name, arch, driver, uuid)
+        # To call this a machine with no GPU would let checks pass while ORT runs on the CPU.
+        card = pynvml.nvmlDeviceGetHandleByIndex(0)
+        major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(card)
+        fault = (
+            f"CUDA does not start here: {answer}. Check the driver's install, and that you may use the GPU."
+        )
+        return Gpu(
+            pynvml.nvmlDeviceGetName(card), 10 * major + minor, driver, pynvml.nvmlDeviceGetUUID(card), fault
+        )
     except pynvml.NVMLError:
         return None
-    printed = process.run([sys.executable, "-I", "-B", _FIRST_GPU], timeout=120).stdout
-    answer = re.search(r'^\[".*\]$', printed, re.MULTILINE)
-    if not answer:
-        return None
-    name, arch, uuid = json.loads(answer[0])
-    return Gpu(name, arch, driver, uuid)
 
 
 def interpreter(python: str) -> Path | None:

@@ -50,11 +50,14 @@ def choose(name: str, index: Index) -> Device:
     names = ("auto", "gpu", "null")
     if name not in names:
         raise InputError(f"There is no device {name!r}.", suggest(name, names))
-    if name == "gpu" and not machine.gpu():
+    gpu = machine.gpu() if name != "null" else None
+    if gpu and gpu.fault:
+        raise UnavailableError(gpu.fault, "Or count without the GPU: --device null.")
+    if name == "gpu" and not gpu:
         raise UnavailableError(
             "No NVIDIA GPU was found.", "Check `nvidia-smi`, or count without one: --device null."
         )
-    return GpuDevice(index) if name != "null" and machine.gpu() else NullDevice(index)
+    return GpuDevice(index) if gpu else NullDevice(index)
 
 
 class GpuDevice(Device):

@@ -1,6 +1,7 @@
 """The user's environments: which one a place belongs to, and what its Python would import."""
 
 import errno
+import itertools
 import json
 import os
 import re
@@ -93,10 +94,10 @@ def _announced() -> Path | None:
 
 
 def _of_the_shell() -> Environment | None:
-    for folder in os.get_exec_path():
-        python = shutil.which("python", path=folder) or shutil.which("python3", path=folder)
+    for folder, name in itertools.product(os.get_exec_path(), ("python", "python3")):
+        python = shutil.which(name, path=folder)
         environment = _describe(Path(python), as_run=True) if python else None
-        if environment and not _is_only_ours(environment):
+        if environment and not str(environment.version).startswith("2.") and not _is_only_ours(environment):
             return environment
     return None
 

@@ -1,6 +1,7 @@
 """Packagings that cannot be read or repaired as they are, each with the way round."""
 
 import re
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,19 +11,20 @@ from ortpatch.support.errors import FREEZE_AGAIN, InputError
 PROVIDER = "libonnxruntime_providers_cuda.so"
 PLUGIN = "libonnxruntime_providers_cuda_plugin.so"
 _PLUGIN_PACKAGE = "onnxruntime_ep_cuda"
+_ELF = b"\x7fELF"
 _IN_A_JAR = "ai/onnxruntime/native/"
 _INSTALL_IN_CONDA = "Install it, then run: ortpatch hotfix --install --env ENVIRONMENT"
 
 
 def is_program(path: Path) -> bool:
-    return ".so" not in path.suffixes and _is_elf(path)
+    return ".so" not in path.suffixes and _starts_with(path, _ELF)
 
 
-def _is_elf(path: Path) -> bool:
+def _starts_with(path: Path, magic: bytes) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as stream:
-        return stream.read(4) == b"\x7fELF"
+        return stream.read(len(magic)) == magic
 
 
 def require_archive(file: Path) -> None:
@@ -34,7 +36,12 @@ def require_archive(file: Path) -> None:
             "Give the folder of its ORT, which `ortpatch doctor` finds.\n"
             f"If it is a frozen application: {FREEZE_AGAIN}",
         )
-    if _is_elf(file):
+    if _starts_with(file, b"#!") and not zipfile.is_zipfile(file):
+        raise InputError(
+            f"{file} is a script, and no ORT.",
+            "Give the folder of its ORT. `ortpatch doctor` also takes the program that it starts, or --env.",
+        )
+    if _starts_with(file, _ELF):
         raise InputError(f"{file} is a single library.", "Give the folder that holds it and ORT's others.")
 
 

@@ -33,6 +33,13 @@ def ort_folder(program: Path) -> Path:
             f"{program} loads {core}, which has no {PROVIDER} beside it. So it runs on the CPU.",
             "Give it the libraries of a C API archive for GPUs.",
         )
+    judged = binary.c_api_in(core.parent)
+    if judged and not judged.samefile(core):
+        raise InputError(
+            f"{program} loads {core}, but {judged.name} is another ORT in the same folder. "
+            "The one provider there cannot be for both.",
+            "Give each ORT a folder of its own.",
+        )
     return core.parent.resolve()
 
 
@@ -40,8 +47,8 @@ def _core(program: Path) -> Path:
     """ldd has the system's loader list the libraries, with every rule of its search."""
     # A program that runs takes $ORIGIN from its real file, and ldd from the path that it is given.
     listing = process.run(["ldd", program.resolve()], env={"LC_ALL": "C"}, timeout=60).stdout
-    for file in map(Path, re.findall(r"^\t(?:.*? => )?(.*/.*) \(0x\w+\)$", listing, re.MULTILINE)):
-        if "onnxruntime" in file.name and elf.exports(file, "OrtGetApiBase"):
+    for file in map(Path, re.findall(r"^\t(?:.*? => )?(.*) \(0x\w+\)$", listing, re.MULTILINE)):
+        if "onnxruntime" in file.name and file.is_file() and elf.exports(file, "OrtGetApiBase"):
             return file.absolute()
     missing = re.findall(r"^\t(.*) => not found$", listing, re.MULTILINE)
     if missing:
