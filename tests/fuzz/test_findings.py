@@ -14,6 +14,7 @@ from fuzz.run import limited
 from ortpatch.formats.provenance import Provenance
 from ortpatch.ort import provenance
 from ortpatch.ort.repair_files import JOURNAL
+from ortpatch.source import fix, patchfile
 from ortpatch.support.errors import InputError
 from ortpatch.workloads import model
 
@@ -118,3 +119,18 @@ def test_a_model_with_a_name_that_is_not_text(name):
 def test_provenance_that_was_read_can_be_written():
     fields = json.loads((stored.FORMATS / "c1fee5f/ortpatch.json").read_bytes()) | {"source": "\ud800"}
     assert json.loads(provenance.dump(Provenance.model_validate(fields)))["source"] == "\ud800"
+
+
+@pytest.mark.parametrize(
+    "field", [b"Versions: >=1" + b"0" * 6000, b"Needs: " + b"(" * 3000], ids=["digits", "brackets"]
+)
+def test_a_patchs_field_that_python_cannot_take(field):
+    with pytest.raises(InputError, match="unreadable Versions|bad pattern"):
+        patchfile.parse("p", field + b"\n--- a/x\n+++ b/x\n@@ -1 +1 @@\n-a\n+b\n")
+
+
+@pytest.mark.parametrize("line", ["if (a) { b;", "    /* comment */" + 10 * " "])
+def test_source_code_that_repeats_a_line(line):
+    made = "graph = std::make_unique<cudnn_frontend::graph::Graph>();\ngraph->check_support();\n"
+    with limited():
+        assert not fix.read(f"{line}\n" * 6000 + made).present

@@ -1,6 +1,7 @@
 """Just enough reading of C++ to tell code that is compiled from code that is not."""
 
 import re
+from functools import lru_cache
 
 _COMMENT_OR_LITERAL = re.compile(
     r"""//[^\n]*|/\*.*?\*/|R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<![0-9a-fA-F])'(?:\\.|[^'\\\n])*'""",
@@ -8,6 +9,8 @@ _COMMENT_OR_LITERAL = re.compile(
 )
 _CONDITIONAL = re.compile(r"\s*#\s*(if|ifdef|ifndef|elif|else|endif)\b(.*)")
 _CONSTANTS = {"0": False, "false": False, "1": True, "true": True, "": True}
+_STATEMENT_END = re.compile(r"[;{}]|^[^\S\n]*#.*$", re.MULTILINE)
+_DEEPEST_FUNCTION = 50  # In namespaces and classes.
 _CONTROL = re.compile(r"\b(if|for|while|switch|catch|try|do|else|namespace|class|struct|extern)\b")
 
 
@@ -49,10 +52,13 @@ def _value(directive: str, condition: str) -> bool | None:
 
 def statement_start(code: str, position: int) -> int:
     """Where the statement that holds `position` starts."""
-    ends = [match.end() for match in re.finditer(r"[;{}]|^\s*#.*$", code[:position], re.MULTILINE)]
+    last_mark = max(0, *(code.rfind(mark, 0, position) for mark in ";{}"))
+    its_line = code.rfind("\n", 0, last_mark) + 1  # The mark may be part of a directive.
+    ends = [match.end() for match in _STATEMENT_END.finditer(code, its_line, position)]
     return ends[-1] if ends else 0
 
 
+@lru_cache(maxsize=1000)
 def function_around(code: str, position: int) -> tuple[str, int] | None:
     """The name of the function whose body holds `position`, and where that body starts."""
     opened: list[int] = []
@@ -61,7 +67,7 @@ def function_around(code: str, position: int) -> tuple[str, int] | None:
             opened.append(brace.start())
         elif opened:
             opened.pop()
-    for start in opened:
+    for start in opened[:_DEEPEST_FUNCTION]:
         heading = re.sub(r"\btemplate\s*<[^>]*>", "", code[statement_start(code, start) : start])
         name = re.search(r"\b(\w+)\s*\(", heading)
         if name and not _CONTROL.search(heading[: name.end()]):

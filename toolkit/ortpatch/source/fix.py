@@ -37,7 +37,8 @@ def in_tree(tree: Tree, files: Iterable[str] = FILES) -> Reading:
 
 
 def read(text: str) -> Reading:
-    code = cpp.live_code(text)
+    # Long comments leave long blanks, and a pattern that starts with a blank takes their square in time.
+    code = re.sub(r"\s+", lambda blank: "\n" if "\n" in blank[0] else " ", cpp.live_code(text))
     graphs = list(_CREATION.finditer(code))
     uses = [*graphs, *_QUERYING.finditer(code)]
     if len(uses) + code.count(CALL) > _MOST_USES:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 
 from ortpatch.source import diffs
 from ortpatch.support import resources
@@ -135,8 +135,11 @@ def _require_all_in_force(name: str, above_diff: bytes, fields: dict[str, str]) 
 
 def _range(name: str, field: str, fields: dict[str, str]) -> SpecifierSet:
     try:
-        return SpecifierSet(fields.get(field.lower(), ""))
-    except InvalidSpecifier:
+        versions = SpecifierSet(fields.get(field.lower(), ""))
+        for specifier in versions:
+            specifier.contains("0")  # Its numbers are read only now.
+        return versions
+    except ValueError:
         raise InputError(
             f"The patch {name} has an unreadable {field} line.", "Write it like >=1.20,<1.32."
         ) from None
@@ -145,9 +148,9 @@ def _range(name: str, field: str, fields: dict[str, str]) -> SpecifierSet:
 def _pattern(name: str, text: str | None) -> re.Pattern[str] | None:
     try:
         return re.compile(text) if text else None
-    except (re.error, OverflowError) as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise InputError(
-            f"The patch {name} has a bad pattern, {text!r}: {error}.", "Escape it as Python's re does."
+            f"The patch {name} has a bad pattern, {text!r:.200}: {error}.", "Escape it as Python's re does."
         ) from None
 
 
