@@ -125,7 +125,7 @@ def test_provenance_that_was_read_can_be_written():
     "field", [b"Versions: >=1" + b"0" * 6000, b"Needs: " + b"(" * 3000], ids=["digits", "brackets"]
 )
 def test_a_patchs_field_that_python_cannot_take(field):
-    with pytest.raises(InputError, match="unreadable Versions|bad pattern"):
+    with pytest.raises(InputError, match=r"unreadable Versions|bad pattern"):
         patchfile.parse("p", field + b"\n--- a/x\n+++ b/x\n@@ -1 +1 @@\n-a\n+b\n")
 
 
