@@ -5,6 +5,7 @@ import json
 import tarfile
 from pathlib import Path
 
+import onnx.parser
 import pytest
 from elftools.elf.elffile import ELFFile
 
@@ -134,3 +135,11 @@ def test_source_code_that_repeats_a_line(line):
     made = "graph = std::make_unique<cudnn_frontend::graph::Graph>();\ngraph->check_support();\n"
     with limited():
         assert not fix.read(f"{line}\n" * 6000 + made).present
+
+
+def test_an_operator_within_a_function_whose_name_is_not_text():
+    text = """<ir_version: 9, opset_import: ["" : 17, "mine" : 1]> g (float[1] x) => (float[1] y) { y = mine.f(x) }
+    <domain: "mine", opset_import: ["" : 17]> f (a) => (b) { b = Relu(a) }"""
+    content = onnx.parser.parse_model(text).SerializeToString().replace(b"Relu", b"Rel\xff")
+    with pytest.raises(InputError, match="not text"):
+        model.parse(content, "mine.onnx")

@@ -142,11 +142,15 @@ def parse(content: bytes, name: str) -> onnx.ModelProto:
         model = onnx.ModelProto()
     if not model.graph.node:
         raise InputError(f"{name} is not an ONNX model.", "If it is a Git LFS pointer, run `git lfs pull`.")
+    if model.functions:
+        model = _inlined(model, name)
     # protobuf gives bytes for text that is not UTF-8. ORT takes that in other names, but not in these.
     if not all(isinstance(node.op_type, str) for node in nodes(model.graph)):
         raise InputError(f"{name} has an operator whose name is not text.", "Export it again.")
-    if not model.functions:
-        return model
+    return model
+
+
+def _inlined(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     # ORT runs a function in the model's opset, whichever it declares. onnx inlines it only if the two match.
     versions = {opset.domain: opset.version for opset in model.opset_import}
     for function in model.functions:
