@@ -58,17 +58,25 @@ def named(place: Path, as_run: bool = False) -> Environment:
 
 def at_hand() -> Iterator[Environment]:
     """The active environment, a project's .venv, the shell's Python, and the one that ortpatch runs in."""
-    for place in filter(None, (activated(), Path(".venv"))):
+    shell = _of_the_shell()
+    for place in filter(None, (_activated_in(shell), Path(".venv"))):
         environment = _describe(_python_in(place) or place, as_run=True)
         if environment:
             yield environment
-    yield from filter(None, (_of_the_shell(), _describe(Path(sys.executable), as_run=True)))
+    if shell:
+        yield shell
+    ours = _describe(Path(sys.executable), as_run=True)
+    if ours:
+        yield ours
 
 
 def activated() -> Path | None:
     """The environment that the shell has entered. PATH decides which Python runs, so it comes first."""
+    return _activated_in(_of_the_shell())
+
+
+def _activated_in(shell: Environment | None) -> Path | None:
     announced = _announced()
-    shell = _of_the_shell()
     if not shell:
         return announced
     if shell.is_virtual or (announced and (shell.is_conda or shell.ort)):
@@ -77,7 +85,7 @@ def activated() -> Path | None:
 
 
 def surely_activated() -> Path | None:
-    """The same, for a command that changes it, and so may not guess."""
+    """`activated`, for a command that changes it, and so may not guess."""
     active, announced = activated(), _announced()
     if active and announced and active.resolve() != announced.resolve():
         raise InputError(
