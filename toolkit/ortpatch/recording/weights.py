@@ -34,16 +34,14 @@ class ModelBytes:
     def __init__(self, content: bytes) -> None:
         self.size = len(content)
         self._content = content
-        self.identity: object = self.sha256()
+        self._sha256 = hashlib.sha256(content).hexdigest()
+        self.identity: object = self._sha256
 
     def read(self, start: int, end: int) -> bytes:
         return self._content[start:end]
 
     def sha256(self) -> str:
-        digest = hashlib.sha256()
-        for start in range(0, self.size, _CHUNK_BYTES):
-            digest.update(self.read(start, min(start + _CHUNK_BYTES, self.size)))
-        return digest.hexdigest()
+        return self._sha256
 
 
 class ModelFile(ModelBytes):
@@ -63,6 +61,12 @@ class ModelFile(ModelBytes):
         if (stat.st_size, stat.st_mtime_ns) != (self.size, self._modified_ns):
             self.was_changed = True
         return content
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for start in range(0, self.size, _CHUNK_BYTES):
+            digest.update(self.read(start, min(start + _CHUNK_BYTES, self.size)))
+        return digest.hexdigest()
 
 
 def without_large_weights(model: ModelBytes) -> bytes:
