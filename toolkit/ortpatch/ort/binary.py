@@ -214,13 +214,14 @@ def architectures(provider: Path) -> list[int]:
 
 
 def lacks_code_for(provider: Path, gpu: int) -> bool:
-    """Machine code runs on later GPUs of its own generation. The driver compiles PTX for any later one.
-
-    False if no GPU code can be read from the provider, as nothing is known then.
-    """
+    """False if no GPU code can be read from the provider, as nothing is known then."""
     code = _gpu_code(provider)
-    fitting = [arch for kind, arch in code if arch <= gpu and (kind == _PTX or arch // 10 == gpu // 10)]
-    return bool(code) and not fitting
+    return bool(code) and not any(runs_on(gpu, arch, is_ptx=kind == _PTX) for kind, arch in code)
+
+
+def runs_on(gpu: int, arch: int, is_ptx: bool = False) -> bool:
+    """Machine code runs on later GPUs of its own generation. The driver compiles PTX for any later one."""
+    return arch <= gpu and (is_ptx or arch // 10 == gpu // 10)
 
 
 def _gpu_code(provider: Path) -> set[tuple[int, int]]:

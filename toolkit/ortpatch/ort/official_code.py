@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ortpatch.host.machine import Gpu
-from ortpatch.ort.binary import PROJECT
+from ortpatch.ort.binary import PROJECT, runs_on
 from ortpatch.support import platforms
 
 
@@ -27,7 +27,7 @@ def requirements_for(gpu: Gpu) -> list[str]:
     if platforms.this() != platforms.X86_64:
         return []
     for release in RELEASES:
-        fits = any(arch <= gpu.arch and arch // 10 == gpu.arch // 10 for arch in release.architectures)
+        fits = any(runs_on(gpu.arch, arch) for arch in release.architectures)
         if fits and release.cuda <= gpu.newest_cuda:
             return [f"{PROJECT}=={release.version}", *cudnn_for(gpu)]
     return []

@@ -52,8 +52,7 @@ class _Fuser:
         self._outputs = {value.name for value in graph.output}
         self._readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
         for node in graph.node:
-            inner = [each for subgraph in models.subgraphs(node) for each in models.nodes(subgraph)]
-            for name in (name for reader in (node, *inner) for name in reader.input):
+            for name in (name for reader in (node, *models.nodes_within(node)) for name in reader.input):
                 self._readers[name].append(node)
             if is_foldable(node) and all(name in self._constants for name in node.input if name):
                 self._constants.update(dict.fromkeys(filter(None, node.output), node))

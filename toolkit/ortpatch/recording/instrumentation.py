@@ -136,7 +136,7 @@ class _Instrumenter:
         return output
 
     def _has_traced_ops_within(self, node: onnx.NodeProto) -> bool:
-        return any(inner.op_type in self._traced_ops for inner in _nodes_within(node))
+        return any(inner.op_type in self._traced_ops for inner in models.nodes_within(node))
 
     def _trace_node(self, node: onnx.NodeProto, scope: _Scope, added: list[onnx.NodeProto]) -> list[str]:
         """Returns the values that make up one call in the trace. Their nodes are put in `added`."""
@@ -263,16 +263,12 @@ def _result(node: onnx.NodeProto, scope: _Scope) -> _Value:
     return _Value(element_type, is_constant)
 
 
-def _nodes_within(node: onnx.NodeProto) -> list[onnx.NodeProto]:
-    return [inner for subgraph in models.subgraphs(node) for inner in models.nodes(subgraph)]
-
-
 def _sort_topologically(graph: onnx.GraphProto) -> None:
     """ORT accepts nodes in any order, but `_result` needs each node's inputs to come before it."""
     producers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
     needs = {}
     for index, node in enumerate(graph.node):
-        read = [name for reader in (node, *_nodes_within(node)) for name in reader.input]
+        read = [name for reader in (node, *models.nodes_within(node)) for name in reader.input]
         needs[index] = {producers[name] for name in read if name in producers} - {index}
     if all(max(needed, default=-1) < index for index, needed in needs.items()):
         return

@@ -219,6 +219,10 @@ def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     return (node for each in graphs(graph) for node in each.node)
 
 
+def nodes_within(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    return [inner for subgraph in subgraphs(node) for inner in nodes(subgraph)]
+
+
 def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
     """At any depth: in branches, functions, attributes and sparse tensors."""
     if isinstance(message, onnx.TensorProto):
