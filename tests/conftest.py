@@ -17,7 +17,7 @@ from ortpatch.fetch.index import Index
 from ortpatch.host import compilers
 from ortpatch.project import Project
 from ortpatch.source import origin
-from ortpatch.support import resources
+from ortpatch.support import progress, resources
 from ortpatch.support.errors import UnavailableError
 from ortpatch.workloads import generated
 
@@ -90,6 +90,13 @@ def ortpatch(capfd):
 @pytest.fixture
 def store():
     return Store.open()
+
+
+@pytest.fixture
+def notes(monkeypatch):
+    said = []
+    monkeypatch.setattr(progress, "note", said.append)
+    return said
 
 
 @pytest.fixture(scope="session")

@@ -77,7 +77,6 @@ def test_the_installed_ort_is_the_default_and_doctor_says_what_to_run(ortpatch, 
     assert diagnosis["next"] == f"ortpatch hotfix --install --fast {tmp_path}/site-packages/onnxruntime"
     assert "4 device queries" in diagnosis["conclusion"][0]
     assert diagnosis["gain"] is None
-    assert diagnosis["gain"] is None
     assert "On the null device" in diagnosis["conclusion"][0]
 
 

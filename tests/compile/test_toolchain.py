@@ -11,20 +11,12 @@ from ortpatch.fetch.index import Index
 from ortpatch.host.machine import Gpu
 from ortpatch.source import frontend
 from ortpatch.source.trees import File, Sources, Tree
-from ortpatch.support import progress
 from ortpatch.support.errors import InputError, OrtpatchError
 
 FP4 = 'cmake_dependent_option(onnxruntime_USE_FP4_QMOE "FP4" ON "onnxruntime_USE_CUDA" OFF)'
 # As nvcc 12.9.86 prints them.
 OF_GLIBC = 'error: exception specification is incompatible with that of previous function "cospi"'
 OF_GCC = "error: #error -- unsupported GNU version! gcc versions later than 14 are not supported!"
-
-
-@pytest.fixture
-def notes(monkeypatch):
-    notes = []
-    monkeypatch.setattr(progress, "note", notes.append)
-    return notes
 
 
 @pytest.fixture

@@ -14,7 +14,6 @@ from ortpatch.config.settings import RemoteSettings, Tags
 from ortpatch.fetch import uv
 from ortpatch.fetch.choice import Chooser
 from ortpatch.fetch.index import Index
-from ortpatch.support import progress
 from ortpatch.support.errors import UnavailableError
 
 FEED = '[[tool.uv.index]]\nname = "feed"\nurl = "URL/feed"\n'
@@ -45,13 +44,6 @@ def write(server):
         Path(name).write_text(text.replace("URL", server.url))
 
     return write
-
-
-@pytest.fixture
-def notes(monkeypatch):
-    said = []
-    monkeypatch.setattr(progress, "note", said.append)
-    return said
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ from fakes import toy_ort
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.matrix import preflight
 from ortpatch.project import Project
-from ortpatch.support import progress
 from ortpatch.support.errors import IdleFlagError
 
 
@@ -22,9 +21,7 @@ def test_an_idle_flag_is_refused_for_a_built_in_workload(store, vocoder):
         preflight.benchmark_cases(Project(store), {"saved": vocoder}, shape_flag=True)
 
 
-def test_an_idle_key_only_warns(store, vocoder, monkeypatch):
-    notes = []
-    monkeypatch.setattr(progress, "note", notes.append)
+def test_an_idle_key_only_warns(store, vocoder, notes):
     cases = preflight.benchmark_cases(Project(store), {"saved": vocoder}, shape_flag=False)
     assert [case.pattern for case in cases] == ["fixed"]
     assert notes == ["warning: `shape` for t is not used: the saved inputs decide that."]
