@@ -18,9 +18,9 @@ from ortpatch.workloads.tensors import materialize
 BUILDS = ({"name": "stock"}, {"name": "repaired", "baseline": "stock", "speed": "fastest"})
 
 
-def accepted(results):
+def accepted(results, *checks):
     document = samples.document(results, *BUILDS)
-    run = document.invocations[0].model_copy(update={"checks": [Check(name="Any", status="pass", detail="")]})
+    run = document.invocations[0].model_copy(update={"checks": [Check(name="Any", status="pass"), *checks]})
     return judge(document.model_copy(update={"invocations": [run]}))
 
 
@@ -55,20 +55,54 @@ def test_a_repair_answers_for_what_stock_does_right(ortpatch, stock, repaired, s
         assert verdict[:8] in Path("stored", name).read_text()
 
 
+def timed(stock_from_cpu, from_cpu, varies=0.0):
+    """With `varies`, stock's processes disagree by that much, and the repair is one more such process."""
+    stock = [
+        samples.sample(100, 0, 77, str(n * varies), 1 + n * varies, stock_from_cpu, round=n) for n in range(3)
+    ]
+    repaired = [samples.sample(5, 0, 8, "other", 1.001 + varies, from_cpu, round=n) for n in range(3)]
+    return [samples.result("stock", stock), samples.result("repaired", repaired)]
+
+
 @pytest.mark.parametrize(
-    ("sketch", "status", "detail"), [(1.001, "pass", "relative 1e-03"), (2.0, "fail", "too much")]
+    ("results", "status", "detail"),
+    [
+        (
+            timed([5e-4], [6e-4]),
+            "pass",
+            "1e-03. They are 6.0e-04 from the CPU's answer, and stock's are 5.0e-04",
+        ),
+        (timed([5e-4], [4e-3]), "fail", "too much"),
+        (timed([0.99], [0.99]), "unproved", "as the baseline is far from the CPU's answer too"),
+        (timed([], []), "unproved", "as there is no answer from the CPU"),
+        (timed([], [], varies=0.001), "pass", "stock's own vary as much"),
+        (timed([], [], varies=0.5), "unproved", "stock's own vary as much"),
+    ],
 )
-def test_a_users_model_adds_its_gain_and_its_difference(sketch, status, detail):
-    stock = [samples.sample(100, sketch=1.0, round=n // 2, control=bool(n % 2)) for n in range(6)]
-    repaired = [samples.sample(5, output="other", sketch=sketch, round=n) for n in range(3)]
-    check = (
-        accepted([samples.result("stock", stock), samples.result("repaired", repaired)])
-        .acceptances["r"]
-        .checks[-1]
-    )
+def test_a_users_model_adds_its_gain_and_its_difference(results, status, detail):
+    check = accepted(results).acceptances["r"].checks[-1]
     assert check.status == status
     assert "20 times as fast" in check.detail
     assert detail in check.detail
+
+
+@pytest.mark.parametrize(
+    ("of_stock", "of_repair", "convolutions", "verdict"),
+    [
+        (0.99, 0.99, "pass", "accepted"),
+        (0.99, 0.99, "fail", "rejected"),
+        (0.99, 0.99, "skipped", "unproved"),
+        (5e-4, 5e-4, "skipped", "accepted"),
+        (5e-4, 5e-4, "fail", "rejected"),
+        (5e-4, 4e-3, "pass", "rejected"),
+    ],
+)
+def test_a_model_must_pass_in_one_way_and_fail_in_neither(of_stock, of_repair, convolutions, verdict):
+    checks = [
+        Check(name="The convolutions of fastconformer", status=convolutions),
+        Check(name="The convolutions of another", status="pass"),
+    ]
+    assert accepted(timed([of_stock], [of_repair]), *checks).acceptances["r"].verdict == verdict
 
 
 def test_the_precision_cases_tell_tf32_from_float32(store):

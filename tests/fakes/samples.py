@@ -7,11 +7,11 @@ from ortpatch.formats.results import BuildRecord, Invocation, Machine, Output, R
 MACHINE = Machine(id="m", system="Linux", cpu="a CPU", python="3.12", gpu="a GPU", driver="580")
 
 
-def sample(ms=10.0, queries=0, plans=77, output="same", sketch=0.0, **place):
+def sample(ms=10.0, queries=0, plans=77, output="same", sketch=0.0, from_cpu=(), **place):
     timing = Timing(
         session_ms=99, first_run_ms=50, run_ms=[ms] * 20, user_ms=ms, system_ms=1, query_ms=queries * 0.02
     )
-    outputs = [Output(sha256=output, shapes=[[4]], sketch=[sketch])] * 20
+    outputs = [Output(sha256=output, shapes=[[4]], sketch=[sketch], from_cpu=from_cpu)] * 20
     return Sample(queries=[queries] * 20, plans=[plans] * 20, timing=timing, outputs=outputs, **place)
 
 
@@ -25,6 +25,7 @@ def result(build, samples, run="r", workload="fastconformer", pattern="unique", 
         device=device,
         status="ok",
         runs=20,
+        tolerance=1e-3 if samples[0].outputs and samples[0].outputs[0].from_cpu else None,
         samples=samples,
         **counts,
     )

@@ -20,7 +20,8 @@ def concluded(times, pattern="recorded", wrong="", **more):
     results = []
     for key, ms in times.items():
         name, _, search = key.partition(" ")
-        outputs = {"output": "wrong", "sketch": 2} if name == wrong else {"output": "right", "sketch": 1}
+        error = 1 if name == wrong else 0
+        outputs = {"output": str(error), "sketch": 1 + error, "from_cpu": [error]}
         taken = [samples.sample(ms, round=n, order=n, **outputs) for n in range(3)]
         changes = {"source": "recording", "options": {"cudnn_conv_algo_search": search} if search else {}}
         changes["options"] |= more

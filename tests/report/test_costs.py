@@ -24,8 +24,9 @@ def processes(ms, queries=0, plans=0, sketch=1.0):
     """`ms` is a list with the time of each round, or one time for three rounds."""
     attention = Counts(queries=20 * queries, plans=20 * plans)
     times = ms if isinstance(ms, list) else [ms] * 3
+    outputs = (str(sketch), sketch, [abs(sketch - 0.97)])  # The CPU's answer is 0.97.
     return [
-        samples.sample(time, queries, plans, str(sketch), sketch, round=n, order=n, attention=attention)
+        samples.sample(time, queries, plans, *outputs, round=n, order=n, attention=attention)
         for n, time in enumerate(times)
     ]
 
@@ -154,8 +155,8 @@ def test_the_setting_is_not_advised_where_it_is_wrong_or_idle(own_kernels, why):
     assert "set the env" not in conclusion.lower()
 
 
-@pytest.mark.parametrize(("plans", "outputs"), [(1, "other engines"), (0, "different")])
+@pytest.mark.parametrize(("plans", "outputs"), [(1, "within rounding"), (0, "different")])
 def test_other_attention_kernels_may_round_otherwise(plans, outputs):
     results = [attending("old", processes(5)), attending("new", processes(55, 0, plans, sketch=1.02))]
-    builds = build("old", "1.12.0", version="1.27.0"), build("new", "1.24.0", baseline="old")
+    builds = build("old", "1.12.0"), build("new", "1.24.0", baseline="old")
     assert judge(samples.document(results, *builds)).comparisons[0].outputs == outputs

@@ -197,14 +197,6 @@ def test_bisection_checks_its_ends():
         bisect.search(["1.0", "1.1", "1.2"], counter({"1.0": 0, "1.1": 5, "1.2": 0}))
 
 
-@pytest.mark.parametrize(("sketch", "agreement"), [(1.001, "within rounding"), (1.1, "different")])
-def test_two_versions_of_ort_may_round_differently(sketch, agreement):
-    build = [sample(output="b", sketch=sketch)]
-    baseline = [sample(output="a", sketch=1)] * 2
-    assert answers.compare(build, baseline, same_version=False) == agreement
-    assert answers.compare(build, baseline) == "different"
-
-
 AUDIO, NOISE = np.random.default_rng(0).standard_normal((2, 4096)) / 10
 
 
@@ -223,11 +215,8 @@ def process(outputs, factor=1):
     ],
 )
 def test_no_output_hides_behind_another(right, wrong):
-    steady = [process(right)] * 2
     noisy = [process(right), process(right, 1.0001)]
-    assert answers.compare([process(right, 1.0002)], steady, same_version=False) == "within rounding"
     assert answers.compare([process(right, 1.0002)], noisy) == "within spread"
-    assert answers.compare([process(wrong)], steady, same_version=False) == "different"
     assert answers.compare([process(wrong)], noisy) == "different"
 
 
@@ -242,36 +231,6 @@ def test_a_noisy_output_excuses_only_rounding_in_a_steady_one(factor, agreement)
 def test_lengths_that_vary_do_not_excuse_nans():
     baseline = [process([AUDIO]), process([AUDIO], 1.01), process([AUDIO[1:]])]
     assert answers.compare([process([AUDIO], np.nan)], baseline) == "different"
-
-
-@pytest.mark.parametrize(
-    ("speed", "search", "gap", "exact", "outputs"),
-    [
-        ("fast", "EXHAUSTIVE", 1e-4, "", "different"),
-        ("fastest", "EXHAUSTIVE", 1e-4, "", "within rounding"),
-        ("fastest", "EXHAUSTIVE", 4e-2, "", "other engines"),
-        ("fastest", "EXHAUSTIVE", 4e-2, "a NaN", "different"),
-        ("fastest", "EXHAUSTIVE", 1.0, "", "different"),
-        ("fastest", "HEURISTIC", 4e-2, "", "different"),
-    ],
-)
-def test_only_fastest_may_round_otherwise_and_freely_only_in_the_default_search(
-    speed, search, gap, exact, outputs
-):
-    theirs = sample(sketch=1.0)
-    ours = theirs.model_copy(
-        update={"outputs": [Output(sha256="", shapes=[[4]], sketch=[1 + gap], exact=exact)] * 20}
-    )
-    options = {"options": {"cudnn_conv_algo_search": search}}
-    results = [
-        result(*both).model_copy(update=options) for both in (("stock", [theirs] * 2), ("repaired", [ours]))
-    ]
-    judged = judge(
-        document(results, {"name": "stock"}, {"name": "repaired", "baseline": "stock", "speed": speed})
-    )
-    assert judged.comparisons[0].outputs == outputs
-    assert judged.comparisons[0].difference == (None if exact else pytest.approx(gap))
-    assert judged.exit_status == (1 if outputs == "different" else 0)
 
 
 @pytest.mark.parametrize(

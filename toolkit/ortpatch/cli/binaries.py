@@ -17,8 +17,8 @@ _ADVICE = {
     "fast": "It asked cuDNN for the same work as the unrepaired build, so it gives that build's outputs.",
     "fastest": (
         "It takes cuDNN's heuristic mode A, and no engine less exact or repeatable than ORT's own choice.\n"
-        "Outputs may differ from those of ORT's default search: by a relative 3e-4 to over 5e-1 on the\n"
-        "models measured. Check yours with `ortpatch bench STOCK REPAIRED --model M`, or use --fast."
+        "Outputs are rounded differently, and were as near to the CPU's answer as stock's on every model\n"
+        "measured. `ortpatch doctor --accept --model M` checks yours. To keep every byte, use --fast."
     ),
 }
 _ATTENTION_IS_LEFT = (

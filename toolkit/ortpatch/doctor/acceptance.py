@@ -1,17 +1,21 @@
 """`doctor --accept`: compares a repaired install with stock, which is the same ORT unrepaired."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ortpatch import catalogue
 from ortpatch.checks.inspection import Inspection, inspect_install
 from ortpatch.checks.readiness import on_this_gpu
 from ortpatch.config.settings import WorkloadSettings
+from ortpatch.doctor import convolutions
 from ortpatch.doctor.acceptance_checks import CHECKS, Subject
 from ortpatch.doctor.advice import advise
 from ortpatch.doctor.gain import DEFAULT_SEARCH, TIMED_SHAPES
-from ortpatch.formats.results import Results
+from ortpatch.formats.results import Check, Results
 from ortpatch.hotfixes import installing
 from ortpatch.hotfixes.in_place import InPlace
 from ortpatch.matrix import admission, limits, preflight, rounds, selection
@@ -27,6 +31,7 @@ from ortpatch.report import folders
 from ortpatch.report.acceptance import REPAIRED, STOCK
 from ortpatch.report.statistics import MIN_ROUNDS
 from ortpatch.report.verdicts import Report, judge
+from ortpatch.support import process, progress
 from ortpatch.support.errors import CheckFailedError, InputError
 from ortpatch.support.paths import require_writable
 from ortpatch.workloads import precision
@@ -57,11 +62,7 @@ def accept(
         with _stock(project, install, has_original) as stock:
             subject = Subject(project, device, install, inspection, readiness, stock, has_original)
             results = _measure(subject, workloads, command)
-            checks = [check(subject) for check in CHECKS]
-
-        invocation = results.invocations[0].model_copy(update={"checks": checks})
-        report = judge(results.model_copy(update={"invocations": [invocation]}))
-        return folders.write(out or Path("results", invocation.id), report)
+        return folders.write(out or Path("results", results.invocations[0].id), judge(results))
 
 
 def _install(project: Project, target: Target) -> Install:
@@ -111,13 +112,39 @@ def _stock(project: Project, install: Install, has_original: bool) -> AbstractCo
 
 
 def _measure(subject: Subject, users: Workloads, command: str) -> Results:
-    """Runs stock and the repair on the user's workloads, the conformance cases and the precision cases."""
+    """Runs every check, and then times stock and the repair on the user's workloads."""
     project = subject.project
     method = rounds.Method(subject.device, rounds.count_for(subject.device, MIN_ROUNDS), command=command)
     binaries = {STOCK: subject.stock, REPAIRED: subject.repaired}
-    workloads = {**users, "conformance": WorkloadSettings(options=DEFAULT_SEARCH)}
-    limits.require_within(len(binaries), workloads, method.rounds)
-    cases = preflight.benchmark_cases(project, workloads, shape_flag=True, suggest_with=binaries.values())
-    cases.append(precision.case(project.store))
+    limits.require_within(len(binaries), users, method.rounds)
+    users_cases = {
+        name: preflight.benchmark_cases(
+            project, {name: settings}, shape_flag=True, suggest_with=binaries.values()
+        )
+        for name, settings in users.items()
+    }
+    known_cases = catalogue.cases(project.store, "conformance", WorkloadSettings(options=DEFAULT_SEARCH))
+    known_cases.append(precision.case(project.store))
     builds = admission.admit_opened(project, subject.device, binaries, baseline=STOCK)
-    return rounds.measure(project, method, builds, cases)
+    checks: list[Callable[[Subject], Check]] = list(CHECKS)
+    for name, settings in users.items():
+        checks += [partial(convolutions.check, name, settings, case) for case in users_cases[name]]
+
+    # None of these is timed, so they may share the GPU. More than two at once might not fit on a small one.
+    with process.pool(1) as pool:
+        checked = pool.map(partial(_in_background, subject), checks)
+        known = rounds.measure(project, method, builds, known_cases)
+        with progress.step("Finishing the other checks"):
+            invocation = known.invocations[0].model_copy(update={"checks": list(checked)})
+    results = known.results
+    if users:
+        # Stock is so slow that a control would add a minute.
+        cases = [case for of_workload in users_cases.values() for case in of_workload]
+        timed = rounds.measure(project, replace(method, control=False), builds, cases)
+        results = [*(result.model_copy(update={"run": invocation.id}) for result in timed.results), *results]
+    return Results(results=results, invocations=[invocation])
+
+
+def _in_background(subject: Subject, check: Callable[[Subject], Check]) -> Check:
+    with progress.listening(progress.WithoutSteps(progress.listener.get())):
+        return check(subject)

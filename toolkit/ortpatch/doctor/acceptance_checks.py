@@ -17,7 +17,6 @@ from ortpatch.measure.failures import RunFailedError
 from ortpatch.ort.binary import Binary
 from ortpatch.ort.installed import Install
 from ortpatch.project import Project
-from ortpatch.support import progress
 from ortpatch.support.errors import OrtpatchError
 
 
@@ -69,8 +68,7 @@ def _baseline(subject: Subject) -> Check:
 def _same_work(subject: Subject) -> Check:
     name = "The work asked of cuDNN"
     try:
-        with progress.step("Comparing the calls to cuDNN on the null device"):
-            difference = repairing.other_work(subject.project, subject.stock, subject.repaired)
+        difference = repairing.other_work(subject.project, subject.stock, subject.repaired)
     except OrtpatchError as error:
         return Check(name=name, status="unproved", detail=error.cause)
     if difference:

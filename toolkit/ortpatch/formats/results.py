@@ -17,8 +17,8 @@ Source = Literal["model", "trace", "recording"]
 Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 Milliseconds = Annotated[float, Field(ge=0, lt=1e15)]
 Mebibytes = Annotated[float, Field(gt=-1e15, lt=1e15)]
+Distance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 DEFAULT_PATTERNS: tuple[Pattern, ...] = ("fixed", "alternating", "unique")
-ROUNDING = 5e-3  # Two versions of ORT may choose other kernels, and TF32 rounds at 5e-4 in each layer.
 CASES = "cases"  # The pattern of a workload of conformance cases, whose right outputs are known.
 RECORDED = "recorded"  # The pattern of a recorded model whose shapes change.
 
@@ -66,6 +66,8 @@ class Output(Record):
     sketch: list[float]
     parts: int = Field(1, ge=1, le=1 << 16)  # `sketch` is this many projections, end to end.
     exact: str = ""  # A hash of what rounding cannot excuse: strings, infinities and NaNs.
+    # Each output's relative distance from the CPU's answer. Empty if there is none, or it has other shapes.
+    from_cpu: list[Distance] = []
 
 
 class ConformanceCase(Record):
@@ -134,6 +136,8 @@ class Result(_Cleaned):
     shapes: str = ""
     source: Source = "model"
     sessions: list[int] = []  # How many runs each recorded session had.
+    # The conformance tolerance of the model's type. It is set only if the CPU gave an answer.
+    tolerance: float | None = Field(None, gt=0)
     samples: list[Sample] = []
     own_kernels: list[Sample] = []  # The same runs, with attention on ORT's kernels in place of cuDNN's.
 
@@ -156,6 +160,11 @@ class BuildRecord(_Cleaned):
     cuda_major: int | None = None  # Results of ortpatch 0.2.0 and earlier have none.
     provenance: Provenance | None = None
     speed: Speed | None = None
+
+    def may_round_unlike(self, other: "BuildRecord") -> bool:
+        """Another version of ORT may choose other kernels, and `fastest` takes other engines."""
+        only_one_is_fastest = (self.speed == "fastest") != (other.speed == "fastest")
+        return only_one_is_fastest or self.ort_version != other.ort_version
 
 
 class Machine(Record):

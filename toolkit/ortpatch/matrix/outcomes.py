@@ -5,8 +5,9 @@ from typing import NamedTuple
 from ortpatch.formats.results import Counts, Invocation, Result, Sample, Status
 from ortpatch.measure import placement, sampling
 from ortpatch.support.errors import ConflictError, NotObservableError, OrtpatchError, UnavailableError
+from ortpatch.workloads import conformance
 from ortpatch.workloads.benchmark_cases import BenchmarkCase
-from ortpatch.workloads.sessions import ATTENTION_VARIABLE
+from ortpatch.workloads.sessions import ATTENTION_VARIABLE, bars_tf32
 
 Outcome = list[Sample] | OrtpatchError
 
@@ -55,6 +56,8 @@ def result_of(
         fields["message"] = " ".join(filter(None, remarks))
     else:
         fields["own_kernels"] = own_kernels
+    if case.session_specs[0].cpu_answers:
+        fields["tolerance"] = conformance.tolerance_of(case.dtype, tf32=not bars_tf32(case.options))
     convolutions = _largest([sample.totals.of_convolutions for sample in samples])
     attention = _largest([sample.attention for sample in samples if sample.attention])
     counts = {

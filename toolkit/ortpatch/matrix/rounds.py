@@ -5,6 +5,7 @@ import os
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from ortpatch.host import machine
 from ortpatch.matrix.admission import Admitted, Build, Failed
 from ortpatch.matrix.outcomes import Outcome, Variant, result_of
 from ortpatch.matrix.resuming import Journal, open_journal
-from ortpatch.measure import devices, on_cpu, sampling
+from ortpatch.measure import cpu_answers, devices, on_cpu, sampling
 from ortpatch.measure.devices import Device
 from ortpatch.measure.job import CHOICE_CACHE_VARIABLE
 from ortpatch.project import Project
@@ -38,6 +39,7 @@ class Method:
     device: Device
     rounds: int  # Processes for each variant of each benchmark case.
     cpu: bool = False  # Also time the first build on the CPU.
+    control: bool = True  # Run each baseline twice in a round.
     breakdown: bool = False  # Time each phase of cuDNN's work.
     command: str = ""  # What the report shows under "To reproduce".
     started: datetime.datetime = field(default_factory=lambda: datetime.datetime.now(datetime.UTC))
@@ -69,12 +71,32 @@ def measure(
     if admitted and not method.device.computes:
         cases = on_cpu.traced(project.index, admitted[0].binary, cases)
     _note_skipped(admitted, cases)
-    slots = [slot for case in cases for slot in _slots(method, admitted, case)]
     host = machine.described()
-    with open_journal(project.store, _resume_key(method, host, builds, cases)) as journal:
+    with (
+        open_journal(project.store, _resume_key(method, host, builds, cases)) as journal,
+        _with_cpu_answers(project, method, admitted, cases) as cases,
+    ):
+        slots = [slot for case in cases for slot in _slots(method, admitted, case)]
         outcomes = _run_slots(method, admitted, slots, journal)
     invocation = _invocation(method, host, builds)
     return Results(results=_results(invocation, method, builds, cases, outcomes), invocations=[invocation])
+
+
+@contextmanager
+def _with_cpu_answers(
+    project: Project, method: Method, admitted: Sequence[Admitted], cases: Sequence[BenchmarkCase]
+) -> Iterator[Sequence[BenchmarkCase]]:
+    """Outputs that may be rounded differently are judged against the CPU's. Attention's always may."""
+    if not (admitted and method.device.computes):
+        yield cases
+        return
+    records = {build.record.name: build.record for build in admitted}
+    may_round = any(r.may_round_unlike(records.get(r.baseline or "", r)) for r in records.values())
+    needy = [case for case in cases if not case.answers and (may_round or case.attention)]
+    # A lean build lacks operators, so another one answers if there is one.
+    answering = min(admitted, key=lambda build: any(_skips(build, case) for case in needy))
+    with cpu_answers.answered(project.index, answering.binary, needy) as answered:
+        yield [answered.get(case.key, case) for case in cases]
 
 
 def _skips(build: Build, case: BenchmarkCase) -> bool:
@@ -106,7 +128,7 @@ def _slots(method: Method, admitted: Sequence[Admitted], case: BenchmarkCase) ->
     if case.attention and case.pattern not in ("alternating", "recurring"):
         variants += [Variant(name, own_kernels=True) for name in names]
     lineup = [(variant, False) for variant in variants]  # Each with whether it is a control.
-    if method.device.computes:
+    if method.device.computes and method.control:
         baselines = {build.record.baseline for build in admitted if not _skips(build, case)}
         lineup += [(Variant(name), True) for name in names if name in baselines]
     if not lineup:

@@ -48,7 +48,7 @@ def traced(index: Index, ort: Binary, cases: Sequence[BenchmarkCase]) -> list[Be
         if cases_of_model[0].attention and _can_be_counted_as_it_is(index, ort, cases_of_model[-1]):
             continue
         try:
-            replays |= _replays(index, ort, model, cases_of_model)
+            replays |= _replays(index, ort, cases_of_model)
         except _UntraceableError as error:
             if not models.follows_from_shapes(models.load(Path(model)).graph):
                 raise
@@ -64,12 +64,22 @@ def _can_be_counted_as_it_is(index: Index, ort: Binary, case: BenchmarkCase) -> 
     return not case.convolutions or _runs_on_null(index, ort, replace(spec, runs=spec.runs[:2]))
 
 
-def _replays(
-    index: Index, ort: Binary, model: str, cases: Sequence[BenchmarkCase]
-) -> dict[str, BenchmarkCase]:
+def _replays(index: Index, ort: Binary, cases: Sequence[BenchmarkCase]) -> dict[str, BenchmarkCase]:
     """By the keys of the benchmark cases that they replace."""
+    instrumented, of_cases = traces(index, ort, cases)
+    return {
+        case.key: benchmark_cases.as_traced(index.store, case, instrumented.nodes, instrumented.opset, its)
+        for case, its in zip(cases, of_cases, strict=True)
+    }
+
+
+def traces(
+    index: Index, ort: Binary, cases: Sequence[BenchmarkCase]
+) -> tuple[Instrumented, list[list[schema.Trace]]]:
+    """For benchmark cases of one model: its nodes, and what each run of each case did, warm-up included."""
+    model = cases[0].session_specs[0].model
     optimized = any(case.session_specs[0].optimization != "none" for case in cases)
-    replays = {}
+    of_cases = []
     with (
         _instrumented_copy(Path(model), optimized) as (path, instrumented),
         progress.step(f"Running {Path(model).name} on the CPU, to learn its shapes"),
@@ -89,11 +99,8 @@ def _replays(
                 for feed, output in zip(new, outputs, strict=True):
                     calls = schema.split(output, instrumented.node_indices)
                     known[spec.seed, feed] = schema.calls(nodes, calls)
-            traces = [known[spec.seed, feed] for feed in fed]
-            replays[case.key] = benchmark_cases.as_traced(
-                index.store, case, nodes, instrumented.opset, traces
-            )
-    return replays
+            of_cases.append([known[spec.seed, feed] for feed in fed])
+    return instrumented, of_cases
 
 
 @contextmanager

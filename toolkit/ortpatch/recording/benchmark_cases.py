@@ -11,12 +11,13 @@ from ortpatch.formats.results import RECORDED
 from ortpatch.recording import schema
 from ortpatch.recording.agent.ortpatch_agent import REPEATED_VARIABLES
 from ortpatch.recording.replay import Replay, turns
-from ortpatch.recording.schema import Convolution, Node, RecordedModel, Session, Trace
+from ortpatch.recording.schema import Convolution, Node, RecordedModel, Recording, Session, Trace
 from ortpatch.support import progress
 from ortpatch.support.errors import InputError
 from ortpatch.support.files import key_of
 from ortpatch.workloads import shapes
 from ortpatch.workloads.benchmark_cases import BenchmarkCase, option_sets
+from ortpatch.workloads.model import least_precise
 from ortpatch.workloads.sessions import SessionSpec
 
 _ADDED_RUN = -1  # A key for a trace that no recording uses.
@@ -44,8 +45,19 @@ def of_recording(store: Store, name: str, settings: WorkloadSettings) -> list[Be
     recording = schema.read(settings.recording)
     for warning in recording.warnings:
         progress.note(f"{name}: {warning}")
-    uses_of_name: Counter[str] = Counter()
     cases: dict[str, BenchmarkCase] = {}
+    for label, (model, sessions) in labelled(name, recording).items():
+        for case in _of_sessions(store, label, model, sessions, settings):
+            cases[case.key] = case
+    if not cases:
+        raise InputError(f"These runs of {settings.recording} hold no convolution.", "Replay more of them.")
+    return list(cases.values())
+
+
+def labelled(name: str, recording: Recording) -> dict[str, tuple[RecordedModel, list[Session]]]:
+    """Each model, with those of its sessions that have the same settings, by their workload's name."""
+    uses_of_name: Counter[str] = Counter()
+    groups = {}
     for model in recording.models:
         by_options: dict[str, list[Session]] = defaultdict(list)
         for session in model.sessions:
@@ -55,11 +67,8 @@ def of_recording(store: Store, name: str, settings: WorkloadSettings) -> list[Be
             label = f"{name}: {model.name}"
             if uses_of_name[model.name] > 1:
                 label += f" #{uses_of_name[model.name]}"
-            for case in _of_sessions(store, label, model, sessions, settings):
-                cases[case.key] = case
-    if not cases:
-        raise InputError(f"These runs of {settings.recording} hold no convolution.", "Replay more of them.")
-    return list(cases.values())
+            groups[label] = model, sessions
+    return groups
 
 
 def _of_sessions(
@@ -129,4 +138,5 @@ def _with_node_counts(case: BenchmarkCase, replay: Replay) -> BenchmarkCase:
     attention = len(nodes) - len(ops)
     # A FusedConv searches without building a plan, and ORT may keep attention from cuDNN.
     always_plans = not attention and set(ops) != {"FusedConv"}
-    return replace(case, convolutions=len(ops), attention=attention, always_plans=always_plans)
+    dtype = least_precise({node.dtype for node in nodes})
+    return replace(case, convolutions=len(ops), attention=attention, always_plans=always_plans, dtype=dtype)

@@ -94,7 +94,8 @@ class Replay:
         layout = [(number, self.nodes[number], self._names_of_inputs(number)) for number in self.used]
         weights = [(self._weight(number), self._ranks(number)) for number in self.used]
         groups = [(all(ran), numbers) for ran, numbers in self._groups.items()]
-        key = key_of("replay", _REVISION, self._seed, self._opset, layout, weights, groups, self._largest)
+        kind = (type(self).__name__, _REVISION)
+        key = key_of(kind, self._seed, self._opset, layout, weights, groups, self._largest)
         model = str(store.entry("models", key, lambda folder: self._write(folder / _FILE)) / _FILE)
 
         def feeds(runs: Sequence[int]) -> tuple[Feed, ...]:
@@ -199,7 +200,7 @@ class Replay:
             taken, skipped = graph.branch(), graph.branch()
             branches = {
                 "then_branch": taken.graph("taken", [self._write_group(taken, numbers, pools)]),
-                "else_branch": skipped.graph("skipped", [skipped.op("Constant", value_floats=[0.0])]),
+                "else_branch": skipped.graph("skipped", [self._skipped(skipped, len(numbers))]),
             }
             samples.append(graph.op("If", self._conditions[ran], **branches))
         whole = graph.op("Concat", *samples, axis=0)
@@ -209,8 +210,6 @@ class Replay:
     def _write_group(self, graph: GraphBuilder, numbers: list[int], pools: dict[_NoiseKind, str]) -> str:
         """Returns a sample of every node's output, since ORT would drop a node whose output is unused."""
         zero = graph.integers(0)
-        end = graph.integers(1 << 40)
-        stride = graph.integers(_SAMPLE_STRIDE)
         flat = graph.integers(-1)
 
         @cache
@@ -224,14 +223,36 @@ class Replay:
             pool = pools[_noise_kind(node)]
             if isinstance(node, Convolution):
                 inputs = [tensor(shape, pool) for shape in shapes]
-                output = _convolution(graph, node, inputs, self._weight(number))
+                output = self._convolution(graph, node, inputs, self._weight(number))
             else:
                 output = _attention(graph, node, shapes, self._ranks(number), partial(tensor, pool=pool))
-            sample = graph.op("Slice", graph.op("Reshape", output, flat), zero, end, zero, stride)
-            if node.dtype != "float32":
-                sample = graph.op("Cast", sample, to=TensorProto.FLOAT)
-            samples.append(sample)
+            samples.append(self._sample(graph, graph.op("Reshape", output, flat), node.dtype))
         return graph.op("Concat", *samples, axis=0)
+
+    def _convolution(self, graph: GraphBuilder, node: Convolution, inputs: list[str], weight: Dims) -> str:
+        attributes: dict[str, Any] = {name: given for name, given in node.attributes.items() if given != []}
+        if len(inputs) == 1:  # Its weight keeps its shape, so it is a constant.
+            inputs.append(_noise(graph, weight, max(math.prod(weight[1:]), 1) ** -0.5, node.dtype))
+            if node.bias:
+                channels = weight[1] * attributes.get("group", 1) if node.op == "ConvTranspose" else weight[0]
+                inputs.append(_noise(graph, [channels], 0.1, node.dtype))
+        operands = [self._operand(graph, tensor) for tensor in inputs]
+        domain = "com.microsoft" if node.op == "FusedConv" else ""
+        return graph.op(node.op, *operands, domain=domain, **attributes)
+
+    def _operand(self, graph: GraphBuilder, tensor: str) -> str:
+        """What a convolution is given of this tensor."""
+        return tensor
+
+    def _sample(self, graph: GraphBuilder, flat: str, dtype: str) -> str:
+        """A few numbers in float32 that depend on a node's flattened output."""
+        zero, end, stride = (graph.integers(number) for number in (0, 1 << 40, _SAMPLE_STRIDE))
+        sample = graph.op("Slice", flat, zero, end, zero, stride)
+        return sample if dtype == "float32" else graph.op("Cast", sample, to=TensorProto.FLOAT)
+
+    def _skipped(self, graph: GraphBuilder, nodes: int) -> str:
+        """What takes the place of the samples of so many nodes, in a turn that skips them."""
+        return graph.op("Constant", value_floats=[0.0])
 
 
 def _noise_kind(node: Node) -> _NoiseKind:
@@ -245,17 +266,6 @@ def _noise(graph: GraphBuilder, dims: Sequence[int], scale: float, dtype: str, r
     if repeats:
         noise = graph.op("Tile", noise, repeats)
     return graph.op("Cast", noise, to=TensorProto.BFLOAT16) if is_bfloat16 else noise
-
-
-def _convolution(graph: GraphBuilder, node: Convolution, inputs: list[str], weight: Dims) -> str:
-    attributes: dict[str, Any] = {name: setting for name, setting in node.attributes.items() if setting != []}
-    if len(inputs) == 1:  # Its weight keeps its shape, so it is a constant.
-        inputs.append(_noise(graph, weight, max(math.prod(weight[1:]), 1) ** -0.5, node.dtype))
-        if node.bias:
-            channels = weight[1] * attributes.get("group", 1) if node.op == "ConvTranspose" else weight[0]
-            inputs.append(_noise(graph, [channels], 0.1, node.dtype))
-    domain = "com.microsoft" if node.op == "FusedConv" else ""
-    return graph.op(node.op, *inputs, domain=domain, **attributes)
 
 
 def _attention(

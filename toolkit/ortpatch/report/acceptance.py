@@ -7,6 +7,7 @@ from ortpatch.formats.results import CASES, Check, Invocation, Result
 from ortpatch.report.comparisons import Comparison
 from ortpatch.report.statistics import median_ms
 from ortpatch.report.wording import case_key, listed, number
+from ortpatch.report.yardstick import FAR_OFF
 from ortpatch.support.records import Record
 
 STOCK, REPAIRED = "stock", "repaired"
@@ -29,11 +30,22 @@ class Acceptance(Record):
             return f"Rejected. What failed: {named('fail')}."
         if self.verdict == "unproved":
             return f"Unproved. Nothing failed. What is left unproved: {named('unproved')}."
-        return f"Accepted. On this GPU and this cuDNN, it passed all {len(self.checks)} checks."
+        passed = sum(check.status == "pass" for check in self.checks)
+        if passed == len(self.checks):
+            return f"Accepted. On this GPU and this cuDNN, it passed all {passed} checks."
+        return (
+            f"Accepted. On this GPU and this cuDNN, it passed {passed} checks. "
+            f"They cover what could not be judged: {named('skipped')}."
+        )
+
+
+def of_convolutions(workload: str) -> str:
+    """The name of the check of a model's convolutions."""
+    return f"The convolutions of {workload}"
 
 
 def judge(run: Invocation, results: Sequence[Result], comparisons: Sequence[Comparison]) -> Acceptance:
-    checks = [*run.checks, *_measured(results, comparisons)]
+    checks = [*run.checks, *_measured(run, results, comparisons)]
     statuses = {check.status for check in checks}
     if "fail" in statuses:
         return Acceptance(verdict="rejected", checks=checks)
@@ -54,8 +66,11 @@ def lacks(run: Invocation, results: Sequence[Result]) -> Iterator[str]:
             yield f"it has no measurements of {result.workload}"
 
 
-def _measured(results: Sequence[Result], comparisons: Sequence[Comparison]) -> Iterator[Check]:
+def _measured(
+    run: Invocation, results: Sequence[Result], comparisons: Sequence[Comparison]
+) -> Iterator[Check]:
     of_stock = {case_key(result): result for result in results if result.build == STOCK}
+    passed = {check.name for check in run.checks if check.status == "pass"}
     for repaired in results:
         if repaired.build != REPAIRED:
             continue
@@ -70,6 +85,9 @@ def _measured(results: Sequence[Result], comparisons: Sequence[Comparison]) -> I
             status, detail = _of_cases(repaired, stock, compared)
         else:
             status, detail = _of_model(repaired, stock, compared)
+            # One way of checking a model is enough, and nothing else is.
+            if status == "skipped" and of_convolutions(repaired.workload) not in passed:
+                status = "unproved"
         name = (
             _NAMES[repaired.workload] if repaired.pattern == CASES else f"The outputs of {repaired.workload}"
         )
@@ -111,9 +129,30 @@ def _of_model(repaired: Result, stock: Result, compared: Comparison | None) -> t
     if repaired.source == "model":
         shape = "repeated" if repaired.pattern == "fixed" else "new"
         time += f": {number(median_ms(repaired))} ms for a {shape} shape, against {number(median_ms(stock))}"
-    if compared.outputs in (None, "not comparable"):
-        return "unproved", f"{time}. Its outputs could not be compared."
-    gap = f"differ by a relative {compared.difference:.0e}" if compared.difference else "are the same"
+    status, outputs = _of_outputs(compared)
+    return status, f"{time}. {outputs}"
+
+
+def _of_outputs(compared: Comparison) -> tuple[str, str]:
+    if compared.outputs == "identical":
+        return "pass", "Its outputs are stock's, byte for byte."
+    gap = "differ from stock's"
+    if compared.difference:
+        gap += f" by a relative {compared.difference:.0e}"
+    from_cpu = ""
+    if compared.from_cpu is not None:
+        from_cpu = (
+            f" They are {compared.from_cpu:.1e} from the CPU's answer, "
+            f"and stock's are {compared.baseline_from_cpu:.1e}."
+        )
     if compared.outputs == "different":
-        return "fail", f"{time}. Its outputs {gap if compared.difference else 'differ'}, which is too much."
-    return "pass", f"{time}. Its outputs {gap}."
+        return "fail", f"Its outputs {gap}, which is too much.{from_cpu}"
+    if compared.outputs == "within rounding":
+        return "pass", f"Its outputs {gap}.{from_cpu}"
+    if compared.outputs == "not judged":
+        return "skipped", f"Its outputs {gap}. That tells nothing, as {compared.why_not_judged}.{from_cpu}"
+    if compared.outputs == "within spread":
+        if compared.difference is not None and compared.difference < FAR_OFF:
+            return "pass", f"Its outputs {gap}, and stock's own vary as much."
+        return "skipped", f"Its outputs {gap}. That tells nothing, as stock's own vary as much."
+    return "skipped", "Its outputs could not be compared."

@@ -1,23 +1,21 @@
-"""Whether a build gives its baseline's outputs."""
+"""Whether a build gives its baseline's bytes, or stays within the baseline's own spread."""
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Literal, get_args
 
-from ortpatch.formats.results import ROUNDING, Output, Sample
+from ortpatch.formats.results import Output, Sample
 
 # The worst comes first.
 Agreement = Literal[
-    "different", "other engines", "not comparable", "within rounding", "within spread", "identical"
+    "different", "not judged", "not comparable", "within rounding", "within spread", "identical"
 ]
-MAGNIFIED_ROUNDING = 0.2  # A deep model can magnify rounding. Piper does so forty times.
+ROUNDING = 5e-3  # TF32 rounds at 5e-4 in each layer.
 SPREAD_FACTOR = 4  # A few processes show only part of the baseline's spread, so a sound build may exceed it.
 
 
-def compare(
-    build: Sequence[Sample], baseline: Sequence[Sample], same_version: bool = True
-) -> Agreement | None:
+def compare(build: Sequence[Sample], baseline: Sequence[Sample]) -> Agreement | None:
     """Run by run: the same bytes wherever the baseline agrees with itself, else within its own spread."""
     build_outputs = [sample.outputs for sample in build if sample.outputs]
     baseline_outputs = [sample.outputs for sample in baseline if sample.outputs]
@@ -30,12 +28,8 @@ def compare(
     baseline_runs = list(zip(*baseline_outputs, strict=True))
     # A model may round noisy values into lengths. Shapes must match only if the baseline's never vary.
     steady = [field for field in ("shapes", "exact") if _never_varies(field, baseline_runs)]
-    agreements = set[Agreement]()
-    for outputs, reference in zip(build_runs, baseline_runs, strict=True):
-        agreement = _compare_run(outputs, reference, steady)
-        if agreement == "different" and not same_version and _is_near(outputs, reference[0]):
-            agreement = "within rounding"
-        agreements.add(agreement)
+    runs = zip(build_runs, baseline_runs, strict=True)
+    agreements = {_compare_run(outputs, reference, steady) for outputs, reference in runs}
     return min(agreements, key=get_args(Agreement).index)
 
 
@@ -53,22 +47,6 @@ def difference(build: Sequence[Sample], baseline: Sequence[Sample]) -> float | N
             gaps += _distances(output, reference, _sizes([reference]))
     # The distance from an output of zeros is infinite, which JSON cannot hold.
     return max((gap if math.isfinite(gap) else 1.0 for gap in gaps), default=None)
-
-
-def with_other_engines(build: Sequence[Sample], baseline: Sequence[Sample]) -> Agreement:
-    """For outputs that differ by more than rounding, where the engines are meant to differ."""
-
-    def by_run(samples: Sequence[Sample], part: Callable[[Output], Hashable]) -> set[tuple[int, Hashable]]:
-        return {(run, part(output)) for sample in samples for run, output in enumerate(sample.outputs)}
-
-    def baseline_never_gave(part: Callable[[Output], Hashable]) -> bool:
-        return not by_run(build, part) <= by_run(baseline, part)
-
-    if baseline_never_gave(lambda output: output.exact):
-        return "different"
-    if (difference(build, baseline) or 0) > MAGNIFIED_ROUNDING:
-        return "different"
-    return "not comparable" if baseline_never_gave(_kind) else "other engines"
 
 
 def vary(samples: Sequence[Sample]) -> bool:
@@ -101,12 +79,6 @@ def _distances(first: Output, second: Output, sizes: Sequence[float]) -> list[fl
 def _kind(output: Output) -> Hashable:
     """Only outputs of one kind have a distance."""
     return tuple(map(tuple, output.shapes)), output.exact, output.parts, len(output.sketch)
-
-
-def _is_near(build: Sequence[Output], reference: Output) -> bool:
-    sizes = _sizes([reference])
-    kind = _kind(reference)
-    return all(_kind(o) == kind and max(_distances(o, reference, sizes)) <= ROUNDING for o in build)
 
 
 def _is_within_spread(build: Sequence[Output], baseline: Sequence[Output]) -> bool:

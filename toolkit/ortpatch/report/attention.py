@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ortpatch.formats.results import RECORDED, Result, Sample
-from ortpatch.report import answers
+from ortpatch.report import answers, yardstick
 from ortpatch.report.statistics import Observation, TimeChange, compare, geometric_mean_ms, observations
 from ortpatch.report.wording import number, workload_labels
 from ortpatch.workloads.sessions import ATTENTION_VARIABLE
@@ -115,11 +115,14 @@ def _compared(unique: Result | None, fixed: Result | None) -> Iterator[str]:
         yield from _memory(unique)
     if fixed and repeated:
         yield repeated.in_words(f"The repeated shape {fixed.shapes.partition(' ')[0]}".strip())
-    agreements = [answers.with_other_engines(r.own_kernels, r.samples) for r in measured]
-    if "different" in agreements:
+    judgements = [yardstick.judge(r.own_kernels, r.samples, r.tolerance) for r in measured]
+    if any(judgement.outputs == "different" for judgement in judgements):
         yield "Their outputs differ by more than rounding explains, so change nothing until you know why."
         return
     yield _outputs(measured)
+    reason = next((judgement.why_not_judged for judgement in judgements if judgement.why_not_judged), "")
+    if reason:
+        yield f"Whether that is only rounding was not judged, as {reason}."
     yield _step_for_recording(new) if is_recorded and new else _step(new, repeated)
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from ortpatch.formats.results import CASES, BuildRecord, Result
-from ortpatch.report import answers, attention
+from ortpatch.report import answers, attention, yardstick
 from ortpatch.report.statistics import TimeChange, compare, observations
 from ortpatch.report.wording import case_key
+from ortpatch.report.yardstick import Judgement
 from ortpatch.support.records import Record
-from ortpatch.workloads.sessions import SEARCH, bars_tf32
 
 
 class Comparison(Record):
@@ -20,6 +20,9 @@ class Comparison(Record):
     time: TimeChange | None
     outputs: answers.Agreement | None
     difference: float | None = None  # Relative, and estimated from the outputs' projections.
+    why_not_judged: str = ""
+    from_cpu: float | None = None  # As in `Judgement`.
+    baseline_from_cpu: float | None = None
 
 
 def against_baseline(
@@ -32,11 +35,12 @@ def against_baseline(
             continue
         # Outputs are paired by position. A conformance case that only one build could run shifts the rest.
         are_paired = _cases_with_outputs(result) == _cases_with_outputs(reference)
+        judgement = _judge(result, reference, build, base) if are_paired else Judgement("not comparable")
         yield Comparison(
             **result.model_dump(include={"run", "build", "workload", "pattern", "options"}),
             baseline=reference.build,
             time=_time_change(result, reference),
-            outputs=_agreement(result, reference, build, base) if are_paired else "not comparable",
+            **judgement._asdict(),
             difference=answers.difference(result.samples, reference.samples) if are_paired else None,
         )
 
@@ -53,17 +57,14 @@ def _cases_with_outputs(result: Result) -> set[str]:
     return {case.name for sample in result.samples for case in sample.cases if case.error is not None}
 
 
-def _agreement(
-    result: Result, reference: Result, build: BuildRecord, base: BuildRecord
-) -> answers.Agreement | None:
-    """In ORT's default search and under use_tf32=0, `fastest` takes other engines, as does attention that
-    only one build sends to cuDNN. A model may magnify their rounding."""
-    only_one_is_fastest = (build.speed == "fastest") != (base.speed == "fastest")
-    same_engines = build.ort_version == base.ort_version and not only_one_is_fastest
-    agreement = answers.compare(result.samples, reference.samples, same_version=same_engines)
-    by_default = result.options.get(SEARCH, "EXHAUSTIVE") == "EXHAUSTIVE"
-    other_search = result.pattern != CASES and (by_default or bars_tf32(result.options))
+def _judge(result: Result, reference: Result, build: BuildRecord, base: BuildRecord) -> Judgement:
+    by_bytes = answers.compare(result.samples, reference.samples)
     other_attention = attention.uses_cudnn(result.samples) != attention.uses_cudnn(reference.samples)
-    if agreement == "different" and (other_attention or (only_one_is_fastest and other_search)):
-        return answers.with_other_engines(result.samples, reference.samples)
-    return agreement
+    if by_bytes in (None, "identical") or not (build.may_round_unlike(base) or other_attention):
+        return Judgement(by_bytes)
+    if result.pattern == CASES:
+        return yardstick.judge_cases(result.samples[0], reference.samples[0])
+    by_cpu = yardstick.judge(result.samples, reference.samples, result.tolerance)
+    if by_cpu.outputs == "not judged" and by_bytes == "within spread":
+        return Judgement(by_bytes)
+    return by_cpu

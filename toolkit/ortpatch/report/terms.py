@@ -24,8 +24,11 @@ _TERMS = {
     "Control": "The same ratio for the baseline against itself. It shows this host's noise.",
     "identical": "The outputs have the baseline's bytes.",
     "within spread": "The baseline's own outputs vary, and these vary no more than four times as much.",
-    "within rounding": "The outputs differ from the baseline's by a relative 5e-3 at most.",
-    "other engines": "Other kernels ran, for --fastest or for attention. The relative difference follows.",
+    "within rounding": (
+        "The outputs are at most twice as far from the CPU's answer as the baseline's are, or within the "
+        "tolerance of their type. Their relative difference from the baseline's follows."
+    ),
+    "not judged": "The build may round differently, and the CPU's answer cannot tell whether that is all.",
 }
 
 

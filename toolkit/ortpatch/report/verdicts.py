@@ -14,7 +14,6 @@ from ortpatch.report.conclusion import conclude
 from ortpatch.report.wording import workload_labels
 from ortpatch.support.errors import overall_status
 from ortpatch.support.records import Record
-from ortpatch.workloads.sessions import SEARCH, bars_tf32
 
 Ruling = Literal["pass", "measured", "fail", "unavailable", "error"]
 EXIT_STATUS: dict[Ruling, int] = {"pass": 0, "measured": 0, "fail": 1, "unavailable": 3, "error": 3}
@@ -114,12 +113,6 @@ def _verdict(
     broken = [result.message for result in results if result.status != "ok" and not result.conflict]
     broken += [check.detail for check in checks if check.status == "unproved"]
     broken = list(dict.fromkeys(broken))
-    notes = []
-    is_fastest = "fastest" in {b.speed for b in run.builds if b.name in (build.name, build.baseline)}
-    if is_fastest and any(c.outputs == "other engines" and not bars_tf32(c.options) for c in compared):
-        notes.append(
-            f"`fastest` rounds differently here; to check its outputs, add --option {SEARCH}=HEURISTIC"
-        )
     outcome: Ruling = "pass" if checks else "measured"
     if failures:
         outcome = "fail"
@@ -132,7 +125,7 @@ def _verdict(
         expected=build.expect,
         observed=expectations.observe(results),
         verdict=outcome,
-        reasons=(failures + broken) or notes,
+        reasons=(failures + broken) or _outputs_not_judged(compared),
     )
 
 
@@ -150,6 +143,16 @@ def _conformance_failures(results: list[Result]) -> list[str]:
     return [f"conformance, {name}: {detail}" for name, detail in details.items()]
 
 
+def _outputs_not_judged(compared: list[Comparison]) -> list[str]:
+    labels = workload_labels(compared)
+    notes = [
+        f"its outputs on {labels[id(comparison)]} were not judged, as {comparison.why_not_judged}"
+        for comparison in compared
+        if comparison.why_not_judged
+    ]
+    return list(dict.fromkeys(notes))
+
+
 def _output_failures(compared: list[Comparison], baseline: list[Result]) -> list[str]:
     labels = workload_labels(compared)
     noisy = [
@@ -163,7 +166,12 @@ def _output_failures(compared: list[Comparison], baseline: list[Result]) -> list
             continue
         where = f"{labels[id(comparison)]}, {comparison.pattern}"
         failure = f"its outputs on {where} differ from those of {comparison.baseline}"
-        if (comparison.workload, comparison.pattern, comparison.options) in noisy:
+        if comparison.from_cpu is not None:
+            failure += (
+                f" (they are {comparison.from_cpu:.1e} from the CPU's answer, "
+                f"against {comparison.baseline_from_cpu:.1e})"
+            )
+        elif (comparison.workload, comparison.pattern, comparison.options) in noisy:
             failure += " (which vary too: check with --deterministic)"
         failures.append(failure)
     return failures

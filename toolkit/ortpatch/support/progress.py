@@ -20,6 +20,19 @@ class Listener:
     def end(self, title: str, seconds: float, succeeded: bool) -> None: ...
 
 
+class WithoutSteps(Listener):
+    """For work in the background. Steps are shown nested, so its own would seem part of another's."""
+
+    def __init__(self, shown: Listener) -> None:
+        self._shown = shown
+
+    def note(self, text: str) -> None:
+        self._shown.note(text)
+
+    def command(self, text: str) -> None:
+        self._shown.command(text)
+
+
 listener = ContextVar("listener", default=Listener())  # noqa: B039 - it has no state.
 
 

@@ -34,6 +34,7 @@ class BenchmarkCase:
     session_specs: list[SessionSpec]
     options: dict[str, str] = field(default_factory=dict)
     convolutions: int | None = None
+    dtype: str = "float32"  # The least precise type of float that it computes in.
     attention: int = 0  # How many attention nodes the model has.
     # Whether each new shape must build a plan. Attention and FusedConv can meet one and build none.
     always_plans: bool = True
@@ -80,6 +81,7 @@ def of_model(store: Store, name: str, settings: WorkloadSettings) -> list[Benchm
             session_specs=[spec],
             options=options,
             convolutions=described.convolutions,
+            dtype=described.dtype,
             attention=described.attention,
             always_plans=described.convolutions > described.fused_convolutions and not described.attention,
             depends_on_values=described.depends_on_values,

@@ -18,11 +18,12 @@ from ortpatch.workloads.benchmark_cases import BenchmarkCase
 from ortpatch.workloads.graphs import GraphBuilder
 from ortpatch.workloads.reference import Geometry
 from ortpatch.workloads.sessions import SEARCH, SessionSpec, Tensor
-from ortpatch.workloads.tensors import Array, materialize
+from ortpatch.workloads.tensors import Array, distance, materialize
 
 # Relative L2 error. Rounding a result to half precision costs 2e-4, and adding a bias in it 3e-4;
-# accumulating these sums in half precision costs 7e-4 or more.
-TOLERANCE = {"float32": 2e-5, "tf32": 1e-3, "float16": 5e-4}
+# accumulating these sums in half precision costs 7e-4 or more. bfloat16 has three bits fewer.
+# A model's convolutions in float64 are held to the CPU's in float32, so their tolerance is that type's.
+TOLERANCE = {"float64": 2e-5, "float32": 2e-5, "tf32": 1e-3, "float16": 5e-4, "bfloat16": 4e-3}
 _CHANNELS = {1: 256, 2: 96, 3: 32}  # About 800 terms in each sum.
 _LENGTHS = (12, 9, 12)  # A new shape, another, then a recurring one.
 _SIBLINGS = (  # Each node's geometry, and whether it has a bias.
@@ -69,7 +70,7 @@ class Configuration:
 
     @property
     def tolerance(self) -> float:
-        return TOLERANCE["tf32" if self.tf32 and self.dtype == "float32" else self.dtype]
+        return tolerance_of(self.dtype, self.tf32)
 
 
 CONFIGURATIONS = [
@@ -147,9 +148,8 @@ class Siblings:
         return case(self.name, errors[worst], self.configuration.tolerance, where)
 
 
-def distance(actual: Array, wanted: Array) -> float:
-    error = np.linalg.norm(actual - wanted) / np.linalg.norm(wanted) if actual.shape == wanted.shape else 1
-    return float(np.nan_to_num(error, nan=1, posinf=1))
+def tolerance_of(dtype: str, tf32: bool) -> float:
+    return TOLERANCE["tf32" if tf32 and dtype == "float32" else dtype]
 
 
 def case(name: str, error: float, tolerance: float, where: str = "") -> ConformanceCase:

@@ -64,6 +64,9 @@ class GraphBuilder:
         values = self._random.standard_normal(shape, dtype=np.float32) * scale
         return self._add(values.astype(dtype or self._dtype))
 
+    def signs(self, shape: Sequence[int]) -> str:
+        return self._add(self._random.choice(np.array([-1, 1], self._dtype), shape))
+
     def conv(self, x: str, weight: Sequence[int], gain: float = 1, **attributes: Any) -> str:
         """A convolution with a bias, padded to keep its size, and weights that keep its magnitude."""
         dilations = attributes.get("dilations", [1] * len(weight[2:]))

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +19,7 @@ CONVOLUTIONS = {"Conv", "ConvTranspose", "ConvTransposeWithDynamicPads", "FusedC
 ATTENTION = {"Attention", "MultiHeadAttention", "GroupQueryAttention", "PagedAttention"}
 ONNX = ("", "ai.onnx")  # The names of the standard domain.
 RANDOM = ("Random", "Multinomial", "Bernoulli")  # How the names of operators that draw at random start.
-_HALVES = {onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16}
+_HALVES: dict[int, str] = {onnx.TensorProto.BFLOAT16: "bfloat16", onnx.TensorProto.FLOAT16: "float16"}
 _MAX_BYTES = 2 << 30
 _CONTROL = {"If", "Loop"}
 # For each operator, the inputs whose values decide the shape of its output.
@@ -65,6 +65,7 @@ class Model:
     attention: int = 0  # Its nodes of attention, if it computes in fp16 or bf16.
     all_convolutions: tuple[str, ...] = ()  # The operator of each, with those that cuDNN never gets.
     has_subgraphs: bool = False
+    dtype: str = "float32"  # The least precise type of float that it computes in.
 
 
 def read(path: Path) -> Model:
@@ -82,6 +83,7 @@ def read(path: Path) -> Model:
         depends_on_values=_depends_on_values(graph),
         all_convolutions=tuple(node.op_type for node in nodes(graph) if is_convolution(node.op_type)),
         has_subgraphs=any(map(subgraphs, graph.node)),
+        dtype=least_precise(_halves(model)),
     )
 
 
@@ -94,13 +96,21 @@ def counted(operators: Iterable[str]) -> str:
     return " and ".join(f"{count} {operator}" for operator, count in Counter(sorted(operators)).items())
 
 
+def least_precise(dtypes: Collection[str]) -> str:
+    return next((half for half in _HALVES.values() if half in dtypes), "float32")
+
+
 def computes_in_halves(model: onnx.ModelProto) -> bool:
+    return bool(_halves(model))
+
+
+def _halves(model: onnx.ModelProto) -> set[str]:
     types = {tensor.data_type for tensor in _tensors(model)}
     types |= {value.type.tensor_type.elem_type for value in model.graph.input}
     for node in nodes(model.graph):
         if node.op_type == "Cast":
             types |= {attribute.i for attribute in node.attribute if attribute.name == "to"}
-    return bool(_HALVES & types)
+    return {name for kind, name in _HALVES.items() if kind in types}
 
 
 def has_fused_attention(model: onnx.ModelProto) -> bool:

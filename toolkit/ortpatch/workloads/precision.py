@@ -10,7 +10,7 @@ from ortpatch.workloads import conformance, reference
 from ortpatch.workloads.benchmark_cases import BenchmarkCase
 from ortpatch.workloads.graphs import GraphBuilder
 from ortpatch.workloads.sessions import SEARCH, SessionSpec, Tensor
-from ortpatch.workloads.tensors import Array, materialize
+from ortpatch.workloads.tensors import Array, distance, materialize
 
 NAME = "precision"
 _OPTIONS = {SEARCH: "EXHAUSTIVE", "use_tf32": "0"}
@@ -36,9 +36,7 @@ class _Layer:
     def judge(self, outputs: list[Array]) -> ConformanceCase:
         """One engine computes the whole batch, so only its last item is checked. The reference is slow."""
         x = materialize(self.spec.runs[0], self.spec.seed)["x"]
-        error = conformance.distance(
-            outputs[0][-1:], reference.conv(x[-1:], self._weight, reference.Geometry())
-        )
+        error = distance(outputs[0][-1:], reference.conv(x[-1:], self._weight, reference.Geometry()))
         return conformance.case(self.name, error, conformance.TOLERANCE["float32"])
 
 

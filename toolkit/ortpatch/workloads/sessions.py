@@ -45,6 +45,7 @@ class SessionSpec:
     # A replay unrolls a model's loop into several of `runs`. This gives their number for each of the model's
     # runs, and is empty if that is always one.
     turns: tuple[int, ...] = ()
+    cpu_answers: str | None = None  # A folder with what the CPU gives for each distinct run.
 
     def whole_runs(self) -> list[tuple[Feed, ...]]:
         feeds = iter(self.runs)

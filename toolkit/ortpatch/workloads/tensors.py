@@ -24,6 +24,7 @@ class Fingerprint(NamedTuple):
     sketch: list[float]
     parts: int
     exact: str
+    from_cpu: tuple[float, ...] = ()
 
 
 def materialize(feed: Feed, seed: int) -> dict[str, Array]:
@@ -61,6 +62,30 @@ def _make(tensor: Tensor, seed: int) -> Array:
     return np.asarray(values, dtype=tensor.dtype)
 
 
+def distance(actual: Array, wanted: Array) -> float:
+    """Relative to `wanted`. It is 1 if they differ in their shapes, their infinities or their NaNs."""
+    if actual.shape != wanted.shape:
+        return 1.0
+    actual, wanted = (as_float32(array).ravel().astype(np.float64) for array in (actual, wanted))
+    finite = np.isfinite(actual) & np.isfinite(wanted)
+    if not np.array_equal(actual[~finite], wanted[~finite], equal_nan=True):
+        return 1.0
+    with np.errstate(all="ignore"):
+        gap = np.linalg.norm(actual[finite] - wanted[finite])
+        return float(np.nan_to_num(gap / np.linalg.norm(wanted[finite]), nan=1, posinf=1)) if gap else 0.0
+
+
+def distances(outputs: list[Array], answers: list[Array]) -> tuple[float, ...]:
+    """One for each output of numbers, or none at all if a shape differs."""
+    if [output.shape for output in outputs] != [answer.shape for answer in answers]:
+        return ()
+    return tuple(distance(*pair) for pair in zip(outputs, answers, strict=True) if _has_numbers(pair[0]))
+
+
+def _has_numbers(output: Array) -> bool:
+    return output.dtype == BFLOAT16 or output.dtype.kind in "fiub"
+
+
 def fingerprint(outputs: list[Array]) -> Fingerprint:
     """An output's sketch is sums under random signs. Distances between such sums estimate distances
     between the outputs, and every finite element takes part."""
@@ -69,7 +94,7 @@ def fingerprint(outputs: list[Array]) -> Fingerprint:
     sketch = []
     random = np.random.default_rng(0)
     for output in map(as_float32, outputs):
-        if output.dtype.kind not in "fiub":
+        if not _has_numbers(output):
             text = repr(output.tolist()).encode()
             content.update(text)
             exact.update(text)

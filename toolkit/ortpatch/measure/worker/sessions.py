@@ -15,8 +15,8 @@ from ortpatch.measure.job import Job, Readings, Reply
 from ortpatch.measure.worker.counter import PHASES, SEARCH_MODES, Counter
 from ortpatch.measure.worker.memory import Peaks, resident_mb
 from ortpatch.measure.worker.opening import Session, load_ort, open_session
-from ortpatch.workloads.sessions import SessionSpec
-from ortpatch.workloads.tensors import Array, fingerprint, materialize
+from ortpatch.workloads.sessions import Feed, SessionSpec
+from ortpatch.workloads.tensors import Array, distances, fingerprint, materialize
 
 T = TypeVar("T")
 _sessions: list[object] = []  # Kept, so that conformance cases run beside the earlier ones.
@@ -68,9 +68,11 @@ def _run_session(
         readings.host_growth_mb = resident_mb() - warm_mb
         if job.computes:
             waiting.seek(0)
-            for _ in runs:
+            files = _answer_files(spec)
+            for turns in runs:
                 outputs = pickle.load(waiting)
-                readings.outputs.append(fingerprint(outputs))
+                from_cpu = distances(outputs, pickle.loads(files[turns].read_bytes())) if files else ()
+                readings.outputs.append(fingerprint(outputs)._replace(from_cpu=from_cpu))
                 if spec.keep_outputs:
                     readings.kept += outputs
 
@@ -82,6 +84,29 @@ def _run_session(
 
 def _in_turns(session: Session, feeds: list[dict[str, Array]]) -> list[Array]:
     return [output for feed in feeds for output in session.run(feed)]
+
+
+def _answer_files(spec: SessionSpec) -> dict[tuple[Feed, ...], Path]:
+    if not spec.cpu_answers:
+        return {}
+    distinct = dict.fromkeys(spec.whole_runs())
+    return {turns: Path(spec.cpu_answers, str(number)) for number, turns in enumerate(distinct)}
+
+
+def answer(job: Job, session_specs: Sequence[SessionSpec]) -> str | None:
+    """Writes what the CPU gives into each session's `cpu_answers`. Returns ORT's error, if there is one."""
+    Counter(job)  # Some builds link the device's libraries even so.
+    try:
+        load_ort(job)
+        for spec in session_specs:
+            session = open_session(job, spec, on_cpu=True)
+            for turns, file in _answer_files(spec).items():
+                outputs = _in_turns(session, [materialize(feed, spec.seed) for feed in turns])
+                file.parent.mkdir(exist_ok=True)
+                file.write_bytes(pickle.dumps(outputs, pickle.HIGHEST_PROTOCOL))
+    except Exception as error:  # ORT's exceptions share no other base.
+        return str(error) or type(error).__name__
+    return None
 
 
 def place(job: Job, spec: SessionSpec) -> None:
