@@ -13,14 +13,14 @@ from ortpatch.support.errors import InputError, NotObservableError
 def count(
     command: Sequence[str], cache: bool, null_for: str | None, quiet: bool, **common: Any
 ) -> counting.Count:
-    """Runs a program, and counts its queries and its cuDNN plans.
+    """Runs a program, and counts its queries and its cuDNN plans. On a GPU, it times the planning.
 
     :param command: The program and its arguments.
     :param cache: Whether to answer repeated queries from a cache, as a hotfix would.
     :param null_for: The ORT that the program uses, to run it on the null device. None means the GPU.
     :param quiet: Whether the program's output goes to standard error.
     :param common: The options that every command has.
-    :returns: The counts, any warnings, and the program's exit status.
+    :returns: The time spent planning, the counts, any warnings, and the program's exit status.
     """
     with opened(**common) as project:
         ort = build_kinds.open_target(project, null_for) if null_for else None

@@ -22,8 +22,12 @@ _EVERY_CORE_AFTER_SECONDS = 4
 _SAVE_EVERY_SECONDS = 4
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _UNWATCHED = (
-    "A process of the program loaded ORT and was not recorded. It must be a Python that keeps the PYTHONPATH "
-    "that it inherits, so add to that variable in place of setting it."
+    "A process of the program loaded ORT and was not recorded. Only Python can be recorded, and it must "
+    "keep the PYTHONPATH that it inherits, so add to that variable in place of setting it."
+)
+_WITHOUT_A_RECORDING = (
+    "On a GPU, `ortpatch count -- PROGRAM` says what a repair would gain, for a program in any language. "
+    "With no GPU, use `ortpatch bench --model MODEL`, or `ortpatch doctor PROGRAM`."
 )
 
 
@@ -145,7 +149,7 @@ def _why_nothing_was_recorded(recorder: Recorder, status: int) -> NotObservableE
     warnings = recorder.draft.warnings
     if warnings or recorder.is_cut or recorder.traced_runs < recorder.queued_runs:
         cause = "no run could be kept"
-        cure = "Use `ortpatch count` or `ortpatch bench --model`."
+        cure = _WITHOUT_A_RECORDING
     elif status:
         cause = f"the program ended with status {status}"
         cure = "Check that it runs by itself, and runs a model."
@@ -155,7 +159,7 @@ def _why_nothing_was_recorded(recorder: Recorder, status: int) -> NotObservableE
     else:
         cause = "the program made no session with ORT's Python package"
         cure = (
-            "Its Python must read PYTHONPATH, so not -I, -E, a frozen application, sudo or docker. "
-            "For another language, use `ortpatch count` or `ortpatch bench --model`."
+            "Only Python can be recorded. It must read PYTHONPATH, so not -I, -E, a frozen application, "
+            f"sudo or docker.\n{_WITHOUT_A_RECORDING}"
         )
     return NotObservableError(f"Nothing was recorded: {cause}.", "\n".join([*warnings, cure]))

@@ -13,7 +13,7 @@ from ortpatch.measure.behaviour import Behaviour
 from ortpatch.measure.failures import RunFailedError
 from ortpatch.measure.job import CACHE_SIZE_VARIABLE, CHOICE_CACHE_VARIABLE
 from ortpatch.ort import binary as binaries
-from ortpatch.ort import overwriting, provenance, query_cost
+from ortpatch.ort import overwriting, provenance, query_cost, repair_files
 from ortpatch.ort.binary import Binary
 from ortpatch.ort.installed import Install
 from ortpatch.project import Project
@@ -164,11 +164,9 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
 
 
 def _in_force(binary: Binary) -> Level | None:
-    """The level that ORTPATCH_SPEED leaves. This must read the variable as `shipped/settings.c` does."""
-    setting = os.environ.get(SPEED_VARIABLE, "").lower()
-    if not binary.speed or setting in ("", "fastest"):
+    if binary.is_turned_off:
         return binary.repair
-    return "fast" if setting == "fast" else "queries"
+    return repair_files.level_in_force(binary.repair, os.environ.get(SPEED_VARIABLE, ""))
 
 
 def _discrepancies(

@@ -140,13 +140,15 @@ def report(paths: tuple[Path, ...], out: Path | None, markdown: bool) -> int:
     "--null", "null_for", metavar="TARGET", help="Run on the null device of this release, wheel or folder."
 )
 def count(**given: Any) -> int:
-    """Count the queries and plans of any program and its children.
+    """Say what a repair would gain, for any program.
 
-    The counts go to standard error, and the exit status is the program's.
+    It counts the queries and plans of the program and its children. On a GPU, it gives the seconds spent
+    planning too. The answer goes to standard error, and the exit status is the program's.
 
     \b
     Examples:
       ortpatch count -- python transcribe.py
+      ortpatch count -- node server.js
       ortpatch count --cache -- python transcribe.py
     """
     from ortpatch.api.count import count

@@ -1,4 +1,4 @@
-"""Counts the queries and plans of any program and its children, with `native/counters/preload.c`."""
+"""Counts and times the planning of any program and its children, with `native/counters/preload.c`."""
 
 import os
 import struct
@@ -9,11 +9,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import Field
+
 from ortpatch.fetch.index import Index
+from ortpatch.formats.levels import Level
 from ortpatch.formats.results import Counts, Totals
-from ortpatch.measure import devices
+from ortpatch.measure import devices, planning_time
 from ortpatch.measure.launch import native_library
-from ortpatch.ort import overwriting, query_cost
+from ortpatch.measure.planning_time import PlanningTime
+from ortpatch.ort import overwriting, query_cost, repair_files
 from ortpatch.ort.binary import Binary
 from ortpatch.recording.sessions import CUDA, SessionNote
 from ortpatch.recording.watching import SURVIVORS, Message, search_path, watching
@@ -21,11 +25,17 @@ from ortpatch.support import platforms
 from ortpatch.support.errors import NotObservableError
 from ortpatch.support.records import Record
 
-_TOTALS = struct.Struct("12Q4096s")  # `struct totals` in preload.c.
+_TIMELINE = f"2Q{8 << 15}x"  # `struct timeline` in timeline.h, with its ring skipped.
+_TOTALS = struct.Struct(f"12Q4096s128s16s{_TIMELINE * 3}")  # `struct totals` in preload.c.
 _MAX_NOTES = 10_000
 _UNTRUSTED = (
     "The null device computes nothing. If what the program runs depends on computed values, such as a "
-    "branch, a duration or a detector's boxes, these figures cannot be trusted. Use `ortpatch record`."
+    "branch, a duration or a detector's boxes, these figures cannot be trusted."
+)
+_CURE_FOR_PYTHON = "Use `ortpatch record`, or count on a GPU, without --null."
+_CURE_FOR_OTHERS = (
+    "Count on a GPU, without --null, which also says what a repair would gain. "
+    "Or run the program's model alone, with `ortpatch bench --model`."
 )
 _UNCOUNTED = (
     "A process of the program loaded ORT and was not counted. It must keep the LD_PRELOAD and the "
@@ -48,6 +58,14 @@ class Settings(Record):
 class Count(Record):
     device: str
     observable: bool
+    # The wall time in which some thread was planning a convolution, without each process's first graph.
+    # These five are None on the null device, and if no CUDA provider of ORT's was seen.
+    planning_s: float | None
+    planning_share: float | None  # Of `wall_ms`, from 0 to 1.
+    planning_thread_s: float | None  # `planning_s`, but added up over threads and processes.
+    attention_planning_s: float | None
+    first_graphs_s: float | None
+    hotfix: Level | None  # The level that was in force.
     calls: int | None  # What the program asked.
     queries: int | None  # What reached CUDA.
     plans: int | None  # None if no CUDA provider of ORT's was seen.
@@ -62,9 +80,11 @@ class Count(Record):
     wall_ms: float | None
     warnings: list[str]
     exit_status: int
+    answer: list[str] = Field(exclude=True)  # The figures of planning in words, with the next step.
 
     def in_words(self) -> str:
-        return "\n".join([*self._findings(), *(f"warning: {warning}" for warning in self.warnings)])
+        warnings = (f"warning: {warning}" for warning in self.warnings)
+        return "\n".join([*self.answer, *self._findings(), *warnings])
 
     def _findings(self) -> Iterator[str]:
         if not self.observable:
@@ -109,6 +129,8 @@ class _Counted(NamedTuple):
     shape_changes: Totals
     unfiled_plans: int  # They were built where no agent told start-up from the rest.
     provider: Path | None  # ORT's CUDA provider, if one was seen.
+    hotfix: Level | None
+    planning: PlanningTime
 
 
 def count(
@@ -124,7 +146,7 @@ def count(
             notes.append(SessionNote.model_validate(message.fields))
 
     with watching() as watch:
-        totals_file = watch.shared_file("totals", _TOTALS.pack(use_cache, *[0] * 11, b""))
+        totals_file = watch.shared_file("totals", struct.pack("Q", use_cache).ljust(_TOTALS.size, b"\0"))
         env = {"ORTPATCH_COUNT_FILE": str(totals_file)}
         preloaded = [watch.shared_library(native_library(index, platforms.this(), "preload"))]
         if null_for and null_for.cuda_major:
@@ -136,8 +158,8 @@ def count(
         env["LD_PRELOAD"] = search_path(os.environ.get("LD_PRELOAD"), *preloaded)
         started = time.perf_counter()
         status = watch.run(command, env, hear, quiet, mark=preloaded[0])
-        wall_ms = (time.perf_counter() - started) * 1e3
         counted = _read_totals(totals_file)
+        wall_s = time.perf_counter() - started  # After that, since a survivor may still be planning.
         all_runs_are_marked = not (has_unmarked_runs.is_set() or watch.has_missed or counted.unfiled_plans)
 
     warnings = list(dict.fromkeys(_warnings_about_sessions(notes)))
@@ -149,9 +171,16 @@ def count(
         warnings.append(SURVIVORS)
     is_timed = counted.calls > 0 and not null_for
     knows_startup = counted.provider and all_runs_are_marked and any(CUDA in note.active for note in notes)
+    planning = counted.planning if is_timed and _was_planning_seen(counted) else None
     return Count(
         device="null" if null_for else "gpu",
         observable=counted.calls > 0,
+        planning_s=planning.convolutions_s if planning else None,
+        planning_share=planning.convolutions_s / wall_s if planning else None,
+        planning_thread_s=planning.thread_s if planning else None,
+        attention_planning_s=planning.attention_s if planning else None,
+        first_graphs_s=planning.first_graphs_s if planning else None,
+        hotfix=counted.hotfix,
         calls=counted.calls or None,
         queries=counted.in_all.queries if counted.calls else None,
         plans=counted.in_all.plans if counted.provider else None,
@@ -161,17 +190,26 @@ def count(
         settings=_settings(notes),
         query_ms=counted.query_ms if is_timed else None,
         query_cost=query_cost.in_words(null_for.cuda_major) if null_for else "",
-        wall_ms=wall_ms if is_timed else None,
+        wall_ms=wall_s * 1e3 if is_timed else None,
         warnings=warnings,
         exit_status=status,
+        answer=planning_time.in_words(planning, wall_s, counted.hotfix, counted.provider) if planning else [],
     )
 
 
+def _was_planning_seen(counted: _Counted) -> bool:
+    """Plans that took no time were not timed, as when a preload of the user's has cuDNN's functions."""
+    return counted.provider is not None and (any(counted.planning) or not counted.in_all.plans)
+
+
 def _read_totals(file: Path) -> _Counted:
-    _, calls, query_ns, *counts, unfiled_plans, provider = _TOTALS.unpack(file.read_bytes())
+    fields = _TOTALS.unpack(file.read_bytes())
+    _, calls, query_ns, *counts, unfiled_plans = fields[:12]
+    provider, repaired_import, speed = (os.fsdecode(text.partition(b"\0")[0]) for text in fields[12:15])
+    convolutions_s, thread_s, attention_s, _, first_graphs_s, _ = (ns / 1e9 for ns in fields[15:])
+    level, _ = repair_files.repair_of([repaired_import])
     in_all, later = counts[:4], counts[4:]
     startup = [whole - part for whole, part in zip(in_all, later, strict=True)]
-    provider = os.fsdecode(provider.partition(b"\0")[0])
     return _Counted(
         calls=calls,
         query_ms=query_ns / 1e6,
@@ -180,6 +218,8 @@ def _read_totals(file: Path) -> _Counted:
         shape_changes=Totals.of(*later),
         unfiled_plans=unfiled_plans,
         provider=Path(provider) if provider else None,
+        hotfix=repair_files.level_in_force(level, speed),
+        planning=PlanningTime(convolutions_s, thread_s, attention_s, first_graphs_s),
     )
 
 
@@ -225,4 +265,5 @@ def _warnings_about_null(
         if not (path.is_file() and index.store.digest(path) == target.provider_sha256):
             yield f"The program loaded another ORT than the target: {which}. The figures are of that one."
     if provider:
-        yield _UNTRUSTED
+        # `record` sees only the sessions of ORT's Python package, and those are the ones that send notes.
+        yield f"{_UNTRUSTED} {_CURE_FOR_PYTHON if notes else _CURE_FOR_OTHERS}"

@@ -58,3 +58,10 @@ def repair_of(imports: Iterable[str]) -> tuple[Level | None, str | None]:
         if name in _FIRST_QUERIES:
             level = "queries"
     return level, None
+
+
+def level_in_force(level: Level | None, setting: str) -> Level | None:
+    """What this value of ORTPATCH_SPEED leaves of a level. It must be read as `shipped/settings.c` does."""
+    if level in (None, "queries") or setting.lower() in ("", "fastest"):
+        return level
+    return "fast" if setting.lower() == "fast" else "queries"

@@ -1,7 +1,9 @@
 /* The counter of `ortpatch count`. It is preloaded into any program, so it links only to the C library. */
 #include "counters/redirect.h"
 #include "counters/attention.h"
+#include "counters/planning_time.h"
 #include "counters/plans.h"
+#include "counters/timeline.h"
 #include "shipped/property_cache.c"
 
 #include <fcntl.h>
@@ -16,7 +18,20 @@ static struct totals {
   uint64_t later_queries, later_plans, later_attention_queries, later_attention_plans;
   uint64_t unfiled_plans; /* Built when it was not known whether a session was starting. */
   char provider[4096];
+  /* The provider may be gone when the program ends, as Java's is. So what shows its repair is noted here. */
+  char repaired_import[128], speed_variable[16];
+  struct timeline planning[PLANNING_KINDS];
 } unshared, *totals = &unshared;
+
+static void note_repair(const char *import) {
+  const char *speed = getenv("ORTPATCH_SPEED");
+  strncpy(totals->repaired_import, import, sizeof totals->repaired_import - 1);
+  strncpy(totals->speed_variable, speed ? speed : "", sizeof totals->speed_variable - 1);
+}
+
+static void count_planning(enum planning_kind kind, uint64_t from_ns, uint64_t to_ns) {
+  add_span(&totals->planning[kind], from_ns, to_ns);
+}
 
 enum phase { STARTING, LATER, UNKNOWN };
 /* How much work of each phase is under way, in this thread and in the process. */
@@ -62,10 +77,12 @@ static pthread_mutex_t binding = PTHREAD_MUTEX_INITIALIZER;
 static int timed_query(struct runtime *runtime, void *properties, int device) {
   uint64_t started = now_ns();
   int status = runtime->real(properties, device);
-  ADD(totals->query_ns, now_ns() - started);
+  uint64_t spent_ns = now_ns() - started;
+  ADD(totals->query_ns, spent_ns);
   ADD(totals->queries, 1);
   ADD(totals->later_queries, current_phase() == LATER);
   note_query();
+  time_query(spent_ns);
   return status;
 }
 
