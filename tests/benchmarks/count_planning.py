@@ -84,12 +84,11 @@ def main():
         sys.exit("--fastest saved nothing. Give the program more changes of shape.")
     overhead, whole = median["counted"] / stock - 1, median["whole command"] / stock - 1
     spread = (max(r["stock"] for r in rounds) - min(r["stock"] for r in rounds)) / stock
-    print(
-        f"--fastest saves {saving:.3f} s, and planning_s is {planning:.3f}: a ratio of {planning / saving:.3f}."
-    )
+    ratio = planning / saving
+    print(f"--fastest saves {saving:.3f} s, and planning_s is {planning:.3f}: a ratio of {ratio:.3f}.")
     print(f"count adds {overhead:+.1%} to the program, and {whole:+.1%} with its own start and end.")
     print(f"Stock's rounds differ by {spread:.1%}.")
-    return abs(planning / saving - 1) > WITHIN or overhead > MOST_OVERHEAD
+    return abs(ratio - 1) > WITHIN or overhead > MOST_OVERHEAD
 
 
 if __name__ == "__main__":

@@ -107,7 +107,7 @@ def test_a_replay_counts_what_the_program_itself_does(ortpatch, app):
     assert counted["startup"] == {"queries": 12, "plans": 7, "attention": {"queries": 0, "plans": 0}}
     assert counted["shape_changes"] == {"queries": 8, "plans": 8, "attention": {"queries": 0, "plans": 0}}
     (warning,) = counted["warnings"]
-    assert "cannot be trusted" in warning
+    assert "cannot be trusted. Use `ortpatch record`" in warning
     assert ortpatch("record", "--", *command, "cuda").status == 0  # With no CUDA here, it falls back.
     report = ortpatch(
         "bench", "1.28.0", "--recording", "recording", "--device", "null", "--out", "out", "--json"
