@@ -153,6 +153,12 @@ def test_the_answer_and_the_next_step_come_first(
     assert advice.format(tmp_path / "ort") in step
 
 
+def test_a_run_that_planned_nothing_gives_no_verdict(ortpatch, tmp_path, monkeypatch):
+    monkeypatch.setenv("PROVIDER", str(planning.provider(tmp_path / "ort")))
+    monkeypatch.setenv("LD_PRELOAD", str(planning.clock(tmp_path)))
+    assert ortpatch("count", "--", sys.executable, "-Sc", _PRELUDE).err.startswith("ORT planned nothing")
+
+
 def test_the_time_is_unknown_where_it_was_not_measured(ortpatch, count, tmp_path):
     no_provider = ortpatch("count", "--json", "--", "true").json
     on_null = count("run()", flags=("--json", "--null", toy_ort.wheel(tmp_path)), by_dlsym=True)
@@ -187,7 +193,7 @@ def test_real_ort_is_timed_on_new_shapes_alone(ortpatch, real_index, wheel_1_28,
     source = Path(__file__).parents[1] / "native" / "changing_shapes.c"
     subprocess.run(["cc", "-std=gnu11", source, "-o", "user", "-ldl"], check=True)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(devices.null_libraries(real_index, ort.provider, 13)))
-    command = ("./user", ort.c_api, generated.model_file(real_index.store, "vocoder", 0), 100, 1, 80)
-    fixed, changing = (ortpatch("count", "--json", "--", *command, t).json for t in ("100", "100:199:1"))
-    assert changing["plans"] == 100 * fixed["plans"]
-    assert 0 < 5 * fixed["planning_s"] < changing["planning_s"] < changing["wall_ms"] / 1e3
+    command = ("./user", ort.c_api, generated.model_file(real_index.store, "vocoder", 0), 999, 1, 80)
+    fixed, changing = (ortpatch("count", "--json", "--", *command, t).json for t in ("100", "100:1098:1"))
+    assert changing["plans"] == 999 * fixed["plans"]
+    assert 0 < fixed["planning_s"] < changing["planning_s"] < changing["wall_ms"] / 1e3

@@ -22,6 +22,8 @@ class PlanningTime(NamedTuple):
 
 
 def in_words(time: PlanningTime, wall_s: float, repair: Level | None, provider: Path | None) -> list[str]:
+    if not any(time):
+        return ["ORT planned nothing, so this run does not show what a repair would gain.", ""]
     return [*_answer(time, wall_s, repair, provider), "", *_evidence(time)]
 
 

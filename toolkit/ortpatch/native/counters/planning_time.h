@@ -1,8 +1,8 @@
 /* Times planning, by the order of a thread's calls to cuDNN.
  *
  * A graph is timed from its first descriptor on, with the frontend's work between the calls. No call says that a graph
- * has failed, so time is added only at a milestone, which shows that the thread is still planning: when a heuristic or a
- * plan has been finalised, or a heuristic destroyed. The clock is not read for the thousands of calls in between.
+ * has failed, so time is added only at a milestone, which shows that the thread is still planning: when a heuristic or
+ * a plan has been finalised, or a heuristic destroyed. The clock is not read for the thousands of calls in between.
  *
  * Queries, and destroying the graph that a new one replaces, lie outside that span. Anything may come between those
  * calls, so only their own time is kept. It waits, and is added if a graph adjoins it with no other work in between. */

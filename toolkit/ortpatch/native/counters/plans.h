@@ -1,5 +1,5 @@
-/* Counts and times the plans of ORT's CUDA provider, and of a repair's library, by changing what those two have imported.
- * cuDNN's own calls, and those of its other users in the process, stay as they are. */
+/* Counts and times the plans of ORT's CUDA provider, and of a repair's library, by changing what those two have
+ * imported. cuDNN's own calls, and those of its other users in the process, stay as they are. */
 #include <stdlib.h>
 
 enum { MOST_PROVIDERS = 8 };
