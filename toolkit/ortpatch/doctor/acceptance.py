@@ -130,7 +130,7 @@ def _measure(subject: Subject, users: Workloads, command: str) -> Results:
     for name, settings in users.items():
         checks += [partial(convolutions.check, name, settings, case) for case in users_cases[name]]
 
-    # None of these is timed, so they may share the GPU. More than two at once might not fit on a small one.
+    # None of these is timed, so they may share the GPU.
     with process.pool(1) as pool:
         checked = pool.map(partial(_in_background, subject), checks)
         known = rounds.measure(project, method, builds, known_cases)

@@ -69,6 +69,17 @@ def _gpu(*_settings: str | None) -> Gpu | None:
         return None
 
 
+def free_gpu_memory() -> int:
+    """In bytes, or 0 if that is unknown."""
+    import pynvml
+
+    card = gpu()
+    if card:
+        with suppress(pynvml.NVMLError):  # MIG and unified memory give no figure.
+            return int(pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByUUID(card.uuid)).free)
+    return 0
+
+
 def interpreter(python: str) -> Path | None:
     """The program for a version such as 3.12."""
     if python == THIS_PYTHON:

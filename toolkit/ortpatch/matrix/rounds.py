@@ -28,6 +28,8 @@ from ortpatch.workloads.benchmark_cases import BenchmarkCase
 from ortpatch.workloads.sessions import ATTENTION_VARIABLE
 
 TIMED_ROUNDS = 5
+# Ample for a process of conformance cases, which keeps all of its sessions.
+_GPU_BYTES, _HOST_BYTES = 8 << 30, 4 << 30
 # Variables with these prefixes choose the libraries that a worker loads, or change what they do.
 _VARIABLE_PREFIXES = ("LD_", "CUDA", "CUDNN", "ORT_", SPEED_VARIABLE, CHOICE_CACHE_VARIABLE)
 
@@ -177,14 +179,26 @@ def _run_slots(
             position = {"round": slot.round, "control": slot.control, "order": slot.order}
             samples[key].append(sample.model_copy(update=position))
 
-    # Processes that run at once would disturb each other's times, but not each other's counts.
-    threads = 1 if method.device.computes else min(machine.cores(), 8)
-    with process.pool(threads) as pool, progress.step(f"Measuring on the {method.device.name} device"):
-        for done, _ in enumerate(pool.map(run, slots), 1):
-            progress.advance(done / len(slots), f"{done} of {len(slots)} processes")
+    # Processes that run at once would disturb each other's times, but not each other's counts or outputs.
+    timed = [slot for slot in slots if method.device.computes and not slot.case.answers]
+    untimed = [slot for slot in slots if not method.device.computes or slot.case.answers]
+    done = 0
+    with progress.step(f"Measuring on the {method.device.name} device"):
+        for batch, threads in ((untimed, _processes_at_once(method.device)), (timed, 1)):
+            with process.pool(threads) as pool:
+                for _ in pool.map(run, batch):
+                    done += 1
+                    progress.advance(done / len(slots), f"{done} of {len(slots)} processes")
     for of_one_variant in samples.values():
         of_one_variant.sort(key=lambda sample: sample.order)
     return {**samples, **errors}
+
+
+def _processes_at_once(device: Device) -> int:
+    most = min(machine.cores(), 8)
+    if device.computes:
+        most = min(most, machine.free_gpu_memory() // _GPU_BYTES, machine.available_memory() // _HOST_BYTES)
+    return max(most, 1)
 
 
 def _invocation(method: Method, host: Machine, builds: Sequence[Build]) -> Invocation:
