@@ -78,17 +78,28 @@ def test_without_an_answer_from_the_cpu_the_difference_is_shown_and_not_judged()
 
 
 @pytest.mark.parametrize(
-    ("build", "baseline", "outputs"),
+    ("build", "baseline"),
     [
-        ([ours(1e-4), ours(1e-4)[1:]], [stock(1e-4), stock(1e-4)], "not judged"),
-        ([ours(1e-4)[1:]], [stock(1e-4)], "not judged"),
-        ([ours(0.5), ours(1e-4)[1:]], [stock(1e-4), stock(1e-4)], "different"),
-        # Where rounding moves lengths, two such moves can keep the length and shift all between them.
-        ([ours(0.5), ours(1e-4)], [stock(1e-4), stock(1e-4)[1:]], "not judged"),
+        ([ours(1e-4), ours(1e-4)[1:]], [stock(1e-4), stock(1e-4)]),
+        ([ours(1e-4), ours(1e-4)], [stock(1e-4), stock(1e-4)[1:]]),
     ],
 )
-def test_a_length_that_changes_proves_nothing(build, baseline, outputs):
-    assert yardstick.judge([process(*build)], [process(*baseline)], TF32).outputs == outputs
+def test_a_length_that_changes_proves_nothing(build, baseline):
+    assert yardstick.judge([process(*build)], [process(*baseline)], TF32).outputs == "not judged"
+
+
+@pytest.mark.parametrize(
+    ("errors", "outputs"),
+    [
+        ([0.029, 0.036, 0.026, 0.017, 0.043], "within rounding"),
+        ([0.029, 0.036, 0.026, 0.017, 0.088], "not judged"),
+        ([0.029, 0.036, 0.026, 0.017, 0.5], "different"),
+        ([0.029, 0.036, 0.088, 0.088, 0.088], "different"),
+    ],
+)
+def test_a_model_that_magnifies_rounding_may_have_an_unlucky_run(errors, outputs):
+    baseline = process(*map(stock, [0.035, 0.027, 0.015, 0.038, 0.033]))
+    assert yardstick.judge([process(*map(ours, errors))], [baseline], TF32).outputs == outputs
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Judges a build that may round differently. The CPU gives the answer, and the baseline is the yardstick."""
 
 import itertools
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
@@ -24,33 +25,37 @@ def limit(baseline_distance: float, tolerance: float) -> float:
 
 
 def judge(build: Sequence[Sample], baseline: Sequence[Sample], tolerance: float | None) -> Judgement:
-    """`tolerance` is None if the CPU gave no answer.
-
-    Each output's worst run is set against the baseline's worst. Run by run, an output of few numbers would
-    often fail because the baseline was lucky."""
+    """`tolerance` is None if the CPU gave no answer."""
     if not _exact_parts(build) <= _exact_parts(baseline):
         return Judgement("different")
     if tolerance is None:
         return Judgement("not judged", "there is no answer from the CPU")
-    if _changes_a_length(baseline):
-        return Judgement("not judged", "their lengths differ from the CPU's, in the baseline too")
-
-    pairs = zip(_worst_distances(build), _worst_distances(baseline), strict=False)
+    # Where rounding moves lengths, two such moves can also keep a length, and shift all that lies between.
+    if any(not output.from_cpu for sample in (*build, *baseline) for output in sample.outputs):
+        return Judgement("not judged", "some of their lengths, or of the baseline's, differ from the CPU's")
+    pairs = zip(_distances(build), _distances(baseline), strict=False)
     judgements = [_judge_output(ours, theirs, tolerance) for ours, theirs in pairs]
-    worst = min(judgements, key=_severity, default=None)
-    if worst is None or (_changes_a_length(build) and worst.outputs != "different"):
-        return Judgement("not judged", "their lengths differ from the CPU's")
-    return worst
+    return min(judgements, key=_severity, default=Judgement(None))
 
 
-def _judge_output(ours: float, theirs: float, tolerance: float) -> Judgement:
-    if theirs < FAR_OFF:
-        is_near = ours <= limit(theirs, tolerance)
-        return Judgement("within rounding" if is_near else "different", "", ours, theirs)
-    # Magnified rounding can make two outputs unrelated, but it leaves them of about one size.
-    if ours > limit(max(theirs, 1), tolerance):
-        return Judgement("different", "", ours, theirs)
-    return Judgement("not judged", "the baseline is far from the CPU's answer too", ours, theirs)
+def _judge_output(ours: list[float], theirs: list[float], tolerance: float) -> Judgement:
+    """The worst run is set against the baseline's worst. Run by run, an output of few numbers would often
+    fail because the baseline was lucky."""
+    worst, yardstick = max(ours), max(theirs)
+    different = Judgement("different", "", worst, yardstick)
+    if yardstick >= FAR_OFF:
+        # Magnified rounding can make two outputs unrelated, but it leaves them of about one size.
+        if worst > limit(max(yardstick, 1), tolerance):
+            return different
+        return Judgement("not judged", "the baseline is far from the CPU's answer too", worst, yardstick)
+    if worst <= limit(yardstick, tolerance):
+        return Judgement("within rounding", "", worst, yardstick)
+    # A model that magnifies rounding does so by chance: Piper's error varies fivefold from run to run.
+    is_usually_near = statistics.median(ours) <= limit(statistics.median(theirs), tolerance)
+    if yardstick > tolerance and worst < FAR_OFF and is_usually_near:
+        why = "the model magnifies rounding, and only a few runs are further from the CPU's answer"
+        return Judgement("not judged", why, worst, yardstick)
+    return different
 
 
 def _severity(judgement: Judgement) -> tuple[int, float]:
@@ -70,11 +75,8 @@ def _exact_parts(samples: Sequence[Sample]) -> set[tuple[int, str]]:
     return {(run, output.exact) for sample in samples for run, output in enumerate(sample.outputs)}
 
 
-def _changes_a_length(samples: Sequence[Sample]) -> bool:
-    return any(not output.from_cpu for sample in samples for output in sample.outputs)
-
-
-def _worst_distances(samples: Sequence[Sample]) -> list[float]:
-    """For each of the model's outputs, over every run of every process."""
+def _distances(samples: Sequence[Sample]) -> list[list[float]]:
+    """For each of the model's outputs, those of every run of every process. A replay's runs may have more
+    outputs or fewer, as its loops take turns."""
     runs = [output.from_cpu for sample in samples for output in sample.outputs]
-    return [max(distances) for distances in itertools.zip_longest(*runs, fillvalue=0.0)]
+    return [[d for d in of_output if d is not None] for of_output in itertools.zip_longest(*runs)]
