@@ -15,11 +15,10 @@ from ortpatch.report.verdicts import judge
 from ortpatch.workloads import precision, reference
 from ortpatch.workloads.tensors import materialize
 
-BUILDS = ({"name": "stock"}, {"name": "repaired", "baseline": "stock", "speed": "fastest"})
 
-
-def accepted(results, *checks):
-    document = samples.document(results, *BUILDS)
+def accepted(results, *checks, speed="fastest"):
+    builds = {"name": "stock"}, {"name": "repaired", "baseline": "stock", "speed": speed}
+    document = samples.document(results, *builds)
     run = document.invocations[0].model_copy(update={"checks": [Check(name="Any", status="pass"), *checks]})
     return judge(document.model_copy(update={"invocations": [run]}))
 
@@ -75,8 +74,6 @@ def timed(stock_from_cpu, from_cpu, varies=0.0):
         (timed([5e-4], [4e-3]), "fail", "too much"),
         (timed([0.99], [0.99]), "unproved", "as the baseline is far from the CPU's answer too"),
         (timed([], []), "unproved", "as there is no answer from the CPU"),
-        (timed([], [], varies=0.001), "pass", "stock's own vary as much"),
-        (timed([], [], varies=0.5), "unproved", "stock's own vary as much"),
     ],
 )
 def test_a_users_model_adds_its_gain_and_its_difference(results, status, detail):
@@ -84,6 +81,12 @@ def test_a_users_model_adds_its_gain_and_its_difference(results, status, detail)
     assert check.status == status
     assert "20 times as fast" in check.detail
     assert detail in check.detail
+
+
+@pytest.mark.parametrize(("varies", "status"), [(0.001, "pass"), (0.5, "unproved")])
+def test_a_wide_spread_in_stock_proves_nothing_of_its_bytes(varies, status):
+    check = accepted(timed([], [], varies), speed="fast").acceptances["r"].checks[-1]
+    assert (check.status, "stock's own vary as much" in check.detail) == (status, True)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
+import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
@@ -17,6 +18,7 @@ from ortpatch.measure import launch
 from ortpatch.ort import binary
 from ortpatch.project import Project
 from ortpatch.recording import schema
+from ortpatch.recording.one_by_one import OneByOne
 from ortpatch.recording.schema import Convolution, RecordedModel, Recording, Session
 
 pytestmark = pytest.mark.real
@@ -75,13 +77,14 @@ def recorded(*dtypes):
     return WorkloadSettings(recording=Path.cwd())
 
 
-@pytest.mark.parametrize("weights", [(8, 8, 3), (1, 8, 5), (8, 4, 2)])
-def test_one_convolution_that_is_a_hundredth_wrong_is_named(check, weights):
+# The second gives one number, 0.44, and its error is taken relative to 1.
+@pytest.mark.parametrize(("weights", "error"), [((8, 8, 3), 0.01), ((1, 8, 5), 0.0044), ((8, 4, 2), 0.01)])
+def test_one_convolution_that_is_a_hundredth_wrong_is_named(check, weights, error):
     checked = check(recorded("float32", "float16", "float32"), repaired=(weights, 1.01))
     assert (checked.name, checked.status) == ("The convolutions of app: m", "fail")
     assert checked.detail.startswith("1 of 3 are wrong")
     assert f"with weights of {'x'.join(map(str, weights))}, whose error is " in checked.detail
-    assert float(checked.detail.split("error is ")[1][:7]) == pytest.approx(0.01, rel=0.1)
+    assert float(checked.detail.split("error is ")[1][:7]) == pytest.approx(error, rel=0.1)
 
 
 @pytest.mark.parametrize(("of_stock", "status"), [(1.006, "pass"), (1.004, "fail")])
@@ -93,6 +96,13 @@ def test_stocks_error_is_the_yardstick(check, of_stock, status):
 def test_a_convolution_that_stock_gets_all_wrong_proves_nothing(check):
     wrong = ((8, 8, 3), 2)
     assert check(recorded(*["float32"] * 3), stock=wrong, repaired=wrong).status == "skipped"
+
+
+def test_a_number_that_is_near_zero_by_chance_has_no_large_error():
+    node = Convolution(op="Conv", dtype="float32", bias=False, attributes={}, weight=[1, 8, 1])
+    replay = OneByOne([node], 17, [schema.calls([node], [[0, 1, 8, 1]])], seed=0)
+    answer = np.pad([0.01], (0, 250))
+    assert replay.errors([answer * 1.03], [answer]) == {0: pytest.approx(3e-4)}
 
 
 def test_every_type_has_an_answer_and_reaches_cudnn(check):

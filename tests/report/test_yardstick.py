@@ -1,5 +1,8 @@
 """A build that may round differently is judged by its distance from the CPU's answer, beside stock's."""
 
+from pathlib import Path
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
@@ -9,10 +12,11 @@ from fakes.samples import document, result
 from ortpatch.formats.results import ConformanceCase, Output, Sample
 from ortpatch.report import yardstick
 from ortpatch.report.verdicts import judge
-from ortpatch.workloads.tensors import distance, distances, fingerprint
+from ortpatch.workloads.tensors import BFLOAT16, distance, distances, fingerprint, load_answers, save_answers
 
 ANSWER, NOISE, OTHER_NOISE = np.random.default_rng(0).standard_normal((3, 4096))
 TF32 = 1e-3
+QUICK = ("--workload", "vocoder", "--pattern", "unique", "--runs", "2", "--rounds", "1", "--json")
 
 
 def process(*runs, answers=None):
@@ -115,6 +119,63 @@ def test_no_run_process_or_output_hides_behind_another(build, baseline):
     assert yardstick.judge(build, baseline, TF32).outputs == "different"
 
 
+@pytest.mark.parametrize(
+    ("build", "baseline"),
+    [
+        ([ours(1e-4) * 1000] * 2, [stock(1e-4), stock(1e-4)[1:]]),
+        ([ours(1e-4)[1:]] * 3, [stock(error) for error in (1e-4, 2e-4, 3e-4)]),
+        ([ANSWER * 0] * 4, [stock(error) for error in (1e-4, 2e-4, 3e-4, 0.11)]),
+    ],
+)
+def test_one_odd_run_does_not_excuse_a_build_that_is_all_wrong(build, baseline):
+    assert yardstick.judge([process(*build)], [process(*baseline)], TF32).outputs == "different"
+
+
+@pytest.mark.parametrize(
+    ("labels", "outputs"),
+    [([3, 4, 5], "within rounding"), ([3, 900, 5], "not judged"), ([9, 9, 9], "different")],
+)
+def test_rounding_may_flip_a_label_but_not_all(labels, outputs):
+    def labelling(labels):
+        runs = [
+            process(np.array(ours), answers=[np.array(right)])
+            for ours, right in zip(labels, (3, 4, 5), strict=True)
+        ]
+        return Sample(queries=[], plans=[], outputs=[run.outputs[0] for run in runs])
+
+    assert yardstick.judge([labelling(labels)], [labelling([3, 4, 5])], TF32).outputs == outputs
+
+
+def test_a_spread_does_not_take_the_place_of_the_cpus_answer():
+    results = [
+        result("stock", [process(stock(0.05)), process(stock(-0.05))]),
+        result("ours", [process(ours(0.05))]),
+    ]
+    results = [each.model_copy(update={"tolerance": None}) for each in results]
+    for speed, outputs in (("fast", "within spread"), ("fastest", "not judged")):
+        builds = {"name": "stock"}, {"name": "ours", "baseline": "stock", "speed": speed}
+        assert judge(document(results, *builds)).comparisons[0].outputs == outputs
+
+
+def test_saved_answers_keep_their_order_and_need_no_pickle():
+    outputs = [np.array(["a"], object), np.ones(2, np.uint16).view(BFLOAT16), *map(np.array, range(1, 12))]
+    save_answers(Path("run.npz"), outputs)
+    assert distances(outputs, load_answers(Path("run.npz"))) == (0,) * 12
+
+
+def test_a_resumed_run_measures_again_what_had_no_answer(ortpatch, tmp_path, monkeypatch):
+    monkeypatch.setattr("ortpatch.measure.devices.choose", lambda name, index: NullAsGpu(index))
+    old = toy_ort.wheel(
+        tmp_path, "1.28.0", on_run=f"assert 'CUDA' in self.name or os.path.exists('{tmp_path}/go')"
+    )
+    command = ("bench", old, toy_ort.wheel(tmp_path, "1.28.1", on_run="y = y * 1.5"), *QUICK)
+    with monkeypatch.context() as interrupted:
+        interrupted.setattr("ortpatch.matrix.resuming.remove", Mock(side_effect=KeyboardInterrupt))
+        assert ortpatch(*command).status == 130
+    (tmp_path / "go").touch()
+    assert ortpatch(*command).json["comparisons"][0]["outputs"] == "different"
+
+
 def test_infinities_in_their_right_places_hide_nothing():
     masked = np.array([3.0, 4.0, -np.inf])
     assert distance(masked * 1.01, masked) == pytest.approx(0.01)
@@ -152,8 +213,7 @@ def test_bench_runs_the_cpu_for_another_version(
     old = toy_ort.wheel(tmp_path, "1.28.0", on_run=f"if 'CPU' in self.name: {on_cpu}")
     # Only the first build's CPU answers, so a fault that the second has on both devices shows too.
     new = toy_ort.wheel(tmp_path, "1.28.1", on_run=f"y = y * {factor}")
-    quick = ("--workload", "vocoder", "--pattern", "unique", "--runs", "2", "--rounds", "1", "--json")
-    finished = ortpatch("bench", old, new, *quick, *options)
+    finished = ortpatch("bench", old, new, *QUICK, *options)
     (comparison,) = finished.json["comparisons"]
     assert comparison["outputs"] == outputs
     if outputs == "not judged":

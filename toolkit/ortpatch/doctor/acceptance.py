@@ -128,7 +128,8 @@ def _measure(subject: Subject, users: Workloads, command: str) -> Results:
     builds = admission.admit_opened(project, subject.device, binaries, baseline=STOCK)
     checks: list[Callable[[Subject], Check]] = list(CHECKS)
     for name, settings in users.items():
-        checks += [partial(convolutions.check, name, settings, case) for case in users_cases[name]]
+        cases = [case for case in users_cases[name] if case.convolutions]
+        checks += [partial(convolutions.check, name, settings, case) for case in cases]
 
     # None of these is timed, so they may share the GPU.
     with process.pool(1) as pool:

@@ -67,7 +67,10 @@ def _judge(subject: Subject, case: BenchmarkCase, work: _Work) -> tuple[str, str
 
     # Stock is slow, so it runs only if its errors can matter.
     if any(errors[number] > limits[number] for number in errors):
-        of_stock = replay.errors(_outputs(subject, subject.stock, case, replay), answers)
+        try:
+            of_stock = replay.errors(_outputs(subject, subject.stock, case, replay), answers)
+        except OrtpatchError as error:
+            return "unproved", f"Some exceed their tolerance, and stock could not run them. {error.cause}"
         limits = {number: yardstick.limit(of_stock[number], limits[number]) for number in limits}
         wrong = [number for number in errors if errors[number] > limits[number]]
         if wrong:

@@ -68,6 +68,7 @@ class Output(Record):
     exact: str = ""  # A hash of what rounding cannot excuse: strings, infinities and NaNs.
     # Each output's relative distance from the CPU's answer. Empty if there is none, or it has other shapes.
     from_cpu: list[Distance] = []
+    discrete: list[int] = []  # Which of the outputs hold integers or booleans.
 
 
 class ConformanceCase(Record):

@@ -171,6 +171,7 @@ def _run_slots(
             sampling.sample, method.device, binary, case, slot.variant.on_cpu, method.breakdown, is_first
         )
         identity = [key, binary.provider_sha256, binary.root, slot.round, slot.control]
+        identity.append(bool(case.session_specs[0].cpu_answers))  # The CPU may have failed only that time.
         try:
             sample = journal.sample(identity, take_sample)
         except OrtpatchError as error:

@@ -3,8 +3,10 @@
 The nodes do not feed each other, so none magnifies another's rounding. They still share a session, as in the
 model, so a build that confuses their plans gives a wrong output."""
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
 from onnx import TensorProto
 
 from ortpatch.recording.replay import Replay
@@ -15,6 +17,7 @@ from ortpatch.workloads.tensors import Array, distance
 # A node's output is folded into this many rows and columns, and the rows are added under random signs. That
 # keeps relative distances, and every number takes part. Primes fall in step with no dimension.
 _ROWS, _COLUMNS = 257, 251
+_FEW = 16
 
 
 class OneByOne(Replay):
@@ -31,7 +34,9 @@ class OneByOne(Replay):
         for output, answer in zip(outputs, answers, strict=True):
             by_node = zip(numbers, output.reshape(-1, _COLUMNS), answer.reshape(-1, _COLUMNS), strict=True)
             for number, actual, wanted in by_node:
-                errors[number] = max(errors[number], distance(actual, wanted))
+                # A few numbers may be near zero by chance. The replay's weights give each a size of about 1.
+                least_norm = math.sqrt(min(int(np.count_nonzero(wanted)), _FEW))
+                errors[number] = max(errors[number], distance(actual, wanted, least_norm))
         return errors
 
     def in_words(self, number: int) -> str:

@@ -140,7 +140,7 @@ def _of_outputs(compared: Comparison) -> tuple[str, str]:
     if compared.difference:
         gap += f" by a relative {compared.difference:.0e}"
     from_cpu = ""
-    if compared.from_cpu is not None:
+    if compared.from_cpu is not None and compared.baseline_from_cpu is not None:
         from_cpu = (
             f" They are {compared.from_cpu:.1e} from the CPU's answer, "
             f"and stock's are {compared.baseline_from_cpu:.1e}."

@@ -11,7 +11,7 @@ from ortpatch.formats.results import Output, Sample
 Agreement = Literal[
     "different", "not judged", "not comparable", "within rounding", "within spread", "identical"
 ]
-ROUNDING = 5e-3  # TF32 rounds at 5e-4 in each layer.
+_MOST_BORROWED_SPREAD = 5e-3  # TF32 rounds at 5e-4 in each layer.
 SPREAD_FACTOR = 4  # A few processes show only part of the baseline's spread, so a sound build may exceed it.
 
 
@@ -86,7 +86,7 @@ def _is_within_spread(build: Sequence[Output], baseline: Sequence[Output]) -> bo
     between = (_distances(first, second, sizes) for first, second in itertools.combinations(baseline, 2))
     spreads = [SPREAD_FACTOR * max(distances) for distances in zip(*between, strict=True)]
     # An output that happened not to vary may round as its neighbours do, but no more than that.
-    floor = min(max(spreads), ROUNDING)
+    floor = min(max(spreads), _MOST_BORROWED_SPREAD)
     limits = [max(spread, floor) for spread in spreads]
 
     def is_close(output: Output, reference: Output) -> bool:

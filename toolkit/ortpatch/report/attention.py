@@ -115,7 +115,8 @@ def _compared(unique: Result | None, fixed: Result | None) -> Iterator[str]:
         yield from _memory(unique)
     if fixed and repeated:
         yield repeated.in_words(f"The repeated shape {fixed.shapes.partition(' ')[0]}".strip())
-    judgements = [yardstick.judge(r.own_kernels, r.samples, r.tolerance) for r in measured]
+    differing = [r for r in measured if answers.compare(r.own_kernels, r.samples) != "identical"]
+    judgements = [yardstick.judge(r.own_kernels, r.samples, r.tolerance) for r in differing]
     if any(judgement.outputs == "different" for judgement in judgements):
         yield "Their outputs differ by more than rounding explains, so change nothing until you know why."
         return

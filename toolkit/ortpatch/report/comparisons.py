@@ -64,7 +64,4 @@ def _judge(result: Result, reference: Result, build: BuildRecord, base: BuildRec
         return Judgement(by_bytes)
     if result.pattern == CASES:
         return yardstick.judge_cases(result.samples[0], reference.samples[0])
-    by_cpu = yardstick.judge(result.samples, reference.samples, result.tolerance)
-    if by_cpu.outputs == "not judged" and by_bytes == "within spread":
-        return Judgement(by_bytes)
-    return by_cpu
+    return yardstick.judge(result.samples, reference.samples, result.tolerance)

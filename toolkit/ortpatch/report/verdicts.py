@@ -166,7 +166,7 @@ def _output_failures(compared: list[Comparison], baseline: list[Result]) -> list
             continue
         where = f"{labels[id(comparison)]}, {comparison.pattern}"
         failure = f"its outputs on {where} differ from those of {comparison.baseline}"
-        if comparison.from_cpu is not None:
+        if comparison.from_cpu is not None and comparison.baseline_from_cpu is not None:
             failure += (
                 f" (they are {comparison.from_cpu:.1e} from the CPU's answer, "
                 f"against {comparison.baseline_from_cpu:.1e})"

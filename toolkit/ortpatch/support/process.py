@@ -5,9 +5,10 @@ import re
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ortpatch.support import progress
@@ -21,26 +22,37 @@ Environment = Mapping[str, str | None]  # Changes to the toolkit's own. None rem
 # The watchdog's input closes when the toolkit ends, however it ends. SIGTERM comes first because ninja
 # keeps its compilers in groups of their own, and must be given the time to stop them.
 _WATCHDOG = 'read -r _ || { kill -s TERM -- "-$1" && sleep 3 && kill -s KILL -- "-$1"; }'
-_running: ContextVar[set[int]] = ContextVar("running")  # The process groups of one pool's threads.
+
+
+@dataclass
+class _Pool:
+    running: set[int] = field(default_factory=set)  # The process groups that its threads have started.
+    is_closed: bool = False
+
+
+_pools: ContextVar[tuple[_Pool, ...]] = ContextVar("pools", default=())  # Those that this thread works for.
 
 
 @contextmanager
 def pool(threads: int) -> Iterator[ThreadPoolExecutor]:
-    """Threads that belong to this call. Ctrl-C does not reach them, so their children are stopped here."""
-    listener, running = progress.listener.get(), set[int]()
+    """Threads that belong to this call. Ctrl-C does not reach them, so their children are stopped here, and
+    they can start no more."""
+    listener, this = progress.listener.get(), _Pool()
+    pools = (*_pools.get(), this)
 
     def adopt() -> None:
         progress.listener.set(listener)
-        _running.set(running)
+        _pools.set(pools)
 
     executor = ThreadPoolExecutor(threads, initializer=adopt)
     try:
         yield executor
     finally:
+        this.is_closed = True
         executor.shutdown(wait=False, cancel_futures=True)
-        while running:
+        while this.running:
             with suppress(ProcessLookupError, KeyError):
-                os.killpg(running.pop(), signal.SIGTERM)
+                os.killpg(this.running.pop(), signal.SIGTERM)
 
 
 def announce(command: Command, cwd: Path | None = None, env: Environment | None = None) -> None:
@@ -64,10 +76,14 @@ def guarded(child: "subprocess.Popen[str] | subprocess.Popen[bytes]") -> Iterato
         start_new_session=True,
     ) as watchdog:
         try:
-            _running.get(set()).add(child.pid)
+            for each in _pools.get():
+                each.running.add(child.pid)
+                if each.is_closed:
+                    raise CancelledError
             yield
         finally:
-            _running.get(set()).discard(child.pid)
+            for each in _pools.get():
+                each.running.discard(child.pid)
             if child.poll() is None:
                 with suppress(ProcessLookupError, subprocess.TimeoutExpired):
                     os.killpg(child.pid, signal.SIGTERM)

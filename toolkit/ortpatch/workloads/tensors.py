@@ -3,6 +3,7 @@
 import hashlib
 import zlib
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ class Fingerprint(NamedTuple):
     sketch: list[float]
     parts: int
     exact: str
+    discrete: list[int]
     from_cpu: tuple[float, ...] = ()
 
 
@@ -62,7 +64,7 @@ def _make(tensor: Tensor, seed: int) -> Array:
     return np.asarray(values, dtype=tensor.dtype)
 
 
-def distance(actual: Array, wanted: Array) -> float:
+def distance(actual: Array, wanted: Array, least_norm: float = 0) -> float:
     """Relative to `wanted`. It is 1 if they differ in their shapes, their infinities or their NaNs."""
     if actual.shape != wanted.shape:
         return 1.0
@@ -72,7 +74,8 @@ def distance(actual: Array, wanted: Array) -> float:
         return 1.0
     with np.errstate(all="ignore"):
         gap = np.linalg.norm(actual[finite] - wanted[finite])
-        return float(np.nan_to_num(gap / np.linalg.norm(wanted[finite]), nan=1, posinf=1)) if gap else 0.0
+        norm = max(float(np.linalg.norm(wanted[finite])), least_norm)
+        return float(np.nan_to_num(gap / norm, nan=1, posinf=1)) if gap else 0.0
 
 
 def distances(outputs: list[Array], answers: list[Array]) -> tuple[float, ...]:
@@ -80,6 +83,17 @@ def distances(outputs: list[Array], answers: list[Array]) -> tuple[float, ...]:
     if [output.shape for output in outputs] != [answer.shape for answer in answers]:
         return ()
     return tuple(distance(*pair) for pair in zip(outputs, answers, strict=True) if _has_numbers(pair[0]))
+
+
+def save_answers(file: Path, outputs: list[Array]) -> None:
+    """Without pickle, since the reader may have an older numpy. Of other things than numbers, only the shape
+    is kept."""
+    np.savez(file, *(output if _has_numbers(output) else np.zeros(output.shape) for output in outputs))
+
+
+def load_answers(file: Path) -> list[Array]:
+    with np.load(file) as saved:
+        return list(saved.values())
 
 
 def _has_numbers(output: Array) -> bool:
@@ -110,4 +124,6 @@ def fingerprint(outputs: list[Array]) -> Fingerprint:
         sketch += np.nan_to_num(sums).tolist()
     shapes = [list(output.shape) for output in outputs]
     parts = max(len(sketch) // _SKETCH_LENGTH, 1)
-    return Fingerprint(content.hexdigest(), shapes, sketch, parts, exact.hexdigest()[:16])
+    numeric = filter(_has_numbers, outputs)
+    discrete = [number for number, output in enumerate(numeric) if output.dtype.kind in "iub"]
+    return Fingerprint(content.hexdigest(), shapes, sketch, parts, exact.hexdigest()[:16], discrete)

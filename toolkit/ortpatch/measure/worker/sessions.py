@@ -16,7 +16,7 @@ from ortpatch.measure.worker.counter import PHASES, SEARCH_MODES, Counter
 from ortpatch.measure.worker.memory import Peaks, resident_mb
 from ortpatch.measure.worker.opening import Session, load_ort, open_session
 from ortpatch.workloads.sessions import Feed, SessionSpec
-from ortpatch.workloads.tensors import Array, distances, fingerprint, materialize
+from ortpatch.workloads.tensors import Array, distances, fingerprint, load_answers, materialize, save_answers
 
 T = TypeVar("T")
 _sessions: list[object] = []  # Kept, so that conformance cases run beside the earlier ones.
@@ -71,7 +71,7 @@ def _run_session(
             files = _answer_files(spec)
             for turns in runs:
                 outputs = pickle.load(waiting)
-                from_cpu = distances(outputs, pickle.loads(files[turns].read_bytes())) if files else ()
+                from_cpu = distances(outputs, load_answers(files[turns])) if files else ()
                 readings.outputs.append(fingerprint(outputs)._replace(from_cpu=from_cpu))
                 if spec.keep_outputs:
                     readings.kept += outputs
@@ -90,7 +90,7 @@ def _answer_files(spec: SessionSpec) -> dict[tuple[Feed, ...], Path]:
     if not spec.cpu_answers:
         return {}
     distinct = dict.fromkeys(spec.whole_runs())
-    return {turns: Path(spec.cpu_answers, str(number)) for number, turns in enumerate(distinct)}
+    return {turns: Path(spec.cpu_answers, f"{number}.npz") for number, turns in enumerate(distinct)}
 
 
 def answer(job: Job, session_specs: Sequence[SessionSpec]) -> str | None:
@@ -103,7 +103,7 @@ def answer(job: Job, session_specs: Sequence[SessionSpec]) -> str | None:
             for turns, file in _answer_files(spec).items():
                 outputs = _in_turns(session, [materialize(feed, spec.seed) for feed in turns])
                 file.parent.mkdir(exist_ok=True)
-                file.write_bytes(pickle.dumps(outputs, pickle.HIGHEST_PROTOCOL))
+                save_answers(file, outputs)
     except Exception as error:  # ORT's exceptions share no other base.
         return str(error) or type(error).__name__
     return None
