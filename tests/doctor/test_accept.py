@@ -143,7 +143,8 @@ def test_every_listed_check_is_in_the_verdict(ortpatch, tmp_path, monkeypatch):
     assert ortpatch("hotfix", "--install", "--env", "env").status == 0
     new_check = Check(name="A new check", status="fail")
     monkeypatch.setattr(acceptance, "CHECKS", [*acceptance.CHECKS, lambda subject: new_check])
-    finished = ortpatch("doctor", "--accept", "--env", "env", "--json")
+    workload = ("--model", models.write("plain"), "--shape", "t=9..20")
+    finished = ortpatch("doctor", "--accept", "--env", "env", *workload, "--json")
     assert finished.status == 1
     (verdict,) = finished.json["acceptances"].values()
     statuses = {check["name"]: check["status"] for check in verdict["checks"]}
@@ -151,6 +152,8 @@ def test_every_listed_check_is_in_the_verdict(ortpatch, tmp_path, monkeypatch):
     assert statuses["A run on the GPU"] == "unproved"
     assert statuses["The baseline"] == "pass"
     assert statuses["A new check"] == "fail"
+    assert statuses["The convolutions of plain.onnx"] == "skipped"
+    assert statuses["The outputs of plain.onnx"] == "unproved"
     (invocation,) = finished.json["invocations"]
     baselines = {build["name"]: build["baseline"] for build in invocation["builds"]}
     assert baselines == {"stock": None, "repaired": "stock"}

@@ -53,7 +53,8 @@ def compared(build, baseline, tolerance=TF32, **kind):
         (5e-4, 4e-3, "different"),  # A fixed limit that lets the first row pass would let this pass too.
         (0.99, 1.3, "not judged"),
         (0.15, 0.6, "not judged"),
-        (0.99, 5, "different"),
+        (1.03, 2.2, "not judged"),  # On Kokoro, stock's own runs lie from 1.0 to 2.0.
+        (0.99, 20, "different"),
     ],
 )
 def test_a_build_may_be_twice_as_far_as_stock_or_within_its_tolerance(kind, of_stock, of_ours, outputs):

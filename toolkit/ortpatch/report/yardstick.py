@@ -15,7 +15,7 @@ ALLOWANCE = 2  # How many times as far from the answer as its baseline a build m
 FAR_OFF = 0.1  # An output at this distance has not even its first digit right.
 _OTHER_SHAPE = math.inf  # The distance of a run whose shapes are not the CPU's.
 _RUNS_BEYOND_CHANCE = 3
-_OTHER_LENGTHS = "some of their lengths, or of the baseline's, differ from the CPU's"
+_OTHER_LENGTHS = "the lengths of the two builds are not always the CPU's"
 
 
 class Judgement(NamedTuple):
@@ -65,8 +65,8 @@ def _judge_output(
     """The worst run is set against the baseline's worst. Run by run, an output of few numbers would often
     fail because the baseline was lucky."""
     worst, yardstick = _worst(ours) or 0, _worst(theirs) or 0
-    # Magnified rounding can make two outputs unrelated, but it leaves them of about one size.
-    if worst > ALLOWANCE * max(yardstick, 1) and not is_discrete:
+    # Magnified rounding can make two outputs unrelated, but it leaves them of one order of magnitude.
+    if worst > 10 * max(yardstick, 1) and not is_discrete:
         return "different", ""
     # Two moves of a length can cancel, and shift all that lies between. So the other runs tell nothing too.
     if _OTHER_SHAPE in (*ours, *theirs):

@@ -2,21 +2,30 @@
 
 import ctypes
 import gc
+import hashlib
 import pickle
 import resource
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from ortpatch.measure.job import Job, Readings, Reply
 from ortpatch.measure.worker.counter import PHASES, SEARCH_MODES, Counter
 from ortpatch.measure.worker.memory import Peaks, resident_mb
 from ortpatch.measure.worker.opening import Session, load_ort, open_session
 from ortpatch.workloads.sessions import Feed, SessionSpec
-from ortpatch.workloads.tensors import Array, distances, fingerprint, load_answers, materialize, save_answers
+from ortpatch.workloads.tensors import (
+    Array,
+    Fingerprint,
+    distances,
+    fingerprint,
+    load_answers,
+    materialize,
+    save_answers,
+)
 
 T = TypeVar("T")
 _sessions: list[object] = []  # Kept, so that conformance cases run beside the earlier ones.
@@ -54,10 +63,9 @@ def _run_session(
     readings.warmup = warmup.runs
     warm_mb = resident_mb()
 
-    runs = spec.whole_runs()
     # Outputs wait on disk. In memory they would add to the peak, and give each run new pages to fault in.
     with tempfile.TemporaryFile(dir=Path.cwd()) as waiting:
-        for turns in runs:
+        for turns in spec.whole_runs():
             action = partial(_in_turns, session, [feeds[feed] for feed in turns])
             outputs = _measured(action, counter, readings, breakdown)
             if job.computes:
@@ -68,18 +76,26 @@ def _run_session(
         readings.host_growth_mb = resident_mb() - warm_mb
         if job.computes:
             waiting.seek(0)
-            files = _answer_files(spec)
-            for turns in runs:
-                outputs = pickle.load(waiting)
-                from_cpu = distances(outputs, load_answers(files[turns])) if files else ()
-                readings.outputs.append(fingerprint(outputs)._replace(from_cpu=from_cpu))
-                if spec.keep_outputs:
-                    readings.kept += outputs
+            _read_outputs(spec, waiting, readings)
 
     readings.first_run_ms = (warmup.run_ms + readings.run_ms)[0]
     uses = zip(SEARCH_MODES, at_start.search_modes, counter.read().search_modes, strict=True)
     readings.search_modes = sorted({mode for mode, before, after in uses if after > before})
     return readings
+
+
+def _read_outputs(spec: SessionSpec, waiting: IO[bytes], readings: Readings) -> None:
+    files = _answer_files(spec)
+    known: dict[Hashable, Fingerprint] = {}  # One of a large output takes many times as long as its run.
+    for turns in spec.whole_runs():
+        outputs = pickle.load(waiting)
+        key = (turns, hashlib.sha256(pickle.dumps(outputs)).digest())
+        if key not in known:
+            from_cpu = distances(outputs, load_answers(files[turns])) if files else ()
+            known[key] = fingerprint(outputs)._replace(from_cpu=from_cpu)
+        readings.outputs.append(known[key])
+        if spec.keep_outputs:
+            readings.kept += outputs
 
 
 def _in_turns(session: Session, feeds: list[dict[str, Array]]) -> list[Array]:
