@@ -129,7 +129,7 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
         )
     patches = [patch.name for patch in claims.patches] if claims else []
     level = binary.repair
-    in_force = _in_force(binary)
+    in_force = repair_files.level_in_force(binary.repair, os.environ.get(SPEED_VARIABLE, ""))
     if level and hotfix_name(level) not in patches:
         patches.append(hotfix_name(level))
     if level and not claims:
@@ -161,12 +161,6 @@ def inspect_binary(project: Project, binary: Binary, label: str) -> Inspection:
     elif has_failed and (level or claims):
         wrong.append("It ran when ortpatch made it, but it does not run here. The notes say why.")
     return inspection.model_copy(update={"discrepancies": wrong})
-
-
-def _in_force(binary: Binary) -> Level | None:
-    if binary.is_turned_off:
-        return binary.repair
-    return repair_files.level_in_force(binary.repair, os.environ.get(SPEED_VARIABLE, ""))
 
 
 def _discrepancies(

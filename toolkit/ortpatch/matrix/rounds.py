@@ -181,8 +181,11 @@ def _run_slots(
             samples[key].append(sample.model_copy(update=position))
 
     # Processes that run at once would disturb each other's times, but not each other's counts or outputs.
-    timed = [slot for slot in slots if method.device.computes and not slot.case.answers]
-    untimed = [slot for slot in slots if not method.device.computes or slot.case.answers]
+    timed: list[_Slot] = []
+    untimed: list[_Slot] = []
+    for slot in slots:
+        is_timed = method.device.computes and not slot.case.answers
+        (timed if is_timed else untimed).append(slot)
     done = 0
     with progress.step(f"Measuring on the {method.device.name} device"):
         for batch, threads in ((untimed, _processes_at_once(method.device)), (timed, 1)):
