@@ -50,6 +50,7 @@ def test_install_writes_through_no_link_and_undo_restores_every_byte(ortpatch, s
 )
 def test_an_uninstall_leaves_nothing(ortpatch, site, monkeypatch, uninstall):
     monkeypatch.setenv("VIRTUAL_ENV", str(Path("env").absolute()))
+    monkeypatch.setenv("PATH", str(Path("env/bin").absolute()), prepend=":")
     assert ortpatch("hotfix", "--install").status == 0
     subprocess.run([*uninstall, "onnxruntime-gpu"], check=True)
     assert list(site.glob("onnxruntime*")) == []
