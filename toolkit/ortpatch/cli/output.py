@@ -54,10 +54,10 @@ def how_to_pin(file: Path) -> None:
 
 
 def table(title: str, columns: list[str], rows: Iterable[Iterable[object]], text_columns: int) -> None:
-    from ortpatch.report import rendering, summary
+    from ortpatch.report import rendering, tables
 
     cells = [["-" if cell is None else word(cell) for cell in row] for row in rows]
-    rendering.show_table(summary.Table(title, columns, cells, text_columns))
+    rendering.show_table(tables.Table(title, columns, cells, text_columns))
 
 
 def report(judged: "Report", as_markdown: bool = False) -> int:

@@ -1,6 +1,5 @@
 """A report for the terminal, for a GitHub issue and for a browser. Users' text is never read as markup."""
 
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -12,7 +11,10 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from ortpatch.report.charts import charts
-from ortpatch.report.summary import Summary, Table
+from ortpatch.report.markdown import escaped
+from ortpatch.report.markdown import table as markdown_table
+from ortpatch.report.summary import Summary
+from ortpatch.report.tables import Table
 from ortpatch.support.printable import visible
 
 _STYLES = {
@@ -61,8 +63,8 @@ def markdown(summary: Summary) -> str:
     blocks = ["## ortpatch report", _markdown_table(summary.verdicts)]
     for section in summary.sections:
         blocks += [
-            f"### {_escaped(section.title)}",
-            *map(_escaped, section.findings),
+            f"### {escaped(section.title)}",
+            *map(escaped, section.findings),
             *map(_markdown_table, section.tables),
         ]
         environment = Table("Environment", ["", ""], [list(row) for row in section.environment], 2)
@@ -71,23 +73,12 @@ def markdown(summary: Summary) -> str:
     if summary.terms:
         blocks += ["### Terms", "\n".join(f"- **{term}**: {meaning}" for term, meaning in summary.terms)]
     if summary.conclusion:
-        blocks += ["### Conclusion", *map(_escaped, summary.conclusion)]
+        blocks += ["### Conclusion", *map(escaped, summary.conclusion)]
     return "\n\n".join(blocks) + "\n"
 
 
-def _escaped(text: str) -> str:
-    # GitHub reads an underscore inside a word as text, so only those at a word's edge need a backslash.
-    # It notifies whoever follows an @, unless a zero-width space comes between.
-    escaped = re.sub(r"([\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(visible(text).split()))
-    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("@", "@&#8203;")
-
-
-def _markdown_table(table: Table) -> str:
-    rule = ["---" if number < table.text_columns else "--:" for number in range(len(table.columns))]
-    rows = [table.columns, rule]
-    for row in table.rows:
-        rows.append([_escaped(cell) for cell in row])
-    return "\n".join([f"**{table.title}**\n", *(f"| {' | '.join(row)} |" for row in rows)])
+def _markdown_table(shown: Table) -> str:
+    return f"**{shown.title}**\n\n{markdown_table(shown)}"
 
 
 def html(summary: Summary) -> str:

@@ -11,6 +11,7 @@ from ortpatch.report import terms
 from ortpatch.report.comparisons import Comparison
 from ortpatch.report.findings import findings
 from ortpatch.report.statistics import Ratio, median_ms, percentile, timings
+from ortpatch.report.tables import Table
 from ortpatch.report.verdicts import Report
 from ortpatch.report.wording import build_label, number, workload_labels
 
@@ -20,14 +21,6 @@ _REPLAYS = {
     "trace": "What {} runs depends on values, so its shapes were found on the CPU, and replayed.",
 }
 _PHASES = ("heuristic", "candidates", "plan", "descriptors", "execute")  # Keys of `Timing.cudnn_ms`.
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    columns: list[str]
-    rows: list[list[str]]
-    text_columns: int  # The columns after these hold numbers.
 
 
 @dataclass(frozen=True)
