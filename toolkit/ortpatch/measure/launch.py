@@ -155,6 +155,7 @@ def run_sessions(
     return reply
 
 
-def run_probe(device: Device, probe: Path, major: int, graphs: int) -> Reply:
-    reply: Reply = call(prepare(device, probe, major), f"{WORKER}.sessions:probe", str(probe), graphs)[0]
+def run_probe(device: Device, probe: Path, major: int, graphs: int, function: str = "probe_graph") -> Reply:
+    job = prepare(device, probe, major)
+    reply: Reply = call(job, f"{WORKER}.sessions:probe", str(probe), graphs, function)[0]
     return reply

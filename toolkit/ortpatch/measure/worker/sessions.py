@@ -143,8 +143,8 @@ def trace(job: Job, spec: SessionSpec) -> list[list[int]] | str:
         return str(error) or type(error).__name__
 
 
-def probe(job: Job, path: str, graphs: int) -> Reply:
-    """Builds frontend graphs, by turns without and with `set_sm_version`."""
+def probe(job: Job, path: str, graphs: int, function: str) -> Reply:
+    """Builds frontend graphs with this function of the probe, by turns without and with `set_sm_version`."""
     # A probe is linked to nothing, so it finds CUDA and cuDNN only if their symbols are global.
     counter = Counter(job, mode=ctypes.RTLD_GLOBAL)
     library = ctypes.CDLL(path)
@@ -152,12 +152,14 @@ def probe(job: Job, path: str, graphs: int) -> Reply:
     error_buffer = (error, ctypes.c_size_t(len(error)))
     readings = [Readings(), Readings()]
     gc.disable()
-    failed = library.probe_start(*error_buffer) or library.probe_graph(*error_buffer, 64, 1)  # A warm-up.
+    build_graph = partial(library[function], *error_buffer)
+    # Both ways are warmed up, so that a frontend that asks once and remembers the answer counts 0.
+    failed = library.probe_start(*error_buffer) or build_graph(64, 1) or build_graph(65, 0)
     for number in range(2 * graphs):
         if failed:
             break
         sets_sm_version = number % 2
-        build = partial(library.probe_graph, *error_buffer, 100 + number, sets_sm_version)
+        build = partial(build_graph, 100 + number, sets_sm_version)
         failed = _measured(build, counter, readings[sets_sm_version])
     if failed:
         readings = [Readings(error=error.value.decode(errors="replace"))]
