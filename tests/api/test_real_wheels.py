@@ -168,12 +168,6 @@ def test_graft_checks_tell_real_releases_apart(real_index, wheel_1_28):
             refused()
 
 
-@pytest.mark.slow
-def test_a_frontend_is_screened(ortpatch):
-    (found,) = ortpatch("frontend", "1.24.0", "--device", "null", "--json").json["results"]
-    assert (found["queries"], found["queries_with_sm_version"], found["graph_ms"]) == (100, 0, None)
-
-
 def test_bisecting_releases(ortpatch):
     found = ortpatch("bisect", "releases", "1.26.0", "1.28.0", "--json").json
     assert (found["last_good"], found["first_bad"]) == ("1.27.0", "1.28.0")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from ortpatch.cli import binaries, measuring, output, sources, upkeep
+from ortpatch.cli import binaries, frontend, measuring, output, sources, upkeep
 from ortpatch.cli.options import OFFLINE, VERBOSE
 from ortpatch.support.errors import InputError, OrtpatchError, as_ours
 from ortpatch.support.redact import redact
@@ -31,7 +31,7 @@ _GROUPS = {
         binaries.verify,
         binaries.stress,
         binaries.bisect,
-        sources.frontend,
+        frontend.frontend,
     ],
 }
 

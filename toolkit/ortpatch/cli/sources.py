@@ -117,35 +117,3 @@ def build(dependencies: tuple[tuple[str, str], ...], **given: Any) -> None:
         "Missing": "\n".join(built.missing),
     }
     output.fields(rows | {"Result": "The build can start. Nothing was linked or run."})
-
-
-@click.command(cls=Command)
-@click.argument("versions", metavar="VERSION...", nargs=-1, required=True, type=options.VERSION)
-@repeated("--patch patches", "NAME", "A patch to the frontend.")
-@options.device
-def frontend(**given: Any) -> int:
-    """Screen cuDNN frontend versions without building ORT.
-
-    \b
-    Example:
-      ortpatch frontend 1.12.0 1.24.0 1.32.0
-    """
-    from ortpatch.api.frontend import screen
-
-    screenings = screen(**given)
-    if not output.as_json(screenings):
-        first = screenings.results[0]
-        columns = ["Frontend", "Status", "Queries", "With set_sm_version"]
-        if first.device != "null":
-            columns += ["ms a graph", "With set_sm_version"]
-        rows = []
-        for screened in screenings.results:
-            counts = [screened.queries, screened.queries_with_sm_version]
-            times = [screened.graph_ms, screened.graph_ms_with_sm_version]
-            rows.append([screened.version, screened.status, *counts, *times][: len(columns)])
-        output.table(f"{first.graphs} graphs on the {first.device} device", columns, rows, 2)
-        for failed in (item for item in screenings.results if item.message):
-            output.say(f"{failed.version}: {failed.message}")
-        if any(screened.queries for screened in screenings.results):
-            output.say(query_cost.in_words())
-    return screenings.exit_status

@@ -1,14 +1,16 @@
-"""The cuDNN frontend's source: any version's headers come from NVIDIA's wheel of it."""
+"""The cuDNN frontend's source: any version's headers come from NVIDIA's wheel of it, or from a folder."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from ortpatch.config.settings import Tags
 from ortpatch.fetch import archives
 from ortpatch.fetch.index import Index
-from ortpatch.source.trees import Tree
-from ortpatch.support.errors import UnavailableError
+from ortpatch.source.trees import Changes, File, Tree
+from ortpatch.support.errors import InputError, UnavailableError
 from ortpatch.support.files import key_of
+from ortpatch.support.printable import quoted
 
 PROJECT = "nvidia-cudnn-frontend"
 _PYTHON_OF_OLD_WHEELS = "3.11"
@@ -31,6 +33,35 @@ def headers(index: Index, version: str) -> Tree:
             )
 
     return Tree(root=index.store.entry("trees", key_of(PROJECT, version, index.identity), fill))
+
+
+def in_folder(folder: Path) -> Tree:
+    """The frontend in a checkout, an unpacked wheel or an include folder, with its headers in `include`."""
+    for place in (folder / "include", folder / "cudnn/include", folder):
+        if (place / "cudnn_frontend.h").is_file():
+            include = place.resolve()
+            # The tree holds the headers themselves, so their folder may have any name, and may hold links.
+            files: Changes = {
+                f"include/{path.relative_to(include)}": File(content=path.read_bytes())
+                for path in _files_below(include)
+            }
+            return Tree(root=include.parent if include.name == "include" else include, changes=files)
+    raise InputError(
+        f"{quoted(folder)} holds no cuDNN frontend: cudnn_frontend.h is not in it, "
+        "nor in its include or cudnn/include.",
+        f"Name a checkout of cudnn-frontend, its include folder, or an unpacked wheel of {PROJECT}.",
+    )
+
+
+def _files_below(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """It follows links, as a compiler does, except those that lead in a circle."""
+    if folder.name == ".git" or folder.resolve() in above:
+        return
+    for path in folder.iterdir():
+        if path.is_dir():
+            yield from _files_below(path, (*above, folder.resolve()))
+        elif path.is_file():
+            yield path
 
 
 def version_of(tree: Tree) -> str | None:
