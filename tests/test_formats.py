@@ -35,7 +35,7 @@ def test_provenance(release):
     assert within(json.loads(file.read_text()), Provenance.from_file(file, "", "").model_dump())
 
 
-@pytest.mark.parametrize("release", ["c1fee5f", "0.2.0", "recording-3"])
+@pytest.mark.parametrize("release", ["c1fee5f", "0.2.0", "0.3.0"])
 def test_recording(release):
     file = FORMATS / release / "recording.json"
     assert within(json.loads(file.read_text()), schema.read(file).model_dump())

@@ -9,7 +9,7 @@ from ortpatch import catalogue
 from ortpatch.config.settings import WorkloadSettings
 from ortpatch.recording import schema
 
-STORED = Path(__file__).parents[1] / "formats/recording-3/recording.json"
+STORED = Path(__file__).parents[1] / "formats/0.3.0/recording.json"
 ATTENTION = "ORT_ENABLE_CUDNN_FLASH_ATTENTION"
 
 
