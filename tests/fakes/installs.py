@@ -13,7 +13,7 @@ from ortpatch.ort.repack import record_hash
 from ortpatch.ort.repair_files import HELPER
 from ortpatch.support.files import digest, walk
 
-_STORED = Path(__file__).parents[1] / "formats/c1fee5f"
+_FORMATS = Path(__file__).parents[1] / "formats"
 
 
 def environment(name="env"):
@@ -73,25 +73,62 @@ def untrue(site):
     ]
 
 
-def repair_as_0_1_0(site, function="ortpatch_cached_properties_cu13", name="hotfix"):
-    """What `hotfix --install` of that release left: its provenance and journal, with this toy's hashes."""
-    provider, (record,) = site / toy_ort.PROVIDER, site.glob("*.dist-info/RECORD")
+def _redirect(provider, function, soname, *edits):
+    """Sends the provider's queries to a helper. Returns that, and the original provider."""
     asks_once = (
         f"int {function}(void *out) {{ static int n; return n++ ? 0 : cudaGetDeviceProperties(out, 0); }}"
     )
     runtime = toy_ort.versioned(Path("runtime/libcudart.so.13"), "int cudaGetDeviceProperties(){}")
-    helper = toy_ort.library(provider.with_name(HELPER), asks_once, runtime)
+    helper = toy_ort.library(provider.with_name(soname), asks_once, runtime)
     original = provider.rename(provider.with_name(".ortpatch-original"))
     Path("renames").write_text(f"cudaGetDeviceProperties {function}\n")
-    edits = ["--clear-symbol-version", "cudaGetDeviceProperties", "--rename-dynamic-symbols", "renames"]
-    patchelf.run(*edits, "--add-needed", f"$ORIGIN/{HELPER}", "--output", provider, original)
-    made, journal = (json.loads((_STORED / file).read_text()) for file in ("ortpatch.json", "journal.json"))
+    renaming = ["--clear-symbol-version", "cudaGetDeviceProperties", "--rename-dynamic-symbols", "renames"]
+    patchelf.run(*renaming, *edits, "--output", provider, original)
+    return helper, original
+
+
+def _stored(release, name, helper, provider, original, record):
+    """That release's provenance and journal, with this toy's hashes and RECORD."""
+    made = json.loads((_FORMATS / release / "ortpatch.json").read_text())
     made["patches"] = [{"name": name, "sha256": digest(helper), "status": "applies"}]
-    provider.with_name("ortpatch.json").write_text(json.dumps(made | {"provider_sha256": digest(provider)}))
-    earlier, added = record.read_bytes(), (HELPER, "ortpatch.json", original.name, ".ortpatch-undo.json")
-    rows = [row for row in earlier.decode().splitlines() if not row.startswith(toy_ort.PROVIDER)]
+    made["provider_sha256"] = digest(provider)
+    journal = json.loads((_FORMATS / release / "journal.json").read_text())
+    journal |= {"original_sha256": digest(original), "repaired_sha256": digest(provider)}
+    journal["ledgers"] = {os.path.relpath(record, provider.parent): record.read_bytes().decode("latin-1")}
+    return made, journal
+
+
+def repair_as_0_1_0(site, function="ortpatch_cached_properties_cu13", name="hotfix"):
+    """What `hotfix --install` of that release left."""
+    provider, (record,) = site / toy_ort.PROVIDER, site.glob("*.dist-info/RECORD")
+    helper, original = _redirect(provider, function, HELPER, "--add-needed", f"$ORIGIN/{HELPER}")
+    made, journal = _stored("c1fee5f", name, helper, provider, original, record)
+    provider.with_name("ortpatch.json").write_text(json.dumps(made))
+    added = (HELPER, "ortpatch.json", original.name, ".ortpatch-undo.json")
+    rows = [row for row in record.read_text().splitlines() if not row.startswith(toy_ort.PROVIDER)]
     rows += [f"onnxruntime/capi/{name},," for name in (provider.name, *added)]
     record.write_text("\n".join([*rows, ""]))
-    journal |= {"original_sha256": digest(original), "repaired_sha256": digest(provider)}
-    journal["ledgers"] = {os.path.relpath(record, provider.parent): earlier.decode("latin-1")}
     provider.with_name(added[-1]).write_text(json.dumps(journal | {"written": [digest(record)]}))
+
+
+def repair_as_0_2_0(site):
+    """What `hotfix --install` of that release left. Its names are spelt out, as ours may change."""
+    provider, (record,) = site / toy_ort.PROVIDER, site.glob("*.dist-info/RECORD")
+    stem, library_id = "libonnxruntime_providers_cuda_hotfix", "7adf059214"
+    plain, by_id = f"{stem}.so", f"{stem}_{library_id}.so"
+    function = f"ortpatch_queries_{library_id}_cudaGetDeviceProperties"
+    helper, original = _redirect(provider, function, by_id, "--add-needed", plain, "--add-needed", by_id)
+    patchelf.run("--force-rpath", "--set-rpath", "$ORIGIN", provider)
+    made, journal = _stored("0.2.0", "hotfix", helper, provider, original, record)
+    journal["repaired_bytes"] = provider.stat().st_size
+    provider.with_name(".ortpatch-undo.json").write_text(json.dumps(journal))
+    provider.with_name("ortpatch.json").write_text(json.dumps(made))
+    provider.with_name(plain).write_bytes(helper.read_bytes())
+    provider.with_name(f"{stem}.LICENSE").write_text("MIT License\n")
+    rows = [f"onnxruntime/capi/{name},,\n" for name in (original.name, ".ortpatch-undo.json")]
+    for name in (provider.name, plain, by_id, f"{stem}.LICENSE", "ortpatch.json"):
+        file = provider.with_name(name)
+        rows.append(f"onnxruntime/capi/{name},{record_hash(file)},{file.stat().st_size}\n")
+    earlier = record.read_bytes().decode().splitlines(keepends=True)
+    rows += [row for row in earlier if not row.startswith(toy_ort.PROVIDER)]
+    record.write_bytes("".join(rows).encode())

@@ -38,12 +38,14 @@ def earlier(ortpatch):
     return run
 
 
-@pytest.mark.parametrize("maker", ["0.1.0", "other code"])
+@pytest.mark.parametrize("maker", ["0.1.0", "0.2.0", "other code"])
 def test_an_earlier_repair_is_outdated_then_replaced_then_undone(ortpatch, site, earlier, maker):
     (site / "onnxruntime/capi/libgone.so").symlink_to("nowhere")
     stock = contents(site)
     if maker == "0.1.0":
         installs.repair_as_0_1_0(site)
+    elif maker == "0.2.0":
+        installs.repair_as_0_2_0(site)
     else:
         earlier(*INSTALL)
     finished = ortpatch(*EXPECT)
