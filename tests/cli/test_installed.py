@@ -74,3 +74,16 @@ def test_it_runs_from_an_sdist_in_an_odd_path_with_no_compiler(ortpatch, tmp_pat
     assert "applies" in run("-m", "ortpatch", "patch", "--source", ort_tree.write(home / "ort"))
     assert run("-m", "ortpatch", "count", "--", sys.executable, "-V").startswith("Python")
     shutil.rmtree(home)  # Zig is large.
+
+
+@pytest.mark.real
+@pytest.mark.slow
+def test_uvx_runs_a_clone_as_it_is_now(monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    shutil.copytree(
+        REPOSITORY, "clone", ignore=shutil.ignore_patterns(".*", "tests", "results", "wheelhouse")
+    )
+    uvx = [sys.executable, "-m", "uv", "tool", "run", "--python", sys.executable, "--from", "./clone"]
+    for version in ("7.0", "8.0"):
+        Path("clone/toolkit/ortpatch/version.py").write_text(f'__version__ = "{version}"\n')
+        assert subprocess.check_output([*uvx, "ortpatch", "--version"], text=True).split()[-1] == version
