@@ -23,7 +23,8 @@ def test_links_and_flags(page):
     for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / path if path else page
         assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
-    for line in re.findall(r"(?m)(?:^|&& |/)ortpatch ([a-z]+ .*--.*?)\\?$", "".join(text.split("```")[1::2])):
+    code = "".join(text.split("```")[1::2])
+    for line in re.findall(r"(?m)(?:^|^\$ |&& |/)ortpatch ([a-z]+ .*--.*?)\\?$", code):
         name, *words = shlex.split(line.partition(" -- ")[0], comments=True)
         known = {flag for parameter in ortpatch.commands[name].params for flag in parameter.opts}
         assert {word for word in words if word.startswith("--")} <= known, line
