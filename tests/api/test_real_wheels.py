@@ -18,7 +18,7 @@ pytestmark = pytest.mark.real
 
 
 def test_the_default_matrix(ortpatch):
-    finished = ortpatch("matrix", "--device", "null", "--json")
+    finished = ortpatch("matrix", "--device", "null", "--out", "out", "--json")
     assert (finished.status, {verdict["verdict"] for verdict in finished.json["verdicts"]}) == (0, {"pass"})
     plans = {(r["build"], r["workload"], r["pattern"]): r["plans"] for r in finished.json["results"]}
     assert [plans[build, "fastconformer", "unique"] for build in ("1.32", "1.32-fast")] == [20 * 77, 20 * 8]
@@ -37,10 +37,14 @@ def test_the_default_matrix(ortpatch):
     assert {build for build, counts in attention.items() if counts["queries"]} == {"1.28", "1.32"}
     assert {build for build, counts in attention.items() if not counts["plans"]} == {"1.27"}
     (said,) = finished.json["conclusions"].values()
-    assert "convolutions appear as the pin moves from cuDNN frontend 1.12.0 to 1.24.0" in said[0]
-    assert "attention appear with 1.28 (frontend 1.24.0), which hands this work to cuDNN" in said[1]
-    assert all("In 1.28-hotfix they are removed by `ortpatch hotfix`" in sentence for sentence in said[:2])
-    assert "They remain in 1.32 (" in said[1]
+    assert said[0].endswith("`ortpatch hotfix --install --fast` cuts 100 plans to 22.")
+    assert "arrive with frontend 1.24.0 in 1.28, and there are none in 1.32" in said[1]
+    assert said[3].startswith("From 1.28 on, attention needs plans")
+    folder = Path("out")
+    printed = ortpatch("report", folder).out
+    assert len(printed.splitlines()) <= 23  # Two more say where the full report is.
+    assert "\n".join(said[:4]) in printed
+    assert " ".join(said[:4]) in (folder / "report.md").read_text().splitlines()[:20]
 
 
 @pytest.mark.parametrize(

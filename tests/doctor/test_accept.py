@@ -49,7 +49,7 @@ def test_a_repair_answers_for_what_stock_does_right(ortpatch, stock, repaired, s
     folders.write(Path("stored"), accepted([cases("stock", stock), cases("repaired", repaired)]))
     finished = ortpatch("report", "stored")
     assert finished.status == status
-    assert finished.out.splitlines()[-1].startswith(verdict)
+    assert finished.out.lstrip().startswith(verdict)
     for name in ("report.md", "report.html"):
         assert verdict[:8] in Path("stored", name).read_text()
 

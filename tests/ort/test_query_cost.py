@@ -1,16 +1,18 @@
 """Every answer about queries says what they cost with that ORT's CUDA."""
 
+import re
+
 import pytest
 
 from fakes import installs, samples, toy_ort
 from ortpatch.host.machine import Gpu
 from ortpatch.report.verdicts import judge
 
-COSTS = {12: "a query costs about 1 ms", 13: "removing the queries makes nothing faster"}
+COSTS = {12: "costs about (1 ms|a millisecond)", 13: "next to nothing"}
 
 
 def costs_in(text):
-    return [major for major, cost in COSTS.items() if cost in " ".join(text.split())]
+    return [major for major, cost in COSTS.items() if re.search(cost, " ".join(text.split()))]
 
 
 @pytest.mark.parametrize("major", COSTS)

@@ -120,7 +120,7 @@ def test_a_replay_counts_what_the_program_itself_does(ortpatch, app):
     assert report["results"][0]["model_sha256"] in page
     assert "1,8,20..40" in page
     assert "**Plans**:" in page
-    assert "8 cuDNN plans and 8 device queries" in page.partition("### Conclusion")[2]
+    assert "your changes of shape cost 8 plans" in page.partition("<details>")[0]
 
 
 def test_a_replay_is_not_misled_by_declared_shapes_or_common_subexpressions(ortpatch, app):
@@ -140,7 +140,7 @@ def test_sessions_that_run_once_get_no_invented_count(ortpatch, app):
     assert [(r["startup"]["plans"], r["plans"]) for r in report["results"]] == [(9, 0)]
     (conclusion,) = map(" ".join, report["conclusions"].values())
     assert "3 sessions" in conclusion
-    assert "No step is needed" not in conclusion
+    assert "need no repair" not in conclusion
 
 
 def test_count_says_when_it_did_not_count_the_target(ortpatch, app, tmp_path):
@@ -203,7 +203,7 @@ def test_attention_fused_convolutions_and_bfloat16_replay_as_they_count(ortpatch
         assert of_attention == counted["shape_changes"]["attention"][name]
         assert of_attention > 0
     assert sum(r["startup"]["plans"] for r in by_name.values()) == counted["startup"]["plans"]
-    assert "takes ORT's own kernels, and builds no plans" in " ".join(*report["conclusions"].values())
+    assert "Attention needs no plans with" in " ".join(*report["conclusions"].values())
 
 
 def test_format_1_replays_with_the_counts_that_its_release_gave(ortpatch):

@@ -5,8 +5,6 @@ import pytest
 from fakes import samples
 from ortpatch.formats.provenance import PatchRecord, Provenance
 from ortpatch.formats.results import Counts, Totals
-from ortpatch.report import rendering
-from ortpatch.report.summary import summarize
 from ortpatch.report.verdicts import judge
 
 SET = "ORT_ENABLE_CUDNN_FLASH_ATTENTION=0"
@@ -55,62 +53,59 @@ def test_each_patch_gets_the_credit_for_its_own_queries():
         build("both", "1.24.0", "mine", "set-sm-version", "set-sm-version-attention"),
     ]
     conclusion = concluded(results, *builds)
-    assert conclusion[:2] == [
-        "New shapes cost 1,540 queries in convolutions in stock (frontend 1.24.0). "
-        "In patched they are removed by the patch set-sm-version.",
-        "New shapes cost 40 queries in attention in stock (frontend 1.24.0). "
-        "In both they are removed by the patch set-sm-version-attention. They remain in patched (40).",
-    ]
+    assert "stock makes 77 device queries, and there are none with the patch set-sm-version." in conclusion
     assert (
-        "left in both, which still has 20 plans for attention and 1,540 plans for convolutions"
-        in conclusion[4]
+        "stock makes 2 queries for attention, and there are none with the patch set-sm-version-attention."
+        in conclusion
     )
-    assert "| stock | measured | 1.24.0 |" in rendering.markdown(
-        summarize(judge(samples.document(results, *builds)))
-    )
+
+
+def test_a_patch_gets_no_credit_against_another_release():
+    results = [samples.result(name, [samples.sample(queries=n)]) for name, n in (("old", 77), ("new", 0))]
+    conclusion = concluded(results, build("old", "1.24.0"), build("new", "1.27.0", "mine", version="1.32.0"))
+    assert conclusion[1] == "old makes 77 device queries."
 
 
 @pytest.mark.parametrize(("older", "moved"), [("1.12.0", True), ("1.24.0", False), (None, False)])
 def test_a_pin_is_named_only_where_one_was_seen_to_move(older, moved):
     results = [samples.result(name, [samples.sample(queries=n)]) for name, n in (("old", 0), ("new", 77))]
     conclusion = concluded(results, build("old", older, version="1.27.0"), build("new", "1.24.0"))
-    assert ("as the pin moves from cuDNN frontend 1.12.0 to 1.24.0" in conclusion[0]) == moved
+    assert (conclusion[1] == "The device queries arrive with frontend 1.24.0 in new.") == moved
 
 
 def test_a_pin_is_not_blamed_for_attention_that_the_older_build_kept_from_cudnn():
     results = [attending("old", processes(5)), attending("new", processes(55, 2, 1))]
-    conclusion = " ".join(
-        concluded(results, build("old", "1.24.0"), build("new", "1.27.0", version="1.32.0"))
-    )
-    assert "as the pin moves" not in conclusion
-    assert "which hands this work to cuDNN" in conclusion
+    conclusion = concluded(results, build("old", "1.24.0"), build("new", "1.27.0", version="1.32.0"))
+    assert "frontend" not in " ".join(conclusion)
+    assert "new makes 2 queries for attention." in conclusion
+    assert conclusion[0].startswith("From new on, attention needs plans")
 
 
 def test_attention_that_met_no_new_length_earns_no_zero():
     started = Totals(queries=3, plans=1, attention=Counts(queries=2, plans=1))
     taken = [sample.model_copy(update={"startup": started}) for sample in processes(5)]
-    (conclusion,) = concluded([attending("a", taken, processes(1))], build("a", "1.27.0"))
-    assert conclusion.endswith("No new length reached it, so vary a dimension that does.")
+    conclusion = concluded([attending("a", taken, processes(1))], build("a", "1.27.0"))
+    assert conclusion[0] == "No new length reached the attention, so vary a dimension that does."
 
 
 def test_a_build_that_was_measured_on_less_is_not_called_the_best():
-    results = [samples.result(name, [samples.sample()]) for name in ("lean", "full", "also")]
-    results += [attending(name, processes(9, 2, 1)) for name in ("full", "also")]
-    conclusion = concluded(results, *(build(name, "1.24.0") for name in ("lean", "full", "also")))
-    assert any("The fewest are left in full" in sentence for sentence in conclusion)
+    results = [samples.result(name, [samples.sample()]) for name in ("lean", "full")]
+    results.append(samples.result("full", [samples.sample()], workload="vocoder"))
+    conclusion = concluded(results, build("lean", "1.24.0"), build("full", "1.24.0"))
+    assert "lean" not in " ".join(conclusion)
 
 
 @pytest.mark.parametrize(
     ("new", "repeated", "advice"),
     [
-        ((55, 5), (4, 12), f"recurs 7 time(s) or more, on average and in one thread. If yours recur less often, set the environment variable {SET}."),
+        ((55, 5), (4, 12), f"Unless each length recurs 7 times or more in a thread, set the environment variable {SET}."),
         ((55, 5), (0.52, 0.5), "not shown to win, however often a length recurs. Set the"),
         ((55, 5), None, "add --pattern fixed"),
-        (None, (4, 12), "For this shape, change nothing"),
-        (None, (12, 4), f"For this shape, set the environment variable {SET}"),
+        (None, (4, 12), "of this shape, change nothing"),
+        (None, (12, 4), f"of this shape, set the environment variable {SET}"),
         ((60, 90), (4, 12), "not clearly faster on a new length, so change nothing"),
         (([100, 101, 99, 100, 100], [45, 46, 97, 45, 45]), None, f"If your lengths seldom recur, set the environment variable {SET}"),
-        ((55, 5), (4, [5, 30, 12]), "Which is faster on a repeated shape is unknown"),
+        ((55, 5), (4, [5, 30, 12]), "Which attention is faster on a repeated shape is unknown"),
     ],
 )  # fmt: skip
 def test_the_advice_follows_both_costs(new, repeated, advice):
@@ -121,7 +116,7 @@ def test_the_advice_follows_both_costs(new, repeated, advice):
     ]
     conclusion = concluded(results, build("a", "1.27.0"))[-1]
     assert advice in conclusion
-    assert "differ by a relative 2e-03" in conclusion
+    assert "differ by 0.2%" in conclusion
 
 
 @pytest.mark.parametrize("pattern", ["unique", "fixed", "recorded"])
@@ -132,7 +127,7 @@ def test_the_advice_follows_both_costs(new, repeated, advice):
 def test_inconclusive_times_give_no_advice_on_attention(pattern, cudnn, own_kernels, why):
     result = attending("a", processes(cudnn, 2, 1), processes(own_kernels), pattern)
     conclusion = concluded([result], build("a", "1.27.0"))[-1]
-    assert f"Which is faster is unknown, as {why}" in conclusion
+    assert f"Which attention is faster is unknown, as {why}" in conclusion
     assert SET not in conclusion
     assert "change nothing" not in conclusion
 
@@ -147,7 +142,10 @@ def test_a_noisy_control_counts_against_advice_on_attention():
 
 @pytest.mark.parametrize(
     ("own_kernels", "why"),
-    [(processes(5, sketch=3), "more than rounding explains"), (processes(5, 2, 1), "It does so even with")],
+    [
+        (processes(5, sketch=3), "more than rounding explains"),
+        (processes(5, 2, 1), "goes to cuDNN even with"),
+    ],
 )
 def test_the_setting_is_not_advised_where_it_is_wrong_or_idle(own_kernels, why):
     conclusion = concluded([attending("a", processes(55, 2, 1), own_kernels)], build("a", "1.27.0"))[-1]

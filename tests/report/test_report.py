@@ -24,16 +24,18 @@ def need(program):
     return shutil.which(program) or pytest.skip(f"{program} is not installed")
 
 
-def test_the_report_says_in_words_whether_the_time_changed(ortpatch):
-    assert (
-        "patched against stock: the time changed: 2\u00d7 faster"
-        in ortpatch("report", stored("a", pair(0.5, noise=1e-4))).out
-    )
-    assert "patched against stock: no change in time was shown" in ortpatch("report", stored("b", pair())).out
+def test_the_full_report_says_in_words_whether_the_time_changed(ortpatch):
+    faster = ortpatch("report", stored("a", pair(0.5, noise=1e-4)), "--verbose")
+    assert "patched against stock: the time changed: 2\u00d7 faster" in faster.out
+    same = ortpatch("report", stored("b", pair()), "--verbose")
+    assert "patched against stock: no change in time was shown" in same.out
 
 
 def test_one_round_is_no_claim_either_way(ortpatch):
-    assert "no verdict on the time" in ortpatch("report", stored("a", pair(0.1, rounds=1))).out
+    printed = ortpatch("report", stored("a", pair(0.1, rounds=1)), "--verbose").out
+    assert "no verdict on the time" in printed
+    assert "inconclusive (" in printed
+    assert "cuts its time" not in printed
 
 
 def test_folders_merge_but_times_never_cross_runs(ortpatch):
@@ -54,8 +56,7 @@ def test_a_merged_report_names_the_run_of_each_verdict(ortpatch):
     stored("all/b", pair(run="tuesday"))
     text = ortpatch("report", "all", "--markdown").out
     for run in ("monday", "tuesday"):
-        assert f"| patched | pass | {run} |" in text
-        assert f"Run {run}, on" in text
+        assert f"### Run {run}\n\n**What one new shape costs" in text
     assert "monday" not in ortpatch("report", "all/a", "--markdown").out
 
 
@@ -70,7 +71,7 @@ def test_one_change_among_many_cases_may_be_chance(ortpatch):
 
 def test_markdown_keeps_text_as_text(ortpatch):
     text = ortpatch("report", stored("a", pair(names=("stock", HOSTILE))), "--markdown").out
-    assert r"| &lt;img src=x onerror=alert(1)&gt; \| \[bold\]\*a\* | pass |" in text
+    assert r"| &lt;img src=x onerror=alert(1)&gt; \| \[bold\]\*a\* | 0 | 77 |" in text
     assert "a GPU, driver 580" in text
     assert "\n    ortpatch matrix" in text
     assert HOSTILE in ortpatch("report", "a").out
@@ -110,17 +111,17 @@ def test_the_page_in_a_browser(browser, scheme, width):
     page.goto(url)
     assert requests == [url]
     assert page.locator("img, script").count() == 0
-    assert page.locator("h2").first.inner_text() == "Verdicts"
+    assert page.locator("h1").inner_text() == "What one new shape costs in model0"
     assert HOSTILE in page.locator("table").first.inner_text()
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     red = page.evaluate("getComputedStyle(document.body).backgroundColor").removeprefix("rgb(").split(",")[0]
     assert (int(red) < 50) == (scheme == "dark")
     stock, patched = (
         bar.bounding_box()["width"]
-        for bar in page.locator("figure", has_text="Median ms").locator(".bar").all()
+        for bar in page.locator("figure", has_text="Time (ms)").locator(".bar").all()
     )
     assert patched / stock == pytest.approx(0.5, abs=0.03)
-    assert page.locator("polyline").count() == 4
+    assert page.locator("figcaption").all_inner_texts() == ["Plans", "Queries", "Time (ms)"]
 
 
 def test_the_workflows_pass_actionlint():

@@ -61,7 +61,7 @@ def _remembered(text: str, *names: str) -> click.Option:
 
 
 OFFLINE = _remembered("Use only the cache and local files.", "--offline")
-VERBOSE = _remembered("Show each command that is run.", "-v", "--verbose")
+VERBOSE = _remembered("Show each command that is run, and a report's full tables.", "-v", "--verbose")
 _JSON = _remembered("Print one JSON document and nothing else.", "--json")
 _FILE = click.Option(
     ["--file"], type=PATH, help="The matrix file. [default: ./matrix.yaml, or the one shipped]"

@@ -69,7 +69,7 @@ def report(judged: "Report", as_markdown: bool = False) -> int:
     elif as_markdown:
         say(rendering.markdown(summarize(judged)), nl=False)
     else:
-        rendering.show(summarize(judged))
+        rendering.show(summarize(judged), verbose=bool(given("verbose")))
     if judged.folder:
-        say(f"Results and reports are in {judged.folder}", err=True)
+        say(f"\nThe full report is {judged.folder / 'report.html'}", err=True)
     return judged.exit_status

@@ -55,7 +55,17 @@ class _Times(NamedTuple):
         return f"{what} takes {cudnn} ms with cuDNN, and {own_kernels} ms with ORT's own kernels."
 
 
-def advise(results: Sequence[Result]) -> Iterator[str]:
+class Advice(NamedTuple):
+    evidence: list[str]
+    step: str = ""  # One sentence, which stands alone.
+    break_even: str = ""  # When ORT's own kernels win, for their row of a table.
+
+    @property
+    def in_words(self) -> str:
+        return " ".join([*self.evidence, self.step]).strip()
+
+
+def advise(results: Sequence[Result]) -> Iterator[Advice]:
     """For each workload with attention, on the first build that sends it to cuDNN."""
     labels = workload_labels(results)
     by_workload: dict[str, list[Result]] = defaultdict(list)
@@ -66,20 +76,22 @@ def advise(results: Sequence[Result]) -> Iterator[str]:
         yield _advice(label, of_workload)
 
 
-def _advice(label: str, results: list[Result]) -> str:
+def _advice(label: str, results: list[Result]) -> Advice:
     if not any(result.attention for result in results):
-        return f"The attention of {label} was not counted, as its replay held none. Measure it again."
+        return Advice([], f"The attention of {label} was not counted, so measure it again.")
     build = next((result.build for result in results if uses_cudnn(result.samples)), None)
     if not build:
-        return f"No build sent the attention of {label} to cuDNN on this device."
+        return Advice([f"No build sent the attention of {label} to cuDNN on this device."])
     by_pattern = {result.pattern: result for result in results if result.build == build}
-    lead = f"In {build}, the workload {label} sends its attention to cuDNN."
-    if RECORDED in by_pattern:
-        return " ".join([lead, *_compared(by_pattern[RECORDED], None)])
     unique = by_pattern.get("unique")
-    if unique and met_no_new_length(unique):
-        return f"{lead} No new length reached it, so vary a dimension that does."
-    return " ".join([lead, *_compared(unique, by_pattern.get("fixed"))])
+    if RECORDED in by_pattern:
+        advice = _compared(by_pattern[RECORDED], None)
+    elif unique and not (unique.attention and unique.attention.plans):
+        advice = Advice([], "No new length reached the attention, so vary a dimension that does.")
+    else:
+        advice = _compared(unique, by_pattern.get("fixed"))
+    lead = f"In {build}, the workload {label} sends its attention to cuDNN."
+    return advice._replace(evidence=[lead, *advice.evidence])
 
 
 def uses_cudnn(samples: Sequence[Sample]) -> bool:
@@ -87,44 +99,46 @@ def uses_cudnn(samples: Sequence[Sample]) -> bool:
     return any(part and part.plans for part in parts)
 
 
-def met_no_new_length(unique: Result) -> bool:
-    return uses_cudnn(unique.samples) and not (unique.attention and unique.attention.plans)
-
-
-def _compared(unique: Result | None, fixed: Result | None) -> Iterator[str]:
+def _compared(unique: Result | None, fixed: Result | None) -> Advice:
     measured = [result for result in (unique, fixed) if result and result.own_kernels]
     if not measured:
-        yield f"ORT's own kernels, which {SETTING} selects, were not measured."
-        return
+        return Advice([f"ORT's own kernels, which {SETTING} selects, were not measured."])
     if any(uses_cudnn(result.own_kernels) for result in measured):
-        yield f"It does so even with {SETTING}. If you set the provider option sdpa_kernel, leave it out."
-        return
+        return Advice(
+            [], f"Attention goes to cuDNN even with {SETTING}, so leave out any sdpa_kernel option."
+        )
     new = _Times.of(unique)
     repeated = _Times.of(fixed)
     if not (new or repeated):
-        yield (
-            f"With {SETTING} it takes ORT's own kernels, and builds no plans. Those can be slower on large "
-            "repeated shapes, so measure both on a GPU before you set it."
+        return Advice(
+            ["ORT's own kernels need no plans, but they can be slower on large repeated shapes."],
+            f"Attention needs no plans with {SETTING}, but time that on a GPU first.",
         )
-        return
     is_recorded = measured[0].pattern == RECORDED
+    evidence = []
     if is_recorded and new:
-        yield new.in_words("On average, a recorded run")
+        evidence.append(new.in_words("On average, a recorded run"))
     elif unique and new:
-        yield new.in_words("A new length")
-        yield from _memory(unique)
+        evidence += [new.in_words("A new length"), *_memory(unique)]
     if fixed and repeated:
-        yield repeated.in_words(f"The repeated shape {fixed.shapes.partition(' ')[0]}".strip())
+        evidence.append(repeated.in_words(f"The repeated shape {fixed.shapes.partition(' ')[0]}".strip()))
     differing = [r for r in measured if answers.compare(r.own_kernels, r.samples) != "identical"]
     judgements = [yardstick.judge(r.own_kernels, r.samples, r.tolerance) for r in differing]
     if any(judgement.outputs == "different" for judgement in judgements):
-        yield "Their outputs differ by more than rounding explains, so change nothing until you know why."
-        return
-    yield _outputs(measured)
+        return Advice(
+            evidence,
+            "The outputs of ORT's own attention differ by more than rounding explains, "
+            "so change nothing until you know why.",
+        )
+    evidence.append(_outputs(measured))
+    advice = Advice([], _step_for_recording(new)) if is_recorded and new else _step(new, repeated)
+    step = advice.step
     reason = next((judgement.why_not_judged for judgement in judgements if judgement.why_not_judged), "")
     if reason:
-        yield f"Whether that is only rounding was not judged, as {reason}."
-    yield _step_for_recording(new) if is_recorded and new else _step(new, repeated)
+        evidence.append(f"Whether that is only rounding was not judged, as {reason}.")
+        if SETTING in step:
+            step = f"{step.removesuffix('.')}, but check its outputs, which could not be judged."
+    return Advice([*evidence, *advice.evidence], step, advice.break_even)
 
 
 def _outputs(measured: list[Result]) -> str:
@@ -133,8 +147,8 @@ def _outputs(measured: list[Result]) -> str:
     if not known:
         return "Outputs were not compared."
     if measured[0].source == "model":
-        return f"Their outputs differ by a relative {max(known):.0e}."
-    return f"On the replay's random numbers, their outputs differ by a relative {max(known):.0e}."
+        return f"Their outputs differ by {100 * max(known):.2g}%."
+    return f"On the replay's random numbers, their outputs differ by {100 * max(known):.2g}%."
 
 
 def _memory(unique: Result) -> Iterator[str]:
@@ -155,40 +169,48 @@ def _growths_mb(samples: Sequence[Sample]) -> list[float]:
 def _step_for_recording(times: _Times) -> str:
     if times.is_inconclusive:
         return _unknown(times)
-    return f"So for these lengths, set {SETTING}." if times.own_kernels_win else "So change nothing."
+    if times.own_kernels_win:
+        return f"For the attention of these lengths, set {SETTING}."
+    return "For attention, change nothing."
 
 
-def _step(new: _Times | None, repeated: _Times | None) -> str:
+def _step(new: _Times | None, repeated: _Times | None) -> Advice:
     if new and new.own_kernels_win:
         return _step_by_recurrence(new, repeated)
     if repeated and repeated.own_kernels_win and not (new and new.cudnn_wins):
-        return f"For this shape, set {SETTING}."
+        return Advice([], f"For the attention of this shape, set {SETTING}.")
     deciding = new or repeated
     if deciding and deciding.is_inconclusive:
-        return _unknown(deciding)
+        return Advice([], _unknown(deciding))
     if new:
-        return "ORT's own kernels are not clearly faster on a new length, so change nothing."
-    return "For this shape, change nothing. If your lengths vary, add --pattern unique."
+        return Advice([], "ORT's own attention is not clearly faster on a new length, so change nothing.")
+    return Advice(
+        ["If your lengths vary, add --pattern unique."], "For the attention of this shape, change nothing."
+    )
 
 
-def _step_by_recurrence(new: _Times, repeated: _Times | None) -> str:
+def _step_by_recurrence(new: _Times, repeated: _Times | None) -> Advice:
     """ORT's own kernels win on a new length. cuDNN may win that time back as the length recurs."""
     seldom = f"If your lengths seldom recur, set {SETTING}."
     if not repeated:
-        return f"{seldom} To learn how often they must recur for cuDNN to win, add --pattern fixed."
+        return Advice(
+            ["To learn how often lengths must recur for cuDNN to win, add --pattern fixed."], seldom
+        )
     if repeated.is_inconclusive:
-        return f"{seldom} {_unknown(repeated, ' on a repeated shape')}"
+        return Advice([_unknown(repeated, " on a repeated shape")], seldom)
     if repeated.cudnn_wins:
         times = math.ceil(new.gap_ms / repeated.gap_ms)
-        return (
-            f"So cuDNN wins only if a length recurs {times:,} time(s) or more, on average and in one thread. "
-            f"If yours recur less often, set {SETTING}. Otherwise change nothing."
+        often = "once" if times == 1 else f"{times:,} times"
+        return Advice(
+            [f"cuDNN wins only if a length recurs {often} or more, on average and in one thread."],
+            f"Unless each length recurs {often} or more in a thread, set {SETTING}.",
+            f"wins unless a length recurs {often}",
         )
-    return (
-        f"So at that size cuDNN was not shown to win, however often a length recurs. Set {SETTING}. "
-        "If much larger shapes recur for you, measure those first, as cuDNN may win there."
+    return Advice(
+        ["At that size cuDNN was not shown to win, however often a length recurs."],
+        f"Set {SETTING}, but if much larger shapes recur for you, measure those first.",
     )
 
 
 def _unknown(times: _Times, where: str = "") -> str:
-    return f"Which is faster{where} is unknown, as {times.change.reason}. Measure again with more --rounds."
+    return f"Which attention is faster{where} is unknown, as {times.change.reason}, so add more --rounds."

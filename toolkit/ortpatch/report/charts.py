@@ -1,80 +1,59 @@
-"""The geometry of the HTML report's charts."""
+"""The HTML report's charts: the builds side by side, on one scale."""
 
-import statistics
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from ortpatch.formats.results import Result
-from ortpatch.report.statistics import median_ms, timings
-from ortpatch.report.summary import Section
-from ortpatch.report.wording import build_label, number, workload_labels
+from ortpatch.report.overview import Overview, Row
+from ortpatch.report.wording import number
+from ortpatch.workloads.sessions import SEARCH
 
-COLOURS = 8
+_COLOURS = 8
 
 
 @dataclass(frozen=True)
-class Series:
+class Bar:
     label: str
     colour: int
     value: str
-    percent: float
-    points: str  # In a box of 100 by 100, with y downward.
+    percent: float  # Of the longest bar.
 
 
 @dataclass(frozen=True)
 class Chart:
     title: str
-    by_build: str
-    by_run: str
-    top: str
-    runs: int
-    series: list[Series]
+    groups: dict[str, list[Bar]]  # By set of options.
 
 
-def charts(section: Section) -> list[Chart]:
-    labels = workload_labels(section.results)
-    colours = {name: n % COLOURS for n, name in enumerate(dict.fromkeys(map(build_label, section.results)))}
-    cases: dict[str, list[Result]] = defaultdict(list)
-    for result in section.results:
-        if result.status == "ok" and result.samples:
-            cases[f"{labels[id(result)]}, {result.pattern}"].append(result)
-    figures = []
-    for title, results in reversed(cases.items()):  # Unique shapes first: that is where builds differ.
-        counted = [(r, r.queries, r.samples[0].queries) for r in results if r.queries is not None]
-        if counted:
-            figures.append(_chart(title, "Queries by build", "Queries in each run", counted, colours))
-        timed = [(r, median_ms(r), _median_by_run(r)) for r in results if timings(r)]
-        if timed:
-            figures.append(_chart(title, "Median ms by build", "ms in each run", timed, colours))
-    return figures
+def charts(overview: Overview) -> list[Chart]:
+    """One that would be all zeros is left out."""
+    rows = overview.rows
+    if any(row.convolutions for row in rows):
+        counts = [
+            _chart("Plans", rows, lambda row: row.convolutions.plans if row.convolutions else None),
+            _chart("Queries", rows, lambda row: row.convolutions.queries if row.convolutions else None),
+        ]
+    else:
+        counts = [
+            _chart("Attention plans", rows, lambda row: row.attention.plans if row.attention else None),
+            _chart("Attention queries", rows, lambda row: row.attention.queries if row.attention else None),
+        ]
+    time = _chart("Time (ms)", rows, lambda row: row.ms if row.times else None)
+    return [chart for chart in (*counts, time) if chart]
 
 
-def _median_by_run(result: Result) -> list[float]:
-    return [
-        statistics.median(times)
-        for times in zip(*(timing.run_ms for timing in timings(result)), strict=False)
-    ]
+def _chart(title: str, rows: list[Row], value_of: Callable[[Row], float | None]) -> Chart | None:
+    longest = max((value_of(row) or 0 for row in rows), default=0)
+    if not longest:
+        return None
+    labels = list(dict.fromkeys(row.label for row in rows))
+    groups: dict[str, list[Bar]] = {}
+    for row in rows:
+        value = value_of(row)
+        if value is not None:
+            bar = Bar(row.label, labels.index(row.label) % _COLOURS, number(value), 100 * value / longest)
+            groups.setdefault(_heading(row.options), []).append(bar)
+    return Chart(title, groups)
 
 
-def _chart(
-    title: str,
-    by_build: str,
-    by_run: str,
-    data: Sequence[tuple[Result, float, Sequence[float]]],
-    colours: dict[str, int],
-) -> Chart:
-    widest = max(total for _, total, _ in data) or 1
-    top = max((value for _, _, values in data for value in values), default=0) or 1
-    series = []
-    for result, total, values in data:
-        ends = values if len(values) > 1 else [*values, *values]  # A line needs two points.
-        points = (
-            f"{100 * run / (len(ends) - 1):.1f},{100 - 100 * value / top:.1f}"
-            for run, value in enumerate(ends)
-        )
-        label = build_label(result)
-        series.append(
-            Series(label, colours[label], number(total), round(100 * total / widest, 1), " ".join(points))
-        )
-    return Chart(title, by_build, by_run, number(top), data[0][0].runs, series)
+def _heading(options: str) -> str:
+    return f"{options} (ORT's default)" if options == f"{SEARCH}=EXHAUSTIVE" else options

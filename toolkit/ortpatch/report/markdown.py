@@ -15,8 +15,8 @@ def escaped(text: str) -> str:
 
 def table(shown: Table) -> str:
     """Its rows, without its title."""
-    rule = ["---" if number < shown.text_columns else "--:" for number in range(len(shown.columns))]
-    rows = [shown.columns, rule]
+    rule = ["--:" if shown.holds_numbers(number) else "---" for number in range(len(shown.columns))]
+    rows = [[escaped(column) for column in shown.columns], rule]
     for row in shown.rows:
         rows.append([escaped(cell) for cell in row])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -1,25 +1,23 @@
 """The content of a report, as plain text in tables. Every format shows the same."""
 
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from ortpatch.formats.results import CASES, BuildRecord, Counts, Invocation, Result
 from ortpatch.report import terms
 from ortpatch.report.comparisons import Comparison
 from ortpatch.report.findings import findings
+from ortpatch.report.headline import Headline
+from ortpatch.report.overview import has_attention
 from ortpatch.report.statistics import Ratio, median_ms, percentile, timings
 from ortpatch.report.tables import Table
 from ortpatch.report.verdicts import Report
-from ortpatch.report.wording import build_label, number, workload_labels
+from ortpatch.report.wording import build_label, cases_in_words, number, workload_labels
 
-_NULL_DEVICE = "the null device: real ORT code, counts only, no times or outputs"
-_REPLAYS = {
-    "recording": "A recording is replayed as its convolutions and attention alone, on random numbers.",
-    "trace": "What {} runs depends on values, so its shapes were found on the CPU, and replayed.",
-}
+BREAKDOWN = "Time inside cuDNN (ms a run)"
 _PHASES = ("heuristic", "candidates", "plan", "descriptors", "execute")  # Keys of `Timing.cudnn_ms`.
 
 
@@ -27,40 +25,27 @@ _PHASES = ("heuristic", "candidates", "plan", "descriptors", "execute")  # Keys 
 class Section:
     """One invocation. Times are never set beside those of another."""
 
-    run: Invocation
-    title: str
+    title: str  # Empty if it is the only one.
+    headline: Headline
     findings: list[str]
     tables: list[Table]
     environment: list[tuple[str, str]]
-    results: list[Result]
+    command: str
 
 
 @dataclass(frozen=True)
 class Summary:
-    verdicts: Table
     sections: list[Section]
     terms: list[tuple[str, str]]
-    conclusion: list[str]
 
 
 def summarize(report: Report) -> Summary:
-    by_run: dict[str, list[Result]] = defaultdict(list)
-    compared: dict[str, list[Comparison]] = defaultdict(list)
-    for result in report.results:
-        by_run[result.run].append(result)
-    for comparison in report.comparisons:
-        compared[comparison.run].append(comparison)
-    ids = {run.id: run.id if len(report.invocations) > 1 else "" for run in report.invocations}
-    verdicts = _verdicts(report, ids)
-    sections = [_section(run, ids[run.id], by_run[run.id], compared[run.id]) for run in report.invocations]
-    tables = [verdicts]
+    sections = [_section(report, run) for run in report.invocations]
+    tables = []
     for section in sections:
+        tables += [answer.table for answer in section.headline.answers]
         tables += section.tables
-    conclusion = []
-    for run_id, paragraphs in report.conclusions.items():
-        prefix = f"Run {ids[run_id]}: " if ids[run_id] else ""
-        conclusion += [prefix + paragraph for paragraph in paragraphs]
-    return Summary(_without_empty_columns(verdicts), sections, terms.explained(_texts(tables)), conclusion)
+    return Summary(sections, terms.explained(_texts(tables)))
 
 
 def _texts(tables: list[Table]) -> Iterator[str]:
@@ -70,32 +55,25 @@ def _texts(tables: list[Table]) -> Iterator[str]:
             yield from row
 
 
-def _verdicts(report: Report, ids: dict[str, str]) -> Table:
-    """A row for each build, or for each check of `doctor --accept`. `ids` are the runs' ids, as shown."""
-    pins = {(run.id, b.name): b.cudnn_frontend or "" for run in report.invocations for b in run.builds}
-    rows = [
-        [
-            verdict.build,
-            verdict.verdict,
-            pins[verdict.run, verdict.build],
-            ids[verdict.run],
-            verdict.device,
-            verdict.expected or "-",
-            verdict.observed or "-",
-            "; ".join(verdict.reasons),
-        ]
-        for verdict in report.verdicts
-        if verdict.run not in report.acceptances
-    ]
-    for run_id, acceptance in report.acceptances.items():
-        for check in acceptance.checks:
-            rows.append([check.name, check.status, "", ids[run_id], "", "", "", check.detail])
-    first = "Check" if report.acceptances else "Build"
-    columns = [first, "Verdict", "Frontend", "Run", "Device", "Expected", "Observed", "Why"]
-    return Table("Verdicts", columns, rows, len(columns))
+def _section(report: Report, run: Invocation) -> Section:
+    results = [result for result in report.results if result.run == run.id]
+    comparisons = [comparison for comparison in report.comparisons if comparison.run == run.id]
+    headline = report.headlines[run.id]
+    if run.id not in report.acceptances:
+        reasons = [f"{v.build}: {why}" for v in report.verdicts if v.run == run.id for why in v.reasons]
+        headline = replace(headline, warnings=[*reasons, *headline.warnings])
+    timed = [result for result in results if result.pattern != CASES and timings(result)]
+    return Section(
+        title=f"Run {run.id}" if len(report.invocations) > 1 else "",
+        headline=headline,
+        findings=[*headline.details, *findings(comparisons, timed), *_method(run, results)],
+        tables=[table for table in _tables(results, comparisons) if table.rows],
+        environment=_environment(run, results),
+        command=run.command,
+    )
 
 
-def _section(run: Invocation, shown_id: str, results: list[Result], comparisons: list[Comparison]) -> Section:
+def _tables(results: list[Result], comparisons: list[Comparison]) -> list[Table]:
     labels = workload_labels(results)
     measured = [result for result in results if result.pattern != CASES]
     timed = [result for result in measured if timings(result)]
@@ -108,7 +86,7 @@ def _section(run: Invocation, shown_id: str, results: list[Result], comparisons:
         return [build_label(result), labels[id(result)], result.pattern]
 
     head = ["Build", "Workload", "Pattern"]
-    tables = [
+    return [
         _counts_table(measured, head, names),
         Table(
             "Times (ms)",
@@ -123,7 +101,7 @@ def _section(run: Invocation, shown_id: str, results: list[Result], comparisons:
             3,
         ),
         Table(
-            "Time inside cuDNN (ms a run)",
+            BREAKDOWN,
             [*head, *(phase.capitalize() for phase in _PHASES), "Whole run"],
             [names(result) + _breakdown(result) for result in timed if timings(result)[0].cudnn_ms],
             3,
@@ -141,25 +119,16 @@ def _section(run: Invocation, shown_id: str, results: list[Result], comparisons:
             3,
         ),
     ]
-    device = _NULL_DEVICE if run.device == "null" else run.machine.gpu
-    return Section(
-        run=run,
-        title=f"Run {shown_id}, on {device}" if shown_id else f"Measured on {device}",
-        findings=[*findings(comparisons, timed), *_warnings(run, results)],
-        tables=[table for table in tables if table.rows],
-        environment=_environment(run, results),
-        results=measured,
-    )
 
 
 def _counts_table(results: list[Result], head: list[str], names: Callable[[Result], list[str]]) -> Table:
     """`names` fills the columns of `head`. Attention, searches and start-up appear only where they apply."""
     counted = [result for result in results if result.device != "cpu"]
-    has_attention = any(r.attention_nodes or (r.attention and r.attention.plans) for r in counted)
+    attends = any(map(has_attention, counted))
     has_searches = any(result.searches for result in counted)
     is_replay = any(result.source == "recording" for result in results)
     columns = [*head, "Runs", "Queries", "Plans"]
-    if has_attention:
+    if attends:
         columns += ["Attention queries", "Attention plans"]
     if has_searches:
         columns.append("Searches")
@@ -168,7 +137,7 @@ def _counts_table(results: list[Result], head: list[str], names: Callable[[Resul
     rows = []
     for result in counted:
         row = names(result) + _counts(result)
-        if has_attention:
+        if attends:
             row += _pair(result.attention)
         if has_searches:
             row.append("-" if result.searches is None else number(result.searches))
@@ -178,24 +147,11 @@ def _counts_table(results: list[Result], head: list[str], names: Callable[[Resul
     return Table("Counts", columns, rows, len(head))
 
 
-def _warnings(run: Invocation, results: list[Result]) -> list[str]:
-    warnings = [f"{r.build}: {r.message}" for r in results if r.status == "ok" and r.message]
-    warnings += [_REPLAYS[r.source].format(r.workload) for r in results if r.source in _REPLAYS]
+def _method(run: Invocation, results: list[Result]) -> Iterator[str]:
+    if any(result.source == "recording" for result in results):
+        yield "A recording is replayed as its convolutions and attention alone, on random numbers."
     if run.stands_for:
-        warnings.append(
-            f"The null device stands for {run.stands_for}. Older GPUs send no attention to cuDNN."
-        )
-    return list(dict.fromkeys(warnings))
-
-
-def _without_empty_columns(table: Table) -> Table:
-    kept = [i for i in range(len(table.columns)) if any(row[i] for row in table.rows)]
-    return Table(
-        table.title,
-        [table.columns[i] for i in kept],
-        [[row[i] for i in kept] for row in table.rows],
-        len(kept),
-    )
+        yield f"The null device stands for {run.stands_for}. Older GPUs send no attention to cuDNN."
 
 
 def _counts(result: Result) -> list[str]:
@@ -256,13 +212,8 @@ def _against(comparison: Comparison) -> list[str]:
 
 def _conformance(result: Result) -> list[str]:
     cases = result.samples[0].cases
-    words = {"pass": "passed", "fail": "failed", "ran": "reached cuDNN, outputs unchecked"}
-    statuses = Counter(words.get(case.status, f"skipped ({case.detail})") for case in cases)
     shares = [case.error / case.tolerance for case in cases if case.error is not None and case.tolerance]
-    return [
-        ", ".join(f"{n} {word}" for word, n in statuses.items()),
-        f"{max(shares):.0%}" if shares else "-",
-    ]
+    return [cases_in_words(cases), f"{max(shares):.0%}" if shares else "-"]
 
 
 def _environment(run: Invocation, results: list[Result]) -> list[tuple[str, str]]:

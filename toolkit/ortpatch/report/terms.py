@@ -18,6 +18,7 @@ _TERMS = {
     "recorded": "The shapes are a real program's, in its order. Builds are compared by their mean time.",
     "clean": "The build's convolutions make no query when a shape changes.",
     "regressed": "The build's convolutions make queries when a shape changes.",
+    "few plans": "The build stays within the max_plans that the matrix file sets for it.",
     "measured": "Nothing was expected of the build, so it neither passed nor failed.",
     "p95": "The time within which 95% of the runs end.",
     "Ratio (95%)": "The build's time divided by its baseline's, with a 95% interval. Below 1 is faster.",
@@ -33,5 +34,5 @@ _TERMS = {
 
 
 def explained(used: Iterable[str]) -> list[tuple[str, str]]:
-    words = {form for text in used for form in (text, text.partition(" (")[0])}
+    words = {form for text in used for form in (text, text.partition(" (")[0], *text.split(", "))}
     return [(term, meaning) for term, meaning in _TERMS.items() if term in words]

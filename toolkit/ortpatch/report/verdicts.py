@@ -1,16 +1,14 @@
 """What was expected of each build, against what was measured."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
 from ortpatch.formats.results import CASES, BuildRecord, Check, Expectation, Invocation, Result, Results
-from ortpatch.report import acceptance, answers, attention, costs, expectations
+from ortpatch.report import acceptance, answers, expectations, headline
 from ortpatch.report.comparisons import Comparison, against_baseline
-from ortpatch.report.conclusion import conclude
 from ortpatch.report.wording import workload_labels
 from ortpatch.support.errors import overall_status
 from ortpatch.support.records import Record
@@ -36,6 +34,7 @@ class Report(Results):
     comparisons: list[Comparison]
     conclusions: dict[str, list[str]] = {}  # By invocation.
     acceptances: dict[str, acceptance.Acceptance] = {}  # By invocation, for those of `doctor --accept`.
+    headlines: dict[str, headline.Headline] = Field({}, exclude=True)  # By invocation.
     folder: Path | None = Field(None, exclude=True)  # Where it was written.
 
     @property
@@ -54,9 +53,11 @@ def judge(results: Results) -> Report:
     comparisons = []
     conclusions = {}
     acceptances = {}
+    headlines = {}
     for run in results.invocations:
         builds = {build.name: build for build in run.builds}
-        sound = []  # The results of the builds that did not fail. No advice may rest on the others.
+        sound = set()  # The builds that did not fail. No advice may rest on the others.
+        outcomes = {}
         for build in run.builds:
             of_build = by_build[run.id, build.name]
             baseline = by_build[run.id, build.baseline or ""]
@@ -67,33 +68,40 @@ def judge(results: Results) -> Report:
             checks = list(expectations.checks(build, of_build, baseline))
             verdict = _verdict(run, build, of_build, baseline, compared, checks)
             if EXIT_STATUS[verdict.verdict] == 0:
-                sound += of_build  # What it measured stands, even if it now fails for what it did not.
+                sound.add(build.name)  # What it measured stands, even if it now fails for what it did not.
                 verdict = _failed_if_untested(verdict, checks)
             verdicts.append(verdict)
+            outcomes[build.name] = _outcome(build, verdict)
+        of_run = [result for result in results.results if result.run == run.id]
+        compared = [comparison for comparison in comparisons if comparison.run == run.id]
         if run.checks:
-            of_run = [result for result in results.results if result.run == run.id]
-            acceptances[run.id] = acceptance.judge(run, of_run, [c for c in comparisons if c.run == run.id])
-            conclusion = [acceptances[run.id].in_words()]
+            acceptances[run.id] = acceptance.judge(run, of_run, compared)
+            headlines[run.id] = headline.of_acceptance(acceptances[run.id], of_run)
+            conclusions[run.id] = [acceptances[run.id].in_words()]
         else:
-            conclusion = list(_conclusion(run, sound))
-        if conclusion:
-            conclusions[run.id] = conclusion
+            headlines[run.id] = headline.of_builds(run, of_run, compared, outcomes, sound)
+            if headlines[run.id].in_words:
+                conclusions[run.id] = headlines[run.id].in_words
     return Report(
         **dict(results),
         verdicts=verdicts,
         comparisons=comparisons,
         conclusions=conclusions,
         acceptances=acceptances,
+        headlines=headlines,
     )
 
 
-def _conclusion(run: Invocation, results: list[Result]) -> Iterator[str]:
-    yield from costs.explain(run, results)
-    yield from costs.of_a_query(run, results)
-    yield from costs.of_fused_convolutions(results)
-    yield from costs.of_the_fallback_search(results)
-    yield from attention.advise(results)
-    yield from conclude(run, [result for result in results if result.source == "recording"])
+def _outcome(build: BuildRecord, verdict: Verdict) -> str:
+    """Whether it did what was expected. A build that is meant to be regressed is no success."""
+    if verdict.verdict == "pass":
+        met: list[str] = [build.expect] if build.expect else []
+        if build.max_plans:
+            met.append("few plans")
+        return f"{' with '.join(met)}, as expected"
+    if verdict.verdict == "measured":
+        return verdict.observed or "measured"
+    return "failed" if verdict.verdict == "fail" else verdict.verdict
 
 
 def _verdict(

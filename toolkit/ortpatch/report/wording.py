@@ -1,10 +1,10 @@
 """How reports name builds and workloads, and write numbers."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from ortpatch.formats.results import Result
+from ortpatch.formats.results import ConformanceCase, Result
 
 CaseKey = tuple[str, str, tuple[tuple[str, str], ...], str]
 
@@ -26,6 +26,12 @@ def number(value: float) -> str:
 def listed(items: Iterable[str]) -> str:
     *others, last = list(items) or [""]
     return f"{', '.join(others)} and {last}" if others else last
+
+
+def cases_in_words(cases: Sequence[ConformanceCase]) -> str:
+    words = {"pass": "passed", "fail": "failed", "ran": "reached cuDNN, outputs unchecked"}
+    statuses = Counter(words.get(case.status, f"skipped ({case.detail})") for case in cases)
+    return ", ".join(f"{count} {word}" for word, count in statuses.items())
 
 
 def case_key(result: Result) -> CaseKey:

@@ -38,12 +38,12 @@ def concluded(times, pattern="recorded", wrong="", **more):
     [
         (
             {"stock": 100, "fast": 50, "fastest": 2},
-            "--install --fastest`. They then take 40 ms, which is 50 times",
+            "--install --fastest`, which cuts that to 40 ms",
         ),
-        ({"stock": 100, "fast": 50, "fastest": 2}, "--fast keeps their bytes, and takes 1,000 ms"),
-        ({"stock": 100, "fast": 50, "fastest": 49}, "--install --fast`. They then take 1,000 ms"),
-        ({"stock DEFAULT": 100}, "slow fallback engines, which no repair leaves. Remove that option."),
-        ({"stock": 100, "newer": 70}, "is to move to ORT 1.32.0."),
+        ({"stock": 100, "fast": 50, "fastest": 2}, "--fast keeps every byte and takes 1,000 ms"),
+        ({"stock": 100, "fast": 50, "fastest": 49}, "--install --fast`, which cuts that to 1,000 ms"),
+        ({"stock DEFAULT": 100}, "slow fallback engines, and no repair changes that. Remove that option."),
+        ({"stock": 100, "newer": 70}, "is to move to ORT 1.32.0,"),
         (
             {"stock EXHAUSTIVE": 100, "stock HEURISTIC": 10},
             "set the provider option cudnn_conv_algo_search=HEURISTIC",
@@ -61,7 +61,7 @@ def test_no_advice_leads_from_use_tf32_0_to_the_heuristic_search():
     assert "HEURISTIC" not in concluded({"stock": 100}, use_tf32="false")
     text = concluded({"stock EXHAUSTIVE": 100, "stock HEURISTIC": 10, "fast EXHAUSTIVE": 50}, use_tf32="0")
     assert "=HEURISTIC" not in text
-    assert "best step is to run `ortpatch hotfix --install --fast`." in text
+    assert "best step is to run `ortpatch hotfix --install --fast`," in text
     assert "may ignore use_tf32=0" in concluded({"stock HEURISTIC": 10}, use_tf32="0")
 
 
@@ -89,7 +89,7 @@ def test_one_slow_round_does_not_make_the_report_contradict_itself():
     assert "1.92\u00d7 faster" in text
     assert "clearly faster" not in text
     assert "The best step is to run" in text
-    assert "which is 1.92 times as fast" in text
+    assert "| 1.92\u00d7 faster than stock |" in text
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,8 @@ def test_a_step_is_advised_exactly_when_the_table_says_faster(repair, control, i
 @pytest.mark.parametrize("rounds", [1, 2])
 def test_too_few_rounds_give_no_advice(rounds):
     text = whole_report(replayed("stock", [100] * rounds, [100] * rounds), replayed("fastest", [2] * rounds))
-    assert f"Which is faster is unknown, as these times are from {rounds} round(s)" in text
+    assert "Which build is faster is unknown." in text
+    assert "measure again with --rounds 3 or more" in text
     assert "The best step" not in text
     assert "clearly faster" not in text
 
@@ -132,7 +133,7 @@ def test_the_gain_of_a_build_that_failed_is_not_denied():
 
 
 def test_steady_shapes_need_no_step():
-    assert "No step is needed" in concluded({"stock": 100, "fastest": 2}, pattern="fixed")
+    assert "need no repair" in concluded({"stock": 100, "fastest": 2}, pattern="fixed")
 
 
 def test_a_repair_whose_outputs_were_wrong_is_not_called_untried():
