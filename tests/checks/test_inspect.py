@@ -75,9 +75,9 @@ def test_the_installed_ort_is_the_default_and_doctor_says_what_to_run(ortpatch, 
     diagnosis = ortpatch("doctor", "--json").json
     assert diagnosis["null_device"]["ok"]
     assert diagnosis["next"] == f"ortpatch hotfix --install --fast {tmp_path}/site-packages/onnxruntime"
-    assert "4 device queries" in diagnosis["conclusion"][0]
+    assert diagnosis["installed"]["queries"] == 4
     assert diagnosis["gain"] is None
-    assert "On the null device" in diagnosis["conclusion"][0]
+    assert "The best step is the --fast repair" in diagnosis["conclusion"][0]
 
 
 def test_a_pin_whose_name_and_hash_disagree(ortpatch, tmp_path):

@@ -80,3 +80,9 @@ def test_the_cpu_package_is_named_even_where_it_lost(ortpatch, tmp_path):
     diagnosis = ortpatch("doctor", "--env", "env", "--json").json
     for said in (diagnosis["conclusion"], diagnosis["installed"]["notes"]):
         assert "onnxruntime 1.0, is installed here too" in " ".join(said)
+
+
+def test_an_ort_that_shares_plans_and_queries_is_not_told_to_keep_what_it_has():
+    conclusion, step = advice(plans=2)
+    assert step == "ortpatch hotfix --install --fast lib"
+    assert "keep what you have" not in conclusion.lower()

@@ -187,7 +187,8 @@ def test_every_cure_names_the_environment_that_was_given(ortpatch, site):
     next(site.glob("onnxruntime/capi/*pybind11*")).unlink()
     installs.environment("empty")
     for name in ("env", "empty"):
-        commands = "\n".join(doctor(ortpatch, name)["conclusion"]).replace("&&", "\n").splitlines()
+        diagnosis = doctor(ortpatch, name)
+        commands = "\n".join([*diagnosis["conclusion"], diagnosis["next"]]).replace("&&", "\n").splitlines()
         commands = [line for line in commands if "pip " in line or "uv sync" in line]
         assert commands
         for line in commands:

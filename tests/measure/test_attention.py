@@ -180,7 +180,7 @@ def test_doctor_says_whether_this_gpu_is_touched(ortpatch, tmp_path, monkeypatch
     )
     diagnosis = ortpatch("doctor", "--json").json
     assert diagnosis["attention"] == QUERIED | {"on_this_gpu": touched}
-    assert ("This GPU is touched" in diagnosis["conclusion"][-1]) == bool(touched)
+    assert ("On this GPU, fp16" in diagnosis["conclusion"][-1]) == bool(touched)
 
 
 def test_the_patch_is_read_from_a_source_tree(ortpatch, tmp_path):

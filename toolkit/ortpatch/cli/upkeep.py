@@ -1,7 +1,7 @@
 """Commands about this host."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,6 +9,9 @@ from ortpatch.cli import options, output
 from ortpatch.cli.options import Command
 from ortpatch.ort import query_cost
 from ortpatch.support.errors import refuse_flags
+
+if TYPE_CHECKING:
+    from ortpatch.doctor.diagnosis import Diagnosis
 
 
 @click.command(cls=Command)
@@ -29,7 +32,7 @@ def doctor(accept: bool, file: Path | None, offline: bool, **given: Any) -> int:
     """Say what is slow in your ORT, and what to run next.
 
     TARGET is a program, a folder, a release number, a wheel, an archive or a source tree. The default is the
-    installed ORT.
+    installed ORT. With --verbose it shows every check, such as whether this machine can compile ORT.
 
     With --accept, the exit status is 0 if the repair is accepted, 1 if it is rejected, and 3 if something is
     left unproved, as it is with no GPU.
@@ -56,21 +59,53 @@ def doctor(accept: bool, file: Path | None, offline: bool, **given: Any) -> int:
         )
     diagnosis = doctor(target, file=file, offline=offline)
     if not output.as_json(diagnosis):
-        checks = (diagnosis.compile, diagnosis.null_device, diagnosis.gpu)
-        rows = {check.name: f"{output.word(check.ok)}: {check.detail}" for check in checks}
-        cost = "not measured."
-        if diagnosis.query_us:
-            lost_ms = 100 * diagnosis.query_us / 1000
-            cost = f"{diagnosis.query_us:,.1f} \u00b5s with CUDA {diagnosis.query_cuda}"
-            cost += f", so 100 convolutions lose {lost_ms:,.2f} ms on each new shape."
-        if not diagnosis.installed:
-            cost += f" {query_cost.in_words()}"
-        elif not diagnosis.query_us:
-            cost += f" {diagnosis.installed.query_cost}"
-        rows |= {"One query": cost, "Installed ORT": diagnosis.installed_detail}
-        rows["Its libraries"] = diagnosis.loads.detail if diagnosis.loads else ""
-        output.fields(rows | {"Conclusion": "\n".join(diagnosis.conclusion), "Next": diagnosis.next})
+        answer, *details = diagnosis.conclusion
+        output.say(f"{answer}\nNext: {diagnosis.next}\n")
+        if details:
+            output.say("".join("- " + detail.replace("\n", "\n  ") + "\n" for detail in details))
+        output.fields(_evidence(diagnosis, everything=bool(options.given("verbose"))))
     return 0
+
+
+def _evidence(diagnosis: "Diagnosis", everything: bool) -> dict[str, str]:
+    """The checks that concern this reader, without those that the answer has given already."""
+    ort, attention = diagnosis.installed, diagnosis.attention
+    rows = {}
+    if ort:
+        rows["Installed ORT"] = diagnosis.installed_detail
+    if diagnosis.loads and diagnosis.loads.detail not in diagnosis.conclusion[0]:
+        rows["Its libraries"] = diagnosis.loads.detail
+    rows["GPU"] = diagnosis.gpu.detail
+    if ort and ort.queries is not None:
+        rows["New shapes"] = (
+            f"On the null device, {ort.shape_changes} new shapes of {ort.convolutions} convolutions "
+            f"cost it {ort.plans} cuDNN plans and {ort.queries} device queries."
+        )
+    if ort and attention and (everything or attention.on_this_gpu):
+        rows["Attention"] = (
+            f"On the null device, {ort.shape_changes} new lengths in fp16 "
+            f"cost it {attention.plans} cuDNN plans and {attention.queries} device queries."
+        )
+    makes_queries = (ort and ort.affected) or (attention and attention.on_this_gpu and attention.queries)
+    if everything or makes_queries or (diagnosis.query_us and not ort):
+        rows["One query"] = _cost_of_a_query(diagnosis)
+    checks = []
+    if everything or not diagnosis.null_device.ok:  # Without it, no repair can be proved.
+        checks.append(diagnosis.null_device)
+    if everything or diagnosis.concerns_compiling:
+        checks.append(diagnosis.compile)
+    return rows | {check.name: f"{output.word(check.ok)}: {check.detail}" for check in checks}
+
+
+def _cost_of_a_query(diagnosis: "Diagnosis") -> str:
+    ort = diagnosis.installed
+    if not diagnosis.query_us:
+        return f"It was not measured here. {ort.query_cost if ort else query_cost.in_words()}"
+    measured = (
+        f"{diagnosis.query_us:,.1f} \u00b5s with CUDA {diagnosis.query_cuda}, so 100 convolutions that query "
+        f"lose {100 * diagnosis.query_us / 1000:,.2f} ms on each new shape."
+    )
+    return measured if ort else f"{measured} {query_cost.in_words()}"
 
 
 @click.command(cls=Command, reads_matrix=False)

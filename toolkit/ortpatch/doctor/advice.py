@@ -2,15 +2,25 @@
 
 from typing import NamedTuple
 
+from ortpatch.checks import attention
 from ortpatch.checks.inspection import Inspection
 from ortpatch.doctor.gain import Gain
 from ortpatch.formats.results import Counts
+from ortpatch.host import machine
 from ortpatch.measure import behaviour
 from ortpatch.measure.devices import Device
 from ortpatch.ort.binary import Binary, is_before
 from ortpatch.ort.installed import Install
 from ortpatch.workloads.sessions import ATTENTION_VARIABLE, SEARCH
 
+_BEST_STEP = {
+    "fast": "The best step is the --fast repair, which keeps every byte of your outputs.",
+    "fastest": "The best step on this GPU is the --fastest repair, which rounds your outputs differently.",
+}
+_HEURISTIC_SEARCH = (
+    f"If you cannot change the install, set ORT's option {SEARCH}=HEURISTIC, unless you rely on "
+    "use_tf32=0, which that search may ignore."
+)
 _FALLBACK_SEARCH = (
     f"If your program sets {SEARCH}=DEFAULT, remove that. It is not ORT's default, but cuDNN's slow fallback "
     "engines, which no repair leaves."
@@ -28,33 +38,37 @@ class Attention(Counts):
 
 
 class Advice(NamedTuple):
-    conclusion: list[str]
+    conclusion: list[str]  # The first paragraph is the answer.
     next: str  # A command.
 
 
-def about_attention(ort: Binary, inspection: Inspection, gpu: Device | None) -> tuple[Attention | None, str]:
-    """The counts of its attention, and the paragraph of the conclusion that explains them."""
+def try_again(answer: str, where: str) -> Advice:
+    """For a fault that no one command cures. `where` names the ORT to `doctor`."""
+    return Advice([f"{answer}\nOnce that is put right, check again."], f"ortpatch doctor {where}".rstrip())
+
+
+def attention_of(ort: Binary, inspection: Inspection, gpu: Device | None) -> Attention | None:
     if not inspection.attention:
-        return None, "Its attention could not be run, so nothing is known of it."
+        return None
     on_gpu = behaviour.attention(gpu, ort) if gpu else None
-    attention = Attention(**dict(inspection.attention), on_this_gpu=bool(on_gpu.plans) if on_gpu else None)
-    if not attention.plans and not attention.on_this_gpu:
-        return attention, "Its MultiHeadAttention in fp16 builds no cuDNN plans, and makes no queries."
-    text = (
-        f"From sm_90 on, it sends fp16 attention to cuDNN: {inspection.shape_changes} new lengths cost "
-        f"{attention.plans} plans and {attention.queries} queries on the null device."
-    )
-    if attention.on_this_gpu is False:
-        return attention, f"{text} This GPU is not touched: here it takes ORT's own kernels."
-    text += " This GPU is touched." if attention.on_this_gpu else " Older GPUs are not touched."
-    if gpu and not on_gpu:
-        text += " It could not be tried on this GPU."
-    if attention.queries:
-        text += " Any hotfix removes those queries."
-    return attention, (
-        f"{text} No repair removes those plans. {ATTENTION_VARIABLE}=0 does, but can slow large repeated "
-        "shapes; `ortpatch bench --model` measures both ways."
-    )
+    return Attention(**dict(inspection.attention), on_this_gpu=bool(on_gpu.plans) if on_gpu else None)
+
+
+def about_attention(counts: Attention | None, ort_version: str | None) -> str | None:
+    """None for those whom it does not concern. A run on this GPU outranks what its architecture suggests."""
+    if not counts:
+        if is_before(ort_version, "1.28") or attention.is_spared(machine.gpu()):
+            return None
+        return "Its attention could not be run, so nothing is known of it."
+    if counts.on_this_gpu:
+        return (
+            "On this GPU, fp16 and bf16 attention is slow on each new length, as this ORT has cuDNN plan it. "
+            f"No repair removes those plans. {ATTENTION_VARIABLE}=0 does, but can slow large repeated "
+            "shapes; `ortpatch bench --model FILE` measures both ways."
+        )
+    if counts.on_this_gpu is None and counts.plans:
+        return attention.caveat(machine.gpu())
+    return None
 
 
 def obstacle(install: Install, inspection: Inspection) -> Advice | None:
@@ -62,21 +76,27 @@ def obstacle(install: Install, inspection: Inspection) -> Advice | None:
     repair = install.how_to_repair(inspection.hotfix)
     if is_before(inspection.ort_version, "1.20"):
         return Advice([_BEFORE_THE_FRONTEND], "ortpatch doctor 1.26.0")
-    if inspection.queries is None or inspection.discrepancies:
-        return Advice(
-            [*inspection.discrepancies, *inspection.notes],
-            repair if inspection.is_mended_by_install else f"ortpatch inspect {install.where}",
-        )
-    conclusion = []
+    if inspection.discrepancies:
+        answer = " ".join(["This ORT is damaged, or is not what it claims to be.", *inspection.discrepancies])
+        step = repair if inspection.is_mended_by_install else f"ortpatch inspect {install.where}"
+        return Advice([answer, *inspection.notes], step)
+    if inspection.queries is None:
+        # The first note is the error of the run, with its cure.
+        answer = "\n".join(["This ORT could not be run, so its speed is unknown.", *inspection.notes[:1]])
+        if inspection.is_mended_by_install:
+            return Advice([answer, *inspection.notes[1:]], repair)
+        conclusion, step = try_again(answer, install.where)
+        return Advice([*conclusion, *inspection.notes[1:]], step)
+    sentences = []
     if inspection.lowered:
-        conclusion.append(f"{inspection.lowered}, so your program does not get all of it.")
+        sentences.append(f"{inspection.lowered}, so your program does not get all of it.")
     if inspection.outdated:
-        conclusion.append("Another version of ortpatch made its repair, so bring that up to date.")
+        sentences.append("Another version of ortpatch made this ORT's repair, so bring that up to date.")
         if inspection.fault:
-            conclusion.append(f"Above all, {inspection.fault}.")
-        return Advice(conclusion, repair)
+            sentences.append(f"Above all, {inspection.fault}.")
+        return Advice([" ".join(sentences)], repair)
     if inspection.lowered:
-        return Advice(conclusion, " ".join(["unset", *inspection.weakening]))
+        return Advice(sentences, " ".join(["unset", *inspection.weakening]))
     return None
 
 
@@ -85,36 +105,32 @@ def advise(install: Install, inspection: Inspection, gain: Gain | None = None) -
     first = obstacle(install, inspection)
     if first:
         return first
-    counts = (
-        f"On the null device, {inspection.shape_changes} new shapes of {inspection.convolutions} "
-        f"convolutions cost it {inspection.plans} cuDNN plans and {inspection.queries} device queries."
-    )
-    if inspection.queries or (inspection.attention and inspection.attention.queries):
-        counts += f" {inspection.query_cost}"
     if inspection.hotfix == "fastest":
-        done = f"It has the fastest repair, and there is nothing more to do for its convolutions. {counts}"
-        return Advice([done, _FALLBACK_SEARCH], f"ortpatch inspect {install.where} --expect fastest")
+        answer = "This ORT has the --fastest repair, so there is nothing more to do for its convolutions."
+        return Advice([answer, _FALLBACK_SEARCH], f"ortpatch inspect {install.where} --expect fastest")
     level = gain.level if gain else "fast"
-    if inspection.shares_plans:
-        conclusion = [f"It shares its plans already. {counts}", _which_level(gain, "Keep what you have")]
-    else:
-        conclusion = [
-            f"Every new input shape is slow, as this ORT plans each convolution again. {counts}",
-            _which_level(gain, "The best step is the --fast repair, which keeps every byte of your outputs"),
-            _of_a_few_shapes(inspection),
-            f"If you cannot change the install, set ORT's option {SEARCH}=HEURISTIC, unless you rely on "
-            "use_tf32=0, which that search may ignore.",
-        ]
-    conclusion.append(_FALLBACK_SEARCH)
     if level == "fast" and inspection.shares_plans and not inspection.queries:
-        return Advice(conclusion, f"ortpatch inspect {install.where} --expect fast")
-    return Advice(conclusion, install.how_to_repair(level))
+        answer = "This ORT's convolutions share their plans already, so keep what you have."
+        return Advice(
+            [answer, _of_the_levels(gain), _FALLBACK_SEARCH],
+            f"ortpatch inspect {install.where} --expect fast",
+        )
+    if inspection.shares_plans:
+        finding = "This ORT's convolutions share their plans already, but a repair can do more."
+        alternatives = []
+    else:
+        finding = "Every new input shape is slow, as this ORT plans each convolution again."
+        alternatives = [_of_a_few_shapes(inspection), _HEURISTIC_SEARCH]
+    return Advice(
+        [f"{finding}\n{_BEST_STEP[level]}", _of_the_levels(gain), *alternatives, _FALLBACK_SEARCH],
+        install.how_to_repair(level),
+    )
 
 
-def _which_level(gain: Gain | None, take_fast: str) -> str:
+def _of_the_levels(gain: Gain | None) -> str:
     if not gain:
         return (
-            f"{take_fast}. --fastest rounds differently, and gains much more on GPUs like the A100 and H100. "
+            "--fastest rounds differently, and gains much more than --fast on GPUs like the A100 and H100. "
             "Where it can run this ORT on a GPU, doctor measures both."
         )
     times = (
@@ -122,8 +138,8 @@ def _which_level(gain: Gain | None, take_fast: str) -> str:
         f"{gain.fast_ms:,.1f} ms with --fast and {gain.fastest_ms:,.1f} ms with --fastest."
     )
     if gain.level == "fast":
-        return f"{take_fast}, as --fastest is not clearly faster. {times}"
-    return f"The best step is the --fastest repair. {times} If outputs must keep their bytes, take --fast."
+        return f"{times} So --fastest is not clearly faster."
+    return f"{times} If outputs must keep their bytes, take --fast."
 
 
 def _of_a_few_shapes(inspection: Inspection) -> str:

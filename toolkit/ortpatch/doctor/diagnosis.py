@@ -1,4 +1,4 @@
-"""`doctor`: what this host can do, and what to run next."""
+"""`doctor`: what is slow in an ORT, what to run next, and what this host can do."""
 
 import shutil
 from collections.abc import Callable
@@ -8,23 +8,32 @@ from ortpatch.checks.inspection import Inspection, inspect_install
 from ortpatch.checks.readiness import on_this_gpu, readiness
 from ortpatch.checks.source_inspection import inspect_source
 from ortpatch.compile import steps, toolchain
-from ortpatch.doctor.advice import Advice, Attention, about_attention, advise, obstacle
+from ortpatch.doctor.advice import (
+    Advice,
+    Attention,
+    about_attention,
+    advise,
+    attention_of,
+    obstacle,
+    try_again,
+)
 from ortpatch.doctor.gain import Gain, measure_gain
 from ortpatch.formats.results import Check
 from ortpatch.host import compilers, machine
 from ortpatch.matrix.targets import Target
 from ortpatch.measure import devices, launch
 from ortpatch.measure.devices import Device, GpuDevice, NullDevice
-from ortpatch.ort import environments, installed, overwriting
-from ortpatch.ort.installed import Install
+from ortpatch.ort import binary, environments, installed, overwriting
+from ortpatch.ort.installed import Install, NoOrtError
 from ortpatch.project import Project, opened
 from ortpatch.source.origin import Origin
 from ortpatch.support import platforms
 from ortpatch.support.errors import OrtpatchError
-from ortpatch.support.printable import typed
+from ortpatch.support.printable import quoted, typed
 from ortpatch.support.records import Record
 
 _NEEDED_GB = 7
+_WITHOUT_ORT = "ortpatch matrix"
 
 
 class _OfOrt(Record):
@@ -34,7 +43,7 @@ class _OfOrt(Record):
     installed_detail: str
     loads: Check | None = None  # With the environment's own libraries, and on this GPU if there is one.
     attention: Attention | None = None
-    conclusion: list[str]
+    conclusion: list[str]  # The first paragraph is the answer.
     gain: Gain | None = None
     next: str
 
@@ -45,6 +54,11 @@ class Diagnosis(_OfOrt):
     gpu: Check
     query_us: float | None
     query_cuda: int | None  # The CUDA with which that was measured.
+
+    @property
+    def concerns_compiling(self) -> bool:
+        """Whether its reader is told to compile, or has no ORT and so may have come to build one."""
+        return self.next == _WITHOUT_ORT or self.next.startswith("ortpatch build ")
 
 
 def doctor(target: Target, file: Path | None, offline: bool) -> Diagnosis:
@@ -72,20 +86,45 @@ def _of_target(project: Project, target: Target) -> tuple[_OfOrt, Device | None]
         environments.named(Path(target.env))
     if isinstance(subject, Origin):
         return _of_source(project, subject, str(target.place)), None
+    install = subject
     try:
         install = subject or installed.in_environment(Path(target.env) if target.env else None, as_run=True)
         return _of_install(project, install)
     except OrtpatchError as error:
-        step = error.command or "ortpatch matrix"
-        return _OfOrt(installed_detail=error.cause, conclusion=[error.cure], next=step), None
+        conclusion, step = _of_error(error, target, install)
+        return _OfOrt(installed_detail=error.cause, conclusion=conclusion, next=step), None
+
+
+def _of_error(error: OrtpatchError, target: Target, install: Install | None) -> Advice:
+    """Where there is no ORT for CUDA that can be read."""
+    cure = error.cure.removesuffix(f"Run: {error.command}")  # It is shown as the next command.
+    answer = f"{error.cause}\n{cure}".rstrip()
+    if error.command:
+        return Advice([answer], error.command)
+    if isinstance(error, NoOrtError):
+        answer += "\nIf you have none, you can compare ORT's releases and their repairs."
+        return Advice([answer], _WITHOUT_ORT)
+    if not install:
+        return try_again(answer, f"--env {quoted(target.env)}" if target.env else "")
+    environment = install.environment
+    # conda has no package of that name.
+    if environment and install.is_imported and not install.has_cuda and not environment.is_conda:
+        remove = environments.pip(environment, "uninstall", "-y", "onnxruntime", binary.PROJECT)
+        return Advice([answer], f"{remove} && {environments.pip(environment, 'install', binary.PROJECT)}")
+    return try_again(answer, install.where)
 
 
 def _of_source(project: Project, source: Origin, label: str) -> _OfOrt:
     inspection = inspect_source(project, source, label)
+    answer = {
+        True: "An ORT built from this source would make a device query for each plan of a convolution.",
+        False: "An ORT built from this source would make no device queries in its convolutions.",
+        None: "It is unknown whether an ORT built from this source would make device queries.",
+    }[inspection.affected]
     return _OfOrt(
         installed=inspection,
         installed_detail=f"none, as {label} is the source code of {inspection.ort_version or 'an ORT'}",
-        conclusion=[*inspection.discrepancies, *inspection.notes],
+        conclusion=[answer, *inspection.discrepancies, *inspection.notes],
         next=typed(["ortpatch", "build", "--source", label, "--check"]),
     )
 
@@ -98,7 +137,8 @@ def _of_install(project: Project, install: Install) -> tuple[_OfOrt, Device | No
     if not is_sound:
         advice = advise(install, inspection)
     elif ready.ok is False:
-        advice = Advice([ready.detail], ready.command or f"ortpatch inspect {install.where}")
+        answer = f"This ORT cannot use the GPU here.\n{ready.detail}"
+        advice = Advice([answer], ready.command) if ready.command else try_again(answer, install.where)
     else:
         caveats = overwriting.threats(install.binary)
         if gpu and inspection.hotfix != "fastest" and not obstacle(install, inspection):
@@ -106,9 +146,12 @@ def _of_install(project: Project, install: Install) -> tuple[_OfOrt, Device | No
                 gain = measure_gain(project, install, gpu)
             except OrtpatchError as error:
                 caveats.append(f"The gain could not be measured. {error.cause}")
-        attention, attention_in_words = about_attention(install.binary, inspection, gpu)
-        conclusion, step = advise(install, inspection, gain)
-        advice = Advice([*conclusion, *caveats, attention_in_words], step)
+        (answer, *details), step = advise(install, inspection, gain)
+        attention = attention_of(install.binary, inspection, gpu)
+        attention_in_words = about_attention(attention, inspection.ort_version)
+        if attention_in_words:
+            details.append(attention_in_words)
+        advice = Advice([answer, *caveats, *details], step)
     of_ort = _OfOrt(
         installed=inspection,
         installed_detail=_in_words(install, inspection),
