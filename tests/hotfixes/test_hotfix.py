@@ -70,7 +70,7 @@ def test_an_installed_folder_is_copied_and_its_hard_links_are_safe(ortpatch, tmp
 def test_an_unaffected_wheel_gets_a_plain_answer(ortpatch, tmp_path):
     finished = ortpatch("hotfix", toy_ort.wheel(tmp_path, affected=False))
     assert finished.status == 0
-    assert "makes no queries in its convolutions, so" in finished.out
+    assert "needs no such repair" in finished.out
     assert not Path("wheelhouse").exists()
 
 

@@ -258,7 +258,3 @@ def test_one_level_at_a_time(ortpatch):
     finished = ortpatch("hotfix", "1.32.0", "--fast", "--fastest")
     assert finished.status == 2
     assert "--fast cannot act here" in finished.err
-
-
-def test_the_plain_hotfix_points_to_the_others(ortpatch, tmp_path):
-    assert "--fastest" in ortpatch("hotfix", toy_ort.wheel(tmp_path, affected=False)).out

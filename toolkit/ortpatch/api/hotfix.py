@@ -103,7 +103,7 @@ def hotfix(
                 f"{out} is inside {original.source}, and the input is never changed.",
                 "Give an --out elsewhere.",
             )
-        result = repaired(project, original, level)
+        result = repaired(project, original, level).model_copy(update={"subject": original.source.name})
         if not result.output:
             return result
         destination = out / result.output.name

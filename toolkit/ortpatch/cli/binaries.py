@@ -1,4 +1,4 @@
-"""Commands that work on binaries."""
+"""Commands that examine binaries."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -12,82 +12,12 @@ from ortpatch.ort import query_cost
 if TYPE_CHECKING:
     from ortpatch.checks.inspection import Inspection
 
-_ADVICE = {
-    "queries": "A new shape's time goes mostly into cuDNN plans. For convolutions, add --fast or --fastest.",
-    "fast": "It asked cuDNN for the same work as the unrepaired build, so it gives that build's outputs.",
-    "fastest": (
-        "It takes cuDNN's heuristic mode A, and no engine less exact or repeatable than ORT's own choice.\n"
-        "Outputs are rounded differently, and were as near to the CPU's answer as stock's on every model\n"
-        "measured. `ortpatch doctor --accept --model M` checks yours. To keep every byte, use --fast."
-    ),
-}
-_ATTENTION_IS_LEFT = (
-    "On sm_90 and later, fp16 and bf16 attention still builds a plan for each new length. No repair changes\n"
-    "that. If your model has such attention, `ortpatch bench --model` tells you what to set."
-)
 _LEVELS = {
     None: "none",
     "queries": "the queries only",
     "fast": "fast (shared plans, the same outputs)",
     "fastest": "fastest (shared plans, heuristic mode A)",
 }
-
-
-@click.command(cls=Command)
-@click.argument("target", metavar="[VERSION|WHEEL|ARCHIVE|DIR|PROGRAM]", required=False)
-@options.flag("--fast", "Also speed up convolutions on new shapes. Outputs stay the same, byte for byte.")
-@options.flag("--fastest", "Speed them up most. Outputs may be rounded differently.")
-@options.flag("--install", "Repair the installed ORT, the folder DIR, or the ORT of PROGRAM, in place.")
-@options.flag("--no-backup", "With --install, keep no copy of the original, and so give up --undo.")
-@options.flag("--undo", "Restore what --install changed.")
-@options.env
-@options.python
-@options.platform
-@options.cuda
-@click.option("--out", type=options.FOLDER, help="Where to write the copy. [default: wheelhouse]")
-def hotfix(**given: Any) -> None:
-    """Repair an ORT binary with no compile, as a copy or in place.
-
-    With neither --fast nor --fastest, it repairs only the device queries: those of convolutions in
-    ORT 1.28 to 1.31, and those of attention from 1.28 on. That saves time only with CUDA 12.
-
-    \b
-    Examples:
-      ortpatch hotfix --install --fastest --env .venv
-      ortpatch hotfix 1.32.0 --fastest
-      ortpatch hotfix 1.28.0 --cuda 12
-      ortpatch hotfix 1.32.0 --fastest --platform aarch64
-      ortpatch hotfix onnxruntime-linux-x64-gpu_cuda13-1.28.0.tgz --out fixed
-    """
-    from ortpatch.api.hotfix import hotfix
-
-    result = hotfix(**given)
-    if output.as_json(result):
-        return
-    output.say(result.message)
-    if not result.before:
-        return
-    if result.level == "queries" or result.before.all_queries:
-        output.say(result.query_cost)
-    is_fast = result.status == "already repaired" and result.before.shares_plans
-    if result.output or (result.level == "queries" and not is_fast):
-        output.say(_ADVICE[result.level])
-    if result.before.attention and result.before.attention.plans:
-        output.say(_ATTENTION_IS_LEFT)
-    if result.installed:
-        output.say(f"Repaired {result.output} in place. Installing ORT again removes the repair.")
-        check = f"ortpatch inspect {result.where}"
-        # Where only attention had queries, the unrepaired ORT is `clean` too, so that would show nothing.
-        if result.level != "queries" or result.before.queries:
-            check += f" --expect {result.level.replace('queries', 'clean')}"
-        output.say(f"  To check it:  {check}")
-        if result.can_undo:
-            output.say(f"  To restore:   ortpatch hotfix {result.where} --undo")
-    elif result.output:
-        output.how_to_pin(result.output)
-        output.say(f"Wrote {result.output}")
-    elif not given["no_backup"]:
-        output.say("Nothing was written.")
 
 
 @click.command(cls=Command)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from ortpatch.cli import binaries, measuring, output, sources, upkeep
+from ortpatch.cli import binaries, hotfix, measuring, output, sources, upkeep
 from ortpatch.cli.options import OFFLINE, VERBOSE
 from ortpatch.support.errors import InputError, OrtpatchError, as_ours
 from ortpatch.support.redact import redact
@@ -17,7 +17,7 @@ _GROUPS = {
         upkeep.doctor,
         measuring.record,
         measuring.bench,
-        binaries.hotfix,
+        hotfix.hotfix,
         binaries.inspect,
         measuring.count,
         upkeep.cache,

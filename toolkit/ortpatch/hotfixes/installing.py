@@ -85,7 +85,7 @@ def _finish(install: Install, result: Hotfix, backup: bool) -> Hotfix:
     """--no-backup drops the original last, as `_check_in_place` may need it."""
     if not backup:
         InPlace(install).drop_backup()
-    return result.model_copy(update={"can_undo": install.has_backup})
+    return result.model_copy(update={"can_undo": install.has_backup, "subject": install.place})
 
 
 def proven_copy(project: Project, install: Install, level: Level) -> Hotfix:
@@ -140,10 +140,13 @@ def scratch_copy(project: Project, install: Install, as_it_was: bool) -> Iterato
 def undo(install: Install) -> Hotfix:
     with swapping.locked(install.provider.parent):
         if InPlace(install).undo():
-            return Hotfix(status="restored", message=f"{install.folder} is as it was before the repair.")
+            message = f"Restored {install.folder} to what it was before the repair. Restart your program."
+            return Hotfix(status="restored", message=message)
     if install.binary.repair:
         raise InputError(
             f"{install.folder} has no original: it came with its repair, or got it with --no-backup.",
             install.how_to_reinstall(),
         )
-    return Hotfix(status="nothing to undo", message=f"{install.folder} has no repair.")
+    return Hotfix(
+        status="nothing to undo", message=f"{install.folder} has no repair, so there is nothing to undo."
+    )

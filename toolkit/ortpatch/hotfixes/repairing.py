@@ -39,6 +39,7 @@ class Hotfix(Record):
     query_cost: str = ""  # What a query costs with its CUDA.
     installed: bool = False  # Then `output` is the folder that was repaired in place.
     can_undo: bool = False
+    subject: str = Field("", exclude=True)  # What a user would call the ORT that was given.
     where: str = Field("", exclude=True)  # The arguments that name that install.
 
 
