@@ -193,7 +193,7 @@ def test_bisection_skips_and_says_what_is_left_open():
 
 
 def test_bisection_checks_its_ends():
-    with pytest.raises(CheckFailedError, match="no change to find"):
+    with pytest.raises(CheckFailedError, match="No change was found"):
         bisect.search(["1.0", "1.1", "1.2"], counter({"1.0": 0, "1.1": 5, "1.2": 0}))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from packaging.version import Version
+from pydantic import Field
 
 from ortpatch.api.frontend import screen_version
 from ortpatch.measure import behaviour
@@ -29,6 +30,7 @@ class Bisection(Record):
     queries: dict[str, int]
     skipped: dict[str, str]
     undecided: list[str]  # Skipped versions between the two; the change may be in any of them.
+    offline: bool = Field(False, exclude=True)  # Then only the versions in the cache were known.
 
 
 def bisect(kind: str, good: str, bad: str, **common: Any) -> Bisection:
@@ -39,7 +41,8 @@ def bisect(kind: str, good: str, bad: str, **common: Any) -> Bisection:
             raise InputError(f"GOOD and BAD are both {start}.", "Give two different versions.")
         between = [v for v in project.index.versions(package) if min(start, end) < v < max(start, end)]
         versions = [str(version) for version in sorted([start, *between, end], reverse=start > end)]
-        return search(versions, lambda version: _cached_queries(project, kind, version))
+        bisection = search(versions, lambda version: _cached_queries(project, kind, version))
+        return bisection.model_copy(update={"offline": project.store.offline})
 
 
 def search(versions: Sequence[str], count: Callable[[str], int]) -> Bisection:
@@ -47,11 +50,7 @@ def search(versions: Sequence[str], count: Callable[[str], int]) -> Bisection:
     queries = {version: count(version) for version in (versions[0], versions[-1])}
     at_start, at_end = queries.values()
     if at_start == at_end:
-        raise CheckFailedError(
-            f"{versions[0]} and {versions[-1]} both make {at_start} queries in convolutions, "
-            "so there is no change to find.",
-            "Choose ends that differ.",
-        )
+        raise _no_change(versions, at_start)
     candidates = list(versions)  # The change lies between the first and the last.
     skipped = {}
     while len(candidates) > 2:
@@ -75,6 +74,50 @@ def search(versions: Sequence[str], count: Callable[[str], int]) -> Bisection:
         skipped=skipped,
         undecided=list(versions[versions.index(last_good) + 1 : versions.index(first_bad)]),
     )
+
+
+def _no_change(versions: Sequence[str], queries: int) -> CheckFailedError:
+    cause = (
+        f"No change was found: {versions[0]} and {versions[-1]} both make {queries} queries in convolutions."
+    )
+    if len(versions) == 2:
+        return CheckFailedError(cause, "Choose ends that differ.")
+    return CheckFailedError(
+        f"{cause} The versions between them were not tested, so a change may have come and gone.",
+        f"Take one of those as an end, such as {versions[len(versions) // 2]}.",
+    )
+
+
+def conclusion(bisection: Bisection, kind: str) -> str:
+    """The answer in words, oldest version first, whichever end was given as GOOD."""
+    older, newer = sorted([bisection.last_good, bisection.first_bad], key=Version)
+    before, after = bisection.queries[older], bisection.queries[newer]
+    if after > before:
+        change = "Made worse" if before else "Introduced"
+    else:
+        change = "Partly fixed" if after else "Fixed"
+    undecided = sorted(bisection.undecided, key=Version)
+    if bisection.offline:
+        when = f"after {older}, and by {newer}"
+    elif undecided:
+        when = f"in {', '.join(undecided)} or {newer}"
+    else:
+        when = f"in {newer}"
+    product = "ORT" if kind == "releases" else "cuDNN frontend"
+    lines = [
+        f"{change} {when}.",
+        f"Convolutions make {before or 'no'} device queries with {product} {older}, "
+        f"and {after or 'none'} with {newer}.",
+    ]
+    for version in undecided:
+        lines.append(f"{version} could not be tested. {bisection.skipped[version]}")
+    if bisection.offline:
+        lines.append("Offline, only the versions in the cache are known, so others may lie between them.")
+    elif not undecided:
+        lines[-1] += " Your package index has no version between them."
+    if set(bisection.queries.values()) != {before, after}:
+        lines.append("The count changes between other versions too.")
+    return "\n".join(lines)
 
 
 def _cached_queries(project: Project, kind: str, version: str) -> int:

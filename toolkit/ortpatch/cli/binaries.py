@@ -103,7 +103,7 @@ def _about_the_repair(inspection: "Inspection") -> Iterator[str]:
 @click.argument("kind", type=options.choice("releases", "frontend"))
 @click.argument("good", type=options.VERSION)
 @click.argument("bad", type=options.VERSION)
-def bisect(good: str, bad: str, **given: Any) -> None:
+def bisect(kind: str, good: str, bad: str, **given: Any) -> None:
     """Find the version that brought a regression, or its fix.
 
     It counts the queries of convolutions.
@@ -113,17 +113,12 @@ def bisect(good: str, bad: str, **given: Any) -> None:
       ortpatch bisect releases 1.27.0 1.31.1
       ortpatch bisect frontend 1.12.0 1.24.0
     """
-    from ortpatch.api.bisect import bisect
+    from ortpatch.api.bisect import bisect, conclusion
 
-    bisection = bisect(good=good, bad=bad, **given)
+    bisection = bisect(kind, good, bad, **given)
     if not output.as_json(bisection):
+        output.say(f"{conclusion(bisection, kind)}\n")
         output.table("Null device", ["Version", "Queries"], bisection.queries.items(), 1)
-        rows: dict[str, object] = {
-            f"Last like {good}": bisection.last_good,
-            f"First like {bad}": bisection.first_bad,
-        }
-        rows["The change is a"] = bisection.change
-        output.fields(rows | {"Or it is in one of these, which were skipped": bisection.undecided or ""})
         output.say(query_cost.in_words())
 
 
