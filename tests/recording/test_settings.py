@@ -54,7 +54,7 @@ options = ort.SessionOptions(); options.add_provider("CUDAExecutionProvider", {{
 os.putenv("{ATTENTION}", "0"); ort.InferenceSession("plain.onnx", options)
 """
     said = ortpatch("count", "--null", "1.28.0", "--", *app(program, "plain")).err
-    assert f"1 session(s) ran on CUDA with cudnn_conv_algo_search=DEFAULT, {ATTENTION}=0." in said
+    assert f"1 session ran on CUDA with cudnn_conv_algo_search=DEFAULT, {ATTENTION}=0." in said
 
 
 def test_the_callers_own_variable_wins(store, monkeypatch):

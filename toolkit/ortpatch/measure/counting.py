@@ -23,6 +23,7 @@ from ortpatch.recording.sessions import CUDA, SessionNote
 from ortpatch.recording.watching import SURVIVORS, Message, search_path, watching
 from ortpatch.support import platforms
 from ortpatch.support.errors import NotObservableError
+from ortpatch.support.printable import plural
 from ortpatch.support.records import Record
 
 _TIMELINE = f"2Q{8 << 15}x"  # `struct timeline` in timeline.h, with its ring skipped.
@@ -52,7 +53,7 @@ class Settings(Record):
 
     def in_words(self) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in (self.options | self.variables).items())
-        return f"{self.sessions:,} session(s) ran on CUDA with {settings or 'the default options'}."
+        return f"{plural(self.sessions, 'session')} ran on CUDA with {settings or 'the default options'}."
 
 
 class Count(Record):
@@ -93,10 +94,11 @@ class Count(Record):
                 "CUDA statically, or may run through a launcher that drops LD_PRELOAD (sudo, docker)."
             )
             return
-        text = f"{self.calls:,} calls to cudaGetDeviceProperties; {self.queries:,} reached CUDA"
+        text = f"{plural(self.calls or 0, 'call')} to cudaGetDeviceProperties; {self.queries:,} reached CUDA"
         if self.query_ms is None or self.wall_ms is None:
             yield f"{text} (counts only, on the null device, which stands for {devices.STANDS_FOR})."
-            yield self.query_cost
+            if self._may_query_on_new_shapes():
+                yield self.query_cost
         else:
             yield f"{text} and took {self.query_ms:,.1f} ms of {self.wall_ms:,.0f} ms."
         if self.startup and self.shape_changes:
@@ -104,15 +106,20 @@ class Count(Record):
                 yield f"{title}: {_in_words(counts)}.{_share_of(counts.attention)}"
         elif self.plans is not None:
             yield (
-                f"ORT built {self.plans:,} cuDNN plans.{_share_of(self.attention)} "
+                f"ORT built {plural(self.plans, 'cuDNN plan')}.{_share_of(self.attention)} "
                 "Start-up cannot be told from the rest here."
             )
         for settings in self.settings:
             yield settings.in_words()
 
+    def _may_query_on_new_shapes(self) -> bool:
+        if self.shape_changes:
+            return self.shape_changes.queries > 0
+        return (self.queries or 0) > 1  # Every ORT makes one as it starts, even a repaired one.
+
 
 def _in_words(counts: Counts) -> str:
-    return f"{counts.queries:,} queries and {counts.plans:,} cuDNN plans"
+    return f"{plural(counts.queries, 'query', 'queries')} and {plural(counts.plans, 'cuDNN plan')}"
 
 
 def _share_of(attention: Counts | None) -> str:
@@ -248,9 +255,9 @@ def _warnings_about_sessions(notes: list[SessionNote]) -> Iterator[str]:
             yield str(error)
     fallen = sum(CUDA in note.requested for note in on_cpu)
     if fallen:
-        yield f"{fallen} session(s) asked for CUDA and fell back to the CPU, so nothing of them is counted."
+        yield f"{plural(fallen, 'session')} asked for CUDA and fell back to the CPU, which is not counted."
     if len(on_cpu) > fallen:
-        yield f"{len(on_cpu) - fallen} session(s) did not ask for CUDA, so nothing of them is counted."
+        yield f"{plural(len(on_cpu) - fallen, 'session')} did not ask for CUDA, and only CUDA is counted."
 
 
 def _warnings_about_null(

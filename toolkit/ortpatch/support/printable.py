@@ -19,6 +19,13 @@ def _escape(code: int) -> str:
     return f"\\x{code:02x}" if code < 256 else f"\\u{code:04x}"
 
 
+def plural(number: int, one: str, several: str = "") -> str:
+    """Such as "1 plan" and "1,200 plans". `several` is for a noun that does not just take an s."""
+    if number == 1:
+        return f"1 {one}"
+    return f"{number:,} {several or one + 's'}"
+
+
 def typed(words: Iterable[object]) -> str:
     """As they could be typed into bash."""
     return " ".join(map(quoted, words))
