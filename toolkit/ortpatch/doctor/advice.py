@@ -22,8 +22,8 @@ _HEURISTIC_SEARCH = (
     "use_tf32=0, which that search may ignore."
 )
 _FALLBACK_SEARCH = (
-    f"If your program sets {SEARCH}=DEFAULT, remove that. It is not ORT's default, but cuDNN's slow fallback "
-    "engines, which no repair leaves."
+    f"If your program sets {SEARCH}=DEFAULT, remove that. It is not ORT's default. It takes cuDNN's slow "
+    "fallback engines, and no repair changes that."
 )
 _BEFORE_THE_FRONTEND = (
     "The slow plans and their repairs begin with ORT 1.20, so ortpatch has nothing for this one. "
