@@ -87,6 +87,25 @@ def test_expect_may_repeat(ortpatch, site):
     assert ortpatch("inspect", "--env", "env", "--expect", "fastest", "--expect", "clean").status == 1
 
 
+def test_beside_a_gpu_a_folder_must_find_its_libraries(ortpatch, tmp_path, monkeypatch):
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+    wheel = toy_ort.wheel(tmp_path, affected=False)
+    shutil.unpack_archive(wheel, "app", "zip")
+    patchelf.run("--add-needed", RARE.format(13), Path("app", toy_ort.PROVIDER))
+    check = ("inspect", "app", "--expect", "clean", "--json")
+    monkeypatch.setattr("ortpatch.host.machine.gpu", lambda: None)
+    assert ortpatch(*check).status == 0
+    monkeypatch.setattr("ortpatch.host.machine.gpu", lambda: Gpu("a GPU", 90, "580", "GPU-0"))
+    finished = ortpatch(*check)
+    assert finished.status == 1
+    assert RARE.format(13) in finished.json["unmet"]
+    assert "LD_LIBRARY_PATH" in finished.json["unmet"]
+    assert ortpatch("inspect", wheel, "--expect", "clean").status == 0  # It is not installed yet.
+    with_cuda(tmp_path, tmp_path / "site", 13)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "cuda/stubs"))
+    assert ortpatch(*check).status == 0
+
+
 def test_a_bundled_ort_is_named_judged_and_repaired(ortpatch, site, tmp_path):
     folder = installs.bundle(tmp_path, site)
     finished = ortpatch(*CLEAN)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from ortpatch.checks.inspection import Inspection, inspect_binary
 from ortpatch.checks.readiness import readiness, unproved
+from ortpatch.host import machine
 from ortpatch.ort.installed import Install
 from ortpatch.project import Project
 from ortpatch.support.errors import InputError
@@ -28,8 +29,9 @@ def install_held_to(
     project: Project, install: Install, inspection: Inspection, expected: Sequence[Expected]
 ) -> Inspection:
     """As `held_to`, with whatever would keep a program in its environment from getting what was expected."""
-    if install.environment:
-        ready, _ = readiness(install)
+    # An archive, or a folder on a machine with no GPU, is yet to go where it will run.
+    if install.environment or (not install.archive and machine.gpu()):
+        ready, _ = readiness(install, strict=True)
     else:
         ready = unproved("It is in no environment, so it is not known whether it will find CUDA and cuDNN.")
     obstacles = list(_of_other_installs(project, install, expected))

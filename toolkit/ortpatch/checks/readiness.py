@@ -21,11 +21,12 @@ _NAME = "A run on the GPU"
 Libraries = dict[str, Path]  # An environment's own CUDA and cuDNN, by soname.
 
 
-def readiness(install: Install) -> tuple[Check, Libraries]:
+def readiness(install: Install, strict: bool = False) -> tuple[Check, Libraries]:
     """Whether its libraries load and suit the GPU, and which files they are. Nothing is run.
 
     Missing libraries fail the check only beside a GPU. A machine that only builds images need not have
-    them, so there it is unproved.
+    them, so there it is unproved. So it is for an ORT in no environment, whose program may bring them by a
+    run path of its own, unless `strict`.
     """
     ort = install.binary
     if ort.cuda_major is None or ort.cuda_major not in cuda.MAJORS:
@@ -33,7 +34,7 @@ def readiness(install: Install) -> tuple[Check, Libraries]:
     if ort.platform != platforms.this():
         return unproved(f"It is for {ort.platform.name}, so its libraries were not looked for here."), {}
     loaded = loading.load(ort, ort.cuda_major)
-    return _judge(install, ort.cuda_major, loaded), loaded.files
+    return _judge(install, ort.cuda_major, loaded, strict), loaded.files
 
 
 def on_this_gpu(index: Index, install: Install) -> tuple[Check, Device | None]:
@@ -60,7 +61,7 @@ def _failed(detail: str, command: str = "") -> Check:
     return Check(name=_NAME, status="fail", detail=detail, command=command)
 
 
-def _judge(install: Install, major: int, loaded: loading.Loading) -> Check:
+def _judge(install: Install, major: int, loaded: loading.Loading, strict: bool) -> Check:
     gpu = machine.gpu()
     provider = install.binary.provider
     lacks = [f"It cannot find {', '.join(loaded.missing)}."] if loaded.missing else []
@@ -79,8 +80,9 @@ def _judge(install: Install, major: int, loaded: loading.Loading) -> Check:
         )
         if not gpu:
             return unproved(f"{detail} It needs them wherever it is to use a GPU.")
-        if not install.environment:  # Its program may well bring them, as by a run path of its own.
-            return unproved(f"{detail} To have it run here, put their folders in LD_LIBRARY_PATH.")
+        if not install.environment:
+            detail += " To have it run here, put their folders in LD_LIBRARY_PATH."
+            return _failed(detail) if strict else unproved(detail)
         flags = ["--force-reinstall"] if loaded.broken else []
         return _failed(f"{detail} So it runs on the CPU.", _libraries_for(install, major, *flags))
     if gpu and gpu.newest_cuda < major:
