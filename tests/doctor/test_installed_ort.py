@@ -87,6 +87,22 @@ def test_expect_may_repeat(ortpatch, site):
     assert ortpatch("inspect", "--env", "env", "--expect", "fastest", "--expect", "clean").status == 1
 
 
+def test_an_expectation_is_answered_on_the_first_line(ortpatch, site):
+    passed = ortpatch(*CLEAN, "--expect", "same-bytes", "--expect", "clean")
+    assert passed.out.startswith("Passed: this ORT meets --expect clean and --expect same-bytes.\n\n")
+    failed = ortpatch(*CLEAN, "--expect", "fastest")
+    assert failed.out.startswith("Failed. It is not fastest: ")
+    assert failed.out.count("It is not fastest") == 1
+    assert ortpatch("inspect", "--env", "env").out.startswith("Target:")
+
+
+def test_a_false_claim_is_no_pass(ortpatch, site, monkeypatch):
+    monkeypatch.setattr("ortpatch.hotfixes.condition.damage", lambda *_: "Its library is gone.")
+    finished = ortpatch(*CLEAN)
+    assert finished.status == 1
+    assert finished.out.startswith("Failed. Its library is gone.")
+
+
 def test_beside_a_gpu_a_folder_must_find_its_libraries(ortpatch, tmp_path, monkeypatch):
     monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
     wheel = toy_ort.wheel(tmp_path, affected=False)

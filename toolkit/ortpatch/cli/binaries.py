@@ -1,6 +1,6 @@
 """Commands that examine binaries."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,6 +10,7 @@ from ortpatch.cli.options import Command
 from ortpatch.ort import query_cost
 
 if TYPE_CHECKING:
+    from ortpatch.checks.expecting import Expected
     from ortpatch.checks.inspection import Inspection
 
 _LEVELS = {
@@ -32,7 +33,7 @@ _LEVELS = {
 @options.python
 @options.platform
 @options.cuda
-def inspect(**given: Any) -> int:
+def inspect(expect: tuple["Expected", ...], **given: Any) -> int:
     """Say what an ORT is, and what a new shape costs it.
 
     TARGET is a release number, a wheel, an archive, a folder, a program or a source tree. The default is
@@ -47,10 +48,20 @@ def inspect(**given: Any) -> int:
     """
     from ortpatch.api.inspect import inspect
 
-    inspection = inspect(**given)
+    inspection = inspect(expect=expect, **given)
     if not output.as_json(inspection):
+        if expect:
+            output.say(f"{_verdict(inspection, expect)}\n")
         output.fields(_inspection_rows(inspection))
     return inspection.exit_status
+
+
+def _verdict(inspection: "Inspection", expected: Sequence[str]) -> str:
+    if inspection.exit_status:
+        reasons = [*inspection.discrepancies, inspection.unmet]
+        return "Failed. " + "\n".join(reason for reason in reasons if reason)
+    flags = " and ".join(f"--expect {expectation}" for expectation in dict.fromkeys(expected))
+    return f"Passed: this ORT meets {flags}."
 
 
 def _inspection_rows(inspection: "Inspection") -> dict[str, object]:
@@ -85,7 +96,6 @@ def _inspection_rows(inspection: "Inspection") -> dict[str, object]:
     rows["Patches"] = inspection.patches
     rows["False claims"] = "\n".join(inspection.discrepancies)
     rows["Notes"] = "\n".join(inspection.notes)
-    rows["Expected"] = inspection.unmet or ""
     return rows
 
 
