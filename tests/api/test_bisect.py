@@ -53,3 +53,7 @@ def test_the_command_leads_with_the_answer(ortpatch, tmp_path, monkeypatch):
     assert ortpatch("bisect", "releases", "1.27.0", "1.28.0").out.startswith("Introduced in 1.28.0.\n")
     offline = ortpatch("bisect", "releases", "1.27.0", "1.28.0", "--offline").out
     assert offline.startswith("Introduced after 1.27.0, and by 1.28.0.\n")
+
+
+def test_neighbours_are_only_those_for_this_python():
+    assert "no release between them for this Python" in bisect.conclusion(search([0, 92]), "releases")

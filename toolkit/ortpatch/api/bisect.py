@@ -114,7 +114,7 @@ def conclusion(bisection: Bisection, kind: str) -> str:
     if bisection.offline:
         lines.append("Offline, only the versions in the cache are known, so others may lie between them.")
     elif not undecided:
-        lines[-1] += " Your package index has no version between them."
+        lines[-1] += " Your package index has no release between them for this Python."
     if set(bisection.queries.values()) != {before, after}:
         lines.append("The count changes between other versions too.")
     return "\n".join(lines)
