@@ -87,6 +87,41 @@ def test_expect_may_repeat(ortpatch, site):
     assert ortpatch("inspect", "--env", "env", "--expect", "fastest", "--expect", "clean").status == 1
 
 
+def test_an_expectation_is_answered_on_the_first_line(ortpatch, site):
+    passed = ortpatch(*CLEAN, "--expect", "same-bytes", "--expect", "clean")
+    assert passed.out.startswith("Passed: this ORT meets --expect clean and --expect same-bytes.\n\n")
+    failed = ortpatch(*CLEAN, "--expect", "fastest")
+    assert failed.out.startswith("Failed. It is not fastest: ")
+    assert failed.out.count("It is not fastest") == 1
+    assert ortpatch("inspect", "--env", "env").out.startswith("Target:")
+
+
+def test_a_false_claim_is_no_pass(ortpatch, site, monkeypatch):
+    monkeypatch.setattr("ortpatch.hotfixes.condition.damage", lambda *_: "Its library is gone.")
+    finished = ortpatch(*CLEAN)
+    assert finished.status == 1
+    assert finished.out.startswith("Failed. Its library is gone.")
+
+
+def test_beside_a_gpu_a_folder_must_find_its_libraries(ortpatch, tmp_path, monkeypatch):
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+    wheel = toy_ort.wheel(tmp_path, affected=False)
+    shutil.unpack_archive(wheel, "app", "zip")
+    patchelf.run("--add-needed", RARE.format(13), Path("app", toy_ort.PROVIDER))
+    check = ("inspect", "app", "--expect", "clean", "--json")
+    monkeypatch.setattr("ortpatch.host.machine.gpu", lambda: None)
+    assert ortpatch(*check).status == 0
+    monkeypatch.setattr("ortpatch.host.machine.gpu", lambda: Gpu("a GPU", 90, "580", "GPU-0"))
+    finished = ortpatch(*check)
+    assert finished.status == 1
+    assert RARE.format(13) in finished.json["unmet"]
+    assert "LD_LIBRARY_PATH" in finished.json["unmet"]
+    assert ortpatch("inspect", wheel, "--expect", "clean").status == 0  # It is not installed yet.
+    with_cuda(tmp_path, tmp_path / "site", 13)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "cuda/stubs"))
+    assert ortpatch(*check).status == 0
+
+
 def test_a_bundled_ort_is_named_judged_and_repaired(ortpatch, site, tmp_path):
     folder = installs.bundle(tmp_path, site)
     finished = ortpatch(*CLEAN)
@@ -187,7 +222,8 @@ def test_every_cure_names_the_environment_that_was_given(ortpatch, site):
     next(site.glob("onnxruntime/capi/*pybind11*")).unlink()
     installs.environment("empty")
     for name in ("env", "empty"):
-        commands = "\n".join(doctor(ortpatch, name)["conclusion"]).replace("&&", "\n").splitlines()
+        diagnosis = doctor(ortpatch, name)
+        commands = "\n".join([*diagnosis["conclusion"], diagnosis["next"]]).replace("&&", "\n").splitlines()
         commands = [line for line in commands if "pip " in line or "uv sync" in line]
         assert commands
         for line in commands:

@@ -1,6 +1,6 @@
-"""Commands that work on binaries."""
+"""Commands that examine binaries."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,84 +10,15 @@ from ortpatch.cli.options import Command
 from ortpatch.ort import query_cost
 
 if TYPE_CHECKING:
+    from ortpatch.checks.expecting import Expected
     from ortpatch.checks.inspection import Inspection
 
-_ADVICE = {
-    "queries": "A new shape's time goes mostly into cuDNN plans. For convolutions, add --fast or --fastest.",
-    "fast": "It asked cuDNN for the same work as the unrepaired build, so it gives that build's outputs.",
-    "fastest": (
-        "It takes cuDNN's heuristic mode A, and no engine less exact or repeatable than ORT's own choice.\n"
-        "Outputs are rounded differently, and were as near to the CPU's answer as stock's on every model\n"
-        "measured. `ortpatch doctor --accept --model M` checks yours. To keep every byte, use --fast."
-    ),
-}
-_ATTENTION_IS_LEFT = (
-    "On sm_90 and later, fp16 and bf16 attention still builds a plan for each new length. No repair changes\n"
-    "that. If your model has such attention, `ortpatch bench --model` tells you what to set."
-)
 _LEVELS = {
     None: "none",
     "queries": "the queries only",
     "fast": "fast (shared plans, the same outputs)",
     "fastest": "fastest (shared plans, heuristic mode A)",
 }
-
-
-@click.command(cls=Command)
-@click.argument("target", metavar="[VERSION|WHEEL|ARCHIVE|DIR|PROGRAM]", required=False)
-@options.flag("--fast", "Also speed up convolutions on new shapes. Outputs stay the same, byte for byte.")
-@options.flag("--fastest", "Speed them up most. Outputs may be rounded differently.")
-@options.flag("--install", "Repair the installed ORT, the folder DIR, or the ORT of PROGRAM, in place.")
-@options.flag("--no-backup", "With --install, keep no copy of the original, and so give up --undo.")
-@options.flag("--undo", "Restore what --install changed.")
-@options.env
-@options.python
-@options.platform
-@options.cuda
-@click.option("--out", type=options.FOLDER, help="Where to write the copy. [default: wheelhouse]")
-def hotfix(**given: Any) -> None:
-    """Repair an ORT binary with no compile, as a copy or in place.
-
-    With neither --fast nor --fastest, it repairs only the device queries: those of convolutions in
-    ORT 1.28 to 1.31, and those of attention from 1.28 on. That saves time only with CUDA 12.
-
-    \b
-    Examples:
-      ortpatch hotfix --install --fastest --env .venv
-      ortpatch hotfix 1.32.0 --fastest
-      ortpatch hotfix 1.28.0 --cuda 12
-      ortpatch hotfix 1.32.0 --fastest --platform aarch64
-      ortpatch hotfix onnxruntime-linux-x64-gpu_cuda13-1.28.0.tgz --out fixed
-    """
-    from ortpatch.api.hotfix import hotfix
-
-    result = hotfix(**given)
-    if output.as_json(result):
-        return
-    output.say(result.message)
-    if not result.before:
-        return
-    if result.level == "queries" or result.before.all_queries:
-        output.say(result.query_cost)
-    is_fast = result.status == "already repaired" and result.before.shares_plans
-    if result.output or (result.level == "queries" and not is_fast):
-        output.say(_ADVICE[result.level])
-    if result.before.attention and result.before.attention.plans:
-        output.say(_ATTENTION_IS_LEFT)
-    if result.installed:
-        output.say(f"Repaired {result.output} in place. Installing ORT again removes the repair.")
-        check = f"ortpatch inspect {result.where}"
-        # Where only attention had queries, the unrepaired ORT is `clean` too, so that would show nothing.
-        if result.level != "queries" or result.before.queries:
-            check += f" --expect {result.level.replace('queries', 'clean')}"
-        output.say(f"  To check it:  {check}")
-        if result.can_undo:
-            output.say(f"  To restore:   ortpatch hotfix {result.where} --undo")
-    elif result.output:
-        output.how_to_pin(result.output)
-        output.say(f"Wrote {result.output}")
-    elif not given["no_backup"]:
-        output.say("Nothing was written.")
 
 
 @click.command(cls=Command)
@@ -102,7 +33,7 @@ def hotfix(**given: Any) -> None:
 @options.python
 @options.platform
 @options.cuda
-def inspect(**given: Any) -> int:
+def inspect(expect: tuple["Expected", ...], **given: Any) -> int:
     """Say what an ORT is, and what a new shape costs it.
 
     TARGET is a release number, a wheel, an archive, a folder, a program or a source tree. The default is
@@ -117,10 +48,20 @@ def inspect(**given: Any) -> int:
     """
     from ortpatch.api.inspect import inspect
 
-    inspection = inspect(**given)
+    inspection = inspect(expect=expect, **given)
     if not output.as_json(inspection):
+        if expect:
+            output.say(f"{_verdict(inspection, expect)}\n")
         output.fields(_inspection_rows(inspection))
     return inspection.exit_status
+
+
+def _verdict(inspection: "Inspection", expected: Sequence[str]) -> str:
+    if inspection.exit_status:
+        reasons = [*inspection.discrepancies, inspection.unmet]
+        return "Failed. " + "\n".join(reason for reason in reasons if reason)
+    flags = " and ".join(f"--expect {expectation}" for expectation in dict.fromkeys(expected))
+    return f"Passed: this ORT meets {flags}."
 
 
 def _inspection_rows(inspection: "Inspection") -> dict[str, object]:
@@ -155,7 +96,6 @@ def _inspection_rows(inspection: "Inspection") -> dict[str, object]:
     rows["Patches"] = inspection.patches
     rows["False claims"] = "\n".join(inspection.discrepancies)
     rows["Notes"] = "\n".join(inspection.notes)
-    rows["Expected"] = inspection.unmet or ""
     return rows
 
 
@@ -173,7 +113,7 @@ def _about_the_repair(inspection: "Inspection") -> Iterator[str]:
 @click.argument("kind", type=options.choice("releases", "frontend"))
 @click.argument("good", type=options.VERSION)
 @click.argument("bad", type=options.VERSION)
-def bisect(good: str, bad: str, **given: Any) -> None:
+def bisect(kind: str, good: str, bad: str, **given: Any) -> None:
     """Find the version that brought a regression, or its fix.
 
     It counts the queries of convolutions.
@@ -183,17 +123,12 @@ def bisect(good: str, bad: str, **given: Any) -> None:
       ortpatch bisect releases 1.27.0 1.31.1
       ortpatch bisect frontend 1.12.0 1.24.0
     """
-    from ortpatch.api.bisect import bisect
+    from ortpatch.api.bisect import bisect, conclusion
 
-    bisection = bisect(good=good, bad=bad, **given)
+    bisection = bisect(kind, good, bad, **given)
     if not output.as_json(bisection):
+        output.say(f"{conclusion(bisection, kind)}\n")
         output.table("Null device", ["Version", "Queries"], bisection.queries.items(), 1)
-        rows: dict[str, object] = {
-            f"Last like {good}": bisection.last_good,
-            f"First like {bad}": bisection.first_bad,
-        }
-        rows["The change is a"] = bisection.change
-        output.fields(rows | {"Or it is in one of these, which were skipped": bisection.undecided or ""})
         output.say(query_cost.in_words())
 
 
