@@ -134,7 +134,7 @@ def test_killed_while_measuring_and_resumed_without_repeats(ortpatch, tmp_path, 
     one_core = lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])  # noqa: E731
     kill(start(*arguments, preexec_fn=one_core), gate.exists, how)
     resumed = start(*arguments, preexec_fn=one_core)
-    assert "had finished 2 sample(s)" in resumed.communicate()[1]
+    assert "had finished 2 samples" in resumed.communicate()[1]
     assert (resumed.returncode, log.read_text()) == (0, "....")
     ortpatch(*arguments)
     assert log.read_text() == "." * 7, "a finished run is measured afresh"

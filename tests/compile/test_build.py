@@ -35,8 +35,8 @@ def provenance(finished):
 def test_builds_share_objects_and_are_keyed_by_patch_bytes(build, toy_build):
     (toy_build.source / "other.cc").write_text("")
     stock, patched = build(), build("--patch", "set-sm-version")
-    assert "Compiled 3 file(s)" in stock.err
-    assert "Compiled 2 file(s)" in patched.err
+    assert "Compiled 3 files" in stock.err
+    assert "Compiled 2 files" in patched.err
     assert [patch["name"] for patch in provenance(patched)["patches"]] == ["set-sm-version"]
     assert "1.28.2+ortpatch." in patched.json["file"]
     assert (toy_build.source / ort_tree.CONV).read_text() == ort_tree.STOCK
@@ -75,7 +75,7 @@ def test_an_object_that_was_cut_short_is_compiled_again(build, toy_build, store,
     (built,) = store.root.glob("work/*/build/Release/other.cc.o")
     whole = built.read_bytes()
     built.write_bytes(whole[: int(len(whole) * kept)])
-    assert "Compiled 3 file(s)" in build("--patch", "set-sm-version").err
+    assert "Compiled 3 files" in build("--patch", "set-sm-version").err
     assert built.read_bytes() == whole
 
 
@@ -83,8 +83,8 @@ def test_a_kill_for_memory_resumes_with_fewer_jobs(build, toy_build):
     toy_build.fault.write_text("memory")
     finished = build("--jobs", "4")
     assert finished.status == 0
-    assert "Resuming with 2 job(s)" in finished.err
-    assert "Resuming with 1 job(s)" in finished.err
+    assert "Resuming with 2 jobs" in finished.err
+    assert "Resuming with 1 job." in finished.err
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_packaging_is_rerun_alone(build, toy_build):
     toy_build.fault.write_text("packaging")
     assert "ImportError: no setuptools" in build().err
     toy_build.fault.write_text("")
-    assert "Compiled 0 file(s)" in build().err
+    assert "Compiled 0 files" in build().err
 
 
 def test_architectures_are_checked_before_and_after(build, store):
@@ -233,7 +233,7 @@ def test_check_compiles_the_patched_files_and_the_build_keeps_them(build, toy_bu
     assert checked["not_compiled"] == []
     assert not Path("wheelhouse").exists()
     whole = build("--patch", "set-sm-version").err
-    assert "Compiled 1 file(s)" in whole
+    assert "Compiled 1 file." in whole
     assert "Configuring" not in whole
     assert whole.index("Compiling conv.cc, conv_transpose.cc") < whole.index("Compiling the CUDA provider")
     assert build("--check", "--out", "somewhere").status == 2

@@ -55,7 +55,7 @@ def test_it_builds_with_no_driver_and_follows_main(build, mini, server, tmp_path
     ort_tree.commit(mini, "Edit the patch to Eigen")
     second = build("--offline")
     assert second.status == 0, second.err
-    assert "Compiled 2 file(s)" in second.err  # Not provider.c, whose dependency came out the same.
+    assert "Compiled 2 files" in second.err  # Not provider.c, whose dependency came out the same.
     assert len(list((tmp_path / "plain").iterdir())) == 1
 
 

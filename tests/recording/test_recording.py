@@ -243,7 +243,7 @@ def test_a_shape_tracer_that_falls_behind_says_so(ortpatch, app, monkeypatch):
     runs = {model["name"]: model["runs"] for model in made["models"]}
     assert runs["plain.onnx"] == 50
     assert other_warnings(made["warnings"]) == [
-        f"{50 - runs['durations.onnx']} run(s) of durations.onnx are left out: the shape tracer fell behind."
+        f"The recording leaves out {50 - runs['durations.onnx']} runs of durations.onnx: the shape tracer fell behind."
     ]
 
 

@@ -8,7 +8,7 @@ import click
 from ortpatch.cli import options, output
 from ortpatch.cli.options import Command, flag, repeated
 from ortpatch.support.errors import refuse_flags
-from ortpatch.support.printable import quoted
+from ortpatch.support.printable import plural, quoted
 
 _measurement = options.together(
     options.device,
@@ -177,7 +177,8 @@ def record(command: tuple[str, ...], out: Path) -> int:
     made = record(command, out, quiet=bool(options.given("json")))
     if not output.as_json(made):
         lines = [
-            f"{model.name}: {model.runs:,} run(s), in {model.shapes:,} shape(s)" for model in made.models
+            f"{model.name}: {plural(model.runs, 'run')}, in {plural(model.shapes, 'shape')}"
+            for model in made.models
         ]
         lines += [f"warning: {warning}" for warning in made.warnings]
         lines.append(f"Replay it with: ortpatch bench --recording {quoted(made.file.parent)}")

@@ -32,6 +32,7 @@ from ortpatch.support import platforms, progress
 from ortpatch.support.errors import CheckFailedError, InputError, UnavailableError
 from ortpatch.support.files import digest, key_of, temporary_beside
 from ortpatch.support.platforms import THIS_PYTHON
+from ortpatch.support.printable import plural
 from ortpatch.support.records import Versioned
 from ortpatch.version import __version__
 
@@ -167,7 +168,7 @@ class Compilation:
                 else:
                     base = binary.open_binary(project.store, build.wheel())
                     replacements = finishing.fit_core(base, sources.ort, tools.cuda_major, scratch)
-                progress.note(f"Compiled {build.compiled} file(s).")
+                progress.note(f"Compiled {plural(build.compiled, 'file')}.")
 
                 # 8. Finish the wheel: its run paths, its metadata and its provenance.
                 finishing.fit_provider(provider, base, tools.cuda_major)

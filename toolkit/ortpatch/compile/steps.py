@@ -10,6 +10,7 @@ from pathlib import Path
 from ortpatch.host import machine
 from ortpatch.support import process, progress
 from ortpatch.support.errors import DiskFullError, OrtpatchError
+from ortpatch.support.printable import plural
 from ortpatch.support.redact import redact
 
 _STEP = re.compile(r"\[(\d+)/(\d+)\] ")
@@ -59,7 +60,8 @@ def run(
                 )
             jobs //= 2
             progress.note(
-                f"The compiler was killed, most likely for lack of memory. Resuming with {jobs} job(s)."
+                "The compiler was killed, most likely for lack of memory. "
+                f"Resuming with {plural(jobs, 'job')}."
             )
 
 

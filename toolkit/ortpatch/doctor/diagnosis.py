@@ -29,7 +29,7 @@ from ortpatch.project import Project, opened
 from ortpatch.source.origin import Origin
 from ortpatch.support import platforms
 from ortpatch.support.errors import OrtpatchError
-from ortpatch.support.printable import quoted, typed
+from ortpatch.support.printable import plural, quoted, typed
 from ortpatch.support.records import Record
 
 _NEEDED_GB = 7
@@ -236,6 +236,6 @@ def _compile(project: Project) -> str:
     toolkit = f"CUDA from {home} if it suits the build" if home else "a CUDA toolkit that ortpatch installs"
     return (
         f"GCC {compilers.cxx_version()}, {toolkit}, "
-        f"{steps.jobs_for(memory, False)} job(s), "
+        f"{plural(steps.jobs_for(memory, False), 'job')}, "
         f"{memory >> 30} GB of memory, {free} GB of disk, {'with' if shutil.which('ccache') else 'no'} ccache"
     )

@@ -34,6 +34,11 @@ class Index:
     def _chooser(self) -> Chooser:
         return Chooser(self.remotes().index)
 
+    @cached_property
+    def announced(self) -> set[Path]:
+        """The wheels whose origin the user has been told."""
+        return set()
+
     @property
     def identity(self) -> str:
         """For keys. Microsoft's feeds hold CUDA 12 wheels under the same names as PyPI's CUDA 13 ones."""

@@ -11,6 +11,7 @@ from ortpatch.cache.store import Store
 from ortpatch.formats.results import Sample
 from ortpatch.support import progress
 from ortpatch.support.files import key_of, remove, write_text
+from ortpatch.support.printable import plural
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,6 @@ def open_journal(store: Store, key: str) -> Iterator[Journal]:
     with store.lock("journals", key):
         done = len(list(folder.glob("*.json")))
         if done:
-            progress.note(f"Resuming an interrupted run, which had finished {done} sample(s).")
+            progress.note(f"Resuming an interrupted run, which had finished {plural(done, 'sample')}.")
         yield Journal(folder)
         remove(folder)

@@ -36,7 +36,9 @@ def wheel(usual: Index, settings: BuildSettings, version: str, cuda: int | None)
 def _download(index: Index, version: str, tags: Tags) -> Path:
     version = index.complete(binary.PROJECT, version, tags)
     path = index.wheel(binary.PROJECT, version, tags)
-    progress.note(f"ORT {version} comes from {index.origin(path, binary.PROJECT, tags)}.")
+    if path not in index.announced:  # Several builds may start from one release.
+        index.announced.add(path)
+        progress.note(f"ORT {version} comes from {index.origin(path, binary.PROJECT, tags)}.")
     return path
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ortpatch.recording import schema
 from ortpatch.recording.schema import Attention, Convolution, Node, RecordedModel, Recording
 from ortpatch.recording.sessions import Placement, SessionNote
+from ortpatch.support.printable import plural
 from ortpatch.version import __version__
 
 _RESERVED_BYTES = 2 << 20  # For all but the models' nodes and traces.
@@ -106,7 +107,7 @@ class Draft:
         with self._lock:
             warnings = list(self._warnings)
             for (name, why), count in list(self._left_out.items())[:_MAX_WARNINGS]:
-                warnings.append(f"{count:,} run(s) of {name} are left out: {why}.")
+                warnings.append(f"The recording leaves out {plural(count, 'run')} of {name}: {why}.")
             on_cpu = [name for name, placement in self._models_that_ran if placement < self.placement]
         for name in list(dict.fromkeys(on_cpu))[:_MAX_WARNINGS]:
             warnings.append(f"Runs of {name} on the CPU are left out, as other sessions asked for CUDA.")

@@ -111,7 +111,7 @@ def _compared(unique: Result | None, fixed: Result | None) -> Advice:
     repeated = _Times.of(fixed)
     if not (new or repeated):
         return Advice(
-            ["ORT's own kernels need no plans, but they can be slower on large repeated shapes."],
+            ["ORT's own kernels can be slower than cuDNN's on large repeated shapes."],
             f"Attention needs no plans with {SETTING}, but time that on a GPU first.",
         )
     is_recorded = measured[0].pattern == RECORDED

@@ -7,7 +7,10 @@ _TERMS = {
     "Frontend": "The version of NVIDIA's cuDNN frontend that the build was compiled with, which is its pin.",
     "Plans": "cuDNN makes a plan for each convolution and shape. ORT asks anew at each change of shape.",
     "Queries": "Calls to cudaGetDeviceProperties, but not attention's. Some frontends make one a plan.",
-    "Attention plans": "Where fp16 or bf16 attention goes to cuDNN, it needs a plan for each new length.",
+    "Attention plans": (
+        "Where fp16 or bf16 attention goes to cuDNN, it needs a plan for each new length. "
+        "ORT may make the same one again, so builds can differ in this count by chance."
+    ),
     "Attention queries": "Calls to cudaGetDeviceProperties for those plans. Some frontends make two a plan.",
     "Searches": "The times that a FusedConv had cuDNN try out its algorithms, as it does for a new shape.",
     "Start-up plans": "Those built while sessions are made and warmed up. The other counts leave them out.",
