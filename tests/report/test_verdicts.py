@@ -160,6 +160,19 @@ def test_another_shape_is_excused_only_if_the_baseline_changes_its_own():
     assert answers.compare(build, samples([4, 9], [4, 9], [4, 8])) == "within spread"
 
 
+def test_a_run_whose_length_varies_in_the_baseline_cannot_fail_a_build():
+    """On a GPU, Piper rounded up one phoneme's duration in stock, and another's in a sound repair."""
+
+    def processes(*runs):
+        outputs = [Output(sha256=str(sketch), shapes=[[size]], sketch=[sketch]) for size, sketch in runs]
+        return [Sample(queries=[], plans=[], outputs=[output]) for output in outputs]
+
+    shifted = processes((152320, 1.24))
+    steady = [(152320, 1), (152320, 1.01)]
+    assert answers.compare(shifted, processes(*steady, (152064, 1))) == "not comparable"
+    assert answers.compare(shifted, processes(*steady)) == "different"
+
+
 def counter(counts):
     def count(version):
         if counts[version] is None:

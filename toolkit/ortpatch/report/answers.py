@@ -110,5 +110,6 @@ def _compare_run(build: Sequence[Output], baseline: Sequence[Output], steady: Se
         if len(references) > 1:
             compared = True
             if not _is_within_spread(outputs, references):
-                return "different"
+                # Where a length is a sum of rounded durations, two outputs of one length need not line up.
+                return "different" if _never_varies("shapes", [baseline]) else "not comparable"
     return "within spread" if compared else "not comparable"
