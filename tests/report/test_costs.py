@@ -78,14 +78,14 @@ def test_a_pin_is_not_blamed_for_attention_that_the_older_build_kept_from_cudnn(
     conclusion = concluded(results, build("old", "1.24.0"), build("new", "1.27.0", version="1.32.0"))
     assert "frontend" not in " ".join(conclusion)
     assert "new makes 2 queries for attention." in conclusion
-    assert conclusion[0].startswith("From new on, attention needs plans")
+    assert conclusion[0].startswith("From new on, attention needs a plan for each new length")
 
 
 def test_attention_that_met_no_new_length_earns_no_zero():
     started = Totals(queries=3, plans=1, attention=Counts(queries=2, plans=1))
     taken = [sample.model_copy(update={"startup": started}) for sample in processes(5)]
     conclusion = concluded([attending("a", taken, processes(1))], build("a", "1.27.0"))
-    assert conclusion[0] == "No new length reached the attention, so vary a dimension that does."
+    assert conclusion[0] == "No new length reached the attention of bert, so vary a dimension that does."
 
 
 def test_a_build_that_was_measured_on_less_is_not_called_the_best():
@@ -158,3 +158,19 @@ def test_other_attention_kernels_may_round_otherwise(plans, outputs):
     results = [attending("old", processes(5)), attending("new", processes(55, 0, plans, sketch=1.02))]
     builds = build("old", "1.12.0"), build("new", "1.24.0", baseline="old")
     assert judge(samples.document(results, *builds)).comparisons[0].outputs == outputs
+
+
+def test_wrong_outputs_of_orts_own_attention_show_beside_other_workloads():
+    results = [
+        samples.result("a", [samples.sample()]),
+        attending("a", processes(55, 2, 1), processes(5, sketch=3)),
+    ]
+    (warning,) = judge(samples.document(results, build("a", "1.27.0"))).headlines["r"].warnings
+    assert "the outputs of bert differ by more than rounding explains" in warning
+
+
+def test_a_stray_plan_for_a_known_length_is_no_finding():
+    report = judge(
+        samples.document([attending("a", processes(5, 2, 1), pattern="fixed")], build("a", "1.27.0"))
+    )
+    assert report.headlines["r"].answers[0].sentences == []

@@ -62,7 +62,7 @@ def test_a_row_for_each_build_sums_one_new_shape_of_each_workload():
         ["fast", "1.27.0", "13", "0", "24", "15", "20\u00d7 faster than stock", "clean"],
     ]
     assert shown.sentences[0].endswith(
-        "`ortpatch hotfix --install --fast` cuts its time from 300 ms to 15 ms."
+        "`ortpatch hotfix --install --fast` cuts the time from 300 ms to 15 ms."
     )
 
 
@@ -84,8 +84,8 @@ def test_a_regressed_build_is_no_green_pass():
 @pytest.mark.parametrize(
     ("times", "advice"),
     [
-        ((100, 50, 2), "--fastest`, which rounds differently, cuts its time from 100 ms to 2 ms."),
-        ((100, 50, 49), "--fast` cuts its time from 100 ms to 50 ms."),
+        ((100, 50, 2), "--fastest`, which rounds differently, cuts the time from 100 ms to 2 ms."),
+        ((100, 50, 49), "--fast` cuts the time from 100 ms to 50 ms."),
         ((100, 99, 99), "--fast` cuts 77 plans to 8."),
     ],
 )
@@ -157,6 +157,70 @@ def test_markdown_folds_all_but_the_answer():
     )
     shown, folded = text.split("<details>")
     assert len(shown.splitlines()) < 20
-    assert "and `ortpatch hotfix --install --fast` cuts its time" in shown
+    assert "and `ortpatch hotfix --install --fast` cuts the time" in shown
     assert "**Counts**" in folded
     assert folded.endswith("</details>\n")
+
+
+def said_of(results, *builds):
+    said = headline(samples.document(results, *builds))
+    return " ".join([*said.answers[0].sentences, *said.warnings])
+
+
+def querying(build, ms, **changes):
+    taken = [samples.sample(ms, queries=77, round=n, order=n) for n in range(3)]
+    return samples.result(build, taken, workload="model").model_copy(update=changes)
+
+
+def test_a_regression_that_fails_its_build_is_named():
+    builds = release("old", expect="clean", cudnn_frontend="1.12.0"), release("new", expect="clean")
+    text = said_of([measured("old", 9), querying("new", 9)], *builds)
+    assert "The device queries arrive with frontend 1.27.0 in new." in text
+    assert "No build" not in text
+
+
+def test_a_regression_in_runs_that_are_not_shown_is_not_denied():
+    shown = answer([measured("a", 9, workload="other"), querying("a", 9, pattern="recurring")], release("a"))
+    assert "No build" not in " ".join(shown.sentences)
+    assert "There are no such runs of model." in shown.note
+
+
+@pytest.mark.parametrize(
+    "results",
+    [
+        [measured("stock", 100), measured("fast", 200, 8)],
+        [measured("stock", 100), measured("fast", 5, status="unavailable", message="It is gone.")],
+        [measured("stock", 100), measured("stock", 1, pattern="fixed", status="error", message="It died."), measured("fast", 5, 8)],
+    ],
+    ids=["slower", "unavailable", "its baseline broke"],
+)  # fmt: skip
+def test_a_repair_is_advised_only_on_sound_evidence(results):
+    assert "--fast" not in said_of(results, release("stock"), release("fast", "fast"))
+
+
+def test_counts_never_advise_fastest_without_its_rounding():
+    results = [measured("stock", 100), measured("fastest", 100, 8)]
+    text = said_of(results, release("stock"), release("fastest", "fastest"))
+    assert "--fastest`, which rounds differently, cuts 77 plans to 8." in text
+
+
+def test_a_gain_names_its_options():
+    results = [
+        measured(build, ms, options={SEARCH: search})
+        for search, times in (("EXHAUSTIVE", (100, 200)), ("HEURISTIC", (100, 10)))
+        for build, ms in zip(("stock", "fast"), times, strict=True)
+    ]
+    assert f"to 10 ms with {SEARCH}=HEURISTIC." in said_of(results, release("stock"), release("fast", "fast"))
+
+
+def test_a_gain_from_the_queries_is_not_credited_to_the_plans():
+    shown = answer(
+        [querying("stock", 180), measured("new", 100)], release("stock"), release("new", baseline="stock")
+    )
+    assert shown.sentences[0].endswith("the repair for that is `ortpatch hotfix --install --fast`.")
+    assert "Against stock, new cuts the time from 180 ms to 100 ms." in shown.sentences
+
+
+def test_a_workload_that_broke_is_named():
+    results = [measured("a", 9), measured("a", 9, workload="big", status="error", message="out of memory")]
+    assert "a could not be measured on big." in said_of(results, release("a"))

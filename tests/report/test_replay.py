@@ -55,6 +55,13 @@ def test_the_step_is_the_one_that_measured_best(times, advice):
     assert advice in concluded(times)
 
 
+def test_the_step_is_chosen_among_however_many_options():
+    times = {f"stock {search}": 100 for search in "ABCDE"} | {"stock HEURISTIC": 5}
+    assert "set the provider option cudnn_conv_algo_search=HEURISTIC, which cuts that to 100 ms" in concluded(
+        times
+    )
+
+
 def test_no_advice_leads_from_use_tf32_0_to_the_heuristic_search():
     assert "HEURISTIC" in concluded({"stock": 100})
     assert "HEURISTIC" not in concluded({"stock": 100}, use_tf32="0")

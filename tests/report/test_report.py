@@ -35,7 +35,7 @@ def test_one_round_is_no_claim_either_way(ortpatch):
     printed = ortpatch("report", stored("a", pair(0.1, rounds=1)), "--verbose").out
     assert "no verdict on the time" in printed
     assert "inconclusive (" in printed
-    assert "cuts its time" not in printed
+    assert "cuts the time" not in printed
 
 
 def test_folders_merge_but_times_never_cross_runs(ortpatch):

@@ -13,6 +13,7 @@ from ortpatch.report.wording import number, workload_labels
 from ortpatch.workloads.sessions import ATTENTION_VARIABLE
 
 SETTING = f"the environment variable {ATTENTION_VARIABLE}=0"
+WRONG = "outputs differ"
 
 
 class _Times(NamedTuple):
@@ -58,11 +59,12 @@ class _Times(NamedTuple):
 class Advice(NamedTuple):
     evidence: list[str]
     step: str = ""  # One sentence, which stands alone.
-    break_even: str = ""  # When ORT's own kernels win, for their row of a table.
+    result: str = ""  # For the row of ORT's own kernels in a table.
+    fault: str = ""  # What is wrong, in place of a step.
 
     @property
     def in_words(self) -> str:
-        return " ".join([*self.evidence, self.step]).strip()
+        return " ".join([*self.evidence, self.step or self.fault]).strip()
 
 
 def advise(results: Sequence[Result]) -> Iterator[Advice]:
@@ -78,18 +80,20 @@ def advise(results: Sequence[Result]) -> Iterator[Advice]:
 
 def _advice(label: str, results: list[Result]) -> Advice:
     if not any(result.attention for result in results):
-        return Advice([], f"The attention of {label} was not counted, so measure it again.")
+        return Advice([], fault=f"The attention of {label} was not counted, so measure it again.")
     build = next((result.build for result in results if uses_cudnn(result.samples)), None)
     if not build:
         return Advice([f"No build sent the attention of {label} to cuDNN on this device."])
     by_pattern = {result.pattern: result for result in results if result.build == build}
     unique = by_pattern.get("unique")
     if RECORDED in by_pattern:
-        advice = _compared(by_pattern[RECORDED], None)
+        advice = _compared(label, by_pattern[RECORDED], None)
     elif unique and not (unique.attention and unique.attention.plans):
-        advice = Advice([], "No new length reached the attention, so vary a dimension that does.")
+        advice = Advice(
+            [], fault=f"No new length reached the attention of {label}, so vary a dimension that does."
+        )
     else:
-        advice = _compared(unique, by_pattern.get("fixed"))
+        advice = _compared(label, unique, by_pattern.get("fixed"))
     lead = f"In {build}, the workload {label} sends its attention to cuDNN."
     return advice._replace(evidence=[lead, *advice.evidence])
 
@@ -99,13 +103,15 @@ def uses_cudnn(samples: Sequence[Sample]) -> bool:
     return any(part and part.plans for part in parts)
 
 
-def _compared(unique: Result | None, fixed: Result | None) -> Advice:
+def _compared(label: str, unique: Result | None, fixed: Result | None) -> Advice:
     measured = [result for result in (unique, fixed) if result and result.own_kernels]
     if not measured:
         return Advice([f"ORT's own kernels, which {SETTING} selects, were not measured."])
     if any(uses_cudnn(result.own_kernels) for result in measured):
         return Advice(
-            [], f"Attention goes to cuDNN even with {SETTING}, so leave out any sdpa_kernel option."
+            [],
+            fault=f"The attention of {label} goes to cuDNN even with {SETTING}. "
+            "If you set the provider option sdpa_kernel, leave it out.",
         )
     new = _Times.of(unique)
     repeated = _Times.of(fixed)
@@ -127,7 +133,8 @@ def _compared(unique: Result | None, fixed: Result | None) -> Advice:
     if any(judgement.outputs == "different" for judgement in judgements):
         return Advice(
             evidence,
-            "The outputs of ORT's own attention differ by more than rounding explains, "
+            result=WRONG,
+            fault=f"With ORT's own attention, the outputs of {label} differ by more than rounding explains, "
             "so change nothing until you know why.",
         )
     evidence.append(_outputs(measured))
@@ -138,7 +145,7 @@ def _compared(unique: Result | None, fixed: Result | None) -> Advice:
         evidence.append(f"Whether that is only rounding was not judged, as {reason}.")
         if SETTING in step:
             step = f"{step.removesuffix('.')}, but check its outputs, which could not be judged."
-    return Advice([*evidence, *advice.evidence], step, advice.break_even)
+    return Advice([*evidence, *advice.evidence], step, advice.result)
 
 
 def _outputs(measured: list[Result]) -> str:

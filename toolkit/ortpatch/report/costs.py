@@ -2,63 +2,93 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
 from ortpatch.formats.levels import LEVELS, hotfix_name
+from ortpatch.formats.results import RECORDED
 from ortpatch.ort import query_cost
 from ortpatch.report.overview import Cost, Overview, Row
 from ortpatch.report.wording import listed, number
 
 _SUBJECTS = {
-    "unique": "Each new shape",
+    "unique": "A new shape",
     "recurring": "A shape that comes back",
-    "alternating": "Each change of shape",
+    "alternating": "A change of shape",
     "fixed": "A repeated shape",
 }
 _Part = Callable[[Row], Cost | None]
 
 
+class _Gain(NamedTuple):
+    """A sound build that is clearly faster than its baseline."""
+
+    row: Row
+    baseline: Row
+
+    @property
+    def is_in_planning(self) -> bool:
+        after, before = self.row.convolutions, self.baseline.convolutions
+        return bool(self.row.build.speed or (after and before and after.plans < before.plans))
+
+    def in_words(self) -> str:
+        cure = _cure(self.baseline, self.row) or self.row.build.name
+        options = f" with {self.row.options}" if self.row.options else ""
+        times = f"from {number(self.baseline.ms)} ms to {number(self.row.ms)} ms{options}"
+        return f"{_with_caveat(cure, self.baseline, self.row)} cuts the time {times}"
+
+
 def of_convolutions(overview: Overview) -> Iterator[str]:
-    counted = _counted(overview.sound_rows, lambda row: row.convolutions)
+    counted = _counted(overview.plain_rows, lambda row: row.convolutions)
     if not counted:
         return
+    subject = _SUBJECTS[overview.pattern]
+    gain = _best_gain(overview)
     if not any(cost.plans for _, cost in counted):
-        yield f"{_SUBJECTS[overview.pattern]} needs no plans for convolutions{_gain(overview)}."
+        yield f"{subject} needs no plans for convolutions{f', and {gain.in_words()}' if gain else ''}."
         return
-    remedy = _gain(overview) or _fewer_plans(overview, counted)
-    yield f"{_SUBJECTS[overview.pattern]} makes ORT plan its convolutions again{remedy}."
-    yield _of_queries("device queries", counted) or "No build here makes device queries for those plans."
+    if gain and gain.is_in_planning:
+        yield f"{subject} makes ORT plan its convolutions again, and {gain.in_words()}."
+    else:
+        yield f"{subject} makes ORT plan its convolutions again{_fewer_plans(overview)}."
+    if any(cost.queries for _, cost in counted):
+        yield _of_queries("device queries", counted)
+    elif len(counted) == len(overview.plain_rows) and not overview.has_regressed:
+        yield "No build here makes device queries for those plans."
+    if gain and not gain.is_in_planning:
+        yield f"Against {gain.baseline.build.name}, {gain.in_words()}."
 
 
 def of_attentions_queries(overview: Overview) -> Iterator[str]:
-    if attentions_queries_cost(overview):
-        counted = _counted(overview.sound_rows, lambda row: row.attention)
-        yield from filter(None, [_of_queries("queries for attention", counted)])
+    if overview.pattern == "unique" and attentions_queries_cost(overview):
+        yield _of_queries("queries for attention", _counted(overview.plain_rows, lambda row: row.attention))
 
 
 def attentions_queries_cost(overview: Overview) -> bool:
     return any(
         row.attention and row.attention.queries and not query_cost.is_free(row.build.cuda_major)
-        for row in overview.rows
+        for row in overview.plain_rows
     )
 
 
 def of_a_query(overview: Overview) -> Iterator[str]:
     """A query costs time with CUDA 12 and next to none with CUDA 13, so a count alone would mislead."""
-    rows = [row for row in overview.sound_rows if row.convolutions and row.convolutions.queries]
-    if attentions_queries_cost(overview):
-        rows += [row for row in overview.sound_rows if row.attention and row.attention.queries]
+    rows = [
+        r for r in overview.plain_rows if r.convolutions and r.convolutions.plans and r.convolutions.queries
+    ]
+    if overview.pattern in ("unique", RECORDED) and attentions_queries_cost(overview):
+        rows += [row for row in overview.plain_rows if row.attention and row.attention.queries]
     if rows:
         yield query_cost.in_one_sentence(*(row.build.cuda_major for row in rows))
 
 
 def of_attention(overview: Overview, device: str) -> Iterator[str]:
-    """ORT's key for these plans holds uninitialised bytes, so their number differs by chance."""
-    counted = _counted(overview.sound_rows, lambda row: row.attention)
+    """ORT's key for these plans holds uninitialised bytes, so it may plan a known length again, by chance."""
+    counted = _counted(overview.plain_rows, lambda row: row.attention)
     paying = [row for row, cost in counted if cost.plans]
     free = [row for row, cost in counted if not cost.plans]
-    if not paying:
+    if not paying or overview.pattern != "unique":
         return
     first = min(paying, key=lambda row: _order(row.build.ort_version))
     if not free:
@@ -68,7 +98,10 @@ def of_attention(overview: Overview, device: str) -> Iterator[str]:
     else:
         subject = f"In {listed(dict.fromkeys(row.build.name for row in paying))}, attention"
     where = " on GPUs like the H100" if device == "null" else ""
-    yield f"{subject} needs plans too{where}, and no repair removes those."
+    if any(row.convolutions for row in overview.rows):
+        yield f"{subject} needs plans too{where}, and no repair removes those."
+    else:
+        yield f"{subject} needs a plan for each new length{where}, and no repair changes that."
 
 
 def _counted(rows: Sequence[Row], part: _Part) -> list[tuple[Row, Cost]]:
@@ -76,50 +109,62 @@ def _counted(rows: Sequence[Row], part: _Part) -> list[tuple[Row, Cost]]:
     return [(row, cost) for row, cost in costs if cost]
 
 
-def _gain(overview: Overview) -> str:
-    """The end of a sentence on the build that gains most time, if one is clearly faster than its baseline."""
+def _best_gain(overview: Overview) -> _Gain | None:
+    """The quickest, in the first set of options that has any."""
     gains = []
     for row in overview.sound_rows:
         baseline = overview.baseline_of(row)
-        if baseline and row.against(baseline).outcome == "faster":
-            gains.append((row, baseline))
+        if baseline and baseline.is_sound and row.against(baseline).outcome == "faster":
+            gains.append(_Gain(row, baseline))
     if not gains:
+        return None
+    best = min((gain for gain in gains if gain.row.options == gains[0].row.options), key=lambda g: g.row.ms)
+    if best.row.build.speed == "fastest":  # It rounds differently, so it must beat `fast` clearly.
+        exact = [gain for gain in gains if gain.baseline is best.baseline and gain.row.build.speed == "fast"]
+        if exact and best.row.against(exact[0].row).outcome != "faster":
+            return exact[0]
+    return best
+
+
+def _with_caveat(cure: str, before: Row, after: Row) -> str:
+    if after.build.speed == "fastest" and before.build.speed != "fastest":
+        return f"{cure}, which rounds differently,"
+    return cure
+
+
+def _is_slower(overview: Overview, row: Row) -> bool:
+    baseline = overview.baseline_of(row)
+    return baseline is not None and row.against(baseline).outcome == "slower"
+
+
+def _fewer_plans(overview: Overview) -> str:
+    """The end of a sentence on the build that plans least, of those that can be advised."""
+    advisable = [row for row in overview.sound_rows if not _is_slower(overview, row)]
+    counted = _counted(advisable, lambda row: row.convolutions)
+    if not counted:
         return ""
-    best, baseline = max(gains, key=lambda pair: pair[1].ms / pair[0].ms)
-    if best.build.speed == "fastest":  # It rounds differently, so it must beat `fast` clearly.
-        exact = [row for row, other in gains if other is baseline and row.build.speed == "fast"]
-        if exact and best.against(exact[0]).outcome != "faster":
-            best = exact[0]
-    cure = _cure(baseline, best) or best.build.name
-    if best.build.speed == "fastest" and baseline.build.speed != "fastest":
-        cure += ", which rounds differently,"
-    return f", and {cure} cuts its time from {number(baseline.ms)} ms to {number(best.ms)} ms"
-
-
-def _fewer_plans(overview: Overview, counted: list[tuple[Row, Cost]]) -> str:
-    """The end of a sentence on the build that plans least."""
     # `fastest` builds the plans that `fast` does, so counts cannot show that its rounding is worth it.
     best, least = min(counted, key=lambda pair: (pair[1].plans, pair[0].build.speed == "fastest"))
     peers = [(row, cost) for row, cost in counted if row.options == best.options]
     before, was = _nearest_unpatched(best, peers) or (best, least)
     if was.plans > least.plans:
-        return f", and {_cure(before, best)} cuts {number(was.plans)} plans to {number(least.plans)}"
+        cure = _with_caveat(_cure(before, best), before, best)
+        return f", and {cure} cuts {number(was.plans)} plans to {number(least.plans)}"
     worst, most = max(counted, key=lambda pair: pair[1].plans)
     if most.plans > least.plans:
         return f": {number(most.plans)} plans in {worst.name}, and {number(least.plans)} in {best.name}"
-    if any(row.build.speed for row in overview.rows):  # One that ran and failed is not advised.
-        return f", which takes {number(least.plans)} plans"
+    # A build that was not measured may have been that very repair.
+    if any(row.build.speed or not row.convolutions for row in overview.plain_rows):
+        return f", which takes {number(least.plans)} plans in {best.name}"
     return ", and the repair for that is `ortpatch hotfix --install --fast`"
 
 
 def _of_queries(queries: str, counted: list[tuple[Row, Cost]]) -> str:
-    """Where they first appear, and what removes them. Empty if no build makes any."""
+    """Where they first appear, and what removes them. At least one build must make some."""
     paying = [(row, cost) for row, cost in counted if cost.queries]
-    if not paying:
-        return ""
     first, cost = min(paying, key=lambda pair: (len(_patches(pair[0])), _order(pair[0].build.ort_version)))
     peers = [(row, cost) for row, cost in counted if row.options == first.options]
-    free = [(row, cost) for row, cost in peers if not cost.queries]
+    free = [(row, cost) for row, cost in peers if row.is_sound and not cost.queries]
     unpatched = [(row, cost) for row, cost in free if _patches(row) <= _patches(first)]
     pin = first.build.cudnn_frontend
     # A build that leaves this work to ORT's own kernels shows nothing of its frontend.
@@ -139,7 +184,7 @@ def _of_queries(queries: str, counted: list[tuple[Row, Cost]]) -> str:
     for row, _ in free:
         before, was = _nearest_unpatched(row, peers) or (row, Cost(0, 0))
         if was.queries:
-            ends.append(f"with {_cure(before, row)}")
+            ends.append(f"in {row.build.name}" if row.build.speed else f"with {_cure(before, row)}")
             break
     return f"{start}, and there are none {' or '.join(ends)}." if ends else f"{start}."
 

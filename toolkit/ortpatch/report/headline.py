@@ -8,7 +8,7 @@ from ortpatch.report import attention, costs, replay, warnings
 from ortpatch.report.acceptance import Acceptance
 from ortpatch.report.charts import Chart, charts
 from ortpatch.report.comparisons import Comparison
-from ortpatch.report.overview import OWN_KERNELS, Cost, Overview, Row, has_attention, overviews
+from ortpatch.report.overview import ON_CPU, OWN_KERNELS, Cost, Overview, Row, has_attention, overviews
 from ortpatch.report.statistics import MIN_ROUNDS, TimeChange
 from ortpatch.report.tables import Table
 from ortpatch.report.wording import cases_in_words, listed, number
@@ -63,6 +63,8 @@ def of_builds(
         *warnings.of_measurements(results),
         *warnings.of_settings(run.attention_setting, trusted),
         *warnings.of_fused_convolutions(trusted),
+        *warnings.of_uncompared_outputs(comparisons),
+        *(advised.fault for advised in attention.advise(trusted) if advised.fault),
     ]
     details = []
     called_slower = set()
@@ -70,7 +72,8 @@ def of_builds(
         advice = list(attention.advise([r for r in trusted if r.workload in overview.workloads]))
         sentences = list(_sentences(run, overview, advice))
         table = _table(overview, results, outcomes, advice)
-        answers.append(Answer(table, _note(run, overview), sentences[:MOST_SENTENCES], charts(overview)))
+        note = _note(run, overview) if any(result.status == "ok" for result in results) else ""
+        answers.append(Answer(table, note, sentences[:MOST_SENTENCES], charts(overview)))
         details += sentences[MOST_SENTENCES:]
         if overview.pattern == RECORDED:
             warned += replay.warnings(overview)
@@ -131,6 +134,8 @@ def _note(run: Invocation, overview: Overview) -> str:
             notes.append("The times are those of convolutions and attention alone.")
         if overview.untimed:
             notes.append(f"The times leave out {listed(overview.untimed)}.")
+    if overview.left_out:
+        notes.append(f"There are no such runs of {listed(overview.left_out)}.")
     if overview.is_averaged:
         notes.append("Each figure is a mean over the sets of options.")
     return " ".join(notes)
@@ -146,15 +151,18 @@ def _table(
         return [number(getattr(part(row), name)) if part(row) else "" for row in rows]
 
     def outcome(row: Row) -> str:
-        if row.variant == OWN_KERNELS and len(advice) == 1:
-            return advice[0].break_even
+        of_attention = [advised.result for advised in advice]
+        if row.variant == OWN_KERNELS and attention.WRONG in of_attention:
+            return attention.WRONG
+        if row.variant == OWN_KERNELS and len(of_attention) == 1:
+            return of_attention[0]
         return "" if row.variant else outcomes[row.build.name]
 
     texts = {
         "Build": [row.label for row in rows],
         **_options(rows),
-        "Frontend": [row.build.cudnn_frontend or "" for row in rows],
-        "CUDA": [str(row.build.cuda_major or "") for row in rows],
+        "Frontend": ["" if row.variant == ON_CPU else row.build.cudnn_frontend or "" for row in rows],
+        "CUDA": ["" if row.variant == ON_CPU else str(row.build.cuda_major or "") for row in rows],
     }
     numbers = {
         "Queries": counts(lambda row: row.convolutions, "queries"),
@@ -181,9 +189,8 @@ def _table(
 
 def _options(rows: list[Row]) -> dict[str, list[str]]:
     """A column for each option that varies."""
-    settings = [dict(item.partition("=")[::2] for item in row.options.split()) for row in rows]
-    names = dict.fromkeys(name for setting in settings for name in setting)
-    return {name: [setting.get(name, "") for setting in settings] for name in names}
+    names = dict.fromkeys(name for row in rows for name in row.settings)
+    return {name: [row.settings.get(name, "") for row in rows] for name in names}
 
 
 def _conformance(row: Row, results: Sequence[Result]) -> str:

@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ortpatch.formats.results import CASES, RECORDED, BuildRecord, Counts, Invocation, Result
+from ortpatch.formats.results import CASES, RECORDED, BuildRecord, Counts, Expectation, Invocation, Result
 from ortpatch.report import expectations
 from ortpatch.report.statistics import Observation, TimeChange, compare, geometric_mean_ms, observations
 from ortpatch.report.wording import varying_options
@@ -26,7 +26,7 @@ class Row:
     """One build with one set of options. A sum that would lack a workload is None or empty."""
 
     build: BuildRecord
-    options: str
+    settings: dict[str, str]  # The options that vary from row to row.
     is_sound: bool  # No advice may rest on a build that failed.
     results: list[Result]
     convolutions: Cost | None
@@ -34,6 +34,10 @@ class Row:
     times: list[Observation]  # One for each round.
     control: list[Observation]
     variant: str = ""
+
+    @property
+    def options(self) -> str:
+        return " ".join(f"{name}={value}" for name, value in self.settings.items())
 
     @property
     def label(self) -> str:
@@ -60,14 +64,20 @@ class Overview:
     untimed: list[str]  # The workloads that the times leave out.
     is_averaged: bool  # Over many sets of options.
     rows: list[Row]
+    left_out: list[str] = field(default_factory=list)  # The workloads that gave no such runs.
+    has_regressed: bool = False  # Whether any build did, be it in runs that are not shown.
+
+    @property
+    def plain_rows(self) -> list[Row]:
+        return [row for row in self.rows if not row.variant]
 
     @property
     def sound_rows(self) -> list[Row]:
-        return [row for row in self.rows if row.is_sound and not row.variant]
+        return [row for row in self.plain_rows if row.is_sound]
 
     def baseline_of(self, row: Row) -> Row | None:
         """The row that this one's time is compared with, if both have one."""
-        timed = [other for other in self.rows if other.times and not other.variant]
+        timed = [other for other in self.plain_rows if other.times]
         if row.variant:
             timed = [o for o in timed if (o.build.name, o.options) == (row.build.name, row.options)]
         elif self.pattern != RECORDED:
@@ -84,8 +94,14 @@ def overviews(run: Invocation, results: Sequence[Result], sound: Collection[str]
     pattern = next((name for name in _PATTERNS if any(r.pattern == name for r in models)), "")
     if pattern or not replayed:
         shown = [result for result in models if result.pattern == pattern]
-        clean = {b.name for b in run.builds if expectations.observe(_of(b, models)) == "clean"}
-        made.append(_without_steady_queries(_overview(run, pattern, shown, sound), clean))
+        observed = {build.name: expectations.observe(_of(build, models)) for build in run.builds}
+        overview = _overview(run, pattern, shown, sound)
+        rows = [_without_steady_queries(row, observed[row.build.name]) for row in overview.rows]
+        asked = dict.fromkeys(r.workload for r in results if r.pattern != CASES and r.source != "recording")
+        left_out = [name for name in asked if shown and name not in overview.workloads]
+        made.append(
+            replace(overview, rows=rows, left_out=left_out, has_regressed="regressed" in observed.values())
+        )
     if replayed:
         made.append(_overview(run, RECORDED, replayed, sound))
     return made
@@ -99,15 +115,11 @@ def _of(build: BuildRecord, results: Sequence[Result]) -> list[Result]:
     return [result for result in results if result.build == build.name and result.device != "cpu"]
 
 
-def _without_steady_queries(overview: Overview, clean: set[str]) -> Overview:
+def _without_steady_queries(row: Row, observed: Expectation | None) -> Row:
     """Some other operator may query in every run, and that is no cost of a new shape."""
-    rows = []
-    for row in overview.rows:
-        if row.convolutions and row.build.name in clean:
-            rows.append(replace(row, convolutions=row.convolutions._replace(queries=0)))
-        else:
-            rows.append(row)
-    return replace(overview, rows=rows)
+    if row.convolutions and observed == "clean":
+        return replace(row, convolutions=row.convolutions._replace(queries=0))
+    return row
 
 
 def _overview(run: Invocation, pattern: str, results: list[Result], sound: Collection[str]) -> Overview:
@@ -116,14 +128,17 @@ def _overview(run: Invocation, pattern: str, results: list[Result], sound: Colle
     by_options: dict[str, list[Result]] = defaultdict(list)
     for result in results:
         by_options[labels[id(result)]].append(result)
-    is_averaged = len(by_options) > _MOST_OPTION_SETS or any(
-        len({result.workload for result in group}) < len(workloads) for group in by_options.values()
-    )
+    # A recording's advice chooses among the sets of options, so it needs them all.
+    are_many = len(by_options) > _MOST_OPTION_SETS and pattern != RECORDED
+    are_uneven = any(len({r.workload for r in group}) < len(workloads) for group in by_options.values())
+    is_averaged = are_many or are_uneven
     if is_averaged or not by_options:
         by_options = {"": results}
     rows: list[Row] = []
-    for options, group in by_options.items():
-        rows += _rows(run, options, group, sound)
+    for label, group in by_options.items():
+        options = group[0].options if label else {}
+        settings = {name: value for name, value in options.items() if f" {name}={value} " in f" {label} "}
+        rows += _rows(run, settings, group, sound)
     timed = {result.workload for result in _to_time(results)}
     return Overview(pattern, workloads, [name for name in workloads if name not in timed], is_averaged, rows)
 
@@ -133,7 +148,9 @@ def _to_time(results: list[Result]) -> list[Result]:
     return [result for result in results if result.convolutions != 0] or results
 
 
-def _rows(run: Invocation, options: str, results: list[Result], sound: Collection[str]) -> Iterator[Row]:
+def _rows(
+    run: Invocation, settings: dict[str, str], results: list[Result], sound: Collection[str]
+) -> Iterator[Row]:
     convolving = _Sum([result for result in results if result.convolutions != 0])
     attending = _Sum([result for result in results if has_attention(result)])
     timed = _Sum(_to_time(results))
@@ -142,7 +159,7 @@ def _rows(run: Invocation, options: str, results: list[Result], sound: Collectio
         counted = [result for result in own if result.plans is not None and result.device != "cpu"]
         return Row(
             build=build,
-            options=options,
+            settings=settings,
             is_sound=build.name in sound,
             results=own,
             convolutions=convolving.cost(counted, lambda result: result.of_convolutions),

@@ -18,9 +18,9 @@ from ortpatch.report.tables import Table
 from ortpatch.support.printable import visible
 
 _TONES = {
-    "good": r"pass|faster|(clean|few plans|clean with few plans), as expected|\S+ faster than .*",
+    "good": r"pass|faster|(clean|few plans|clean with few plans), as expected",
     "warn": r"unavailable|unproved|regressed.*",
-    "bad": r"fail|failed|error|different|slower|\S+ slower than .*",
+    "bad": r"fail|failed|error|different|outputs differ|slower|\S+ slower than .*",
 }
 _STYLES = {"good": "green", "warn": "yellow", "bad": "bold red"}
 _JUDGING_COLUMNS = ("Result", "Speed", "Time", "Outputs")

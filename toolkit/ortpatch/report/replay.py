@@ -44,7 +44,7 @@ def warnings(overview: Overview) -> Iterator[str]:
     if _may_ignore_tf32(present):
         yield "ORT's HEURISTIC search may ignore use_tf32=0. --fastest keeps to it."
     elif any(map(_may_ignore_tf32, choices)):
-        yield "The HEURISTIC search is not advised here, because it may ignore use_tf32=0."
+        yield "The HEURISTIC search is not advised with use_tf32=0, because it may ignore that."
 
 
 def details(overview: Overview) -> Iterator[str]:
@@ -127,7 +127,7 @@ def _timed_step(present: Row, choices: list[Row], some_left_out: bool) -> Iterat
     else:
         # The tables may show a gain on one model, or in a build that failed, so say what this covers.
         nothing = "Nothing that can be advised" if some_left_out else "Nothing that was measured"
-        scope = ", over all the models together" if len(present.results) > 1 else ""
+        scope = ", over all the models together" if len({r.workload for r in present.results}) > 1 else ""
         yield f"{nothing} is clearly faster than {present.name}{scope}."
 
 
@@ -140,7 +140,10 @@ def _counted_step(present: Row, choices: list[Row]) -> Iterator[str]:
     if best is present:
         yield "Counts alone show no better build, so replay this on a GPU, where a repair also plans faster."
         return
-    yield f"The best step is to {_step(present, best)}, which leaves {_counts_in_words(best)}."
+    if _costly(best).plans == _costly(present).plans and not _costly(best).queries:
+        yield f"The best step is to {_step(present, best)}, which removes the queries."
+    else:
+        yield f"The best step is to {_step(present, best)}, which leaves {_counts_in_words(best)}."
     if best.build.speed == "fast":
         yield "--fastest rounds differently but may gain much more, so replay this on your GPU to choose."
     elif best.build.speed == "fastest":

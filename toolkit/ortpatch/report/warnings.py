@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from ortpatch.formats.results import Result
 from ortpatch.report.comparisons import Comparison
-from ortpatch.report.wording import listed, workload_labels
+from ortpatch.report.wording import cases_in_words, listed, workload_labels
 from ortpatch.workloads.sessions import ATTENTION_VARIABLE, SEARCH
 
 
@@ -20,7 +20,13 @@ def of_settings(attention_setting: str, results: Sequence[Result]) -> Iterator[s
 
 
 def of_measurements(results: Sequence[Result]) -> Iterator[str]:
+    ran = {result.build for result in results if result.status == "ok"}
     for result in results:
+        if result.status != "ok" and result.build in ran:
+            yield f"{result.build} could not be measured on {result.workload}."
+        skipped = [case for sample in result.samples[:1] for case in sample.cases if case.status == "skipped"]
+        if skipped:
+            yield f"{result.build}: {result.workload} has cases that did not run: {cases_in_words(skipped)}."
         if result.status == "ok" and result.message:
             yield f"{result.build}: {result.message}"
         if result.source == "trace":
@@ -41,6 +47,14 @@ def of_fused_convolutions(results: Sequence[Result]) -> Iterator[str]:
             "If you rely on use_tf32=0, which that search may ignore, export the model again without "
             "ORT's optimiser instead."
         )
+
+
+def of_uncompared_outputs(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    labels = workload_labels(comparisons)
+    for c in comparisons:
+        if c.outputs == "not comparable":
+            where = labels[id(c)]
+            yield f"{c.build}: not all of its outputs on {where} could be compared with {c.baseline}'s."
 
 
 def of_slower_cases(comparisons: Sequence[Comparison], shown: set[tuple[str, str]]) -> Iterator[str]:
