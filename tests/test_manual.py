@@ -24,7 +24,9 @@ def test_links_and_flags(page):
         target = page.parent / path if path else page
         assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
     code = "".join(text.split("```")[1::2])
-    for line in re.findall(r"(?m)(?:^|^\$ |&& |/)ortpatch ([a-z]+ .*--.*?)\\?$", code):
+    for line in re.findall(
+        r"(?m)(?:^|^\$ |&& |/|^uvx --from \S+ )ortpatch (?!ortpatch)([a-z]+ .*--.*?)\\?$", code
+    ):
         name, *words = shlex.split(line.partition(" -- ")[0], comments=True)
         known = {flag for parameter in ortpatch.commands[name].params for flag in parameter.opts}
         assert {word for word in words if word.startswith("--")} <= known, line

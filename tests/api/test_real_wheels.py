@@ -1,5 +1,6 @@
 """Official wheels, on the null device."""
 
+import re
 import shutil
 import subprocess
 import tarfile
@@ -15,6 +16,14 @@ from ortpatch.support.errors import CheckFailedError
 from ortpatch.workloads import generated, model
 
 pytestmark = pytest.mark.real
+
+
+README = Path(__file__).parents[2] / "README.md"
+
+
+def rows_of(text):
+    """Without attention's plans, whose number varies by chance."""
+    return re.findall(r"(?m)^(1\.\d\d\S* +\S+ +\d+ +\d+ +\d+) +\d+  (\S.*?) *$", text)
 
 
 def test_the_default_matrix(ortpatch):
@@ -44,6 +53,7 @@ def test_the_default_matrix(ortpatch):
     printed = ortpatch("report", folder).out
     assert len(printed.splitlines()) <= 23  # Two more say where the full report is.
     assert "\n".join(said[:4]) in printed
+    assert rows_of(README.read_text()) == rows_of(printed) != []
     assert " ".join(said[:4]) in (folder / "report.md").read_text().splitlines()[:20]
 
 
