@@ -169,6 +169,21 @@ def test_wrong_outputs_of_orts_own_attention_show_beside_other_workloads():
     assert "the outputs of bert differ by more than rounding explains" in warning
 
 
+def test_orts_own_attention_gets_a_row_with_the_number_that_the_advice_uses():
+    results = [
+        attending("a", processes(55, 2, 1), processes(5)),
+        attending("a", processes(4), processes(12), "fixed"),
+    ]
+    (shown,) = judge(samples.document(results, build("a", "1.27.0"))).headlines["r"].answers
+    assert shown.table.rows[1][0] == "a with ORT's own attention"
+    assert shown.table.rows[1][-3:] == [
+        "5",
+        "11\u00d7 faster than cuDNN's",
+        "wins unless a length recurs 7 times",
+    ]
+    assert shown.sentences[1].startswith("Unless each length recurs 7 times")
+
+
 def test_a_stray_plan_for_a_known_length_is_no_finding():
     report = judge(
         samples.document([attending("a", processes(5, 2, 1), pattern="fixed")], build("a", "1.27.0"))

@@ -118,6 +118,11 @@ def test_a_slower_case_shows_though_the_sum_is_faster():
     assert said.warnings == ["fast is slower than stock on model, fixed (1.5\u00d7)."]
 
 
+def test_the_cpu_gets_a_row_of_its_own():
+    shown = answer([measured("stock", 100), measured("stock", 10, device="cpu")], release("stock"))
+    assert shown.table.rows[1] == ["stock on CPU", "", "", "", "", "10", "10\u00d7 faster than stock", ""]
+
+
 def test_a_few_sets_of_options_get_rows_and_many_are_averaged():
     def with_options(values):
         results = [measured("stock", 10 * (n + 1), options={SEARCH: value}) for n, value in enumerate(values)]

@@ -61,6 +61,7 @@ class Advice(NamedTuple):
     step: str = ""  # One sentence, which stands alone.
     result: str = ""  # For the row of ORT's own kernels in a table.
     fault: str = ""  # What is wrong, in place of a step.
+    workload: str = ""
 
     @property
     def in_words(self) -> str:
@@ -75,7 +76,7 @@ def advise(results: Sequence[Result]) -> Iterator[Advice]:
         if result.attention_nodes or uses_cudnn(result.samples):
             by_workload[labels[id(result)]].append(result)
     for label, of_workload in by_workload.items():
-        yield _advice(label, of_workload)
+        yield _advice(label, of_workload)._replace(workload=of_workload[0].workload)
 
 
 def _advice(label: str, results: list[Result]) -> Advice:

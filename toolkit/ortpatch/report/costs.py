@@ -132,14 +132,9 @@ def _with_caveat(cure: str, before: Row, after: Row) -> str:
     return cure
 
 
-def _is_slower(overview: Overview, row: Row) -> bool:
-    baseline = overview.baseline_of(row)
-    return baseline is not None and row.against(baseline).outcome == "slower"
-
-
 def _fewer_plans(overview: Overview) -> str:
     """The end of a sentence on the build that plans least, of those that can be advised."""
-    advisable = [row for row in overview.sound_rows if not _is_slower(overview, row)]
+    advisable = [row for row in overview.sound_rows if not overview.is_slower(row)]
     counted = _counted(advisable, lambda row: row.convolutions)
     if not counted:
         return ""

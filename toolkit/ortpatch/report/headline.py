@@ -58,18 +58,19 @@ def of_builds(
 ) -> Headline:
     """`outcomes` say by name how each build did, and `sound` are the builds that advice may rest on."""
     trusted = [result for result in results if result.build in sound and result.device != "cpu"]
+    all_advice = list(attention.advise(trusted))
     answers = []
     warned = [
         *warnings.of_measurements(results),
         *warnings.of_settings(run.attention_setting, trusted),
         *warnings.of_fused_convolutions(trusted),
         *warnings.of_uncompared_outputs(comparisons),
-        *(advised.fault for advised in attention.advise(trusted) if advised.fault),
+        *(advised.fault for advised in all_advice if advised.fault),
     ]
     details = []
     called_slower = set()
     for overview in overviews(run, results, sound):
-        advice = list(attention.advise([r for r in trusted if r.workload in overview.workloads]))
+        advice = [advised for advised in all_advice if advised.workload in overview.workloads]
         sentences = list(_sentences(run, overview, advice))
         table = _table(overview, results, outcomes, advice)
         note = _note(run, overview) if any(result.status == "ok" for result in results) else ""
@@ -79,13 +80,12 @@ def of_builds(
             warned += replay.warnings(overview)
             details += replay.details(overview)
         for row in overview.rows:
-            baseline = overview.baseline_of(row)
-            if baseline and len(row.times) < MIN_ROUNDS:
+            if overview.baseline_of(row) and len(row.times) < MIN_ROUNDS:
                 warned.append(f"To judge the times, measure again with --rounds {MIN_ROUNDS} or more.")
-            elif baseline and row.against(baseline).outcome == "slower":
+            elif overview.is_slower(row) and not row.variant:
                 called_slower.add((row.build.name, overview.pattern))
     warned += warnings.of_slower_cases(comparisons, called_slower)
-    details += [advised.in_words for advised in attention.advise(trusted)]
+    details += [advised.in_words for advised in all_advice]
     return Headline(answers, list(dict.fromkeys(warned)), details)
 
 

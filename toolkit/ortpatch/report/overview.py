@@ -84,6 +84,10 @@ class Overview:
             timed = [o for o in timed if (o.build.name, o.options) == (row.build.baseline, row.options)]
         return timed[0] if row.times and timed and timed[0] is not row else None
 
+    def is_slower(self, row: Row) -> bool:
+        baseline = self.baseline_of(row)
+        return baseline is not None and row.against(baseline).outcome == "slower"
+
 
 def overviews(run: Invocation, results: Sequence[Result], sound: Collection[str]) -> list[Overview]:
     """One for models and one for recordings, as far as they were measured. `sound` are builds' names."""
