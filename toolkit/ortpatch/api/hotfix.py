@@ -64,9 +64,12 @@ def hotfix(
     """
     if fastest:
         refuse_flags("--fastest includes it", {"--fast": fast})
-    if install:
-        refuse_flags("--install replaces an earlier repair by itself", {"--undo": undo})
-    else:
+    if install and undo:
+        raise InputError(
+            "--install and --undo cannot act together.",
+            "To restore ORT, leave out --install and its level. To repair it again, leave out --undo.",
+        )
+    if not install:
         refuse_flags("it goes with --install", {"--no-backup": no_backup})
     if undo:
         refuse_flags("--undo removes any level", {"--fast": fast, "--fastest": fastest})

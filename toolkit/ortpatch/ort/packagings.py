@@ -95,7 +95,7 @@ def why_no_provider(source: Path, names: Sequence[str]) -> InputError:
     if any(name.endswith("onnxruntime_binding.node") for name in names):
         return InputError(
             f"{source} is onnxruntime-node, which downloads its CUDA provider only as it is installed.",
-            "Install it with CUDA, then run: ortpatch hotfix --install node_modules/onnxruntime-node",
+            "Install it with CUDA, then give the folder node_modules/onnxruntime-node to the same command.",
         )
     if any(name.endswith(".nuspec") for name in names):
         return InputError(
