@@ -183,9 +183,3 @@ def test_a_conflict_exits_1_everywhere(ortpatch, toy_build, matrix_file):
         finished = ortpatch(*call)
         assert finished.status == 1, call
         assert "conflicts" in finished.out + finished.err, call
-
-
-def test_undo_added_to_an_install_says_how_to_restore(ortpatch):
-    finished = ortpatch("hotfix", "--install", "--fast", "--undo")
-    assert finished.status == 2
-    assert "To restore ORT, leave out --install" in finished.err

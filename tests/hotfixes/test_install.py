@@ -132,7 +132,7 @@ def test_a_cpu_package_over_the_gpu_one_is_named_with_its_cure(ortpatch, site, t
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--install --undo", "--undo cannot act here"),
+        ("--install --undo", "To restore ORT, leave out --install"),
         ("--install --out x", "works in place"),
         ("--no-backup 1.28.0", "goes with --install"),
         ("--install 1.28.0", "not a folder"),

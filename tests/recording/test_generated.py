@@ -128,7 +128,7 @@ def test_outputs_keep_their_bytes_shapes_are_true_and_no_path_is_kept(ortpatch, 
     assert [m.calls(run)[-1].shapes[0][2] for m in recording.models for run in m.sessions[0].runs] == [
         int(length) for number, length, _ in printed if not cases[int(number)]["is_lost"]
     ]
-    left_out = sum(int(warning.split()[0]) for warning in recording.warnings if "left out" in warning)
+    left_out = sum(int(warning.split()[4]) for warning in recording.warnings if "leaves out" in warning)
     assert left_out == 3 * sum(case["is_lost"] for case in cases)
     assert left_out > 0
     text = Path("recording", schema.FILE).read_text()
