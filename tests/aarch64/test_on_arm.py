@@ -72,7 +72,7 @@ def test_from_affected_to_repaired_and_back(arm):
     assert inspection["affected"] is True
     assert on_shape_changes() == (46, 46)
     before = installs.contents(package / "capi")
-    assert arm.ortpatch("doctor --env env")["next"].startswith("ortpatch hotfix --install --fastest")
+    assert arm.ortpatch("doctor --env env")["next"].startswith("ortpatch hotfix --install --fast ")
     assert arm.ortpatch("hotfix --install --fastest --env env")["status"] == "repaired"
     assert arm.ortpatch("inspect --env env --expect fastest")["affected"] is False
     assert on_shape_changes() == (0, 28)

@@ -4,7 +4,8 @@
 
 #include "node_pairs.h"
 
-size_t __sanitizer_get_current_allocated_bytes(void);
+/* Weak, since the test on Arm has no sanitizer, and leaves out the one scenario that calls it. */
+__attribute__((weak)) size_t __sanitizer_get_current_allocated_bytes(void);
 
 /* Seeded. Every search, filter and understood form comes up. */
 static struct request some_request(int number) {
