@@ -10,7 +10,7 @@ from ortpatch.formats.levels import LEVELS, hotfix_name
 from ortpatch.formats.results import RECORDED
 from ortpatch.ort import query_cost
 from ortpatch.report.overview import Cost, Overview, Row
-from ortpatch.report.wording import listed, number
+from ortpatch.report.wording import install_command, listed, number
 
 _SUBJECTS = {
     "unique": "A new shape",
@@ -114,14 +114,14 @@ def _best_gain(overview: Overview) -> _Gain | None:
     gains = []
     for row in overview.sound_rows:
         baseline = overview.baseline_of(row)
-        if baseline and baseline.is_sound and row.against(baseline).outcome == "faster":
+        if baseline and baseline.is_sound and row.is_faster_than(baseline):
             gains.append(_Gain(row, baseline))
     if not gains:
         return None
     best = min((gain for gain in gains if gain.row.options == gains[0].row.options), key=lambda g: g.row.ms)
     if best.row.build.speed == "fastest":  # It rounds differently, so it must beat `fast` clearly.
         exact = [gain for gain in gains if gain.baseline is best.baseline and gain.row.build.speed == "fast"]
-        if exact and best.row.against(exact[0].row).outcome != "faster":
+        if exact and not best.row.is_faster_than(exact[0].row):
             return exact[0]
     return best
 
@@ -151,7 +151,7 @@ def _fewer_plans(overview: Overview) -> str:
     # A build that was not measured may have been that very repair.
     if any(row.build.speed or not row.convolutions for row in overview.plain_rows):
         return f", which takes {number(least.plans)} plans in {best.name}"
-    return ", and the repair for that is `ortpatch hotfix --install --fast`"
+    return f", and the repair for that is {install_command('fast')}"
 
 
 def _of_queries(queries: str, counted: list[tuple[Row, Cost]]) -> str:
@@ -212,8 +212,7 @@ def _cure(before: Row, after: Row) -> str:
     names = sorted(_patches(after) - _patches(before))
     for level in LEVELS:
         if hotfix_name(level) in names:
-            flag = "" if level == "queries" else f" --{level}"
-            return f"`ortpatch hotfix --install{flag}`"
+            return install_command(level)
     return f"the patch {names[0]}" if len(names) == 1 else f"patching with {listed(names)}"
 
 

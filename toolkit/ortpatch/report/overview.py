@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ortpatch.formats.results import CASES, RECORDED, BuildRecord, Counts, Expectation, Invocation, Result
 from ortpatch.report import expectations
 from ortpatch.report.statistics import Observation, TimeChange, compare, geometric_mean_ms, observations
-from ortpatch.report.wording import varying_options
+from ortpatch.report.wording import case_key, options_in_words, varying_options
 
 ON_CPU = "on CPU"
 OWN_KERNELS = "with ORT's own attention"
@@ -37,7 +37,7 @@ class Row:
 
     @property
     def options(self) -> str:
-        return " ".join(f"{name}={value}" for name, value in self.settings.items())
+        return options_in_words(self.settings)
 
     @property
     def label(self) -> str:
@@ -53,6 +53,9 @@ class Row:
 
     def against(self, other: "Row") -> TimeChange:
         return compare(self.times, other.times, other.control)
+
+    def is_faster_than(self, other: "Row") -> bool:
+        return self.against(other).outcome == "faster"
 
 
 @dataclass(frozen=True)
@@ -128,21 +131,19 @@ def _without_steady_queries(row: Row, observed: Expectation | None) -> Row:
 
 def _overview(run: Invocation, pattern: str, results: list[Result], sound: Collection[str]) -> Overview:
     workloads = list(dict.fromkeys(result.workload for result in results))
-    labels = varying_options(results)
-    by_options: dict[str, list[Result]] = defaultdict(list)
+    varying = varying_options(results)
+    by_options: dict[tuple[tuple[str, str], ...], list[Result]] = defaultdict(list)
     for result in results:
-        by_options[labels[id(result)]].append(result)
+        by_options[tuple(varying[id(result)].items())].append(result)
     # A recording's advice chooses among the sets of options, so it needs them all.
     are_many = len(by_options) > _MOST_OPTION_SETS and pattern != RECORDED
     are_uneven = any(len({r.workload for r in group}) < len(workloads) for group in by_options.values())
     is_averaged = are_many or are_uneven
     if is_averaged or not by_options:
-        by_options = {"": results}
+        by_options = {(): results}
     rows: list[Row] = []
-    for label, group in by_options.items():
-        options = group[0].options if label else {}
-        settings = {name: value for name, value in options.items() if f" {name}={value} " in f" {label} "}
-        rows += _rows(run, settings, group, sound)
+    for settings, group in by_options.items():
+        rows += _rows(run, dict(settings), group, sound)
     timed = {result.workload for result in _to_time(results)}
     return Overview(pattern, workloads, [name for name in workloads if name not in timed], is_averaged, rows)
 
@@ -196,8 +197,8 @@ class _Sum:
         self._option_sets = Counter(workload for workload, _, _ in self._cases)
 
     @staticmethod
-    def _case(result: Result) -> tuple[str, str, frozenset[tuple[str, str]]]:
-        return result.workload, result.pattern, frozenset(result.options.items())
+    def _case(result: Result) -> tuple[str, str, tuple[tuple[str, str], ...]]:
+        return case_key(result)[:3]  # On whichever device.
 
     def _weighted(self, results: list[Result]) -> list[tuple[Result, float]]:
         """Each with the number of its runs that the sum stands for."""

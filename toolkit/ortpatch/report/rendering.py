@@ -24,7 +24,7 @@ _TONES = {
 }
 _STYLES = {"good": "green", "warn": "yellow", "bad": "bold red"}
 _JUDGING_COLUMNS = ("Result", "Speed", "Time", "Outputs")
-_COMMAND = re.compile(r"`(ortpatch [a-z -]+)`")  # So narrow that it is safe as code, whoever wrote it.
+_COMMAND = r"(ortpatch [a-z -]+)"  # So narrow that it is safe as code, whoever wrote it.
 
 
 def tone(column: str, cell: str) -> str:
@@ -112,7 +112,7 @@ def _markdown_table(shown: Table, note: str = "") -> str:
 
 def _prose(text: str) -> str:
     """The commands in it become code."""
-    return re.sub(r"\\`(ortpatch [a-z -]+)\\`", r"`\1`", escaped(text))
+    return re.sub(rf"\\`{_COMMAND}\\`", r"`\1`", escaped(text))
 
 
 def html(summary: Summary) -> str:
@@ -121,4 +121,6 @@ def html(summary: Summary) -> str:
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
     template = environment.from_string(Path(__file__).with_name("report.html.jinja").read_text("utf-8"))
-    return visible(template.render(summary=summary, tone=tone, split_at_commands=_COMMAND.split))
+    return visible(
+        template.render(summary=summary, tone=tone, split_at_commands=re.compile(f"`{_COMMAND}`").split)
+    )

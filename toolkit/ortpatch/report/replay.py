@@ -6,7 +6,7 @@ from ortpatch.formats.results import RECORDED, Invocation
 from ortpatch.ort import query_cost
 from ortpatch.report.overview import Cost, Overview, Row
 from ortpatch.report.statistics import MIN_ROUNDS
-from ortpatch.report.wording import number
+from ortpatch.report.wording import install_command, number
 from ortpatch.workloads.sessions import SEARCH, bars_tf32
 
 
@@ -30,7 +30,7 @@ def conclude(run: Invocation, overview: Overview) -> Iterator[str]:
     else:
         yield from _counted_step(present, advisable)
     if not any(build.speed == "fastest" for build in run.builds):  # One that ran and failed is not advised.
-        yield "The repair that usually gains most, `ortpatch hotfix --install --fastest`, was not tried."
+        yield f"The repair that usually gains most, {install_command('fastest')}, was not tried."
 
 
 def warnings(overview: Overview) -> Iterator[str]:
@@ -112,11 +112,11 @@ def _what_is_slow(present: Row) -> str:
 
 def _timed_step(present: Row, choices: list[Row], some_left_out: bool) -> Iterator[str]:
     others = [row for row in choices if row is not present and row.times]
-    faster = [row for row in others if row.against(present).outcome == "faster"]
+    faster = [row for row in others if row.is_faster_than(present)]
     if faster:
         best = min(faster, key=lambda row: row.ms)
         exact = [row for row in faster if row.build.speed == "fast" and row.options == present.options]
-        if exact and best.build.speed == "fastest" and best.against(exact[0]).outcome != "faster":
+        if exact and best.build.speed == "fastest" and not best.is_faster_than(exact[0]):
             best = exact[0]
         yield f"The best step is to {_step(present, best)}, which cuts that to {number(best.ms)} ms."
         if exact and best.build.speed == "fastest":
@@ -157,8 +157,7 @@ def _step(present: Row, best: Row) -> str:
     if best.build != present.build:
         provenance = best.build.provenance
         if provenance and provenance.route == "hotfix":
-            flag = f" --{best.build.speed}" if best.build.speed else ""
-            steps.append(f"run `ortpatch hotfix --install{flag}`")
+            steps.append(f"run {install_command(best.build.speed or 'queries')}")
         elif provenance or not steps:  # No official release of another version gives this build.
             steps = [f"install {best.build.file}"]
     if best.options != present.options:

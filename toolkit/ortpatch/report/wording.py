@@ -1,9 +1,10 @@
 """How reports name builds and workloads, and write numbers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
+from ortpatch.formats.levels import Level
 from ortpatch.formats.results import ConformanceCase, Result
 
 CaseKey = tuple[str, str, tuple[tuple[str, str], ...], str]
@@ -42,20 +43,30 @@ def build_label(result: Result) -> str:
     return f"{result.build} on CPU" if result.device == "cpu" else result.build
 
 
-def varying_options(items: Sequence[Configured]) -> dict[int, str]:
+def install_command(level: Level) -> str:
+    flag = "" if level == "queries" else f" --{level}"
+    return f"`ortpatch hotfix --install{flag}`"
+
+
+def options_in_words(options: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in options.items())
+
+
+def varying_options(items: Sequence[Configured]) -> dict[int, dict[str, str]]:
     """By `id` of the item: its options that have other values elsewhere in its workload."""
     values: dict[tuple[str, str], set[str]] = defaultdict(set)
     for item in items:
         for name, value in item.options.items():
             values[item.workload, name].add(value)
-    labels = {}
-    for item in items:
-        varying = [name for name in item.options if len(values[item.workload, name]) > 1]
-        labels[id(item)] = " ".join(f"{name}={item.options[name]}" for name in varying)
-    return labels
+    return {
+        id(item): {
+            name: value for name, value in item.options.items() if len(values[item.workload, name]) > 1
+        }
+        for item in items
+    }
 
 
 def workload_labels(items: Sequence[Configured]) -> dict[int, str]:
     """By `id` of the item."""
     varying = varying_options(items)
-    return {id(item): f"{item.workload} {varying[id(item)]}".strip() for item in items}
+    return {id(item): f"{item.workload} {options_in_words(varying[id(item)])}".strip() for item in items}
